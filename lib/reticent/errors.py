@@ -1,0 +1,29 @@
+"""What can go wrong, by whose fault. A message names the cause and the fix, and never holds record text."""
+
+
+class ReticentError(Exception):
+    """A fault that is reported in one message, with no traceback."""
+
+    exit_code = 1
+
+
+class InputError(ReticentError):
+    """The caller's mistake: a file, a setting or an argument."""
+
+    exit_code = 2
+
+
+class PolicyError(InputError):
+    """A site's policy, or a caller's identity, forbids what was asked."""
+
+
+class RunError(ReticentError):
+    """The work was well posed, and failed."""
+
+
+class UnavailableError(RunError):
+    """A service, a link or a disk is out of reach for now. The same call may be tried again."""
+
+
+class ProtocolError(ReticentError):
+    """A peer sent something that the protocol forbids."""

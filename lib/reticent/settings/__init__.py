@@ -1,0 +1,1 @@
+"""Jobs, site policies and the loader of every settings file."""
