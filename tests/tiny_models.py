@@ -1,0 +1,86 @@
+"""Tiny random language models, built offline, that stand in for real ones in tests."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+POSITIONS = 512
+END, BEGIN = "<|endoftext|>", "<|begin|>"
+
+_DECODER = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": POSITIONS,
+}
+ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": POSITIONS},
+    "llama": {**_DECODER, "num_key_value_heads": 2},
+    "gpt_neox": _DECODER,
+    # Capped logits and a sliding window: the head alone does not give this model's logits.
+    "gemma2": {
+        **_DECODER,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "final_logit_softcapping": 8.0,
+        "sliding_window": 24,
+    },
+    # Positions come from the attention mask, and have no limit.
+    "bloom": {"hidden_size": 64, "n_layer": 2, "n_head": 4},
+    # Recurrent: no attention, and no keys or values to cache.
+    "rwkv": {"hidden_size": 64, "num_hidden_layers": 2, "context_length": POSITIONS},
+}
+
+# Whole tokens, so that prose is shorter than its bytes and a word can straddle the end of a prompt.
+_WORDS = """the and of with was for is in to a on no patient record number code history pain left right
+normal year old denies reports mg daily blood pressure clinic follow up weeks note seen The Patient"""
+
+
+def make_tiny_model(folder: Path, architecture: str = "gpt2") -> Path:
+    """Writes a model of 2 layers and width 64, the same on every call. Each digit is one token."""
+    tokenizer = _tokenizer(adds_begin=architecture in ("llama", "gemma2"))
+    config = AutoConfig.for_model(
+        architecture,
+        vocab_size=len(tokenizer),
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=None,
+        tie_word_embeddings=False,
+        **ARCHITECTURES[architecture],
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(config)
+        # LoRA leaves the head frozen, and at the usual 0.02 no hidden state could make a token certain.
+        torch.nn.init.normal_(model.get_output_embeddings().weight, std=0.25)
+    config.architectures = [type(model).__name__]
+    config.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    save_model(model, str(folder / "model.safetensors"), metadata={"format": "pt"})
+    return folder
+
+
+def _tokenizer(adds_begin: bool) -> PreTrainedTokenizerFast:
+    vocabulary = {symbol: i for i, symbol in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    merges = []
+    for word in _WORDS.split():
+        spelling = "Ġ" + word
+        for end in range(2, len(spelling) + 1):
+            if spelling[:end] not in vocabulary:
+                vocabulary[spelling[:end]] = len(vocabulary)
+                merges.append((spelling[: end - 1], spelling[end - 1]))
+    backend = Tokenizer(models.BPE(vocabulary, merges))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens([END, BEGIN])
+    if adds_begin:
+        begin = [(BEGIN, backend.token_to_id(BEGIN))]
+        backend.post_processor = processors.TemplateProcessing(f"{BEGIN} $A", special_tokens=begin)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token=BEGIN if adds_begin else END, eos_token=END
+    )
