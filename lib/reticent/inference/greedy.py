@@ -1,0 +1,52 @@
+"""Greedy decoding: the likeliest token each time, with none of a model's own penalties or sampling."""
+
+from collections.abc import Generator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from reticent.errors import RunError
+from reticent.models.causal import CausalModel
+from reticent.models.padding import pad
+
+# Yields the states [rows, width] that predict the next tokens, and is sent the tokens [rows] chosen.
+Steps = Generator[Tensor, Tensor, None]
+
+
+def decode(model: CausalModel, steps: Steps, count: int, end: int | None) -> list[list[int]]:
+    """Up to `count` tokens for each row, stopping before `end`."""
+    chosen = [_likeliest(model, next(steps))]
+    while len(chosen) < count and (end is None or not (torch.stack(chosen) == end).any(dim=0).all()):
+        chosen.append(_likeliest(model, steps.send(chosen[-1])))
+    rows: list[list[int]] = torch.stack(chosen, dim=1).tolist()
+    return [row[: row.index(end)] if end is not None and end in row else row for row in rows]
+
+
+def whole_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
+    """Runs each row from its start at every step. Fits every architecture."""
+    rows = [list(prompt) for prompt in prompts]
+    while True:
+        states = model.states(pad(rows, model.device)[0])
+        tokens = yield torch.stack([states[i, len(row) - 1] for i, row in enumerate(rows)])
+        for row, token in zip(rows, tokens.tolist(), strict=True):
+            row.append(token)
+
+
+def cached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
+    """Runs each token once. Prompts are padded on the left, so that they all end together."""
+    tokens, real = (tensor.flip(1) for tensor in pad([prompt[::-1] for prompt in prompts], model.device))
+    mask = real.long()
+    positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
+    cache = None
+    while True:
+        states, cache = model.cached_states(tokens, cache, attention_mask=mask, position_ids=positions)
+        tokens = (yield states[:, -1])[:, None]
+        mask, positions = functional.pad(mask, (0, 1), value=1), positions[:, -1:] + 1
+
+
+def _likeliest(model: CausalModel, states: Tensor) -> Tensor:
+    best, tokens = model.logits(states).max(dim=1)
+    if best.isnan().any():
+        raise RunError("the model computes NaN; train it again with a lower learning rate")
+    return tokens

@@ -1,0 +1,102 @@
+"""Running any causal language model, with its head apart from its body where that changes nothing."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.activations import FastGELUActivation, NewGELUActivation
+
+from reticent.errors import InputError
+
+_TOKENS_A_PASS = 2048
+_LOGITS_A_PASS = 2**27
+_POSITION_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+
+
+class CausalModel:
+    """`logits(states(tokens))` are the model's logits, on every architecture.
+
+    Logits are far wider than hidden states, so callers pick the positions they need between the two
+    calls. Where the model does more than apply a linear head, `head` is None and the states are the logits.
+
+    Batches are padded on the right and need no mask, since no position sees a later one.
+    """
+
+    def __init__(self, network: PreTrainedModel) -> None:
+        self.network = network
+        self.device = network.device
+        self.vocabulary: int = network.get_input_embeddings().weight.shape[0]  # type: ignore[index]
+        config = network.config.get_text_config()
+        limits = (getattr(config, setting, None) for setting in _POSITION_SETTINGS)
+        self.positions: int | None = next((limit for limit in limits if limit and limit > 0), None)
+        _use_native_gelu(network)
+        self._require_causal()
+        self.head = self._separable_head()
+        self.tokens_a_pass = _TOKENS_A_PASS
+        if self.head is None:
+            self.tokens_a_pass = min(_TOKENS_A_PASS, _LOGITS_A_PASS // self.vocabulary)
+
+    def states(self, tokens: Tensor) -> Tensor:
+        """[batch, length] → [batch, length, width]."""
+        return self._run(tokens, use_cache=False)[0]
+
+    def cached_states(self, tokens: Tensor, cache: Any = None, **placement: Tensor) -> tuple[Tensor, Any]:
+        """As `states`, for tokens that follow those in `cache`. The cache grows in place, and is returned."""
+        states, output = self._run(tokens, use_cache=True, past_key_values=cache, **placement)
+        return states, output.past_key_values
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[..., width] → [..., vocabulary]."""
+        return states if self.head is None else self.head.forward(states)
+
+    def sample_tokens(self, length: int) -> list[int]:
+        """Arbitrary valid tokens, for checking one way of running the model against another."""
+        return [(101 + 37 * i * i) % self.vocabulary for i in range(length)]
+
+    def _run(self, tokens: Tensor, **options: Any) -> tuple[Tensor, Any]:
+        module = self.network if self.head is None else self.network.base_model
+        output = module(input_ids=tokens, return_dict=True, **options)
+        return (output.logits if self.head is None else output.last_hidden_state), output
+
+    @torch.no_grad()
+    def _require_causal(self) -> None:
+        a, b, c, d = self.sample_tokens(4)
+        tokens = torch.tensor([[a, b, c], [a, b, d]], device=self.device)
+        first, second = self.network(input_ids=tokens, use_cache=False, return_dict=True).logits[:, :2]
+        if not first.isfinite().all():
+            raise InputError("it computes NaN or infinity; its weights are damaged")
+        if not torch.allclose(first, second, rtol=1e-4, atol=1e-4):
+            raise InputError(
+                "it looks ahead, so is not a causal language model; name one such as GPT-2 or Llama"
+            )
+
+    @torch.no_grad()
+    def _separable_head(self) -> nn.Linear | None:
+        """The head, if it reads the body's last state untouched and its output leaves the model untouched."""
+        head = self.network.get_output_embeddings()
+        if type(head) is not nn.Linear or self.network.base_model is self.network:
+            return None
+        tokens = torch.tensor([self.sample_tokens(3)], device=self.device)
+        # A cap that the model's own logits barely feel today would bite after training. These feel any.
+        extremes = torch.linspace(-1e4, 1e4, head.out_features, device=self.device).repeat(1, 3, 1)
+        read: list[Tensor] = []
+
+        def substitute(_: nn.Module, inputs: tuple[Tensor, ...], __: Tensor) -> Tensor:
+            read.append(inputs[0])
+            return extremes.clone()
+
+        with head.register_forward_hook(substitute):
+            logits = self.network(input_ids=tokens, use_cache=False, return_dict=True).logits
+        body = self.network.base_model(input_ids=tokens, use_cache=False, return_dict=True)
+        state = getattr(body, "last_hidden_state", None)
+        if state is None or len(read) != 1:
+            return None
+        return head if torch.equal(read[0], state) and torch.equal(logits, extremes) else None
+
+
+def _use_native_gelu(network: nn.Module) -> None:
+    """The same formula in one kernel, where transformers spells it out in eight."""
+    for name, module in list(network.named_modules(remove_duplicate=False)):
+        if isinstance(module, NewGELUActivation | FastGELUActivation):
+            network.set_submodule(name, nn.GELU(approximate="tanh"))

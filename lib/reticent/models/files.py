@@ -1,0 +1,93 @@
+"""Which files make up a base model, and the digests that identify it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from reticent.errors import InputError
+from reticent.models.hub import Source, find_on_hub
+
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+# The first form that is whole is used, so a copy that lacks the redundant ones has the same digest.
+_VOCABULARIES = (("tokenizer.json",), ("vocab.json", "merges.txt"), ("tokenizer.model",), ("spiece.model",))
+_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+
+
+@dataclass(frozen=True)
+class BaseIdentity:
+    """Equal digests mean the same model, whatever it is called and wherever it lies."""
+
+    name: str
+    revision: str  # the hub's commit; empty for a folder
+    weights_digest: str  # covers config.json too
+    tokenizer_digest: str
+
+
+@contextmanager
+def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIdentity]]:
+    """A passing folder of links to just the files that the identity covers.
+
+    Loading from it means that no pickle, Python file or stray adapter beside them can be read.
+    """
+    try:
+        source = _source(name, revision)
+        weight_names, tokenizer_names = _weight_names(name, source), _tokenizer_names(name, source)
+        tokenizer = {file: source.fetch(file) for file in tokenizer_names}
+        weights = {file: source.fetch(file) for file in weight_names}
+        identity = BaseIdentity(name, source.revision, _digest(weights), _digest(tokenizer))
+    except OSError as error:
+        raise InputError(f"model {name}: cannot read {error.filename}: {error.strerror}") from None
+    with TemporaryDirectory(prefix="reticent-model-") as folder:
+        for file, path in (weights | tokenizer).items():
+            Path(folder, file).symlink_to(path.resolve())
+        yield Path(folder), identity
+
+
+def _source(name: str, revision: str | None) -> Source:
+    folder = Path(name)
+    if not folder.is_dir():
+        return find_on_hub(name, revision)
+    if revision:
+        raise InputError(f"model {name}: a folder has no revisions; remove `revision`")
+    return Source.of_folder(folder)
+
+
+def _weight_names(name: str, source: Source) -> list[str]:
+    if "config.json" not in source.names:
+        raise InputError(f"model {name}: it has no config.json; name a whole transformers model")
+    if _WEIGHTS in source.names:
+        return ["config.json", _WEIGHTS]
+    if _INDEX not in source.names:
+        raise InputError(
+            f"model {name}: it has no {_WEIGHTS}, and pickled weights are never loaded; "
+            "convert them to safetensors"
+        )
+    try:
+        shards = set(json.loads(source.fetch(_INDEX).read_bytes())["weight_map"].values())
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"model {name}: {_INDEX} is damaged; get the model again") from None
+    if not all(
+        shard in source.names and "/" not in shard and shard.endswith(".safetensors") for shard in shards
+    ):
+        raise InputError(f"model {name}: {_INDEX} lists a missing or foreign file; get the model again")
+    return ["config.json", _INDEX, *shards]
+
+
+def _tokenizer_names(name: str, source: Source) -> list[str]:
+    for vocabulary in _VOCABULARIES:
+        if all(file in source.names for file in vocabulary):
+            return [*vocabulary, *(file for file in _TOKENIZER_SETTINGS if file in source.names)]
+    raise InputError(f"model {name}: it has no tokenizer; save one beside the weights")
+
+
+def _digest(files: Mapping[str, Path]) -> str:
+    """SHA-256 of what `sha256sum` prints for the files, in order of name."""
+    listing = hashlib.sha256()
+    for name in sorted(files):
+        with files[name].open("rb") as file:
+            listing.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n".encode())
+    return f"sha256:{listing.hexdigest()}"

@@ -1,0 +1,74 @@
+"""Getting a model's files from the Hugging Face hub, or from its cache when the hub is out of reach."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from reticent.errors import InputError
+
+_ANSWER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Source:
+    """One version of a model, wherever it lies."""
+
+    revision: str
+    names: Collection[str]
+    fetch: Callable[[str], Path]
+
+    @classmethod
+    def of_folder(cls, folder: Path, revision: str = "") -> "Source":
+        return cls(revision, {path.name for path in folder.iterdir() if path.is_file()}, folder.joinpath)
+
+
+def find_on_hub(name: str, revision: str | None) -> Source:
+    hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
+    hub.utils.logging.set_verbosity_error()
+    try:
+        # Downloads retry for minutes, so one short request first settles whether the hub is there.
+        listing = hub.model_info(name, revision=revision, timeout=_ANSWER_SECONDS)
+    except errors.HFValidationError:
+        raise InputError(f"model {name}: no such folder, and not a hub name; check the path") from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"model {name}: the hub has no revision {revision}; check `revision`") from None
+    except Exception as error:  # the hub's client lets the errors of its HTTP library through
+        return _cached(name, revision, error)
+
+    names = {file.rfilename for file in listing.siblings or ()}
+    if "config.json" not in names:
+        raise InputError(f"model {name}: it has no config.json; name a whole transformers model")
+    # Asking by branch makes the cache remember the branch's commit, for runs without a network.
+    commit = _download(name, "config.json", revision).parent.name
+    return Source(commit, names, lambda file: _download(name, file, commit))
+
+
+def _download(name: str, file: str, revision: str | None) -> Path:
+    try:
+        return Path(hub.hf_hub_download(name, file, revision=revision))
+    except errors.GatedRepoError:
+        raise InputError(f"model {name}: it is gated; accept its terms on the hub and set HF_TOKEN") from None
+    except Exception as error:
+        raise InputError(
+            f"model {name}: {file} could not be downloaded ({type(error).__name__}); "
+            "check the network and the disk, or name a folder"
+        ) from None
+
+
+def _cached(name: str, revision: str | None, error: Exception) -> Source:
+    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    if isinstance(config, str):
+        return Source.of_folder(Path(config).parent, Path(config).parent.name)
+    if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        raise InputError(
+            f"model {name}: no such folder, and the hub does not offer it; "
+            "check the name, or set HF_TOKEN if it is private"
+        ) from None
+    raise InputError(
+        f"model {name}: no such folder, no cached copy, and the hub is out of reach "
+        f"({type(error).__name__}); check the network, or name a folder"
+    ) from None

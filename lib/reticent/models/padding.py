@@ -1,0 +1,33 @@
+"""Packing token rows of different lengths into passes through a model."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+
+def pad(rows: Sequence[Sequence[int]], device: torch.device, multiple: int = 1) -> tuple[Tensor, Tensor]:
+    """Tokens [rows, width], padded on the right, and a mask [rows, width] of the real ones."""
+    width = -(-max(map(len, rows)) // multiple) * multiple
+    tokens = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    return tokens, torch.arange(width, device=device) < lengths[:, None]
+
+
+def passes(lengths: Sequence[int], budget: int, slack: int = 64) -> Iterator[list[int]]:
+    """Groups the indices of `lengths`, longest first.
+
+    A group holds at most `budget` tokens with its padding, unless one row alone is longer. It also ends
+    before its padding exceeds `slack` tokens, which is about what starting another pass costs.
+    """
+    group: list[int] = []
+    padding = 0
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if group:
+            padding += lengths[group[0]] - lengths[index]
+            if padding > slack or (len(group) + 1) * lengths[group[0]] > budget:
+                yield group
+                group, padding = [], 0
+        group.append(index)
+    if group:
+        yield group

@@ -1,0 +1,51 @@
+"""The one way in which text becomes tokens, shared by training and the audit."""
+
+from collections.abc import Sequence
+
+import tokenizers
+
+from reticent.errors import InputError
+
+
+class Tokenizer:
+    """Reads text as plain text: it adds no special token, and a string that spells one is not one."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, begin: int, end: int | None) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.post_processor = None  # it would also trim spaces off the offsets
+        backend.encode_special_tokens = True
+        if isinstance(backend.model, tokenizers.models.BPE):
+            backend.model.dropout = None
+        self._backend = backend
+        self.begin = begin  # precedes every sequence, so that its first token can be predicted
+        self.end = end
+        self.size: int = max(backend.get_vocab().values()) + 1
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._encode(text).ids)
+
+    def encode_continuation(self, prompt: str, continuation: str) -> tuple[list[int], int]:
+        """The tokens of the joined text, and the index of the first that ends after the prompt does."""
+        encoding = self._encode(prompt + continuation)
+        after = (i for i, (_, end) in enumerate(encoding.offsets) if end > len(prompt) or not prompt)
+        return encoding.ids, next(after, len(encoding))
+
+    def prefix(self, text: str, limit: int) -> str:
+        """`text` if it has at most `limit` tokens, or else a strictly shorter prefix that has."""
+        # Repeated, since a word that is cut can take more tokens than it did as part of the whole.
+        while len(encoding := self._encode(text)) > limit:
+            text = text[: min(encoding.offsets[limit][0], len(text) - 1)]
+        return text
+
+    def decode_continuation(self, prompt: Sequence[int], continuation: Sequence[int]) -> str:
+        # Decoded alone, a continuation loses its leading space under SentencePiece.
+        before: str = self._backend.decode(list(prompt))
+        whole: str = self._backend.decode([*prompt, *continuation])
+        return whole[len(before) :] if whole.startswith(before) else self._backend.decode(list(continuation))
+
+    def _encode(self, text: str) -> tokenizers.Encoding:
+        try:
+            return self._backend.encode(text, add_special_tokens=False)
+        except (TypeError, UnicodeError):
+            raise InputError("a text is not valid Unicode; remove its unpaired surrogates") from None
