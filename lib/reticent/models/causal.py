@@ -43,8 +43,8 @@ class CausalModel:
 
     def cached_states(self, tokens: Tensor, cache: Any = None, **placement: Tensor) -> tuple[Tensor, Any]:
         """As `states`, for tokens that follow those in `cache`. The cache grows in place, and is returned."""
-        states, output = self._run(tokens, use_cache=True, past_key_values=cache, **placement)
-        return states, output.past_key_values
+        states, output = self._run(tokens, use_cache=True, cache=cache, **placement)
+        return states, output.cache
 
     def logits(self, states: Tensor) -> Tensor:
         """[..., width] → [..., vocabulary]."""
