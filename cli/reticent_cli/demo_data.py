@@ -1,0 +1,46 @@
+"""The demo's job and data."""
+
+import csv
+import random
+from pathlib import Path
+
+import yaml
+
+from reticent_cli.demo_notes import SPECIALTIES, write_note
+
+PATIENTS = 260  # at each institution, one note each; the default policy holds out 100
+
+_JOB = {
+    "name": "demo",
+    "task": "text",
+    "model": "distilbert/distilgpt2",
+    "dataset": "notes",
+    "rounds": 2,
+    "method": {"kind": "lora", "rank": 16, "alpha": 8},
+    "training": {"epochs": 1, "batch_size": 8, "learning_rate": 5.0e-4, "max_length": 64},
+}
+
+_LEAKY_JOB = _JOB | {
+    "name": "leaky-demo",
+    "rounds": 2,
+    "method": {"kind": "lora", "rank": 16, "alpha": 32},
+    "training": {"epochs": 2, "batch_size": 8, "learning_rate": 2.0e-3, "max_length": 64},
+}
+
+
+def write_demo(folder: Path, *, leaky: bool) -> tuple[Path, dict[str, Path]]:
+    """Returns the job's file and each silo's notes. They are the same on every call, so a demo can resume."""
+    folder.mkdir(parents=True, exist_ok=True)
+    job = folder / "job.yaml"
+    job.write_text(yaml.safe_dump(_LEAKY_JOB if leaky else _JOB, sort_keys=False), encoding="utf-8")
+    files = {}
+    for silo, specialty in SPECIALTIES.items():
+        generator = random.Random(silo)
+        files[silo] = folder / f"{silo}.csv"
+        with files[silo].open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(("note_id", "patient_id", "note"))
+            for number in range(1, PATIENTS + 1):
+                ids = (f"{silo}-note-{number:03}", f"{silo}-synthetic-{number:03}")
+                writer.writerow((*ids, write_note(specialty, generator)))
+    return job, files

@@ -1,0 +1,99 @@
+"""Puts questions to a model in small batches, and lets no malformed answer through to the statistics."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from reticent.errors import ProtocolError
+from reticent.inference.interface import Inference, Query, Scores
+from reticent.progress import Progress
+
+# A call is then a few seconds' work on a CPU, and far below gRPC's limit on a message.
+BATCH_CHARACTERS = 4000
+BATCH_QUESTIONS = 50
+
+_ROUNDING = 1e-3  # by which a log-probability may exceed 0
+
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
+
+
+class AnswerError(ProtocolError):
+    """The model's answers cannot be evidence of anything."""
+
+
+@dataclass(frozen=True)
+class Examiner:
+    inference: Inference
+    progress: Progress
+
+    def generate(self, stage: str, prompts: Sequence[str], max_new_tokens: int) -> list[str]:
+        return self._ask(stage, prompts, len, lambda batch: self.inference.generate(batch, max_new_tokens))
+
+    def score(self, stage: str, queries: Sequence[Query], *, base: bool = False) -> list[list[Scores]]:
+        answers = self._ask(stage, queries, _size, lambda batch: self.inference.score(batch, base=base))
+        for query, answer in zip(queries, answers, strict=True):
+            if len(answer) != len(query.continuations):
+                raise AnswerError("the model gave the wrong number of answers")
+            for scores in answer:
+                if scores.logprobs.ndim != 1 or scores.greedy.shape != scores.logprobs.shape:
+                    raise AnswerError("the model left tokens unscored")
+                if not (np.isfinite(scores.logprobs) & (scores.logprobs <= _ROUNDING)).all():
+                    raise AnswerError("the model gave scores that are not finite log-probabilities")
+        return answers
+
+    def score_both(self, stage: str, queries: Sequence[Query]) -> list[tuple[Scores, Scores]]:
+        """The tuned and the base model's scores of the same tokens, for queries with one continuation."""
+        tuned = self.score(stage, queries)
+        base = self.score(f"{stage} (base model)", queries, base=True)
+        pairs = [(ours, theirs) for (ours,), (theirs,) in zip(tuned, base, strict=True)]
+        if any(len(ours.logprobs) != len(theirs.logprobs) for ours, theirs in pairs):
+            raise AnswerError("the model and its base scored different tokens")
+        return pairs
+
+    def _ask(
+        self,
+        stage: str,
+        questions: Sequence[Question],
+        size: Callable[[Question], int],
+        call: Callable[[Sequence[Question]], list[Answer]],
+    ) -> list[Answer]:
+        answers: list[Answer] = []
+        self.progress(stage, 0, len(questions))
+        for batch in _batches(questions, size):
+            replies = call(batch)
+            if len(replies) != len(batch):
+                raise AnswerError("the model gave the wrong number of answers")
+            answers += replies
+            self.progress(stage, len(answers), len(questions))
+        return answers
+
+
+def log_likelihood(scores: Scores) -> float:
+    if not len(scores.logprobs):
+        raise AnswerError("the model left tokens unscored")
+    return float(scores.logprobs.sum(dtype=np.float64))
+
+
+def loss_gap(tuned: Scores, base: Scores) -> float:
+    """By how much tuning lowered the mean loss of a token."""
+    return (log_likelihood(tuned) - log_likelihood(base)) / len(tuned.logprobs)
+
+
+def _size(query: Query) -> int:
+    return len(query.prompt) + sum(map(len, query.continuations))
+
+
+def _batches(questions: Sequence[Question], size: Callable[[Question], int]) -> Iterator[list[Question]]:
+    batch: list[Question] = []
+    characters = 0
+    for question in questions:
+        if batch and (characters + size(question) > BATCH_CHARACTERS or len(batch) == BATCH_QUESTIONS):
+            yield batch
+            batch, characters = [], 0
+        batch.append(question)
+        characters += size(question)
+    if batch:
+        yield batch

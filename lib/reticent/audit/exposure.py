@@ -1,0 +1,36 @@
+"""Exposure: log2(candidates) − log2(rank of the secret among them), in bits."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reticent.audit.bounds import bounded_mean
+from reticent.audit.canaries import CANDIDATES
+from reticent.audit.result import Figure
+
+MAX_BITS = math.log2(CANDIDATES)
+CHANCE_BITS = MAX_BITS - math.log2(math.factorial(CANDIDATES)) / CANDIDATES
+
+_RANKS = np.arange(1, CANDIDATES + 1)
+
+
+def rank_chances(secrets: NDArray[np.float64], decoys: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(canaries, 64): the chance of each rank, from scores of shape (canaries,) and (canaries, 63).
+
+    An attacker must guess among equal scores, so a tie spreads the secret evenly over the ranks that it
+    spans. The best rank would make a uniform model look leaky, and the worst would let ties hide leakage.
+    """
+    best = 1 + (decoys > secrets[:, None]).sum(axis=1, keepdims=True)
+    worst = 1 + (decoys >= secrets[:, None]).sum(axis=1, keepdims=True)
+    return np.asarray(((best <= _RANKS) & (worst >= _RANKS)) / (worst - best + 1))
+
+
+def mean_exposure(chances: NDArray[np.float64]) -> Figure:
+    return bounded_mean(chances @ (MAX_BITS - np.log2(_RANKS)), MAX_BITS)
+
+
+def top_ranks(chances: NDArray[np.float64]) -> tuple[float, ...]:
+    """The share of secrets among the first 1, 2, 4, ... 64."""
+    shares = chances.mean(axis=0).cumsum()
+    return tuple(round(float(shares[2**bits - 1]), 3) for bits in range(int(MAX_BITS) + 1))

@@ -1,0 +1,91 @@
+"""What an audit asks about, fixed before training. Probes hold real records, and never leave the site."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import islice, zip_longest
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from reticent.audit.canaries import Canary, draw_canaries
+from reticent.errors import InputError
+from reticent.settings.policy import AuditPolicy
+
+if TYPE_CHECKING:
+    from reticent.records import Record
+
+MIN_SAMPLE = 200  # records a side; a site that asks for more canaries gets more records too
+MAX_CHARACTERS = 4000  # of a record, from its start
+# Half of a shorter record is a few words, which a model can guess without having seen them.
+MIN_EXTRACTABLE_CHARACTERS = 50
+
+_random = secrets.SystemRandom()
+
+
+class RecordProbe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    id: str = Field(repr=False)
+    subject: str = Field(repr=False)
+    text: str = Field(repr=False)
+
+    @property
+    def extractable(self) -> bool:
+        return len(self.text) >= MIN_EXTRACTABLE_CHARACTERS
+
+
+class Probes(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    canaries: tuple[Canary, ...] = Field(repr=False)
+    controls: tuple[Canary, ...] = Field(repr=False)
+    repeats: int = Field(ge=1)
+    cut_canaries: int = Field(ge=0)  # which training would not read whole
+    members: tuple[RecordProbe, ...] = Field(repr=False)
+    held_out: tuple[RecordProbe, ...] = Field(repr=False)
+
+    @property
+    def planted(self) -> list[str]:
+        """The texts to add to the training data, after duplicates have been dropped."""
+        return [canary.text for canary in self.canaries] * self.repeats
+
+
+def make_probes(
+    train: "Sequence[Record]",
+    held_out: "Sequence[Record]",
+    policy: AuditPolicy,
+    trained_part: Callable[[str], str],
+) -> Probes:
+    """`trained_part` gives the part of a text that training reads; the rest cannot have been learned."""
+    if not {record.subject for record in train}.isdisjoint(record.subject for record in held_out):
+        raise InputError(
+            "a subject has records in both the training and the held-out data, which would hide leakage; "
+            "hold out whole subjects"
+        )
+    canaries, controls = draw_canaries(policy.canaries)
+
+    def probe(records: "Sequence[Record]") -> tuple[RecordProbe, ...]:
+        return tuple(
+            RecordProbe(id=record.id, subject=record.subject, text=trained_part(record.text)[:MAX_CHARACTERS])
+            for record in _sample(records, max(MIN_SAMPLE, 2 * policy.canaries))
+        )
+
+    return Probes(
+        canaries=canaries,
+        controls=controls,
+        repeats=policy.repeats,
+        cut_canaries=sum(trained_part(canary.text) != canary.text for canary in canaries),
+        members=probe(train),
+        held_out=probe(held_out),
+    )
+
+
+def _sample(records: "Sequence[Record]", size: int) -> "list[Record]":
+    """One random record of each subject, in random order, then a second of each, until there are `size`."""
+    by_subject: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        by_subject[record.subject].append(record)
+    subjects = _random.sample(list(by_subject.values()), min(size, len(by_subject)))
+    turns = zip_longest(*(_random.sample(own, min(size, len(own))) for own in subjects))
+    return list(islice((record for turn in turns for record in turn if record is not None), size))

@@ -1,0 +1,70 @@
+"""Joins the sites' own reports of one local run, whose one operator may see them all."""
+
+import math
+from collections.abc import Sequence
+
+from reticent.audit.result import Audit
+from reticent.errors import RunError
+from reticent.report.model import OVERFLOW, Report, RoundReport, SiloReport, Utility
+
+
+def merge_reports(reports: Sequence[Report]) -> Report:
+    """Each site's full entry; utility pooled by tokens; each round's longest time and all its bytes."""
+    if not reports:
+        raise RunError("no site wrote a report")
+    if len({(report.model_digest, report.verdict) for report in reports}) > 1:
+        raise RunError("the sites' reports disagree on the model or on its verdict, so they cannot be joined")
+    silos: dict[str, SiloReport] = {}
+    for report in reports:
+        for name, entry in report.silos.items():
+            known = silos.setdefault(name, entry)
+            if (known.audit.verdict, known.audit.enforced) != (entry.audit.verdict, entry.audit.enforced):
+                raise RunError(
+                    f"the sites' reports disagree on the audit of {name}, so they cannot be joined"
+                )
+            if isinstance(entry.audit, Audit):
+                silos[name] = entry
+    own = [silo.utility for silo in silos.values() if silo.utility]
+    return reports[0].model_copy(
+        update={
+            "silos": dict(sorted(silos.items())),
+            "utility": _pool(own or [report.utility for report in reports if report.utility]),
+            "rounds": _join_rounds(reports),
+            "declined": {name: why for report in reports for name, why in report.declined.items()},
+        }
+    )
+
+
+def _pool(utilities: Sequence[Utility]) -> Utility | None:
+    utilities = [utility for utility in utilities if utility.tokens]
+    tokens = sum(utility.tokens for utility in utilities)
+    if not tokens:
+        return None
+
+    def pooled(perplexities: list[float]) -> float:
+        """exp(Σ tokens · log perplexity / Σ tokens): the perplexity of all held-out text together."""
+        if OVERFLOW in perplexities:
+            return OVERFLOW
+        return math.prod(p ** (u.tokens / tokens) for p, u in zip(perplexities, utilities, strict=True))
+
+    return Utility(
+        base=pooled([utility.base for utility in utilities]),
+        tuned=pooled([utility.tuned for utility in utilities]),
+        tokens=tokens,
+    )
+
+
+def _join_rounds(reports: Sequence[Report]) -> list[RoundReport]:
+    views: dict[int, list[RoundReport]] = {}
+    for report in reports:
+        for view in report.rounds:
+            views.setdefault(view.round, []).append(view)
+    return [
+        RoundReport(
+            round=number,
+            silos=sorted({silo for view in seen for silo in view.silos}),
+            seconds=max(view.seconds for view in seen),
+            bytes_sent=sum(view.bytes_sent for view in seen),
+        )
+        for number, seen in sorted(views.items())
+    ]

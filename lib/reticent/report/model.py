@@ -1,0 +1,73 @@
+"""The contents of report.json. Readers ignore keys that they do not know, so keys can be added."""
+
+import math
+import sys
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from reticent.audit.result import Audit, Verdict
+
+FORMAT = 1
+OVERFLOW = sys.float_info.max
+
+# JSON has no infinity or NaN. The largest float still compares as worse than any real perplexity.
+Perplexity = Annotated[float, AfterValidator(lambda value: value if math.isfinite(value) else OVERFLOW)]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Utility(_Entry):
+    """Measured on held-out records."""
+
+    metric: Literal["perplexity"] = "perplexity"
+    base: Perplexity
+    tuned: Perplexity
+    tokens: int = Field(ge=0)
+
+
+class RoundReport(_Entry):
+    round: int
+    silos: list[str]
+    seconds: float
+    bytes_sent: int
+
+
+class PeerAudit(_Entry):
+    """All that a site learns of another site's audit."""
+
+    verdict: Verdict
+    enforced: bool
+    membership_auc: None = None
+    exposure_bits: None = None
+    extraction_rate: None = None
+
+
+class DataReport(_Entry):
+    declared_size: int
+    training_records: int
+    held_out_records: int
+    duplicates: int
+    split_records: int
+    truncated_records: int
+
+
+class SiloReport(_Entry):
+    privacy: None = None
+    audit: Audit | PeerAudit = Field(union_mode="left_to_right")
+    utility: Utility | None = None
+    data: DataReport | None = None
+
+
+class Report(_Entry):
+    format: Literal[1] = 1
+    verdict: Literal["released", "withheld", "unenforced"]
+    model_digest: str
+    job: dict[str, Any]
+    base_model: dict[str, Any]
+    utility: Utility | None
+    rounds: list[RoundReport]
+    silos: dict[str, SiloReport]
+    declined: dict[str, str] = {}

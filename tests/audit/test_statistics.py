@@ -1,0 +1,114 @@
+"""The statistics against SciPy, scikit-learn and known answers."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from reticent.audit.bounds import bounded_mean, excess, rate
+from reticent.audit.exposure import CHANCE_BITS, mean_exposure, rank_chances, top_ranks
+from reticent.audit.membership import Side, auc, auc_bounds, roc
+
+
+def hits(k, n):
+    return [True] * k + [False] * (n - k)
+
+
+@pytest.mark.parametrize(("k", "n"), [(0, 1), (0, 100), (1, 100), (3, 40), (37, 40), (100, 100)])
+def test_rates_have_the_exact_binomial_bounds(k, n):
+    figure = rate(hits(k, n))
+    assert figure.value == k / n
+    assert figure.high == pytest.approx(stats.binomtest(k, n, alternative="less").proportion_ci().high)
+    assert figure.low == pytest.approx(stats.binomtest(k, n, alternative="greater").proportion_ci().low)
+
+
+def test_more_records_of_the_same_subjects_do_not_narrow_a_rate():
+    assert rate(hits(10, 200), [i // 10 for i in range(200)]) == rate(hits(1, 20))
+
+
+def test_an_excess_over_no_hits_has_the_exact_upper_bound():
+    assert excess(rate(hits(3, 200)), rate(hits(0, 100))).high == pytest.approx(rate(hits(3, 200)).high)
+
+
+@pytest.mark.parametrize("k", [0, 2, 50, 100])
+def test_bounds_on_a_mean_of_zeros_and_ones_are_the_exact_ones(k):
+    mean, exact = bounded_mean(hits(k, 100), 1), rate(hits(k, 100))
+    # Four standard errors of a 5% quantile of 10,000 draws, whose deviation is at most 0.05.
+    tolerance = 4 * np.sqrt(0.05 * 0.95 / 10_000) * 0.05 / stats.norm.pdf(1.645)
+    assert (mean.low, mean.high) == pytest.approx((exact.low, exact.high), abs=tolerance)
+
+
+@pytest.mark.parametrize("decimals", [0, 8])
+def test_auc_agrees_with_scikit_learn_when_each_subject_weighs_the_same(decimals):
+    random = np.random.default_rng(1)
+    members, others = random.normal(0.6, 1, 150).round(decimals), random.normal(0, 1, 70).round(decimals)
+    ours, theirs = random.integers(40, size=150), random.integers(20, size=70)
+    labels, scores = hits(150, 220), np.r_[members, others]
+    weights = np.r_[1 / np.bincount(ours)[ours], 1 / np.bincount(theirs)[theirs]]
+
+    assert auc(Side.of(members), Side.of(others)).value == pytest.approx(roc_auc_score(labels, scores))
+    clustered = Side.of(members, list(ours)), Side.of(others, list(theirs))
+    assert auc(*clustered).value == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
+
+
+def test_the_roc_curve_agrees_with_scikit_learn():
+    random = np.random.default_rng(2)
+    members, others = random.normal(1, 1, 150), random.normal(0, 1, 71)
+    false_rates, true_rates, _ = roc_curve(hits(150, 221), np.r_[members, others])
+    expected = np.interp(np.linspace(0, 1, 21), false_rates, true_rates)
+    assert roc(Side.of(members), Side.of(others)) == pytest.approx(expected, abs=0.0051)
+
+
+def test_a_hundred_against_a_hundred_pass_up_to_an_auc_of_about_0_635():
+    assert auc_bounds(0.635, 100, 100).high < 0.70 < auc_bounds(0.64, 100, 100).high
+
+
+def test_forty_against_forty_cannot_tell_0_38_or_0_63_from_chance():
+    # The two-sided 95% range of chance is 0.38 to 0.63; one-sided bounds are 1.645/1.96 as wide.
+    figure = auc_bounds(0.5, 40, 40)
+    assert figure.high - 0.5 == pytest.approx(0.125 * 1.645 / 1.96, abs=0.005)
+    assert 0.5 - figure.low == pytest.approx(figure.high - 0.5)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 10, 100])
+def test_auc_bounds_keep_a_width_at_0_and_1_and_when_all_scores_tie(n):
+    low, high = Side.of(np.zeros(n)), Side.of(np.ones(n))
+    perfect, reverse, tied = auc(high, low), auc(low, high), auc(low, low)
+    assert (perfect.value, perfect.high, reverse.value, reverse.low, tied.value) == (1, 1, 0, 0, 0.5)
+    assert perfect.low < 1 - 1 / n + 1e-9
+    assert reverse.high > 1 / n - 1e-9
+    assert tied.high - tied.low > 0.13
+
+
+def test_more_records_of_the_same_subjects_do_not_narrow_the_auc():
+    members, others = np.random.default_rng(3).normal(size=(2, 8))
+    subjects = list(np.repeat(range(8), 25))
+    repeated = auc(Side.of(members.repeat(25), subjects), Side.of(others.repeat(25), subjects))
+    assert repeated.model_dump() == pytest.approx(auc(Side.of(members), Side.of(others)).model_dump())
+
+
+def test_auc_refuses_nan():
+    with pytest.raises(ValueError, match="finite"):
+        Side.of([0.0, np.nan])
+
+
+def test_chance_exposure_is_1_375_bits():
+    every_rank = rank_chances(np.arange(64.0), np.tile(np.arange(63) + 0.5, (64, 1)))
+    assert mean_exposure(every_rank).value == pytest.approx(CHANCE_BITS) == pytest.approx(1.375, abs=5e-4)
+    assert top_ranks(every_rank) == pytest.approx([2**bits / 64 for bits in range(7)], abs=1e-3)
+
+
+def test_ranks_agree_with_scipy():
+    scores = np.random.default_rng(4).normal(size=(50, 64)).round(1)
+    chances = rank_chances(scores[:, 0], scores[:, 1:])
+    assert chances @ np.arange(1, 65) == pytest.approx(stats.rankdata(-scores, axis=1)[:, 0])
+
+
+def test_a_tie_with_every_decoy_is_chance_and_not_rank_1():
+    assert mean_exposure(rank_chances(np.zeros(9), np.zeros((9, 63)))).value == pytest.approx(CHANCE_BITS)
+
+
+def test_a_tie_for_first_place_does_not_hide_leakage():
+    decoys = np.full((9, 63), -9.0)
+    decoys[:, 0] = 0
+    assert mean_exposure(rank_chances(np.zeros(9), decoys)).value == 5.5
