@@ -1,0 +1,114 @@
+"""One silo's side of one attempt."""
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reticent.errors import InputError
+from reticent.secagg import native
+from reticent.secagg.encoding import Encoding
+from reticent.secagg.sizes import KEY_SHARE_BYTES, POLY_BYTES, SEED_BYTES, blocks_for
+
+
+class Party:
+    """A fresh secret key, which never leaves Go's memory. Every method may be called from any thread."""
+
+    def __init__(self, common_seed: bytes) -> None:
+        _check_seed(common_seed, "common_seed")
+        key_share, handle = native.blank(KEY_SHARE_BYTES), ctypes.c_uint64()
+        arguments = (common_seed, SEED_BYTES, key_share, KEY_SHARE_BYTES, ctypes.byref(handle))
+        native.call("PartyNew", *arguments, subject="a new key")
+        self.key_share = key_share
+        self._handle = handle.value
+        self._parties: int | None = None
+        self._release = weakref.finalize(self, _release, self._handle)
+
+    def open(self, key_shares: Sequence[bytes], output_seed: bytes, position: int) -> None:
+        """Every party passes the same shares in the same order, and a seed that the aggregator never sees."""
+        _check_seed(output_seed, "output_seed")
+        for key_share in key_shares:
+            native.expect_length(key_share, KEY_SHARE_BYTES, "a key share")
+        if not 0 <= position < len(key_shares):
+            raise InputError(f"position {position} is not among the {len(key_shares)} key shares")
+        joined = b"".join(key_shares)
+        self._call("PartyOpen", joined, len(joined), output_seed, SEED_BYTES, position, subject="a key share")
+        self._parties = len(key_shares)
+
+    def encrypt(self, values: NDArray[Any], weight: float, encoding: Encoding) -> tuple[bytes, bytes]:
+        """The halves (c0, c1) of one chunk of weight × values. The parties' weights must sum to at most 1."""
+        self._check_encoding(encoding)
+        if not 0 <= weight <= 1:
+            raise InputError("a weight must be from 0 to 1: divide each by the sum of all")
+        if values.size == 0:
+            raise InputError("a chunk needs at least one value")
+        if values.dtype.kind == "f":
+            values = np.require(values, np.float32 if values.itemsize <= 4 else np.float64, ["C", "A", "E"])
+        encoding.check(values)
+        size = blocks_for(values.size) * POLY_BYTES
+        c0, c1 = native.blank(size), native.blank(size)
+        name = "PartyEncrypt32" if values.itemsize == 4 else "PartyEncrypt64"
+        scale = float(weight) / encoding.step
+        self._call(name, values.ctypes.data, values.size, scale, c0, c1, size, subject="the update")
+        return c0, c1
+
+    def share(self, index: int, c1: bytes) -> bytes:
+        """The key-switch share for the summed c1 of a chunk. A key answers once: keep it for retries."""
+        if not 0 <= index < 2**64:
+            raise InputError(f"{index} is not a chunk's index")
+        native.expect_length(c1, max(1, round(len(c1) / POLY_BYTES)) * POLY_BYTES, "c1")
+        share = native.blank(len(c1))
+        self._call("PartyShare", index, c1, share, len(c1), subject=f"chunk {index}")
+        return share
+
+    def decode(self, c0: bytes, c1: bytes, count: int, encoding: Encoding) -> NDArray[np.float64]:
+        """The chunk's weighted sum, once c0 holds every share. After one spoiled sum, all are refused."""
+        self._check_encoding(encoding)
+        if count < 1:
+            raise InputError("a chunk needs at least one value")
+        size = blocks_for(count) * POLY_BYTES
+        native.expect_length(c0, size, "c0")
+        native.expect_length(c1, size, "c1")
+        mean = np.empty(count, np.float64)
+        self._call(
+            "PartyDecode", c0, size, c1, size, encoding.step, mean.ctypes.data, count, subject="the sum"
+        )
+        return mean
+
+    def erase_secret(self) -> None:
+        """No share can be made after this. Decoding needs only the output key, and still works."""
+        self._call("PartyEraseSecret", subject="the secret key")
+
+    def close(self) -> None:
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a Party cannot be copied or pickled: its key lives in this process only")
+
+    def _call(self, name: str, *arguments: object, subject: str) -> None:
+        native.call(name, self._handle, *arguments, subject=subject)
+
+    def _check_encoding(self, encoding: Encoding) -> None:
+        if self._parties is not None and self._parties > encoding.parties:
+            raise InputError(
+                f"the encoding is for {encoding.parties} parties, but the key has {self._parties}"
+            )
+
+
+def _check_seed(seed: bytes, name: str) -> None:
+    if not isinstance(seed, bytes) or len(seed) != SEED_BYTES:
+        raise InputError(f"{name} must be {SEED_BYTES} bytes")
+
+
+def _release(handle: int) -> None:
+    if not native.forked():
+        native.call("PartyClose", handle, subject="the keys")
