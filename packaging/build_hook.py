@@ -45,7 +45,7 @@ def compile_lattigo(root: Path) -> None:
     library.with_suffix(".h").unlink(missing_ok=True)
 
 
-class BuildHook(BuildHookInterface[Any, Any]):
+class BuildHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         generate_wire(root)

@@ -27,3 +27,7 @@ class UnavailableError(RunError):
 
 class ProtocolError(ReticentError):
     """A peer sent something that the protocol forbids."""
+
+
+class StaleError(ProtocolError):
+    """A message that is late or replayed: its job, round, attempt or phase is over."""

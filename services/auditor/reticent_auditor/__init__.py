@@ -1,0 +1,1 @@
+"""Probes a candidate from outside, and signs a verdict."""

@@ -1,0 +1,3 @@
+from reticent_cli.main import main
+
+main()

@@ -1,0 +1,63 @@
+"""The command's entry: every error ends here, as one message and an exit code."""
+
+import logging
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from reticent.errors import ReticentError
+from reticent_cli import bench, data, init, job, pki, runs, serve
+from reticent_cli.terminal import WarningHandler, complain
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Teach a language model what institutions know, without handing over their records.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(runs.demo)
+app.command()(runs.simulate)
+app.command()(runs.train)
+app.command()(serve.serve)
+app.add_typer(data.app, name="data", help="See how a file is read.")
+app.add_typer(init.app, name="init")
+app.add_typer(pki.app, name="pki")
+app.add_typer(job.app, name="job")
+app.add_typer(bench.app, name="bench")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("reticent"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    show_version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    logging.basicConfig(level=logging.WARNING, handlers=[WarningHandler()])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="reticent")
+    except ReticentError as error:
+        complain(str(error))
+        sys.exit(error.exit_code)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2 if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,99 @@
+"""`reticent pki`: pin peers' roots; issue, renew and revoke this institution's certificates."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reticent.errors import InputError
+
+app = typer.Typer(
+    help="Manage roots and certificates. Running services follow at once.", no_args_is_help=True
+)
+
+Folder = Annotated[Path, typer.Option("--dir", help="The folder that `reticent init` made.")]
+Days = Annotated[int, typer.Option(min=1, max=3650, help="How long the certificate lasts.")]
+
+
+@app.command()
+def trust(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Peers' root.crt files, or revocation lists.")
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Drop this member's root.")] = None,
+    folder: Folder = Path(),
+) -> None:
+    """Pin roots, and list those pinned. Confirm each fingerprint with its owner by another channel."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+
+    from reticent.identity import Trust
+    from reticent.identity.pem import parse_certificate, read_pem
+
+    pinned = Trust(folder / "pki")
+    for name in remove or ():
+        pinned.drop(name)
+    for file in files or ():
+        data = read_pem(file)
+        try:
+            revocations = x509.load_pem_x509_crl(data)
+        except ValueError:
+            pinned.pin(parse_certificate(data, file))
+        else:
+            pinned.heed(revocations)
+    for name in pinned.institutions():
+        print(f"{name}  sha256:{pinned.root(name).fingerprint(hashes.SHA256()).hex()}")
+
+
+@app.command()
+def issue(
+    role: Annotated[str, typer.Argument(help="aggregator, silo, auditor or analyst.")],
+    out: Annotated[Path | None, typer.Option(help="Write here, not to pki/ROLE.pem.")] = None,
+    days: Days = 365,
+    folder: Folder = Path(),
+) -> None:
+    """Issue a key and certificate for a role."""
+    from reticent.identity import Authority, Role
+
+    if role not in list(Role):
+        raise InputError(f"there is no role {role!r}; the roles are {', '.join(Role)}")
+    path = out or folder / "pki" / f"{role}.pem"
+    if path.exists():
+        raise InputError(
+            f"{path} exists; replace it with `reticent pki renew`, or name another file with --out"
+        )
+    print(Authority(folder / "pki").issue(Role(role), days=days, path=path))
+
+
+@app.command()
+def renew(
+    roles: Annotated[
+        list[str] | None, typer.Argument(help="Every role that has a certificate, by default.")
+    ] = None,
+    days: Days = 365,
+    folder: Folder = Path(),
+) -> None:
+    """Replace certificates, with new keys. The old ones are kept in pki/retired, and hold until they expire."""
+    from reticent.identity import Authority, Role
+
+    authority = Authority(folder / "pki")
+    held = [role for role in Role if (authority.folder / f"{role}.pem").exists()]
+    if unknown := set(roles or ()) - set(held):
+        raise InputError(
+            f"there is no certificate for {', '.join(sorted(unknown))}; see `reticent pki issue`"
+        )
+    for role in map(Role, roles or held):
+        retired = authority.retire(role)
+        print(f"{authority.issue(role, days=days)}  (the old certificate: {retired})")
+
+
+@app.command()
+def revoke(
+    certificate: Annotated[Path, typer.Argument(help="A certificate that this institution issued.")],
+    folder: Folder = Path(),
+) -> None:
+    """Revoke a certificate. Send the list that this prints to every member, for `reticent pki trust`."""
+    from reticent.identity import Authority
+    from reticent.identity.pem import read_certificate
+
+    print(Authority(folder / "pki").revoke(read_certificate(certificate)))

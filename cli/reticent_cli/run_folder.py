@@ -1,0 +1,92 @@
+"""`--out`: a folder that holds one run, which is resumed and never overwritten."""
+
+import hashlib
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from reticent.errors import InputError
+from reticent.report import Report, read_report
+from reticent.storage.documents import Document
+from reticent.storage.files import private_folder
+from reticent.storage.lock import sole_use
+
+
+class RunIdentity(Document):
+    id: str
+    fingerprint: str  # of the job, the policy and the records
+
+
+class RunFolder:
+    """`work` holds copies of the records and unreleased weights, and lasts only while the run is unfinished."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out.absolute()
+        self.work = self.out / ".work"
+        self.logs = self.out / "logs"
+        self._identity = self.out / "run.json"
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        self._refuse_strangers()
+        new = not self.out.exists()
+        self.out.mkdir(parents=True, exist_ok=True)
+        with sole_use(self.work):
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.work / "incoming", ignore_errors=True)
+                if not self._identity.exists() or (self.out / "report.json").exists():
+                    shutil.rmtree(self.work)
+                if new:
+                    with suppress(OSError):
+                        self.out.rmdir()
+
+    def incoming(self, silo: str) -> Path:
+        return private_folder(self.work / "incoming") / f"{silo}.jsonl"
+
+    def records(self, silo: str) -> Path:
+        return self.work / "records" / f"{silo}.jsonl"
+
+    def claim(self, settings: str, silos: Sequence[str]) -> str:
+        """Takes the incoming records as this run's, and returns its job id."""
+        fingerprint = hashlib.sha256(settings.encode())
+        for silo in silos:
+            with self.incoming(silo).open("rb") as file:
+                fingerprint.update(silo.encode() + hashlib.file_digest(file, "sha256").digest())
+        identity = RunIdentity.read(self._identity)
+        if identity is None:
+            for path in self.work.iterdir():
+                if path.is_dir() and path.name != "incoming":
+                    shutil.rmtree(path)
+            shutil.rmtree(self.logs, ignore_errors=True)
+            identity = RunIdentity(id=secrets.token_hex(16), fingerprint=fingerprint.hexdigest())
+            identity.write(self._identity, mode=0o644)
+        elif identity.fingerprint != fingerprint.hexdigest():
+            raise InputError(
+                f"{self.out} holds a run of another job, policy or data; name another folder with --out"
+            )
+        private_folder(self.work / "records")
+        for silo in silos:
+            self.incoming(silo).replace(self.records(silo))
+        return identity.id
+
+    def finished(self) -> Report | None:
+        return read_report(self.out) if (self.out / "report.json").exists() else None
+
+    def abandon(self) -> None:
+        """For a job that ended with nothing to resume. The folder may then take another run."""
+        self._identity.unlink()
+
+    def _refuse_strangers(self) -> None:
+        if self.out.exists() and not self.out.is_dir():
+            raise InputError(f"{self.out} is a file; name a folder with --out")
+        if not self.out.exists() or self._identity.exists():
+            return
+        ours = {self.work, self.logs} if (self.logs / "aggregator.log").exists() else {self.work}
+        if set(self.out.iterdir()) - ours:
+            raise InputError(
+                f"{self.out} is not empty, and holds no run to resume; name another folder with --out"
+            )

@@ -1,0 +1,170 @@
+"""`reticent demo`, `simulate` and `train`: their flags, and how they end."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reticent.errors import InputError
+from reticent_cli import columns as flag
+from reticent_cli.job import WITHHELD
+from reticent_cli.terminal import AsJson, plain
+
+if TYPE_CHECKING:
+    from reticent.report import Report
+    from reticent.settings.job import Job
+    from reticent.settings.policy import SitePolicy
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml")]
+Out = Annotated[Path, typer.Option("--out", help="The run's folder. An unfinished run in it is resumed.")]
+Site = Annotated[Path | None, typer.Option("--site", metavar="POLICY.yaml", help="The site policy.")]
+State = Annotated[
+    Path | None, typer.Option("--state", help="Where the hold-out key and the ledger last from run to run.")
+]
+
+_READING = (
+    "text",
+    "id",
+    "subject",
+    "columns",
+    "header_row",
+    "delimiter",
+    "encoding",
+    "quotes",
+    "sheet",
+    "json_key",
+    "split",
+)
+
+
+def _settings(job: Path, site: Path | None) -> tuple["Job", "SitePolicy"]:
+    from reticent.settings.job import Job
+    from reticent.settings.loader import load_settings
+    from reticent.settings.policy import SitePolicy
+
+    return load_settings(job, Job), load_settings(site, SitePolicy) if site else SitePolicy()
+
+
+def _end(report: "Report", out: Path, as_json: bool) -> None:
+    from reticent.report import summary
+
+    if as_json:
+        print(report.model_dump_json(indent=2))
+    else:
+        print(plain(summary(report).rstrip()))
+        print(f"Report: {out / 'report.html'}")
+        if report.verdict != "withheld":
+            print(f"Model:  {out / 'model'}")
+    if report.verdict == "withheld":
+        raise typer.Exit(WITHHELD)
+
+
+def _silo_files(data: str | None, silos: int | None, named: list[str]) -> dict[tuple[str, ...], str]:
+    from reticent.identity.principal import check_name
+
+    if data is not None and silos is not None and not named:
+        return {tuple(f"silo-{n}" for n in range(1, silos + 1)): data}
+    if data is not None or silos is not None or not named:
+        raise InputError("give either --data FILE with --silos N, or --silo NAME=FILE for each silo")
+    files: dict[tuple[str, ...], str] = {}
+    for pair in named:
+        name, _, file = pair.partition("=")
+        if not file:
+            raise InputError(f"--silo {pair}: write it as NAME=FILE")
+        if any(name.lower() == other.lower() for (other,) in files):
+            raise InputError(f"--silo {name} is given twice; each silo needs a name of its own")
+        files[(check_name(name),)] = file
+    return files
+
+
+def demo(
+    leaky: Annotated[
+        bool, typer.Option("--leaky", help="Run a careless job, which the audit withholds.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option("--out", help="runs/demo or runs/demo-leaky by default.")
+    ] = None,
+    site: Site = None,
+    as_json: AsJson = False,
+) -> None:
+    """Three institutions fine-tune on generated notes, encrypted and audited."""
+    from reticent.settings.policy import Dataset
+    from reticent_cli.demo_data import write_demo
+    from reticent_cli.simulation import run_simulation
+
+    out = out or Path("runs/demo-leaky" if leaky else "runs/demo")
+    with tempfile.TemporaryDirectory() as scratch:
+        job_file, files = write_demo(Path(scratch, "inputs"), leaky=leaky)
+        sources: dict[tuple[str, ...], Dataset] = {
+            (silo,): Dataset(path=file, text="note", id="note_id", subject="patient_id")
+            for silo, file in files.items()
+        }
+        report = run_simulation(*_settings(job_file, site), sources, out, None)
+        shutil.copytree(job_file.parent, out / "inputs", dirs_exist_ok=True)
+    _end(report, out, as_json)
+
+
+def simulate(
+    context: typer.Context,
+    job_file: JobFile,
+    out: Out,
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="One file, dealt among the silos.")] = None,
+    silos: Annotated[int | None, typer.Option(min=2, max=63, help="How many silos share --data.")] = None,
+    silo: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="A silo and its own file.")
+    ] = None,
+    site: Site = None,
+    state: State = None,
+    as_json: AsJson = False,
+    text: flag.Text = None,
+    id: flag.Id = None,
+    subject: flag.Subject = None,
+    columns: flag.Columns = None,
+    header_row: flag.HeaderRow = None,
+    delimiter: flag.Delimiter = None,
+    encoding: flag.Encoding = None,
+    quotes: flag.Quotes = None,
+    sheet: flag.Sheet = None,
+    json_key: flag.JsonKey = None,
+    split: flag.Split = None,
+) -> None:
+    """Run a federated job on the real services, as processes on this machine."""
+    from reticent_cli.local_site import default_state, source
+    from reticent_cli.simulation import run_simulation
+
+    files = _silo_files(data, silos, silo or [])
+    job, policy = _settings(job_file, site)
+    flags = {name: context.params[name] for name in _READING}
+    sources = {names: source(policy, job, file, flags) for names, file in files.items()}
+    _end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
+
+
+def train(
+    context: typer.Context,
+    job_file: JobFile,
+    data: Annotated[str, typer.Option(metavar="FILE", help="The institution's records.")],
+    out: Out,
+    site: Site = None,
+    state: State = None,
+    as_json: AsJson = False,
+    text: flag.Text = None,
+    id: flag.Id = None,
+    subject: flag.Subject = None,
+    columns: flag.Columns = None,
+    header_row: flag.HeaderRow = None,
+    delimiter: flag.Delimiter = None,
+    encoding: flag.Encoding = None,
+    quotes: flag.Quotes = None,
+    sheet: flag.Sheet = None,
+    json_key: flag.JsonKey = None,
+    split: flag.Split = None,
+) -> None:
+    """Train and audit at one institution alone."""
+    from reticent_cli.local_site import default_state, source
+    from reticent_cli.solo import run_alone
+
+    job, policy = _settings(job_file, site)
+    dataset = source(policy, job, data, {name: context.params[name] for name in _READING})
+    _end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)

@@ -1,0 +1,78 @@
+"""A federated job on a local consortium, from the user's files to the run's folder."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from reticent.errors import InputError, ReticentError
+from reticent.records import deal, read_records
+from reticent.report import Report, merge_reports, read_report, write_report
+from reticent.settings.job import Job
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent_cli.analyst import raise_if_undecided
+from reticent_cli.consortium import Consortium
+from reticent_cli.local_site import local_policy
+from reticent_cli.run_folder import RunFolder
+from reticent_cli.terminal import bars
+from reticent_silo.admission import admit_peers, admit_work
+from reticent_silo.outcome import copy_model
+
+
+def run_simulation(
+    job: Job, policy: SitePolicy, sources: Mapping[tuple[str, ...], Dataset], out: Path, state: Path | None
+) -> Report:
+    """Each source is dealt among its silos. With no `state`, the run keeps its own."""
+    run = RunFolder(out)
+    silos = [silo for names in sources for silo in names]
+    if job.silos and set(job.silos) != set(silos):
+        raise InputError(f"the job's `silos` must be those of the run ({', '.join(silos)}), or be left out")
+    policies = {silo: local_policy(policy, job, run.records(silo), silos) for silo in silos}
+    for silo, own in policies.items():
+        admit_work(own, job)
+        admit_peers(own, silo, silos, silos)
+    with run.opened():
+        for names, dataset in sources.items():
+            # Copies of one record at two silos would be held out by one and trained on by the other.
+            deduplicate = len(names) > 1 and policy.data.deduplicate
+            counts = deal(
+                read_records(dataset), [run.incoming(silo) for silo in names], deduplicate=deduplicate
+            )
+            if not all(counts):
+                raise InputError(f"{dataset.path} has too few subjects for {len(names)} silos")
+        job_id = run.claim(f"simulate {job.model_dump_json()} {policy.model_dump_json()}", silos)
+        if (report := run.finished()) is not None:
+            return report
+        with Consortium(run.work / "consortium", silos, run.logs) as consortium:
+            for silo, own in policies.items():
+                consortium.add_institution(silo, own, state or run.work / "state")
+            folders = _run(consortium, job, job_id, run)
+        return _gather(folders, run.out)
+
+
+def _run(consortium: Consortium, job: Job, job_id: str, run: RunFolder) -> list[Path]:
+    """Returns each contributor's own run folder."""
+    with bars() as shown:
+        shown.show("job", "starting the services", 0, None)
+        consortium.start()
+        consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
+        status = consortium.analyst.watch(job_id, shown, consortium.check)
+        try:
+            raise_if_undecided(status)
+        except ReticentError:
+            run.abandon()
+            raise
+        shown.show("job", "writing the report", job.rounds, job.rounds + 1)
+        folders = [consortium.run_folder(silo, job_id) for silo in sorted(status.verdicts)]
+        consortium.until(
+            lambda: all((one / "report.json").exists() for one in folders) or None, "the reports"
+        )
+    return folders
+
+
+def _gather(folders: Sequence[Path], out: Path) -> Report:
+    report = merge_reports([read_report(folder) for folder in folders])
+    if report.verdict != "withheld":
+        copy_model(folders[0] / "model", out / "model", report.model_digest)
+    shutil.copy(folders[0] / "verdicts.json", out)
+    write_report(report, out)
+    return report

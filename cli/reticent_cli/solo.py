@@ -1,0 +1,97 @@
+"""One institution alone: the silo's work and the auditor's, in this process, with nothing to aggregate."""
+
+import shutil
+import time
+from functools import partial
+from pathlib import Path
+
+from reticent.errors import InputError, ReticentError, UnavailableError
+from reticent.identity import Authority, Credential, Role
+from reticent.progress import Progress
+from reticent.records import deal, read_records
+from reticent.report import Report, RoundReport
+from reticent.rounds.journal import MIGRATIONS, Journal
+from reticent.settings.job import Job
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent.storage.database import Database
+from reticent.storage.documents import Document
+from reticent_auditor.auditor import Auditor
+from reticent_cli.local_site import local_policy
+from reticent_cli.run_folder import RunFolder
+from reticent_cli.terminal import Bars, bars
+from reticent_silo.admission import admit_work
+from reticent_silo.job_folder import JobFolder
+from reticent_silo.outcome import conclude
+from reticent_silo.site_state import SiteState
+
+SITE = "local"
+
+
+class Timings(Document):
+    seconds: dict[int, float] = {}
+
+
+def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
+    run = RunFolder(out)
+    own = local_policy(policy, job, run.records(SITE), [SITE])
+    admit_work(own, job)
+    with run.opened():
+        if deal(read_records(dataset), [run.incoming(SITE)], deduplicate=False) == [0]:
+            raise InputError(f"{dataset.path} holds no records")
+        job_id = run.claim(f"train {job.model_dump_json()} {policy.model_dump_json()}", [SITE])
+        if (report := run.finished()) is not None:
+            return report
+        site, folder = SiteState(state, SITE), JobFolder(run.work / "site", job_id)
+        journal = Journal(Database(folder.root / "journal.sqlite", MIGRATIONS), job_id, folder.weights)
+        try:
+            with bars() as shown:
+                return _run(job, own, site, folder, journal, run.out, shown)
+        except ReticentError as error:
+            # Finished rounds are worth keeping; without any, the folder is free for a mended job.
+            held = journal.checkpoint()
+            if not isinstance(error, UnavailableError) and (held is None or held.round == 0):
+                run.abandon()
+            raise
+
+
+def _run(
+    job: Job, policy: SitePolicy, site: SiteState, folder: JobFolder, journal: Journal, out: Path, shown: Bars
+) -> Report:
+    progress: Progress = partial(shown.show, SITE)
+    progress("preparing", 0, 1)
+    from reticent_silo.work import Work
+
+    work = Work(job, policy, site, folder, journal)
+    timings_path = folder.root / "timings.json"
+    seconds = (Timings.read(timings_path) or Timings()).seconds
+    held = journal.checkpoint()
+    assert held is not None
+    while held.round < job.rounds:
+        number, began = held.round + 1, time.monotonic()
+        shown.show("job", f"round {number} of {job.rounds}", held.round, job.rounds + 1)
+        weights = journal.weights(held) + work.train(held, progress)
+        seconds[number] = time.monotonic() - began
+        Timings(seconds=seconds).write(timings_path)
+        held = journal.advance(weights, number, (SITE,), (SITE,))
+    shown.show("job", "auditing", job.rounds, job.rounds + 1)
+    credential = _auditor_credential(folder.root / "pki")
+    ask = partial(Auditor(credential, folder.root).audit, folder.job, policy=policy.audit, progress=progress)
+    return conclude(
+        work.examine(held, ask, progress),
+        site=SITE,
+        trust=credential.trust,
+        job=job,
+        folder=folder,
+        peer_verdicts=(),
+        rounds=[
+            RoundReport(round=n, silos=[SITE], seconds=took, bytes_sent=0) for n, took in seconds.items()
+        ],
+        declined={},
+        out=out,
+    )
+
+
+def _auditor_credential(pki: Path) -> Credential:
+    shutil.rmtree(pki, ignore_errors=True)
+    Authority.create(pki, SITE).issue(Role.AUDITOR)
+    return Credential(pki, Role.AUDITOR)

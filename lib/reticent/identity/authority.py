@@ -1,0 +1,121 @@
+"""An institution's own certificate authority, kept in one folder.
+
+root.crt, root.key    the root; the key is needed only to issue and revoke
+ROLE.pem              a role's key and certificate, in one file so that renewal is atomic
+retired/              certificates that were renewed
+trusted/NAME.crt      pinned roots, the institution's own among them
+trusted/NAME.crl      what each of those roots has revoked
+"""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from reticent.errors import InputError
+from reticent.identity.pem import PEM, read_certificate, read_key
+from reticent.identity.principal import Principal, Role, check_name
+from reticent.identity.trust import Trust, institution_of
+from reticent.storage.files import private_folder, write_whole
+
+ROOT_DAYS = 3650
+CLOCK_SKEW = timedelta(hours=1)
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
+def _name(institution: str, common: str) -> x509.Name:
+    return x509.Name(
+        [
+            x509.NameAttribute(NameOID.ORGANIZATION_NAME, institution),
+            x509.NameAttribute(NameOID.COMMON_NAME, common),
+        ]
+    )
+
+
+def _draft(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: float, *, root: bool
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    usage = x509.KeyUsage(
+        digital_signature=not root,
+        key_cert_sign=root,
+        crl_sign=root,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - CLOCK_SKEW)
+        .not_valid_after(now + timedelta(days=days))
+        .add_extension(x509.BasicConstraints(ca=root, path_length=0 if root else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+class Authority:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.root = read_certificate(folder / "root.crt")
+        self.institution = institution_of(self.root)
+        self._key = read_key(folder / "root.key")
+
+    @classmethod
+    def create(cls, folder: Path, institution: str) -> "Authority":
+        name = _name(check_name(institution), "Reticent root")
+        if (folder / "root.key").exists():
+            raise InputError(f"{folder} already holds a root, which is never replaced; name another folder")
+        key = ec.generate_private_key(ec.SECP256R1())
+        root = _draft(name, name, key, ROOT_DAYS, root=True).sign(key, hashes.SHA256())
+        write_whole(private_folder(folder) / "root.crt", root.public_bytes(PEM), mode=0o644)
+        private_folder(folder / "trusted")
+        Trust(folder).pin(root)
+        write_whole(folder / "root.key", _key_pem(key))
+        return cls(folder)
+
+    def issue(self, role: Role, *, days: float = 365, path: Path | None = None) -> Path:
+        """Writes a new key and its certificate, by default to ROLE.pem."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        certificate = self.certify(Principal(self.institution, role), key, days)
+        path = path or self.folder / f"{role}.pem"
+        write_whole(path, _key_pem(key) + certificate.public_bytes(PEM))
+        return path
+
+    def retire(self, role: Role) -> Path:
+        """Keeps a role's certificate, without its key, so that it can be revoked after it is replaced."""
+        certificate = read_certificate(self.folder / f"{role}.pem")
+        path = private_folder(self.folder / "retired") / f"{role}-{certificate.serial_number:x}.crt"
+        write_whole(path, certificate.public_bytes(PEM), mode=0o644)
+        return path
+
+    def certify(self, principal: Principal, key: ec.EllipticCurvePrivateKey, days: float) -> x509.Certificate:
+        names = [x509.UniformResourceIdentifier(principal.uri), x509.DNSName(principal.server_name)]
+        usages = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        return (
+            _draft(_name(principal.institution, principal.role), self.root.subject, key, days, root=False)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+            .add_extension(issuer, critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+
+    def revoke(self, certificate: x509.Certificate) -> Path:
+        """Adds to the institution's revocation list, and returns the file to send to its peers."""
+        if certificate.issuer != self.root.subject:
+            raise InputError(f"{self.institution} did not issue this certificate, so it cannot revoke it")
+        trust, now = Trust(self.folder), datetime.now(UTC)
+        draft = x509.CertificateRevocationListBuilder(self.root.subject, now, self.root.not_valid_after_utc)
+        for serial in sorted(trust.revoked(self.institution) | {certificate.serial_number}):
+            draft = draft.add_revoked_certificate(x509.RevokedCertificateBuilder(serial, now).build())
+        return trust.heed(draft.sign(self._key, hashes.SHA256()))

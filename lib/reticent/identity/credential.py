@@ -1,0 +1,32 @@
+"""One role's key and certificate. The file is read on every use, so a renewal needs no restart."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from reticent.errors import InputError
+from reticent.identity.pem import parse_certificate, parse_key, read_pem
+from reticent.identity.principal import Role
+from reticent.identity.trust import Trust
+
+
+@lru_cache(maxsize=64)
+def _parse(data: bytes, path: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    return parse_key(data, path), parse_certificate(data, path)
+
+
+class Credential:
+    def __init__(self, folder: Path, role: Role) -> None:
+        self.trust = Trust(folder)
+        self._path = folder / f"{role}.pem"
+        self.principal = self.trust.identify(self.current()[1])
+        if self.principal.role != role:
+            raise InputError(f"{self._path} is the certificate of {self.principal}, not of a {role}")
+
+    def pem(self) -> bytes:
+        return read_pem(self._path)
+
+    def current(self) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+        return _parse(self.pem(), self._path)

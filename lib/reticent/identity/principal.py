@@ -1,0 +1,54 @@
+"""A role at an institution, and how a certificate spells it."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cryptography import x509
+
+from reticent.errors import InputError, PolicyError
+from reticent.settings.base import NAME_PATTERN
+
+
+class Role(StrEnum):
+    AGGREGATOR = "aggregator"
+    SILO = "silo"
+    AUDITOR = "auditor"
+    ANALYST = "analyst"
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InputError(f"{name!r} cannot name an institution: use up to 63 letters, digits, '-' and '_'")
+    return name
+
+
+@dataclass(frozen=True)
+class Principal:
+    institution: str
+    role: Role
+
+    def __str__(self) -> str:
+        return f"the {self.role} of {self.institution}"
+
+    @property
+    def uri(self) -> str:
+        return f"reticent://{self.institution}/{self.role}"
+
+    @property
+    def server_name(self) -> str:
+        """The name that TLS checks. The institution is fixed by the one root that the caller accepts."""
+        return f"{self.role}.reticent.internal"
+
+    @classmethod
+    def claimed_by(cls, certificate: x509.Certificate) -> "Principal":
+        """Only a claim, until `Trust` has checked the certificate."""
+        try:
+            names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+            (uri,) = names.get_values_for_type(x509.UniformResourceIdentifier)
+            scheme, _, institution, role = uri.split("/")
+            if scheme == "reticent:":
+                return cls(check_name(institution), Role(role))
+        except (x509.ExtensionNotFound, x509.DuplicateExtension, ValueError, InputError):
+            pass
+        raise PolicyError("the certificate names no institution and role")

@@ -1,0 +1,53 @@
+"""Signing statements, and checking who made them."""
+
+from functools import lru_cache
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from google.protobuf.message import DecodeError
+
+from reticent.errors import PolicyError, ProtocolError
+from reticent.identity.credential import Credential
+from reticent.identity.pem import DER
+from reticent.identity.principal import Principal, Role
+from reticent.identity.trust import Trust
+from reticent.v1.statement_pb2 import Signed, Statement
+
+# The same key signs TLS handshakes, whose messages never start this way.
+_DOMAIN = b"reticent.v1.Statement\0"
+_ALGORITHM = ec.ECDSA(hashes.SHA256())
+
+_parse_certificate = lru_cache(maxsize=256)(x509.load_der_x509_certificate)
+
+
+def sign(credential: Credential, statement: Statement) -> Signed:
+    """Sets the statement's author, and signs it."""
+    key, certificate = credential.current()
+    statement.author = credential.principal.institution
+    body = statement.SerializeToString(deterministic=True)
+    signature = key.sign(_DOMAIN + body, _ALGORITHM)
+    return Signed(body=body, certificate=certificate.public_bytes(DER), signature=signature)
+
+
+def verify(trust: Trust, signed: Signed) -> Statement:
+    """A verdict must come from its author's auditor, and all else from its author's silo."""
+    try:
+        certificate = _parse_certificate(signed.certificate)
+        signer = trust.identify(certificate)
+        key = certificate.public_key()
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise InvalidSignature
+        key.verify(signed.signature, _DOMAIN + signed.body, _ALGORITHM)
+        statement = Statement.FromString(signed.body)
+    except PolicyError as error:
+        raise ProtocolError(f"forged or untrusted statement: {error}") from None
+    except InvalidSignature:
+        raise ProtocolError("forged statement: its signature does not match") from None
+    except (ValueError, DecodeError, UnsupportedAlgorithm, x509.InvalidVersion):
+        raise ProtocolError("malformed statement: it or its certificate cannot be parsed") from None
+    role = Role.AUDITOR if statement.HasField("verdict") else Role.SILO
+    if signer != Principal(statement.author, role):
+        raise ProtocolError(f"forged statement: {signer} signed what only its author's {role} may say")
+    return statement

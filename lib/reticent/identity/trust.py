@@ -1,0 +1,110 @@
+"""The roots that an institution has pinned. A certificate speaks only for the root pinned under its name.
+
+The folder is read on every check, so pinning, dropping and revoking take effect on live connections.
+"""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+from reticent.errors import InputError, PolicyError
+from reticent.identity.pem import PEM, parse_certificate
+from reticent.identity.principal import Principal, check_name
+from reticent.storage.files import write_whole
+
+
+def institution_of(root: x509.Certificate) -> str:
+    return _organisation(root.subject)
+
+
+def _organisation(name: x509.Name) -> str:
+    values = name.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
+    if len(values) != 1:
+        raise InputError("this is not a Reticent root: it must name one organisation")
+    return check_name(str(values[0].value))
+
+
+_parse_root = lru_cache(maxsize=256)(parse_certificate)
+
+
+@lru_cache(maxsize=1024)
+def _issued_by(certificate: x509.Certificate, root: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(root)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+        return False
+    return True
+
+
+class Trust:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "trusted"
+        if not self._folder.is_dir():
+            raise InputError(f"{folder} has no pinned roots; make it with `reticent init`")
+
+    def institutions(self) -> list[str]:
+        return sorted(path.stem for path in self._folder.glob("*.crt"))
+
+    def root(self, institution: str) -> x509.Certificate:
+        path = self._folder / f"{check_name(institution)}.crt"
+        try:
+            return _parse_root(path.read_bytes(), path)
+        except FileNotFoundError:
+            raise PolicyError(
+                f"no root is pinned for {institution}; add it with `reticent pki trust`"
+            ) from None
+
+    def revoked(self, institution: str) -> set[int]:
+        try:
+            data = (self._folder / f"{check_name(institution)}.crl").read_bytes()
+        except FileNotFoundError:
+            return set()
+        return {entry.serial_number for entry in x509.load_pem_x509_crl(data)}
+
+    def identify(self, certificate: x509.Certificate) -> Principal:
+        principal = Principal.claimed_by(certificate)
+        root = self.root(principal.institution)
+        if not _issued_by(certificate, root):
+            raise PolicyError(f"a certificate names {principal}, but that institution's root did not sign it")
+        now = datetime.now(UTC)
+        if not all(
+            link.not_valid_before_utc <= now <= link.not_valid_after_utc for link in (certificate, root)
+        ):
+            raise PolicyError(f"the certificate of {principal} is out of date; run `reticent pki renew`")
+        if certificate.serial_number in self.revoked(principal.institution):
+            raise PolicyError(f"the certificate of {principal} was revoked")
+        return principal
+
+    def pin(self, root: x509.Certificate) -> str:
+        if not _issued_by(root, root):
+            raise InputError("this certificate is not a root; ask the institution for its root.crt")
+        institution = institution_of(root)
+        if institution in self.institutions() and self.root(institution) != root:
+            raise InputError(
+                f"another root is already pinned for {institution}; if it really changed, first run "
+                f"`reticent pki trust --remove {institution}`"
+            )
+        write_whole(self._folder / f"{institution}.crt", root.public_bytes(PEM), mode=0o644)
+        return institution
+
+    def drop(self, institution: str) -> None:
+        """Its revocations stay, in case the same root is pinned again."""
+        self.root(institution)
+        (self._folder / f"{institution}.crt").unlink()
+
+    def heed(self, revocations: x509.CertificateRevocationList) -> Path:
+        institution = _organisation(revocations.issuer)
+        key = self.root(institution).public_key()
+        if not isinstance(key, ec.EllipticCurvePublicKey) or not revocations.is_signature_valid(key):
+            raise InputError(f"the root of {institution} did not sign this revocation list")
+        path = self._folder / f"{institution}.crl"
+        same_root = path.exists() and x509.load_pem_x509_crl(path.read_bytes()).is_signature_valid(key)
+        if same_root and not self.revoked(institution) <= {entry.serial_number for entry in revocations}:
+            raise InputError(f"this revocation list of {institution} is older than the one in force")
+        write_whole(path, revocations.public_bytes(PEM), mode=0o644)
+        return path

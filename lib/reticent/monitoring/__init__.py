@@ -1,0 +1,1 @@
+"""JSON logs and /metrics. Neither ever holds a record."""

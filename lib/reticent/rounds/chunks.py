@@ -1,0 +1,48 @@
+"""How an update is cut for the wire. Each chunk is one signed, repeatable call."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reticent.errors import ProtocolError
+from reticent.identity import Credential
+from reticent.identity.statements import sign
+from reticent.secagg import BLOCK_VALUES
+from reticent.v1.aggregator_pb2 import PutChunkRequest
+from reticent.v1.statement_pb2 import Statement
+
+CHUNK_VALUES = 4 * BLOCK_VALUES
+
+
+@dataclass(frozen=True)
+class Chunks:
+    values: int
+
+    def __len__(self) -> int:
+        return -(-self.values // CHUNK_VALUES)
+
+    def span(self, index: int) -> slice:
+        if not 0 <= index < len(self):
+            raise ProtocolError(f"out-of-range chunk: number {index}, of {len(self)}")
+        return slice(index * CHUNK_VALUES, min((index + 1) * CHUNK_VALUES, self.values))
+
+    def size(self, index: int) -> int:
+        span = self.span(index)
+        return int(span.stop - span.start)
+
+    def blocks(self, index: int) -> int:
+        return -(-self.size(index) // BLOCK_VALUES)
+
+
+def digest(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def digest_of_all(*parts: bytes) -> bytes:
+    """Hashing each part first keeps their boundaries."""
+    return digest(b"".join(map(digest, parts)))
+
+
+def signed_chunk(credential: Credential, header: Statement, parts: Sequence[bytes]) -> PutChunkRequest:
+    header.chunk.part_digests.extend(map(digest, parts))
+    return PutChunkRequest(header=sign(credential, header), parts=parts)

@@ -1,0 +1,36 @@
+"""The phases of one attempt at a round. Each ends when every silo of the roster has made its statement.
+
+Phase     Each silo says                            Having checked
+JOIN      its start, its size, a fresh X25519 key   that it has an update for this round
+COMMIT    the hash of its public-key share          the roster: pinned peers, enough of them, one start
+REVEAL    the share, and a seed sealed to each      that all have committed
+UPLOAD    that its ciphertext is sent               each share against its commitment
+MANIFEST  the contributors and the sum's digest     that all have uploaded
+SHARE     that its key-switch share is sent         that all signed one manifest; the disclosure is on disk
+DECODE    the digest of the new model               that the sum decrypts within its noise bound
+"""
+
+from reticent.v1.aggregator_pb2 import Phase, Stage
+
+STATEMENT_OF: dict[Phase.ValueType, str] = {
+    Phase.PHASE_JOIN: "join",
+    Phase.PHASE_COMMIT: "commit",
+    Phase.PHASE_REVEAL: "reveal",
+    Phase.PHASE_UPLOAD: "uploaded",
+    Phase.PHASE_MANIFEST: "manifest",
+    Phase.PHASE_SHARE: "shared",
+    Phase.PHASE_DECODE: "decoded",
+}
+PHASE_OF = {kind: phase for phase, kind in STATEMENT_OF.items()}
+AFTER = dict(zip(STATEMENT_OF, list(STATEMENT_OF)[1:], strict=False))
+BEFORE = {later: earlier for earlier, later in AFTER.items()}
+
+UNFINISHED = (Stage.STAGE_QUEUED, Stage.STAGE_INVITING, Stage.STAGE_TRAINING, Stage.STAGE_AUDITING)
+
+
+def stage_name(stage: Stage.ValueType) -> str:
+    return Stage.Name(stage).removeprefix("STAGE_").lower()
+
+
+def phase_name(phase: Phase.ValueType) -> str:
+    return Phase.Name(phase).removeprefix("PHASE_").lower()

@@ -1,0 +1,81 @@
+"""A gRPC server with mutual TLS. There is no plaintext mode."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import Gauge
+
+from reticent.errors import InputError
+from reticent.identity import Credential, Role
+from reticent.identity.pem import PEM
+from reticent.monitoring.metrics import serving_metrics
+from reticent.rpc.guard import Guard, Rule
+from reticent.rpc.transport import SERVER_OPTIONS
+from reticent.settings.service import ServiceConfig
+
+log = logging.getLogger(__name__)
+EXPIRY = Gauge("reticent_certificate_expiry_seconds", "Unix time at which this service's certificate expires")
+
+# Enough for 63 silos, each with a poll and its chunks in flight. Threads are made only when needed.
+_THREADS = 256
+_STANDARD_METHODS = (
+    "grpc.health.v1.Health/Check",
+    "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+)
+
+
+def _credentials(credential: Credential) -> grpc.ServerCredentials:
+    """Looks for a renewed certificate and newly pinned roots before each handshake."""
+    loaded: tuple[bytes, bytes] | None = None
+
+    def fetch() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal loaded
+        trust = credential.trust
+        pem = credential.pem()
+        roots = b"".join(trust.root(name).public_bytes(PEM) for name in trust.institutions())
+        if loaded == (pem, roots):
+            return None
+        loaded = pem, roots
+        return grpc.ssl_server_certificate_configuration([(pem, pem)], roots)
+
+    return grpc.dynamic_ssl_server_credentials(fetch(), fetch, require_client_authentication=True)  # type: ignore[arg-type]
+
+
+@contextmanager
+def serving(
+    config: ServiceConfig,
+    credential: Credential,
+    rules: Mapping[str, Rule],
+    register: Callable[[grpc.Server], None],
+) -> Iterator[None]:
+    """Serves for as long as the block runs. `rules` is keyed by "package.Service/Method"."""
+    guard = Guard(credential.trust, {**rules, **dict.fromkeys(_STANDARD_METHODS, Rule(tuple(Role)))})
+    server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[guard], options=SERVER_OPTIONS)
+    register(server)
+    services = sorted({method.split("/")[0] for method in rules})
+    checks = health.HealthServicer()
+    for service in services:
+        checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    try:
+        server.add_secure_port(config.listen, _credentials(credential))
+    except RuntimeError:
+        raise InputError(
+            f"cannot listen on {config.listen}: the port is in use, or the address is not this machine's; "
+            "change `listen` in the config"
+        ) from None
+    EXPIRY.set_function(lambda: credential.current()[1].not_valid_after_utc.timestamp())
+    with serving_metrics(config.metrics):
+        server.start()
+        log.info("%s is listening on %s", credential.principal, config.listen)
+        try:
+            yield
+        finally:
+            checks.enter_graceful_shutdown()
+            server.stop(grace=1).wait()

@@ -1,0 +1,28 @@
+"""The limits and timers of a link, for both of its ends."""
+
+MAX_MESSAGE_BYTES = 32 << 20
+
+_BOTH = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+)
+
+SERVER_OPTIONS = (
+    *_BOTH,
+    # Shorter than the keep-alive time, or the server would hang up with "too many pings".
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    # Otherwise a second server would share the port in silence.
+    ("grpc.so_reuseport", 0),
+)
+
+CLIENT_OPTIONS = (
+    *_BOTH,
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 2_000),
+    ("grpc.use_local_subchannel_pool", 1),
+    # Callers repeat calls themselves, with the same bytes; gRPC need not keep a copy.
+    ("grpc.enable_retries", 0),
+)

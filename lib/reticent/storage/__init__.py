@@ -1,0 +1,1 @@
+"""Durable state: whole files, content-addressed blobs and versioned SQLite databases."""

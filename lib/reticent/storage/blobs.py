@@ -1,0 +1,32 @@
+"""Files named by the SHA-256 of their content."""
+
+import hashlib
+from collections.abc import Collection
+from pathlib import Path
+
+from reticent.errors import RunError
+from reticent.storage.files import private_folder, write_whole
+
+
+class Blobs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = private_folder(folder)
+
+    def put(self, data: bytes | memoryview) -> bytes:
+        digest = hashlib.sha256(data).digest()
+        write_whole(self._folder / digest.hex(), data)
+        return digest
+
+    def get(self, digest: bytes) -> bytes:
+        path = self._folder / digest.hex()
+        data = path.read_bytes() if path.is_file() else None
+        if data is None or hashlib.sha256(data).digest() != digest:
+            raise RunError(f"{path} is missing or damaged; restore it from a backup")
+        return data
+
+    def keep_only(self, digests: Collection[bytes]) -> None:
+        """Also clears what a crash left half written."""
+        wanted = {digest.hex() for digest in digests}
+        for path in self._folder.iterdir():
+            if path.name not in wanted:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,52 @@
+"""Writes that a crash leaves either whole or undone."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reticent.errors import UnavailableError
+
+PARTIAL = ".partial-"
+
+
+@contextmanager
+def needing_space(where: Path) -> Iterator[None]:
+    """Reports a full disk as a fault that passes."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UnavailableError(f"no space is left for {where}; free some, and the work goes on") from None
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def private_folder(path: Path) -> Path:
+    with needing_space(path):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def write_whole(path: Path, data: bytes | memoryview, *, mode: int = 0o600) -> None:
+    with needing_space(path):
+        descriptor, partial = tempfile.mkstemp(prefix=PARTIAL, dir=path.parent)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchmod(descriptor, mode)
+                os.fsync(descriptor)
+            Path(partial).replace(path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+        sync(path.parent)

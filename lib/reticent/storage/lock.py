@@ -1,0 +1,24 @@
+"""One process to a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from reticent.errors import InputError
+from reticent.storage.files import private_folder
+
+
+@contextmanager
+def sole_use(folder: Path) -> Iterator[None]:
+    """The kernel frees the lock when its holder dies. The wait lets a process that was just killed go."""
+    lock = FileLock(private_folder(folder) / "lock", timeout=3)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another process is using {folder}; stop it, or name another folder") from None
+    try:
+        yield
+    finally:
+        lock.release()

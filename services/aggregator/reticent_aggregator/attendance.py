@@ -1,0 +1,27 @@
+"""Who has been heard from lately, and how long a job has been stuck. Time is passed in, in seconds."""
+
+from collections.abc import Iterable
+
+from reticent.settings.job import Deadlines
+
+
+class Attendance:
+    def __init__(self, deadlines: Deadlines, now: float) -> None:
+        self._deadlines = deadlines
+        self._since = now  # everyone gets one full spell of absence after the aggregator starts
+        self._heard: dict[str, float] = {}
+        self._stuck_since: float | None = None
+
+    def hear(self, silo: str, now: float) -> None:
+        self._heard[silo] = now
+
+    def present(self, silos: Iterable[str], now: float) -> set[str]:
+        return {silo for silo in silos if now - self._heard.get(silo, self._since) <= self._deadlines.absence}
+
+    def out_of_patience(self, stuck: bool, now: float) -> bool:
+        if not stuck:
+            self._stuck_since = None
+            return False
+        if self._stuck_since is None:
+            self._stuck_since = now
+        return now - self._stuck_since > self._deadlines.patience

@@ -1,0 +1,235 @@
+"""Gives the job's logic its lock, its clock and its disk. Nobody is told what is not yet saved."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from reticent.errors import InputError, PolicyError, ProtocolError, StaleError
+from reticent.identity import Credential
+from reticent.identity.statements import verify
+from reticent.rounds.chunks import digest
+from reticent.rounds.phases import UNFINISHED, phase_name, stage_name
+from reticent.rounds.terms import JOB_ID
+from reticent.secagg import KEY_SHARE_BYTES, MAX_PARTIES
+from reticent.settings.job import Job
+from reticent.settings.loader import parse_settings
+from reticent.v1.aggregator_pb2 import (
+    Activity,
+    GetChunkRequest,
+    JobRecord,
+    JobStatus,
+    PollRequest,
+    PollResponse,
+    PutChunkRequest,
+    Stage,
+    View,
+)
+from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
+from reticent_aggregator import metrics
+from reticent_aggregator.job import RunningJob
+from reticent_aggregator.store import JobStore
+
+log = logging.getLogger(__name__)
+
+MAX_STATEMENT_BYTES = 2 * KEY_SHARE_BYTES
+MAX_QUEUED = 100
+MAX_LISTED = 200
+
+
+class Coordinator:
+    """Every method takes the calling institution, which the guard has authenticated."""
+
+    def __init__(
+        self, credential: Credential, store: JobStore, max_values: int, clock: Callable[[], float]
+    ) -> None:
+        self._trust = credential.trust
+        self._host = credential.principal.institution
+        self._store = store
+        self._max_values = max_values
+        self._clock = clock
+        self._changed = threading.Condition()
+        self._version = 1 + secrets.randbits(48)  # so that none repeats after a restart
+        self._job: RunningJob | None = None
+        self._saved = JobRecord()
+        self._shown: object = None
+
+    def submit(self, caller: str, job_id: str, spec: str) -> JobStatus:
+        if not JOB_ID.fullmatch(job_id):
+            raise InputError("a job's id is 32 hex digits")
+        job = parse_settings(spec, Job, origin="the job")
+        members = self._trust.institutions()
+        invited = sorted(set(job.silos)) or [name for name in members if name != self._host]
+        if strangers := sorted(set(invited) - set(members)):
+            raise InputError(
+                f"`silos` names {', '.join(strangers)}, and the members are {', '.join(members)}"
+            )
+        if not 2 <= len(invited) <= MAX_PARTIES:
+            raise InputError(f"a job needs 2 to {MAX_PARTIES} silos, and this one would have {len(invited)}")
+        status = JobStatus(
+            id=job_id, spec=job.model_dump_json(), submitter=caller, invited=invited, stage=Stage.STAGE_QUEUED
+        )
+        with self._settled():
+            if (earlier := self._store.find(job_id)) is None:
+                if len(self._store.unfinished()) >= MAX_QUEUED:
+                    raise InputError(f"{MAX_QUEUED} jobs are queued already; wait, or cancel some")
+                self._store.save(JobRecord(status=status))
+            elif (earlier.status.spec, earlier.status.submitter) != (status.spec, caller):
+                raise InputError("another job has this id")
+        return self.status(caller, job_id)
+
+    def status(self, caller: str, job_id: str) -> JobStatus:
+        with self._settled():
+            status = self._view("", job_id).status
+        if not self._may_see(caller, status):
+            raise PolicyError(f"{caller} has no part in this job")
+        return status
+
+    def jobs(self, caller: str) -> list[JobStatus]:
+        with self._settled():
+            statuses = [record.status for record in self._store.latest(MAX_LISTED)]
+        return [status for status in statuses if self._may_see(caller, status)]
+
+    def cancel(self, caller: str, job_id: str) -> JobStatus:
+        with self._settled() as job:
+            record = self._store.get(job_id)
+            if caller not in (self._host, record.status.submitter):
+                raise PolicyError("only the job's submitter and the host may cancel it")
+            if job is not None and job.status.id == job_id:
+                job.end(Stage.STAGE_CANCELLED, f"cancelled by {caller}")
+            elif record.status.stage in UNFINISHED:
+                record.status.stage, record.status.cause = Stage.STAGE_CANCELLED, f"cancelled by {caller}"
+                self._store.save(record)
+        return self.status(caller, job_id)
+
+    def poll(self, silo: str, request: PollRequest, wait: float) -> PollResponse:
+        with self._changed:
+            if (job := self._job) is not None and silo in job.status.invited:
+                job.attendance.hear(silo, self._clock())
+                stage, percent = request.activity.stage[:40], min(request.activity.percent, 100)
+                job.activities[silo] = Activity(stage=stage, percent=percent)
+            self._changed.wait_for(lambda: self._version != request.version, wait)
+            self._settle()
+            job_id = request.job or (self._job.status.id if self._job else "")
+            view = self._view(silo, job_id) if job_id else None
+            invited = view is not None and silo in view.status.invited
+            return PollResponse(version=self._version, view=view if invited else None)
+
+    def post(self, silo: str, signed: Signed) -> None:
+        said = self._heard(silo, signed)
+        with self._running(silo, said.job) as job:
+            job.post(said, signed)
+            job.traffic.bytes_up += signed.ByteSize()
+
+    def put_chunk(self, silo: str, request: PutChunkRequest) -> None:
+        said, parts = self._heard(silo, request.header), list(request.parts)
+        if list(map(digest, parts)) != list(said.chunk.part_digests):
+            raise ProtocolError("forged or truncated chunk: its bytes are not the ones that were signed")
+        size = request.header.ByteSize() + sum(map(len, parts))
+        metrics.BYTES.labels("up").inc(size)
+        with self._running(silo, said.job) as job:
+            job.traffic.bytes_up += size
+            if said.chunk.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
+                job.check_round(silo, said.round)
+                job.relay.put(said.chunk, parts)
+                return
+            tally = job.open_round(silo, said.round).tally(silo, said.attempt, said.chunk.kind, sending=True)
+        tally.add(silo, said.chunk, parts)
+
+    def get_chunk(self, silo: str, request: GetChunkRequest) -> bytes:
+        with self._running(silo, request.job) as job:
+            if request.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
+                job.check_round(silo, request.round)
+                return self._count_down(job, job.relay.get(silo, request.index))
+            tally = job.open_round(silo, request.round).tally(
+                silo, request.attempt, request.kind, sending=False
+            )
+        return self._count_down(job, tally.read(request.kind, request.index))
+
+    def tick(self) -> None:
+        with self._changed:
+            self._settle()
+
+    def _count_down(self, job: RunningJob, data: bytes) -> bytes:
+        metrics.BYTES.labels("down").inc(len(data))
+        with self._changed:
+            job.traffic.bytes_down += len(data)
+        return data
+
+    def _may_see(self, caller: str, status: JobStatus) -> bool:
+        return caller in (self._host, status.submitter, *status.invited)
+
+    def _heard(self, silo: str, signed: Signed) -> Statement:
+        if signed.ByteSize() > MAX_STATEMENT_BYTES:
+            raise ProtocolError(f"oversized statement: the limit is {MAX_STATEMENT_BYTES} bytes")
+        said = verify(self._trust, signed)
+        if said.author != silo:
+            raise ProtocolError(f"replayed statement: {silo} sent what {said.author} signed")
+        return said
+
+    def _view(self, silo: str, job_id: str) -> View:
+        if self._job is None or self._job.status.id != job_id:
+            return View(status=self._store.get(job_id).status)
+        view = self._job.view(silo, self._clock())
+        self._job.traffic.bytes_down += sum(signed.ByteSize() for signed in view.board)
+        return view
+
+    @contextmanager
+    def _running(self, silo: str, job_id: str) -> Iterator[RunningJob]:
+        with self._settled() as job:
+            if job is None or job.status.id != job_id or silo not in job.status.invited:
+                raise StaleError(f"late or replayed message: {silo} has no part in a running job of this id")
+            job.attendance.hear(silo, self._clock())
+            yield job
+
+    @contextmanager
+    def _settled(self) -> Iterator[RunningJob | None]:
+        with self._changed:
+            self._settle()
+            yield self._job
+            self._settle()
+
+    def _settle(self) -> None:
+        """While the disk refuses a change, this raises, and the job neither moves nor is shown."""
+        while True:
+            if self._job is None:
+                queue = self._store.unfinished()
+                if not queue:
+                    break
+                self._saved = JobRecord()
+                self._job = RunningJob(queue[0], self._trust, self._max_values, self._clock())
+            self._save(self._job)
+            if not self._job.over:
+                self._job.settle(self._clock())
+                self._save(self._job)
+            if not self._job.over:
+                break
+            self._job = None
+        self._wake()
+
+    def _save(self, job: RunningJob) -> None:
+        if job.record == self._saved:
+            return
+        self._store.save(job.record)
+        old, new = self._saved.status, job.status
+        if (old.stage, old.round, old.attempt, old.phase) != (new.stage, new.round, new.attempt, new.phase):
+            metrics.observe(old, new)
+            where = (
+                f", round {new.round}, attempt {new.attempt}, {phase_name(new.phase)}" if new.phase else ""
+            )
+            log.info("job %s: %s%s", new.id, stage_name(new.stage), where)
+        self._saved = JobRecord()
+        self._saved.CopyFrom(job.record)
+
+    def _wake(self) -> None:
+        """Ends the waiting polls when a silo might have something new to do."""
+        shown = None
+        if (job := self._job) is not None:
+            status = job.status
+            parcels = [(parcel.key, job.relay.whole(parcel)) for parcel in job.relay.parcels.values()]
+            shown = (status.id, status.stage, status.round, status.attempt, status.phase, parcels)
+        if shown != self._shown:
+            self._shown = shown
+            self._version += 1
+            self._changed.notify_all()

@@ -1,0 +1,242 @@
+"""The life of the running job. No I/O; time is passed in.
+
+Stage     Ends when                                          Then
+INVITING  each silo has answered, or is away or late         TRAINING, if those that accepted are enough
+TRAINING  the last round is over                             AUDITING
+AUDITING  each contributor's verdict is in, or time is up    RELEASED, WITHHELD or UNENFORCED
+any       too few silos are left, or a contributor leaves    DECLINED or FAILED, with the cause
+"""
+
+from collections import defaultdict
+
+from reticent.errors import InputError, ProtocolError, RunError, StaleError
+from reticent.identity import Trust
+from reticent.release import decide, verdicts_on
+from reticent.rounds.chunks import Chunks
+from reticent.rounds.phases import PHASE_OF, UNFINISHED
+from reticent.settings.job import Job
+from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
+from reticent.v1.statement_pb2 import Accept, Signed, Statement
+from reticent_aggregator.attendance import Attendance
+from reticent_aggregator.relay import Relay
+from reticent_aggregator.round import Round
+
+_STAGE_OF = {
+    "released": Stage.STAGE_RELEASED,
+    "withheld": Stage.STAGE_WITHHELD,
+    "unenforced": Stage.STAGE_UNENFORCED,
+}
+
+
+class RunningJob:
+    def __init__(self, record: JobRecord, trust: Trust, max_values: int, now: float) -> None:
+        self.record = record
+        self.status = record.status
+        self._job = Job.model_validate_json(record.status.spec)
+        self._trust = trust
+        self._max_values = max_values
+        self.attendance = Attendance(self._job.deadlines, now)
+        self.activities: dict[str, Activity] = {}
+        self.round: Round | None = None
+        self.relay = Relay(Chunks(0))
+        self.traffic = RoundSummary()
+        self._stage_began = now
+        self._cause = ""
+        if self.status.stage == Stage.STAGE_QUEUED:
+            self.status.stage = Stage.STAGE_INVITING
+        elif self.status.stage != Stage.STAGE_INVITING:
+            self._open_round(now)
+
+    @property
+    def over(self) -> bool:
+        return self.status.stage not in UNFINISHED
+
+    @property
+    def members(self) -> set[str]:
+        return set(self.record.accepted) - set(self.status.left)
+
+    @property
+    def contributors(self) -> set[str]:
+        return {silo for summary in self.status.rounds for silo in summary.silos}
+
+    def post(self, said: Statement, signed: Signed) -> None:
+        kind = said.WhichOneof("kind")
+        if kind == "accept":
+            self._accept(said.author, said.accept)
+        elif kind == "leave":
+            self.status.left.setdefault(said.author, said.leave.reason[:2000])
+            self.record.faulted |= not said.leave.refusal
+        elif kind == "verdict":
+            if self.status.stage != Stage.STAGE_AUDITING or said.author not in self.contributors:
+                raise StaleError(f"no verdict is due from {said.author}")
+            if said.author not in self.status.verdicts:
+                self.status.verdicts[said.author].CopyFrom(signed)
+        elif kind == "want":
+            self.check_round(said.author, said.round)
+            self.relay.want(said.author, said.want.exchange_key, signed)
+        elif kind in (*PHASE_OF, "abandon"):
+            self.open_round(said.author, said.round).post(said, signed)
+            self.relay.parcels.pop(said.author, None)
+        else:
+            raise ProtocolError("malformed statement: it says nothing that can be posted")
+
+    def check_round(self, silo: str, number: int) -> None:
+        if silo not in self.members:
+            raise StaleError(f"{silo} has not accepted this job, or has left it")
+        if number != self.status.round or number == 0:
+            raise StaleError(f"late or replayed message: round {number} is not the present one")
+
+    def open_round(self, silo: str, number: int) -> Round:
+        self.check_round(silo, number)
+        if self.round is None:
+            raise StaleError("late or replayed message: the rounds are over")
+        return self.round
+
+    def view(self, silo: str, now: float) -> View:
+        view = View(status=self.status, accepted=silo in self.record.accepted, decoded=self.record.decoded)
+        view.status.waiting_for.extend(sorted(self._waiting_for()))
+        view.status.cause = self._cause
+        for name, activity in self.activities.items():
+            view.status.activities[name].CopyFrom(activity)
+        if self.round is not None:
+            self.round.show(silo, view)
+        if parcel := self.relay.parcels.get(silo):
+            view.wanted_key, view.checkpoint_ready = parcel.key, self.relay.whole(parcel)
+        unanswered = [parcel.want for parcel in self.relay.parcels.values() if not self.relay.whole(parcel)]
+        if unanswered and silo == self._giver(now):
+            view.wants.extend(unanswered)
+        return view
+
+    def settle(self, now: float) -> None:
+        """Takes the transitions that are due."""
+        try:
+            self._check_members()
+            if self.status.stage == Stage.STAGE_INVITING:
+                self._settle_invitations(now)
+            elif self.round is not None:
+                if self.round.settle(self.members, self._least(), now):
+                    self._close_round(self.round, now)
+                self._cause = self.round.cause if self.round else ""
+            else:
+                self._settle_audit(now)
+        except InputError as error:
+            self.end(Stage.STAGE_DECLINED, str(error))
+        except RunError as error:
+            self.end(Stage.STAGE_FAILED, str(error))
+
+    def end(self, stage: Stage.ValueType, cause: str) -> None:
+        self.status.stage, self.status.cause, self.status.phase = stage, cause, Phase.PHASE_UNSPECIFIED
+        self.round = None
+
+    def _accept(self, silo: str, accept: Accept) -> None:
+        if silo in self.record.accepted:
+            return
+        if not 0 < accept.values <= self._max_values or accept.min_contributors < 2:
+            raise ProtocolError(
+                f"out-of-range terms: an update has 1 to {self._max_values} values (the aggregator's "
+                "`max_values`), and a round at least 2 contributors"
+            )
+        if self.status.stage != Stage.STAGE_INVITING and len(self._camps({silo: accept})) > 1:
+            raise ProtocolError("it holds another base model, tokenizer or starting adapter than the others")
+        self.record.accepted[silo].CopyFrom(accept)
+
+    def _camps(self, newcomers: dict[str, Accept]) -> list[str]:
+        """The members, grouped by the terms that they accepted."""
+        camps = defaultdict(list)
+        for silo, accept in ({silo: self.record.accepted[silo] for silo in self.members} | newcomers).items():
+            camps[accept.terms, accept.values].append(silo)
+        return sorted(", ".join(sorted(silos)) for silos in camps.values())
+
+    def _least(self) -> int:
+        return max((self.record.accepted[silo].min_contributors for silo in self.members), default=2)
+
+    def _check_members(self) -> None:
+        left = set(self.status.left)
+        # A contributor that leaves without a verdict makes a release impossible.
+        owing = (self.contributors | set(self.record.pinned)) - set(self.status.verdicts)
+        too_few = (
+            self.status.stage != Stage.STAGE_AUDITING and len(self.status.invited) - len(left) < self._least()
+        )
+        if left & owing or too_few:
+            silos_by_reason = defaultdict(list)
+            for silo, reason in sorted(self.status.left.items()):
+                silos_by_reason[reason].append(silo)
+            cause = "; ".join(f"{', '.join(silos)}: {reason}" for reason, silos in silos_by_reason.items())
+            kind = RunError if self.record.faulted else InputError
+            raise kind(cause or f"a site needs {self._least()} contributors, and fewer were invited")
+
+    def _waiting_for(self) -> set[str]:
+        if self.status.stage == Stage.STAGE_INVITING:
+            return set(self.status.invited) - set(self.record.accepted) - set(self.status.left)
+        if self.round is not None:
+            return self.round.waiting_for(self.members)
+        return self.contributors - set(self.status.verdicts)
+
+    def _stuck(self, now: float) -> bool:
+        """Nobody who is awaited is both present and on time."""
+        overdue = now - self._stage_began > self._job.deadlines.training
+        return overdue or not self.attendance.present(self._waiting_for(), now)
+
+    def _settle_invitations(self, now: float) -> None:
+        if len(camps := self._camps({})) > 1:
+            raise InputError(
+                f"the silos hold different base models, tokenizers or starting adapters ({' / '.join(camps)}); "
+                "give the job a `revision`, and run one version of Reticent"
+            )
+        stuck, enough = self._stuck(now), len(self.members) >= self._least()
+        self._cause = ""
+        if stuck and enough:
+            self.status.stage, self.status.round = Stage.STAGE_TRAINING, 1
+            self._open_round(now)
+        elif stuck:
+            self._cause = f"no answer from {', '.join(sorted(self._waiting_for()))}"
+        if self.attendance.out_of_patience(stuck and not enough, now):
+            raise RunError(self._cause)
+
+    def _open_round(self, now: float) -> None:
+        chunks = Chunks(max((self.record.accepted[silo].values for silo in self.members), default=0))
+        self.relay, self.traffic, self._stage_began = Relay(chunks), RoundSummary(), now
+        if self.status.round <= self._job.rounds:
+            self.round = Round(self.record, self._job.deadlines, self.attendance, chunks, now)
+        else:
+            self.round, self.status.stage, self.status.phase = (
+                None,
+                Stage.STAGE_AUDITING,
+                Phase.PHASE_UNSPECIFIED,
+            )
+
+    def _close_round(self, finished: Round, now: float) -> None:
+        signed = list(self.record.decoding.values())
+        results = [Statement.FromString(one.body).decoded for one in signed]
+        if any(result != results[0] for result in results):
+            raise RunError(f"the silos decoded different models in round {self.status.round}")
+        summary = self.status.rounds.add(round=self.status.round, silos=self.record.pinned)
+        summary.MergeFrom(self.traffic)
+        summary.seconds = now - finished.started
+        del self.record.decoded[:]
+        self.record.decoded.extend(signed)
+        self.record.ClearField("decoding")
+        self.record.ClearField("pinned")
+        self.status.round, self.status.attempt = self.status.round + 1, 0
+        self._open_round(now)
+
+    def _giver(self, now: float) -> str | None:
+        """One silo that holds the present model answers every Want."""
+        holders = {Statement.FromString(signed.body).author for signed in self.record.decoded}
+        holders |= self.round.trained if self.round else set(self.status.verdicts)
+        return min(self.attendance.present(holders & self.members, now), default=None)
+
+    def _settle_audit(self, now: float) -> None:
+        """Silos do not take the aggregator's word for this: each checks the verdicts itself."""
+        missing = self._waiting_for()
+        stuck = bool(missing) and self._stuck(now)
+        self._cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
+        if self.attendance.out_of_patience(stuck, now):
+            self.end(Stage.STAGE_WITHHELD, self._cause)
+        elif not missing:
+            signed = list(self.status.verdicts.values())
+            candidate = Statement.FromString(signed[0].body).verdict.candidate
+            verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
+            agreed = self.contributors <= verdicts.keys()
+            cause = "" if agreed else "the verdicts are not all valid and about one model"
+            self.end(_STAGE_OF[decide(self.contributors, verdicts)], cause)

@@ -1,0 +1,47 @@
+"""Sealed checkpoints on their way to silos that fell behind. Lost in a restart, they are asked for again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reticent.errors import ProtocolError, StaleError
+from reticent.rounds.chunks import Chunks
+from reticent.rounds.sealing import OVERHEAD
+from reticent.v1.statement_pb2 import ChunkHeader, Signed
+
+_FLOAT32_BYTES = 4
+
+
+@dataclass
+class Parcel:
+    want: Signed
+    key: bytes
+    chunks: dict[int, bytes] = field(default_factory=dict)
+
+
+class Relay:
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks = chunks
+        self.parcels: dict[str, Parcel] = {}
+
+    def want(self, author: str, key: bytes, signed: Signed) -> None:
+        if author not in self.parcels or self.parcels[author].key != key:
+            self.parcels[author] = Parcel(signed, key)
+
+    def whole(self, parcel: Parcel) -> bool:
+        return len(parcel.chunks) == len(self._chunks)
+
+    def put(self, header: ChunkHeader, parts: Sequence[bytes]) -> None:
+        if [len(part) for part in parts] != [self._chunks.size(header.index) * _FLOAT32_BYTES + OVERHEAD]:
+            raise ProtocolError("truncated or oversized checkpoint chunk")
+        for parcel in self.parcels.values():
+            if parcel.key == header.recipient_key:
+                parcel.chunks.setdefault(header.index, parts[0])
+                return
+        raise StaleError("late checkpoint: nobody wants it any more")
+
+    def get(self, recipient: str, index: int) -> bytes:
+        self._chunks.span(index)
+        parcel = self.parcels.get(recipient)
+        if parcel is None or not self.whole(parcel):
+            raise StaleError("no whole checkpoint is waiting")
+        return parcel.chunks[index]

@@ -1,0 +1,86 @@
+"""The aggregator's gRPC face. Handlers only translate."""
+
+import logging
+import threading
+import time
+from functools import partial
+
+import grpc
+
+from reticent.errors import UnavailableError
+from reticent.identity import Credential, Role
+from reticent.rpc.guard import Rule, caller_of
+from reticent.rpc.server import serving
+from reticent.settings.service import AggregatorConfig
+from reticent.storage.lock import sole_use
+from reticent.v1 import aggregator_pb2 as wire
+from reticent.v1.aggregator_pb2_grpc import AggregatorServiceServicer, add_AggregatorServiceServicer_to_server
+from reticent_aggregator.coordinator import Coordinator
+from reticent_aggregator.store import JobStore
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 1.0
+
+_CALLERS = {
+    Role.ANALYST: ("SubmitJob", "ListJobs", "GetJob", "CancelJob"),
+    Role.SILO: ("Poll", "Post", "PutChunk", "GetChunk"),
+}
+RULES = {
+    f"reticent.v1.AggregatorService/{method}": Rule((role,))
+    for role, methods in _CALLERS.items()
+    for method in methods
+}
+
+
+def _institution(context: grpc.ServicerContext) -> str:
+    return caller_of(context).institution
+
+
+class Servicer(AggregatorServiceServicer):
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+
+    def SubmitJob(
+        self, request: wire.SubmitJobRequest, context: grpc.ServicerContext
+    ) -> wire.SubmitJobResponse:
+        status = self._coordinator.submit(_institution(context), request.id, request.spec)
+        return wire.SubmitJobResponse(status=status)
+
+    def ListJobs(self, request: wire.ListJobsRequest, context: grpc.ServicerContext) -> wire.ListJobsResponse:
+        return wire.ListJobsResponse(jobs=self._coordinator.jobs(_institution(context)))
+
+    def GetJob(self, request: wire.GetJobRequest, context: grpc.ServicerContext) -> wire.GetJobResponse:
+        return wire.GetJobResponse(status=self._coordinator.status(_institution(context), request.id))
+
+    def CancelJob(
+        self, request: wire.CancelJobRequest, context: grpc.ServicerContext
+    ) -> wire.CancelJobResponse:
+        return wire.CancelJobResponse(status=self._coordinator.cancel(_institution(context), request.id))
+
+    def Poll(self, request: wire.PollRequest, context: grpc.ServicerContext) -> wire.PollResponse:
+        return self._coordinator.poll(_institution(context), request, POLL_SECONDS)
+
+    def Post(self, request: wire.PostRequest, context: grpc.ServicerContext) -> wire.PostResponse:
+        self._coordinator.post(_institution(context), request.statement)
+        return wire.PostResponse()
+
+    def PutChunk(self, request: wire.PutChunkRequest, context: grpc.ServicerContext) -> wire.PutChunkResponse:
+        self._coordinator.put_chunk(_institution(context), request)
+        return wire.PutChunkResponse()
+
+    def GetChunk(self, request: wire.GetChunkRequest, context: grpc.ServicerContext) -> wire.GetChunkResponse:
+        return wire.GetChunkResponse(data=self._coordinator.get_chunk(_institution(context), request))
+
+
+def run(config: AggregatorConfig, stop: threading.Event) -> None:
+    credential = Credential(config.pki, Role.AGGREGATOR)
+    with sole_use(config.state):
+        coordinator = Coordinator(credential, JobStore(config.state), config.max_values, time.monotonic)
+        register = partial(add_AggregatorServiceServicer_to_server, Servicer(coordinator))
+        with serving(config, credential, RULES, register):
+            while not stop.wait(POLL_SECONDS):
+                try:
+                    coordinator.tick()
+                except UnavailableError as error:
+                    log.warning("%s", error)

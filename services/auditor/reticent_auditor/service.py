@@ -1,0 +1,65 @@
+"""The auditor's gRPC face. It takes its limits from the site policy, and never from the request."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import grpc
+from pydantic import ValidationError
+
+from reticent.audit import Probes
+from reticent.errors import InputError
+from reticent.identity import Credential, Principal, Role
+from reticent.inference.remote import RemoteInference
+from reticent.rpc.client import Client
+from reticent.rpc.guard import Rule
+from reticent.rpc.server import serving
+from reticent.settings.loader import load_settings
+from reticent.settings.policy import SitePolicy
+from reticent.settings.service import AuditorConfig
+from reticent.storage.lock import sole_use
+from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse
+from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
+from reticent.v1.inference_pb2_grpc import InferenceServiceStub
+from reticent_auditor.auditor import Auditor
+
+
+class Servicer(AuditorServiceServicer):
+    def __init__(self, config: AuditorConfig, credential: Credential) -> None:
+        self._site = config.site
+        self._auditor = Auditor(credential, config.state)
+        silo = Principal(credential.principal.institution, Role.SILO)
+        self._silo = Client(config.silo, silo, credential, InferenceServiceStub)
+
+    def Audit(self, request: AuditRequest, context: grpc.ServicerContext) -> Iterator[AuditResponse]:
+        try:
+            probes = Probes.model_validate_json(request.probes)
+        except ValidationError:
+            raise InputError("the probes are malformed; run one version of Reticent throughout") from None
+        policy = load_settings(self._site, SitePolicy).audit
+        inference = RemoteInference(self._silo, request.candidate.model_digest)
+        updates: queue.SimpleQueue[AuditResponse | None] = queue.SimpleQueue()
+
+        def progress(stage: str, done: int, total: int) -> None:
+            updates.put(AuditResponse(stage=stage, done=done, total=total))
+
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(
+                self._auditor.audit, request.job, request.candidate, probes, inference, policy, progress
+            )
+            result.add_done_callback(lambda _: updates.put(None))
+            yield from iter(updates.get, None)
+        verdict, audit = result.result()
+        yield AuditResponse(verdict=verdict, audit=audit.model_dump_json())
+
+
+def run(config: AuditorConfig, stop: threading.Event) -> None:
+    credential = Credential(config.pki, Role.AUDITOR)
+    load_settings(config.site, SitePolicy)
+    rules = {"reticent.v1.AuditorService/Audit": Rule((Role.SILO,), credential.principal.institution)}
+    with sole_use(config.state):
+        register = partial(add_AuditorServiceServicer_to_server, Servicer(config, credential))
+        with serving(config, credential, rules, register):
+            stop.wait()

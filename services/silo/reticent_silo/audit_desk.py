@@ -1,0 +1,39 @@
+"""Asks the site's auditor for a verdict, and shows it the candidate only for as long as that takes."""
+
+from reticent.audit import Audit, Probes
+from reticent.errors import UnavailableError
+from reticent.identity import Credential, Principal, Role
+from reticent.inference import Inference
+from reticent.progress import Progress
+from reticent.rpc.client import Client
+from reticent.v1.auditor_pb2 import AuditRequest
+from reticent.v1.auditor_pb2_grpc import AuditorServiceStub
+from reticent.v1.statement_pb2 import Candidate, Signed
+
+
+class AuditDesk:
+    def __init__(self, address: str, credential: Credential) -> None:
+        auditor = Principal(credential.principal.institution, Role.AUDITOR)
+        self._auditor = Client(address, auditor, credential, AuditorServiceStub)
+        self._shown: dict[str, Inference] = {}
+
+    def find(self, digest: str) -> Inference:
+        inference = self._shown.get(digest)
+        if inference is None:
+            raise UnavailableError("no candidate with this digest is under audit")
+        return inference
+
+    def ask(
+        self, job: str, progress: Progress, candidate: Candidate, probes: Probes, inference: Inference
+    ) -> tuple[Signed, Audit]:
+        self._shown = {candidate.model_digest: inference}
+        request = AuditRequest(job=job, candidate=candidate, probes=probes.model_dump_json())
+        try:
+            with self._auditor.stub() as stub:
+                for response in stub.Audit(request):
+                    if response.HasField("verdict"):
+                        return response.verdict, Audit.model_validate_json(response.audit)
+                    progress(response.stage, response.done, response.total)
+        finally:
+            self._shown = {}
+        raise UnavailableError("the auditor hung up before its verdict")

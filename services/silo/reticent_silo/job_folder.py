@@ -1,0 +1,32 @@
+"""Where a site keeps one job's files."""
+
+import shutil
+from pathlib import Path
+
+from reticent.errors import ProtocolError
+from reticent.rounds.terms import JOB_ID
+from reticent.storage.files import private_folder
+
+
+class JobFolder:
+    def __init__(self, state: Path, job: str) -> None:
+        if not JOB_ID.fullmatch(job):
+            raise ProtocolError("malformed job id")
+        self.job = job
+        self.root = private_folder(state / "jobs" / job)
+        self.plan = self.root / "plan.json"
+        self.records = self.root / "records"
+        self.scratch = self.root / "scratch"
+        self.weights = self.root / "weights"
+        self.candidate = self.root / "candidate"
+        self.outcome = self.root / "outcome.json"
+
+    def clear(self, *, keep_probes: bool) -> None:
+        """Removes the copies of the records, and any weights that were not released."""
+        for path in self.root.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif not (keep_probes and path == self.plan):
+                path.unlink()
+        if not keep_probes:
+            self.root.rmdir()

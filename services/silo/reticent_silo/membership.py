@@ -1,0 +1,200 @@
+"""This silo's part in one federated job, from the invitation to the run's folder."""
+
+import logging
+from dataclasses import astuple, dataclass
+from functools import partial
+from pathlib import Path
+
+from reticent.cores import cores
+from reticent.errors import InputError, ReticentError, RunError, StaleError, UnavailableError
+from reticent.identity import Credential
+from reticent.identity.statements import sign
+from reticent.monitoring.logs import log_fault
+from reticent.progress import Progress
+from reticent.report import RoundReport
+from reticent.rounds.chunks import digest, digest_of_all
+from reticent.rounds.journal import Checkpoint, Journal, Weights
+from reticent.rounds.link import Link
+from reticent.rounds.participant import Participant
+from reticent.rounds.terms import Terms
+from reticent.secagg import Encoding
+from reticent.settings.job import Job
+from reticent.settings.loader import load_settings, parse_settings
+from reticent.settings.policy import SitePolicy
+from reticent.settings.service import SiloConfig
+from reticent.storage.database import Database
+from reticent.v1.aggregator_pb2 import JobStatus, Stage, View
+from reticent.v1.statement_pb2 import Leave, Signed, Statement
+from reticent_silo.admission import admit_peers
+from reticent_silo.audit_desk import AuditDesk
+from reticent_silo.job_folder import JobFolder
+from reticent_silo.outcome import Outcome, conclude
+from reticent_silo.plan import DataError
+from reticent_silo.site_state import SiteState
+from reticent_silo.task import Task
+from reticent_silo.work import Work
+
+log = logging.getLogger(__name__)
+
+_DECIDED = (Stage.STAGE_RELEASED, Stage.STAGE_WITHHELD, Stage.STAGE_UNENFORCED)
+
+
+@dataclass(frozen=True)
+class Silo:
+    """What every job at this silo shares."""
+
+    config: SiloConfig
+    credential: Credential
+    site: SiteState
+    database: Database
+    link: Link
+    desk: AuditDesk
+
+    @property
+    def name(self) -> str:
+        return self.credential.principal.institution
+
+
+class Membership:
+    """`invitation` is the job as this silo first saw it. Later views cannot change its terms."""
+
+    def __init__(self, silo: Silo, invitation: JobStatus) -> None:
+        self.id = invitation.id
+        self.task: Task | None = None
+        self._silo = silo
+        self._invitation = invitation
+        self._folder = JobFolder(silo.config.state, self.id)
+        self._journal = Journal(silo.database, self.id, self._folder.weights)
+        self._ready: tuple[Work, Participant] | None = None
+        self._task_round = 0
+        self._unsaved: tuple[int, Weights] | None = None
+        self._leaving: Leave | None = None
+
+    def step(self, view: View) -> None:
+        if self._leaving is None:
+            try:
+                self._step(view)
+                return
+            except (StaleError, UnavailableError):
+                raise
+            except Exception as error:
+                self._leaving = self._explain(error)
+                self._stop()
+        self._silo.link.post(sign(self._silo.credential, Statement(job=self.id, leave=self._leaving)))
+
+    def finish(self, status: JobStatus) -> None:
+        """Writes the run's folder if the job came to a decision, then clears up. Safe to repeat."""
+        self._stop()
+        out = self._silo.config.state / "runs" / self.id
+        outcome = None if (out / "report.json").exists() else Outcome.read(self._folder.outcome)
+        if outcome is not None and status.stage in _DECIDED:
+            self._conclude(outcome, status, out)
+        self._journal.close()
+        self._folder.clear(keep_probes=(out / "model").exists())
+
+    def _conclude(self, outcome: Outcome, status: JobStatus, out: Path) -> None:
+        silo = self._silo
+        report = conclude(
+            outcome,
+            site=silo.name,
+            trust=silo.credential.trust,
+            job=self._job(),
+            folder=self._folder,
+            peer_verdicts=[status.verdicts[name] for name in sorted(status.verdicts) if name != silo.name],
+            rounds=[
+                RoundReport(
+                    round=one.round, silos=list(one.silos), seconds=one.seconds, bytes_sent=one.bytes_up
+                )
+                for one in status.rounds
+            ],
+            declined=status.left,
+            out=out,
+        )
+        log.info("job %s: %s", self.id, report.verdict)
+
+    def _step(self, view: View) -> None:
+        status = view.status
+        if (task := self.task) is not None:
+            if task.wait(0):
+                self.task = None
+                task.raise_error()
+            elif self._ready is None:
+                return
+            elif status.round != self._task_round:
+                task.cancel()  # left behind; it must end before the catch-up replaces its starting model
+                return
+        if self._ready is None:
+            if status.stage != Stage.STAGE_QUEUED:
+                self.task = Task("preparing", self._prepare)
+            return
+        work, participant = self._ready
+        held = participant.act(view)
+        if held is None or self.task is not None:
+            return
+        self._task_round = status.round
+        if status.stage == Stage.STAGE_TRAINING:
+            self.task = Task("training", partial(self._train, work, held))
+        elif (outcome := Outcome.read(self._folder.outcome)) is None:
+            self.task = Task("auditing", partial(self._examine, work, held))
+        else:
+            self._silo.link.post(Signed.FromString(outcome.verdict))
+
+    def _job(self) -> Job:
+        return parse_settings(self._invitation.spec, Job, origin="the job")
+
+    def _prepare(self, progress: Progress) -> None:
+        silo, job, invited = self._silo, self._job(), frozenset(self._invitation.invited)
+        try:
+            policy = load_settings(silo.config.site, SitePolicy)
+        except InputError as error:
+            raise DataError(str(error)) from None
+        admit_peers(policy, silo.name, invited, silo.credential.trust.institutions())
+        work = Work(job, policy, silo.site, self._folder, self._journal)
+        start = digest(work.initial.data)
+        self._journal.check_new_job(start, invited)
+        agreed = (self._invitation.spec, *sorted(invited), *astuple(work.plan.base))
+        terms = Terms(
+            job=self.id,
+            digest=digest_of_all(start, *(part.encode() for part in agreed)),
+            members=invited,
+            values=work.initial.size,
+            value_range=job.aggregation.value_range,
+            min_contributors=policy.min_contributors,
+            declared_size=work.plan.declared_size,
+        )
+        self._ready = work, Participant(silo.credential, terms, self._journal, silo.link, cores() + 1)
+        log.info("job %s: accepted", self.id)
+
+    def _train(self, work: Work, start: Checkpoint, progress: Progress) -> None:
+        """An update that a full disk refused is kept in memory, not trained again."""
+        if self._unsaved is None or self._unsaved[0] != start.round:
+            update = work.train(start, progress)
+            try:
+                Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
+            except InputError as error:
+                raise RunError(
+                    f"training diverged ({error}); lower `training.learning_rate`, or raise `aggregation.value_range`"
+                ) from None
+            self._unsaved = start.round, update
+        self._journal.keep_update(self._unsaved[1])
+        self._unsaved = None
+
+    def _examine(self, work: Work, final: Checkpoint, progress: Progress) -> None:
+        work.examine(final, partial(self._silo.desk.ask, self.id, progress), progress)
+
+    def _explain(self, error: Exception) -> Leave:
+        """What the consortium may be told."""
+        if not isinstance(error, ReticentError):
+            return Leave(reason=log_fault(log, error))
+        log.error("job %s: leaving: %s", self.id, error)
+        if isinstance(error, DataError):
+            return Leave(reason="the site's policy or data could not be read; its log says why", refusal=True)
+        return Leave(reason=str(error), refusal=isinstance(error, InputError))
+
+    def _stop(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+            self.task.wait(None)
+        if self._ready is not None:
+            self._ready[1].close()
+        self.task, self._ready = None, None

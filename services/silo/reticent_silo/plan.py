@@ -1,0 +1,48 @@
+"""A site's preparation for one job. It is made once, so a restart trains on the same records and canaries."""
+
+from pathlib import Path
+from typing import Literal
+
+from reticent.audit import Probes, check_auditable, make_probes
+from reticent.errors import InputError
+from reticent.records import declared_size, prepare, read_records
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent.storage.documents import Document
+from reticent.training import BaseIdentity, Engine
+
+
+class DataError(InputError):
+    """Its message may name the site's files, rows and columns, so it stays at the site."""
+
+
+class Plan(Document):
+    base: BaseIdentity
+    probes: Probes
+    declared_size: int
+    population: str | None
+    long_records: Literal["split", "truncate"]
+
+
+def make_plan(engine: Engine, policy: SitePolicy, dataset: Dataset, key: bytes, records: Path) -> Plan:
+    """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
+    try:
+        prepared = prepare(
+            read_records(dataset),
+            records,
+            key=key,
+            deduplicate=policy.data.deduplicate,
+            holdout=policy.audit.holdout,
+        )
+    except InputError as error:
+        raise DataError(str(error)) from None
+    if not prepared.train:
+        raise InputError("no record is left to train on; add records, or lower the site's `audit.holdout`")
+    probes = make_probes(prepared.train, prepared.held_out, policy.audit, engine.trained_part)
+    check_auditable(probes, policy.audit)
+    return Plan(
+        base=engine.identity,
+        probes=probes,
+        declared_size=dataset.size or declared_size(len(prepared.train) + len(prepared.held_out)),
+        population=dataset.population,
+        long_records=policy.data.long_records,
+    )

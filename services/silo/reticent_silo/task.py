@@ -1,0 +1,43 @@
+"""Long work on a thread of its own, so that the silo goes on answering the aggregator."""
+
+import threading
+from collections.abc import Callable
+
+from reticent.errors import StaleError
+from reticent.progress import Progress
+from reticent.v1.aggregator_pb2 import Activity
+
+_PERCENT_STEP = 10
+
+
+class Task:
+    def __init__(self, stage: str, work: Callable[[Progress], None]) -> None:
+        self.activity = Activity(stage=stage)
+        self._cancelled = threading.Event()
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread.start()
+
+    def wait(self, seconds: float | None) -> bool:
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def cancel(self) -> None:
+        """The work stops when it next reports progress."""
+        self._cancelled.set()
+
+    def raise_error(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def _run(self, work: Callable[[Progress], None]) -> None:
+        try:
+            work(self._progress)
+        except Exception as error:
+            self._error = error
+
+    def _progress(self, stage: str, done: int, total: int) -> None:
+        if self._cancelled.is_set():
+            raise StaleError("the job has moved on")
+        percent = 100 * done // max(total, 1) // _PERCENT_STEP * _PERCENT_STEP
+        self.activity = Activity(stage=stage, percent=percent)

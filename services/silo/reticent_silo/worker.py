@@ -1,0 +1,91 @@
+"""The silo's one loop: ask the aggregator what is new, and act on it."""
+
+import logging
+import threading
+
+from reticent.errors import InputError, ReticentError, StaleError
+from reticent.monitoring.logs import log_fault
+from reticent.rounds.link import GrpcLink
+from reticent.rounds.phases import UNFINISHED, stage_name
+from reticent.storage.database import Database
+from reticent.v1.aggregator_pb2 import JobStatus, Stage
+from reticent_silo.membership import Membership, Silo
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 1.0
+_RETRY_SECONDS = 0.5
+
+_MIGRATIONS = (
+    ("CREATE TABLE jobs (id TEXT PRIMARY KEY, invitation BLOB NOT NULL, finished INTEGER NOT NULL)",),
+)
+
+
+class Worker:
+    def __init__(self, silo: Silo, link: GrpcLink) -> None:
+        self._silo = silo
+        self._link = link
+        self._jobs = Database(silo.config.state / "jobs.sqlite", _MIGRATIONS)
+        self._membership: Membership | None = None
+        self._version = 0
+
+    def run(self, stop: threading.Event) -> None:
+        complaint = ""
+        while not stop.is_set():
+            try:
+                self._turn()
+                complaint = ""
+                continue
+            except StaleError:
+                stop.wait(0.05)
+            except ReticentError as error:
+                if str(error) != complaint:
+                    log.warning("%s; trying again", complaint := str(error))
+                stop.wait(_RETRY_SECONDS)
+            except Exception as error:
+                log_fault(log, error)
+                stop.wait(10 * _RETRY_SECONDS)
+            self._version = 0
+
+    def _turn(self) -> None:
+        membership = self._membership = self._membership or self._resume()
+        if membership is None:
+            self._look_for_a_job()
+            return
+        task = membership.task
+        if task is not None:
+            task.wait(HEARTBEAT_SECONDS)
+        try:
+            response = self._link.poll(
+                membership.id, 0 if task else self._version, task.activity if task else None
+            )
+        except InputError:
+            self._finish(membership, JobStatus(stage=Stage.STAGE_FAILED, cause="the aggregator has lost it"))
+            return
+        self._version, status = response.version, response.view.status
+        if status.stage not in UNFINISHED or self._silo.name in status.left:
+            self._finish(membership, status)
+        else:
+            membership.step(response.view)
+
+    def _resume(self) -> Membership | None:
+        for (invitation,) in self._jobs.read("SELECT invitation FROM jobs WHERE NOT finished"):
+            return Membership(self._silo, JobStatus.FromString(invitation))
+        return None
+
+    def _look_for_a_job(self) -> None:
+        response = self._link.poll("", self._version)
+        self._version, status = response.version, response.view.status
+        if self._silo.name in status.invited and not self._jobs.read(
+            "SELECT 1 FROM jobs WHERE id = ?", status.id
+        ):
+            invitation = JobStatus(id=status.id, spec=status.spec, invited=status.invited)
+            membership = Membership(self._silo, invitation)
+            self._jobs.write("INSERT INTO jobs VALUES (?, ?, 0)", status.id, invitation.SerializeToString())
+            self._membership, self._version = membership, 0
+
+    def _finish(self, membership: Membership, status: JobStatus) -> None:
+        membership.finish(status)
+        self._jobs.write("UPDATE jobs SET finished = 1 WHERE id = ?", membership.id)
+        log.info("job %s: over for this silo (%s) %s", membership.id, stage_name(status.stage), status.cause)
+        self._membership = None
