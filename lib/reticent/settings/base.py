@@ -1,5 +1,7 @@
 """What every settings model shares."""
 
+import enum
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
@@ -7,6 +9,22 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 # Names of institutions, jobs and data sets reach certificates, file names and metric labels.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+
+
+HUB_PREFIX = "hf:"
+
+
+class Place(enum.Enum):
+    """Marks a field that may name something on the Hugging Face hub, so that the loader leaves that alone."""
+
+    MODEL = enum.auto()
+    DATA = enum.auto()
+
+
+# A hub name, or a folder: one that exists beside the settings file is loaded as its absolute path.
+ModelName = Annotated[str, StringConstraints(min_length=1, max_length=1024), Place.MODEL]
+# A file, a folder, or `hf:owner/name`. Without the prefix, a mistyped path would be sent to the hub.
+DataPath = Annotated[Path, Place.DATA]
 
 
 class Settings(BaseModel):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from reticent.settings.base import Name, Settings
+from reticent.settings.base import ModelName, Name, Settings
 
 
 class Method(Settings):
@@ -39,7 +39,7 @@ class Deadlines(Settings):
 class Job(Settings):
     name: Name = "job"
     task: Literal["text"]
-    model: str = Field(min_length=1, max_length=1024)
+    model: ModelName
     revision: str | None = Field(None, max_length=128)
     dataset: Name = "default"
     silos: tuple[Name, ...] = Field((), max_length=63)  # empty: every member of the consortium

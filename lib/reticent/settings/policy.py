@@ -1,20 +1,50 @@
 """A site policy: what an institution allows, and how it audits."""
 
-from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from reticent.settings.base import Name, Settings
+from reticent.settings.base import DataPath, ModelName, Name, Settings
 
 
 class Dataset(Settings):
-    path: Path
+    path: DataPath
     text: str | None = None
     id: str | None = None
     subject: str | None = None
     population: Name | None = None
     size: int | None = Field(None, ge=1)  # declared and public; unset, the count rounded to two figures
+
+    # The rest is detected, and is set only for a file that is ambiguous.
+    columns: tuple[str, ...] | None = Field(None, min_length=1)  # the names, for a file with no header
+    header_row: int | None = Field(None, ge=1)
+    delimiter: str | None = None
+    encoding: str | None = None
+    quotes: bool | None = None  # false: a quotation mark is ordinary text
+    sheet: str | None = None
+    json_key: str | None = None  # where a JSON object holds several lists of records
+    split: str | None = None  # of a data set on the hub
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        names = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|"}
+        value = names.get(value.lower(), value)
+        if len(value) != 1 or value in '"\r\n':
+            raise ValueError("give one character, or comma, semicolon, tab or pipe")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            if value is not None:
+                "a".encode(value)
+        except (LookupError, UnicodeError):
+            raise ValueError("no such encoding; some are utf-8, utf-16, cp1252 and shift_jis") from None
+        return value
 
 
 class Population(Settings):
@@ -52,7 +82,7 @@ class AuditPolicy(Settings):
 class SitePolicy(Settings):
     """`models` and `peers` left unset mean the job's own in a local run, and none at a served silo."""
 
-    models: tuple[str, ...] | None = None
+    models: tuple[ModelName, ...] | None = None
     peers: tuple[Name, ...] | None = None
     min_contributors: int = Field(3, ge=2, le=63)
     datasets: dict[Name, Dataset] = {}

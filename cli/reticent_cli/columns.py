@@ -1,0 +1,56 @@
+"""The flags that say how a file is read, shared by every command that takes one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reticent.errors import InputError
+
+if TYPE_CHECKING:
+    from reticent.settings.policy import Dataset
+
+_COLUMNS = "Columns (obvious names are found without these)"
+_LAYOUT = "Ambiguous files (detected without these)"
+
+
+def _option(flag: str, metavar: str | None, description: str, panel: str = _LAYOUT) -> object:
+    return typer.Option(flag, metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
+
+
+Text = Annotated[str | None, _option("--text", "COLUMN", "The record's text.", _COLUMNS)]
+Id = Annotated[str | None, _option("--id", "COLUMN", "The record's id.", _COLUMNS)]
+Subject = Annotated[str | None, _option("--subject", "COLUMN", "The patient or customer.", _COLUMNS)]
+Columns = Annotated[str | None, _option("--columns", "A,B,...", "The names, for a file with no header.")]
+HeaderRow = Annotated[int | None, _option("--header-row", "N", "The header's line or row, from 1.")]
+Delimiter = Annotated[
+    str | None, _option("--delimiter", "MARK", "A character, or comma, semicolon, tab, pipe.")
+]
+Encoding = Annotated[str | None, _option("--encoding", "NAME", "Such as utf-8 or cp1251.")]
+Quotes = Annotated[
+    bool | None, _option("--quotes/--no-quotes", None, "Whether quotation marks enclose cells.")
+]
+Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet of a workbook.")]
+JsonKey = Annotated[str | None, _option("--json-key", "KEY", "The key of the list of records in JSON.")]
+Split = Annotated[str | None, _option("--split", "NAME", "The split of hf:OWNER/NAME; train by default.")]
+
+
+def dataset_from_flags(
+    path: Path | str, *, columns: str | None = None, **flags: str | int | None
+) -> "Dataset":
+    """Each flag goes by the name of its key in a policy. A local path is made absolute."""
+    from pydantic import ValidationError
+
+    from reticent.settings.base import HUB_PREFIX
+    from reticent.settings.policy import Dataset
+
+    place = Path(path) if str(path).startswith(HUB_PREFIX) else Path(path).expanduser().absolute()
+    names = None if columns is None else [name.strip() for name in columns.split(",")]
+    try:
+        return Dataset.model_validate({"path": place, "columns": names, **flags})
+    except ValidationError as error:
+        faults = (
+            f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        raise InputError("\n".join(faults)) from None

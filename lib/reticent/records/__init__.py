@@ -1,0 +1,24 @@
+"""The one reader of users' files, and the preparation of their records for training."""
+
+from reticent.records.dealing import deal
+from reticent.records.formats import read_table
+from reticent.records.names import group_names, match_name
+from reticent.records.preparation import declared_size, prepare
+from reticent.records.prepared import Prepared
+from reticent.records.reading import read_records
+from reticent.records.record import Record
+from reticent.records.table import Row, Table
+
+__all__ = [
+    "Prepared",
+    "Record",
+    "Row",
+    "Table",
+    "deal",
+    "declared_size",
+    "group_names",
+    "match_name",
+    "prepare",
+    "read_records",
+    "read_table",
+]

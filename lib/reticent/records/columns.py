@@ -1,0 +1,112 @@
+"""Which column holds the text, the id and the subject."""
+
+import re
+from dataclasses import dataclass
+
+from reticent.errors import InputError
+from reticent.records.limits import check_columns
+from reticent.records.names import fold, normalise
+from reticent.records.table import Cell, Row, Table
+from reticent.settings.policy import Dataset
+
+_PEOPLE = ("subject", "patient", "pat", "pt", "person", "customer", "client", "member", "participant", "user")
+_TEXTS = ("note", "document", "doc", "report", "message")
+# For each role, names from the surest down. Two of equal rank are a question for the user.
+_OBVIOUS = {
+    "text": (
+        {"text"},
+        {"note", "notes", "clinicalnote", "content", "body", "transcription", "transcript", "sentence"}
+        | {"document", "report", "message", "narrative", "passage"}
+        | {f"{kind}text" for kind in _TEXTS},
+    ),
+    "id": ({"id"}, {f"{kind}id" for kind in (*_TEXTS, "record")}, {"rowid", "uuid"}),
+    "subject": (
+        {"subject", "mrn", "medicalrecordnumber"}
+        | {person + ending for person in _PEOPLE for ending in ("id", "no", "nr", "number")},
+        {"patient", "customer", "person", "client", "participant"},
+    ),
+}
+_ALL_OBVIOUS = {name for ranks in _OBVIOUS.values() for rank in ranks for name in rank}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    inner: tuple[str, ...] = ()  # keys into a nested object
+
+    def of(self, row: Row) -> Cell:
+        cell = row.cells[self.name]
+        for key in self.inner:
+            cell = cell.get(key) if isinstance(cell, dict) else None
+        return cell
+
+    def __str__(self) -> str:
+        return ".".join((self.name, *self.inner))
+
+
+def column_key(name: str) -> str:
+    """`Patient ID`, `patient_id` and `PatientId` are one name."""
+    return re.sub(r"[\s_.-]", "", fold(name))
+
+
+def is_expected(name: str, dataset: Dataset) -> bool:
+    """Whether a cell names a column that the user asked for, or an obvious one."""
+    asked = (dataset.text, dataset.id, dataset.subject, *(dataset.columns or ()))
+    return len(name) <= 200 and column_key(name) in _ALL_OBVIOUS.union(column_key(a) for a in asked if a)
+
+
+def distinct_names(where: str, names: list[str]) -> list[str]:
+    check_columns(where, len(names))
+    seen: dict[str, int] = {}
+    for place, name in enumerate(names, 1):
+        if name and (first := seen.setdefault(fold(name), place)) != place:
+            known = f" `{fold(name)}`" if column_key(name) in _ALL_OBVIOUS else ""
+            raise InputError(f"{where}: columns {first} and {place} repeat the name{known}; rename one")
+    return [normalise(name) for name in names]
+
+
+def find_column(table: Table, dataset: Dataset, role: str) -> Column | None:
+    """The column named for `role`, or else the obvious one that no other role was given."""
+    asked = {"text": dataset.text, "id": dataset.id, "subject": dataset.subject}
+    if (name := asked[role]) is not None:
+        return _named(table, name, role)
+    taken = {column_key(name) for name in asked.values() if name and (role == "text" or name == dataset.text)}
+    for rank in _OBVIOUS[role]:
+        found = [name for name in table.columns if column_key(name) in rank - taken]
+        if len(found) == 1:
+            return Column(found[0])
+        if found:
+            raise unclear(table, f"{' and '.join(found)} could each be the {role}", role)
+    return Column(table.columns[0]) if role == "text" and len(table.columns) == 1 else None
+
+
+def unclear(table: Table, cause: str, role: str) -> InputError:
+    if table._sure_of_header:
+        names = [
+            name if _is_plain(name) else f"(column {at})" for at, name in enumerate(table.columns[:60], 1)
+        ]
+        listing = f"The columns are: {', '.join(names)}{', ...' if len(table.columns) > 60 else ''}"
+    else:
+        listing = (
+            f"Its {len(table.columns)} column names are not printed, since the first row may be a record: "
+            "see `reticent data show`, and give --columns if there is no header"
+        )
+    return InputError(
+        f"{table.source}: {cause}; name one with --{role}, or `{role}:` in the policy. {listing}"
+    )
+
+
+def _named(table: Table, name: str, role: str) -> Column:
+    for same in (fold, column_key):
+        if len(found := [column for column in table.columns if same(column) == same(name)]) == 1:
+            return Column(found[0])
+    outer, *inner = name.split(".")
+    if inner and outer in table.columns:
+        column = Column(outer, tuple(inner))
+        if any(column.of(row) is not None for row in table):
+            return column
+    raise unclear(table, f"there is no column `{name}`", role)
+
+
+def _is_plain(name: str) -> bool:
+    return len(name) <= 40 and name.count(" ") < 4 and name.isprintable() and not re.search(r"\d{3}|@", name)

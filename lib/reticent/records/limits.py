@@ -1,0 +1,33 @@
+"""How much a file may ask of the reader. docs/data.md states each of these."""
+
+from reticent.errors import InputError
+
+MAX_RECORD = 16 * 2**20  # characters in a row
+MAX_COLUMNS = 16_384  # as in Excel
+MAX_EMPTY_ROWS = 2**20  # one after another: a whole sheet of Excel's
+MAX_DEPTH = 64  # of lists and objects in a cell
+MAX_EXPANSION = 200  # text shrinks about 5 times, and a very repetitive table about 50
+FREE_EXPANSION = 64 * 2**20  # bytes, below which any ratio is harmless
+MAX_IN_MEMORY = 512 * 2**20  # bytes, of a part that its format cannot stream
+
+
+def record_too_large(where: str) -> InputError:
+    return InputError(
+        f"{where}: the record is larger than the limit of {MAX_RECORD // 2**20} MiB; "
+        "split it, or close a quotation mark that was left open"
+    )
+
+
+def check_columns(where: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{where}: more columns than the limit of {MAX_COLUMNS:,}; export those that you need"
+        )
+
+
+def check_expansion(where: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(FREE_EXPANSION, MAX_EXPANSION * packed):
+        raise InputError(
+            f"{where}: it expands beyond the limit of {MAX_EXPANSION} times its size; "
+            "if you trust it, save it as plain CSV or JSON Lines"
+        )

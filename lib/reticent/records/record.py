@@ -1,0 +1,20 @@
+"""A record, and what makes two texts the same."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from reticent.records.names import normalise
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One text about one person. Its repr is empty, so that a stray log line or traceback leaks nothing."""
+
+    id: str = field(repr=False)
+    subject: str = field(repr=False)
+    text: str = field(repr=False)
+
+
+def fingerprint(text: str) -> bytes:
+    """Equal for texts that differ only in Unicode form and white space."""
+    return hashlib.sha256(normalise(text).encode()).digest()[:16]

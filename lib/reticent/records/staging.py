@@ -1,0 +1,83 @@
+"""Sorts records on disk, so that memory does not grow with the data."""
+
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from reticent.errors import UnavailableError
+from reticent.records.names import fold
+from reticent.records.record import Record, fingerprint
+
+# Sorts read `keys` alone, so SQLite's own temporary files hold hashes and never a record.
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+CREATE TABLE records (row INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT);
+CREATE TABLE keys (row INTEGER PRIMARY KEY, fingerprint BLOB, person BLOB, tie BLOB);
+"""
+# The copy that stays, and the order, depend on the records alone: not on the rows' order or on any key.
+_KEEP = """
+CREATE TABLE kept AS SELECT row, fingerprint, person FROM (
+    SELECT *, row_number() OVER (PARTITION BY fingerprint ORDER BY tie) AS copy FROM keys
+) WHERE copy = 1 OR NOT ? ORDER BY fingerprint, tie
+"""
+
+
+@contextmanager
+def workspace(folder: Path) -> Iterator[Path]:
+    """An owner-only scratch folder inside `folder`. What a crash left there is removed first."""
+    scratch = folder / ".staging"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(folder / ".staging.lock", mode=0o600):
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir(mode=0o700)
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+    except (OSError, sqlite3.OperationalError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error.sqlite_errorname
+        raise UnavailableError(
+            f"{folder}: cannot write records ({cause}); check its space and permissions"
+        ) from None
+
+
+@contextmanager
+def staged(
+    records: Iterable[Record], scratch: Path, person: Callable[[bytes], bytes], *, deduplicate: bool
+) -> Iterator[sqlite3.Connection]:
+    """A database whose table `kept` lists the records that stay, in their lasting order.
+
+    `person` hashes a subject. Subjects that differ only in case or spacing are one person.
+    """
+    with closing(sqlite3.connect(scratch / "staging.sqlite", isolation_level=None)) as database:
+        database.executescript(_SCHEMA)
+        database.execute("BEGIN")
+        for row, record in enumerate(records):
+            subject, text = fold(record.subject), fingerprint(record.text)
+            tie = fingerprint(subject) + fingerprint(record.id)
+            database.execute(
+                "INSERT INTO records VALUES (?, ?, ?, ?)", (row, record.id, record.subject, record.text)
+            )
+            database.execute(
+                "INSERT INTO keys VALUES (?, ?, ?, ?)", (row, text, person(subject.encode()), tie)
+            )
+        database.execute(_KEEP, (deduplicate,))
+        database.execute("COMMIT")
+        yield database
+
+
+def count(database: sqlite3.Connection, query: str, *parameters: object) -> int:
+    return int(database.execute(query, parameters).fetchone()[0])
+
+
+def fetch(database: sqlite3.Connection, row: int) -> tuple[str, str, str]:
+    """A record's id, subject and text."""
+    found: tuple[str, str, str]
+    found = database.execute("SELECT id, subject, text FROM records WHERE row = ?", (row,)).fetchone()
+    return found

@@ -1,0 +1,123 @@
+"""Gives each scalar of a document the type that its field wants, and finds the keys that have no field."""
+
+import difflib
+import os
+import re
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+from reticent.settings.base import HUB_PREFIX, Place
+from reticent.settings.document import Fault, Node, shown
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Binder:
+    def __init__(self, folder: Path | None) -> None:
+        """Paths are taken from `folder`. With None they stay as written, and no file system is touched."""
+        self.faults: list[Fault] = []
+        self._folder = folder
+
+    def bind(self, node: Node, annotation: object, where: tuple[str, ...] = ()) -> object:
+        wanted = list(_choices(annotation))
+        if isinstance(node.value, dict):
+            return self._mapping(node.value, wanted, where)
+        if isinstance(node.value, list):
+            return [
+                self.bind(item, _element(wanted, index), (*where, str(index)))
+                for index, item in enumerate(node.value)
+            ]
+        return self._scalar(node.value, node, wanted, where)
+
+    def _mapping(self, nodes: dict[str, Node], wanted: list[Any], where: tuple[str, ...]) -> object:
+        fields = _fields(wanted)
+        if not fields:
+            return {key: self.bind(node, _element(wanted, 1), (*where, key)) for key, node in nodes.items()}
+        for key, node in nodes.items():
+            if key not in fields:
+                name = ".".join(map(shown, (*where, key)))
+                self.faults.append(Fault(node.line, f"{name}: unknown key; {_advice(key, fields)}"))
+        return {
+            key: self.bind(node, fields[key], (*where, key)) for key, node in nodes.items() if key in fields
+        }
+
+    def _scalar(self, text: str, node: Node, wanted: list[Any], where: tuple[str, ...]) -> object:
+        if not node.quoted and text in _NULLS:
+            if types.NoneType in wanted or Any in wanted:
+                return None
+            if not text:  # a section whose every line is commented out
+                return {} if _fields(wanted) or dict in map(get_origin, wanted) else None
+        if Path in wanted:
+            return self._path(text, hub=Place.DATA in wanted)
+        if Place.MODEL in wanted and self._folder is not None:
+            folder = self._path(text, hub=False)
+            return folder if folder and os.path.isdir(folder) else text  # noqa: PTH112 (never raises)
+        if node.quoted:
+            return text
+        if int in wanted and float not in wanted and re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+            name = ".".join(map(shown, where))
+            self.faults.append(Fault(node.line, f"{name}: {text} is ambiguous; write it without the point"))
+        if int in wanted or float in wanted or Any in wanted:
+            if _INTEGER.fullmatch(text):
+                return int(text)
+            if _FLOAT.fullmatch(text):
+                return float(text)
+        if bool in wanted or (Any in wanted and text.lower() in ("true", "false")):
+            return _BOOLEANS.get(text.lower(), text)
+        return text
+
+    def _path(self, text: str, *, hub: bool) -> str | None:
+        if not text.strip() or "\0" in text:
+            return None
+        if self._folder is None or (hub and text.startswith(HUB_PREFIX)):
+            return text
+        return os.path.realpath(self._folder / os.path.expanduser(text))  # noqa: PTH111 (never raises)
+
+
+def _choices(annotation: object) -> Iterator[Any]:
+    """The types that a field takes, and its marks."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        yield from _choices(arguments[0])
+        yield from (mark for mark in arguments[1:] if isinstance(mark, Place))
+    elif origin in (Union, types.UnionType):
+        for argument in arguments:
+            yield from _choices(argument)
+    elif origin is Literal:
+        yield from map(type, arguments)
+    else:
+        yield types.NoneType if annotation is None else annotation
+
+
+def _fields(wanted: list[Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for model in wanted:
+        if isinstance(model, type) and get_origin(model) is None and issubclass(model, BaseModel):
+            for name, field in model.model_fields.items():
+                key, annotation = field.alias or name, field.rebuild_annotation()
+                fields[key] = fields[key] | annotation if key in fields else annotation
+    return fields
+
+
+def _element(wanted: list[Any], index: int) -> object:
+    """The type of a container's item; a mapping's values are its second argument."""
+    for container in wanted:
+        if arguments := [argument for argument in get_args(container) if argument is not Ellipsis]:
+            return arguments[min(index, len(arguments) - 1)]
+    return Any
+
+
+def _advice(key: str, fields: dict[str, Any]) -> str:
+    for name, annotation in fields.items():
+        if key in _fields(list(_choices(annotation))):
+            return f"it belongs under `{name}`"
+    if nearest := difflib.get_close_matches(key.lower()[:64], fields, n=1):
+        return f"did you mean `{nearest[0]}`?"
+    return f"the keys here are {', '.join(fields)}"
