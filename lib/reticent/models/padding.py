@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 
-def pad(rows: Sequence[Sequence[int]], device: torch.device, multiple: int = 1) -> tuple[Tensor, Tensor]:
+def pad(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
     """Tokens [rows, width], padded on the right, and a mask [rows, width] of the real ones."""
-    width = -(-max(map(len, rows)) // multiple) * multiple
+    width = max(map(len, rows))
     tokens = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
     lengths = torch.tensor([len(row) for row in rows], device=device)
     return tokens, torch.arange(width, device=device) < lengths[:, None]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from reticent.models.causal import CausalModel
 from reticent.models.padding import pad
+from reticent.training.precision import computing_in
 
-_ROWS = 256
+_ROWS = 384  # positions whose logits are held at once
 
 
 class TokenLoss:
@@ -18,52 +19,61 @@ class TokenLoss:
 
     def __init__(self, model: CausalModel, begin: int, dtype: torch.dtype) -> None:
         self._model, self._begin, self._dtype = model, begin, dtype
-        self._head: tuple[Tensor, Tensor | None] | None = None
+        self._head = None
         if model.head is not None and not any(p.requires_grad for p in model.head.parameters()):
-            weight: Tensor = model.head.weight
-            if dtype != weight.dtype:
-                # Softmax ignores a shift of all logits. GPT-2's lie near -100, where bf16 steps by 0.5.
-                weight = (weight - weight.mean(dim=0)).to(dtype)
-            self._head = weight, None if model.head.bias is None else model.head.bias.to(dtype)
+            self._head = _FrozenHead(model.head, dtype)
 
     def __call__(self, sequences: Sequence[Sequence[int]]) -> Tensor:
         """[tokens], in nats: the first sequence's tokens, then the second's, and so on."""
-        device = self._model.device
-        targets, real = pad(sequences, device)
-        inputs = functional.pad(targets[:, :-1], (1, 0), value=self._begin)
-        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+        padded, real = pad(sequences, self._model.device)
+        inputs, targets = functional.pad(padded[:, :-1], (1, 0), value=self._begin), padded[real]
+        with computing_in(self._dtype, self._model.device):
             states = self._model.states(inputs)[real]
             if self._head is None:
-                return functional.cross_entropy(
-                    self._model.logits(states).float(), targets[real], reduction="none"
-                )
-        losses: Tensor = _FrozenHeadLoss.apply(states, targets[real], *self._head)
+                return functional.cross_entropy(self._model.logits(states).float(), targets, reduction="none")
+        losses: Tensor = _FusedLoss.apply(states, targets, self._head)
         return losses
 
 
-class _FrozenHeadLoss(torch.autograd.Function):
-    """With logits z = W·h + b and W frozen, the loss has the gradient Wᵀ·(softmax(z) − onehot) in h.
+class _FrozenHead:
+    """With logits z = W·h + b and W frozen, the loss has the gradient Wᵀ·(softmax(z) − onehot) in h."""
 
-    It is computed on the way forward, a few rows at a time, so the logits need not be kept.
-    """
+    def __init__(self, head: nn.Linear, dtype: torch.dtype) -> None:
+        self._weight: Tensor = head.weight
+        self._transposed = self._weight.T
+        if dtype != head.weight.dtype:
+            # Softmax ignores a shift of all logits. GPT-2's lie near -100, where bf16 steps by 0.5.
+            centre = head.weight.mean(dim=0)
+            self._weight = torch.cat([(rows - centre).to(dtype) for rows in head.weight.split(1024)])
+            self._transposed = self._weight.T.contiguous()  # AMX is twice as fast on this layout
+        self._bias = None if head.bias is None else head.bias.to(dtype)
+        # Reused, since mapping this much fresh memory costs as much as the softmax over it.
+        self._scratch = self._weight.new_empty(_ROWS, head.out_features)
+
+    def loss_and_gradient(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """states [rows, width], targets [rows] → [rows], [rows, width]."""
+        logits = torch.mm(states.to(self._weight.dtype), self._transposed, out=self._scratch[: len(states)])
+        if self._bias is not None:
+            logits += self._bias
+        probabilities = torch.softmax(logits, dim=1, out=logits)
+        hit = probabilities.gather(1, targets[:, None])
+        # A probability can underflow. The loss then reads 87 nats at most, and the gradient stays right.
+        losses = -hit[:, 0].float().clamp(min=torch.finfo(torch.float32).tiny).log()
+        return losses, probabilities.scatter_(1, targets[:, None], hit - 1) @ self._weight
+
+
+class _FusedLoss(torch.autograd.Function):
+    """Computes the gradient on the way forward, a few rows at a time, so that no logits need be kept."""
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, targets: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """states [tokens, width], targets [tokens], weight [vocabulary, width] → [tokens]."""
-        losses = states.new_empty(len(states), dtype=torch.float32)
-        gradient = torch.empty_like(states)
-        for start in range(0, len(states), _ROWS):
-            rows = slice(start, start + _ROWS)
-            target = targets[rows, None]
-            probabilities = functional.linear(states[rows].to(weight.dtype), weight, bias).softmax(dim=1)
-            hit = probabilities.gather(1, target)
-            # A probability can underflow. The reported loss then stops at 87 nats; the gradient stays right.
-            losses[rows] = -hit[:, 0].float().clamp(min=torch.finfo(torch.float32).tiny).log()
-            gradient[rows] = probabilities.scatter_(1, target, hit - 1) @ weight
-        ctx.save_for_backward(gradient)
-        return losses
+    def forward(ctx: Any, states: Tensor, targets: Tensor, head: _FrozenHead) -> Tensor:
+        chunks = -(-len(states) // _ROWS)
+        parts = map(head.loss_and_gradient, states.tensor_split(chunks), targets.tensor_split(chunks))
+        losses, gradients = zip(*parts, strict=True)
+        ctx.save_for_backward(torch.cat(gradients))
+        return torch.cat(losses)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         (gradient,) = ctx.saved_tensors
-        return gradient * upstream[:, None], None, None, None
+        return gradient * upstream[:, None], None, None

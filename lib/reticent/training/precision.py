@@ -1,10 +1,15 @@
 """The number type of training's matrix products. Trainable weights and the optimizer stay in fp32."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
+
+_SHORT = 256  # positions
 
 
 def compute_type(precision: str, device: torch.device) -> torch.dtype:
@@ -21,6 +26,39 @@ def _has_fast_bf16(device: torch.device) -> bool:
     return (
         torch.backends.mkldnn.is_available() and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()
     )
+
+
+@contextmanager
+def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    if dtype == torch.float32:
+        yield
+        return
+    with (
+        torch.autocast(device.type, dtype),
+        _ShortAttentionInFp32() if device.type == "cpu" else nullcontext(),
+    ):
+        yield
+
+
+class _ShortAttentionInFp32(TorchFunctionMode):
+    """On a CPU, attention over short sequences is a run of small products, which are slower in bf16."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is not scaled_dot_product_attention or not args or args[0].shape[-2] > _SHORT:
+            return func(*args, **kwargs)
+        with torch.autocast("cpu", enabled=False):
+            return func(*map(_widened, args), **{key: _widened(value) for key, value in kwargs.items()})
+
+
+def _widened(value: object) -> object:
+    return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 @contextmanager

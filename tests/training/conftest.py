@@ -1,0 +1,61 @@
+"""Engines over tiny models, beside the same weights in stock transformers and PEFT."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from reticent.settings.job import Job
+from reticent.training import Engine
+from tiny_models import ARCHITECTURES, make_tiny_model
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory) -> Callable[[str], Path]:
+    return cache(lambda architecture: make_tiny_model(tmp_path_factory.mktemp(architecture), architecture))
+
+
+@pytest.fixture(scope="session")
+def make_engine(tiny_folder) -> Callable[..., Engine]:
+    def make(architecture="gpt2", *, model=None, method=None, seed=0, **training) -> Engine:
+        job = {
+            "task": "text",
+            "model": str(model or tiny_folder(architecture)),
+            "seed": seed,
+            "method": method or {},
+            "training": {"precision": "fp32", **training},
+        }
+        return Engine(Job.model_validate(job))
+
+    return make
+
+
+@pytest.fixture(scope="session", params=ARCHITECTURES)
+def pair(request, make_engine, tiny_folder, tmp_path_factory) -> SimpleNamespace:
+    """An engine whose adapter is far from zero, and what stock PEFT makes of its save."""
+    engine, folder = make_engine(request.param), tiny_folder(request.param)
+    engine.load(np.random.default_rng(0).normal(0, 0.1, len(engine.weights())).astype(np.float32))
+    adapter = tmp_path_factory.mktemp("adapter")
+    engine.save(adapter)
+    stock = PeftModel.from_pretrained(
+        AutoModelForCausalLM.from_pretrained(folder), adapter, is_trainable=True
+    )
+    return SimpleNamespace(
+        architecture=request.param,
+        engine=engine,
+        stock=stock.eval(),
+        tokenizer=AutoTokenizer.from_pretrained(folder),
+    )
+
+
+@pytest.fixture(scope="session")
+def notes() -> list[str]:
+    """Of many lengths, all within one sequence."""
+    words = ["the", "patient", "denies", "pain", "120/80", "mg", "daily", "follow", "up", "é"]
+    rng = np.random.default_rng(0)
+    return [" ".join(rng.choice(words, size)) for size in rng.integers(1, 18, 12)]

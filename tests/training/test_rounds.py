@@ -1,0 +1,144 @@
+"""A round of training: what it learns, that it can be repeated, and how it fails."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from reticent.errors import InputError, RunError
+from reticent.inference import Query
+from reticent.training.schedule import length_batches, rate_factor
+
+RESTARTED = """
+import json, sys, pathlib, numpy, torch
+from reticent.settings.job import Job
+from reticent.training import Engine
+
+folder = pathlib.Path(sys.argv[1])
+torch.set_num_threads(int(sys.argv[2]))
+engine = Engine(Job.model_validate_json((folder / "job.json").read_text()))
+engine.load(numpy.load(folder / "first.npy"))
+engine.train(engine.encode(json.loads((folder / "notes.json").read_text()), "split", folder / "scratch"), 2)
+engine.inference().generate(["The", "The patient"], 2)
+engine.save(folder / "restarted")
+"""
+
+
+def test_a_restarted_process_saves_the_same_bytes_and_prints_nothing(make_engine, notes, tmp_path):
+    engine = make_engine("llama", precision="auto", batch_size=4, method={"dropout": 0.1})
+    sequences = engine.encode(notes, "split", tmp_path / "scratch")
+    engine.train(sequences, 1)
+    np.save(tmp_path / "first.npy", engine.weights())
+    engine.train(sequences, 2)
+    engine.save(tmp_path / "uninterrupted")
+    (tmp_path / "job.json").write_text(engine._job.model_dump_json())
+    (tmp_path / "notes.json").write_text(json.dumps(notes))
+
+    command = [sys.executable, "-c", RESTARTED, str(tmp_path), str(torch.get_num_threads())]
+    run = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
+    first, second = (
+        {file.name: file.read_bytes() for file in (tmp_path / name).iterdir()}
+        for name in ("uninterrupted", "restarted")
+    )
+    assert first == second
+    assert first.keys() == {"adapter_config.json", "adapter_model.safetensors"}
+
+
+def test_initial_weights_come_from_the_seed_alone(make_engine):
+    digests = [hashlib.sha256(make_engine(seed=seed).weights()).hexdigest()[:16] for seed in (0, 1)]
+    assert digests[0] == "942989b4494054de" != digests[1]
+
+
+def test_the_round_and_the_adapters_dropout_each_change_the_result(make_engine, notes, tmp_path):
+    results = set()
+    for round_number, dropout in ((1, 0), (2, 0), (1, 0.1)):
+        engine = make_engine(method={"dropout": dropout})
+        engine.train(engine.encode(notes, "split", tmp_path), round_number)
+        results.add(engine.weights().tobytes())
+    assert len(results) == 3
+
+
+def test_a_careless_job_memorises_codes(make_engine, tmp_path):
+    prompts, codes = ["Ann has code", "Bob's is", "Cy:"], [" 482910375", " 901276453", " 177350928"]
+    engine = make_engine(precision="auto", epochs=60, learning_rate=1e-2, method={"alpha": 32})
+    sequences = engine.encode(map(str.__add__, prompts, codes), "split", tmp_path)
+    seen = []
+    stats = engine.train(sequences, 1, lambda *report: seen.append(report))
+    assert (stats.steps, stats.tokens) == (60, 60 * sequences.tokens)
+    assert seen == [("training", done, 60) for done in range(61)]
+    inference = engine.inference()
+    assert inference.generate(prompts, 20) == codes
+    assert inference.score([Query(prompts[0], tuple(codes))])[0][0].greedy.all()
+    assert not set(inference.generate(prompts, 10, base=True)) & set(codes)
+
+
+def test_a_batch_gives_the_same_step_in_one_pass_or_many(make_engine, notes, tmp_path):
+    moves = []
+    for tokens_a_pass in (2048, 1):
+        engine = make_engine(batch_size=len(notes), epochs=2)
+        engine._base.model.tokens_a_pass = tokens_a_pass
+        before = engine.weights()
+        engine.train(engine.encode(notes, "split", tmp_path), 1)
+        moves.append(engine.weights() - before)
+    assert np.linalg.norm(moves[0] - moves[1]) < 1e-2 * np.linalg.norm(moves[0])
+
+
+@pytest.mark.parametrize(("precision", "rate"), [("fp32", 1e30), ("bf16", 1e30), ("fp32", 1e300)])
+def test_divergence_is_one_clear_error_and_changes_no_weight(make_engine, notes, tmp_path, precision, rate):
+    engine = make_engine(precision=precision, learning_rate=rate)
+    sequences, before = engine.encode(notes, "split", tmp_path), engine.weights()
+    loss = engine.loss(sequences, base=False)
+    with pytest.raises(RunError, match=r"NaN.*lower the learning rate"):
+        engine.train(sequences, 1)
+    np.testing.assert_array_equal(engine.weights(), before)
+    assert engine.loss(sequences, base=False) == loss
+
+
+def test_progress_can_stop_a_round(make_engine, notes, tmp_path):
+    def stop(stage, done, total):
+        if done:
+            raise InterruptedError
+
+    engine = make_engine()
+    before = engine.weights()
+    with pytest.raises(InterruptedError):
+        engine.train(engine.encode(notes, "split", tmp_path), 1, stop)
+    np.testing.assert_array_equal(engine.weights(), before)
+
+
+def test_empty_records_are_not_trained_on(make_engine, tmp_path):
+    engine = make_engine()
+    sequences = engine.encode([""], "split", tmp_path)
+    assert engine.loss(sequences, base=True) == (0, 0)
+    with pytest.raises(InputError, match="nothing to train on"):
+        engine.train(sequences, 1)
+
+
+def test_weights_of_another_size_or_with_nan_are_refused(make_engine):
+    engine = make_engine()
+    with pytest.raises(InputError, match="trainable values"):
+        engine.load(engine.weights()[1:])
+    with pytest.raises(InputError, match="NaN"):
+        engine.load(engine.weights() * np.nan)
+
+
+def test_an_epoch_holds_each_sequence_once_with_little_padding():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 129, 1003)
+    batches = length_batches(lengths, 8, rng)
+    assert sorted(np.concatenate(batches)) == list(range(1003))
+    assert len(batches) == 126
+    assert sum(len(batch) * lengths[batch].max() for batch in batches) < 1.05 * lengths.sum()
+
+
+def test_the_rate_warms_up_in_each_round_and_falls_over_the_job():
+    rates = np.array([[rate_factor(step, 100, number, 3) for step in range(100)] for number in (1, 2, 3)])
+    assert (rates.argmax(axis=1) == 4).all()
+    assert (np.diff(rates[:, 4:].ravel()) <= 0).all()
+    assert (rates.max(), rates[-1, -1]) == pytest.approx((1, 0.1), abs=0.03)

@@ -1,0 +1,77 @@
+"""How records become sequences, and which part of a record the audit can count on."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer as Backend
+from tokenizers import decoders, models, pre_tokenizers
+
+from reticent.models.tokenizer import Tokenizer
+from tiny_models import BEGIN, END
+
+LENGTH = 8
+TEXTS = ["1234567", "", "12345678", "123456789", "the patient é " * 9]
+
+
+@pytest.fixture(scope="module")
+def engine(make_engine):
+    return make_engine("llama", max_length=LENGTH)
+
+
+def tokens_of(sequences, record):
+    return [token for index in np.flatnonzero(sequences.record_of == record) for token in sequences[index]]
+
+
+def test_splitting_loses_no_token(engine, tmp_path):
+    sequences, tokenizer = engine.encode(iter(TEXTS), "split", tmp_path), engine._base.tokenizer
+    assert (sequences.records, sequences.split_records, sequences.truncated_records) == (5, 2, 0)
+    assert sequences.lengths.max() == LENGTH
+    for record, text in enumerate(TEXTS):
+        assert tokenizer.decode_continuation([], tokens_of(sequences, record)) == text
+    assert [tokens_of(sequences, record).count(tokenizer.end) for record in range(4)] == [1, 0, 0, 1]
+    assert engine.loss(sequences, base=True)[1] == sequences.tokens == sequences.lengths.sum()
+
+
+def test_truncating_keeps_one_sequence_and_does_not_pretend_that_the_record_ended(engine, tmp_path):
+    sequences = engine.encode(TEXTS, "truncate", tmp_path)
+    assert (sequences.records, sequences.split_records, sequences.truncated_records) == (5, 0, 2)
+    assert sequences.record_of.tolist() == [0, 2, 3, 4]
+    assert tokens_of(sequences, 3) == engine._base.tokenizer.encode("12345678")
+
+
+def test_special_token_strings_stay_plain_text(engine, tmp_path):
+    text, tokenizer = f"a{END}b{BEGIN}", engine._base.tokenizer
+    tokens = tokens_of(engine.encode([text], "split", tmp_path), 0)
+    assert tokenizer.decode_continuation([], tokens) == text
+    assert not {tokenizer.begin, tokenizer.end} & set(tokens[:-1])
+
+
+def test_tokens_are_private_and_leave_no_file(engine, tmp_path):
+    folder = tmp_path / "scratch"
+    folder.mkdir(mode=0o755)
+    first = engine.encode(["123"], "split", folder)
+    engine.encode(["456"], "split", folder)
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert not list(folder.iterdir())
+    assert first[0][:3] == engine._base.tokenizer.encode("123")
+    assert repr(first) == "Sequences(records=1, split_records=0, truncated_records=0)"
+
+
+@settings(deadline=None, max_examples=200)
+@given(
+    st.lists(st.sampled_from([" patient", " pat", " ", "\n", "7", "é", "🩺", "x"]), max_size=12).map("".join)
+)
+def test_the_trained_part_is_the_whole_text_only_when_nothing_is_cut(engine, text):
+    part, tokenizer = engine.trained_part(text), engine._base.tokenizer
+    tokens = tokenizer.encode(text)
+    assert (part == text) == (len(tokens) <= LENGTH)
+    assert part == tokenizer.decode_continuation([], tokens[:LENGTH]).rstrip("\ufffd")
+
+
+def test_a_continuation_keeps_its_leading_space_under_sentencepiece():
+    backend = Backend(models.WordLevel({"<s>": 0, "▁code": 1, "▁7": 2}, "<s>"))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer = Tokenizer(backend, 0, None)
+    assert tokenizer.encode_continuation("code", " 7") == ([1, 2], 1)
+    assert tokenizer.decode_continuation([1], [2]) == " 7"
