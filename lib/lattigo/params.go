@@ -3,6 +3,8 @@
 package main
 
 import (
+	"runtime/debug"
+
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
@@ -35,6 +37,9 @@ var (
 	params = newParameters()
 	ringQ  = params.RingQ()
 )
+
+// GenShare allocates 512 KiB a block. At the default pace, so small a heap is collected every few blocks.
+func init() { debug.SetGCPercent(400) }
 
 func newParameters() rlwe.Parameters {
 	return must(rlwe.NewParametersFromLiteral(rlwe.ParametersLiteral{

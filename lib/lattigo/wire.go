@@ -35,31 +35,72 @@ func writeGroup(r *[groupSize]uint64, out *[groupBytes]byte) {
 	binary.LittleEndian.PutUint64(out[45:], r[6]>>42|r[7]<<11)
 }
 
-func group(limb []byte, index int) *[groupBytes]byte {
+func group(limb *[limbBytes]byte, index int) *[groupBytes]byte {
 	return (*[groupBytes]byte)(limb[index*groupBytes:])
+}
+
+func limb(packed []byte, index int) *[limbBytes]byte {
+	return (*[limbBytes]byte)(packed[index*limbBytes:])
 }
 
 func block(packed []byte, index int) []byte {
 	return packed[index*polyBytes : (index+1)*polyBytes]
 }
 
+func packLimb(residues *[degree]uint64, out *[limbBytes]byte) {
+	for g := range degree / groupSize {
+		writeGroup((*[groupSize]uint64)(residues[g*groupSize:]), group(out, g))
+	}
+}
+
+func unpackLimb(in *[limbBytes]byte, residues *[degree]uint64) {
+	for g := range degree / groupSize {
+		readGroup(group(in, g), (*[groupSize]uint64)(residues[g*groupSize:]))
+	}
+}
+
+func limbInRange(in *[limbBytes]byte, q uint64) bool {
+	var r [groupSize]uint64
+	for g := range degree / groupSize {
+		readGroup(group(in, g), &r)
+		if max(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7]) >= q {
+			return false
+		}
+	}
+	return true
+}
+
+func accumulateLimb(total, term *[limbBytes]byte, q uint64) {
+	var a, b [groupSize]uint64
+	for g := range degree / groupSize {
+		readGroup(group(total, g), &a)
+		readGroup(group(term, g), &b)
+		for k := range a {
+			a[k] = reduceOnce(a[k]+b[k], q)
+		}
+		writeGroup(&a, group(total, g))
+	}
+}
+
+// kernels does the work on one limb. A processor with AVX-512 swaps in faster twins as the library loads.
+var kernels = struct {
+	pack       func(*[degree]uint64, *[limbBytes]byte)
+	unpack     func(*[limbBytes]byte, *[degree]uint64)
+	inRange    func(*[limbBytes]byte, uint64) bool
+	accumulate func(total, term *[limbBytes]byte, q uint64)
+}{packLimb, unpackLimb, limbInRange, accumulateLimb}
+
 // pack needs every residue of poly below its prime.
 func pack(poly ring.Poly, out []byte) {
 	for j, residues := range poly.Coeffs {
-		limb := out[j*limbBytes : (j+1)*limbBytes]
-		for g := range degree / groupSize {
-			writeGroup((*[groupSize]uint64)(residues[g*groupSize:]), group(limb, g))
-		}
+		kernels.pack((*[degree]uint64)(residues), limb(out, j))
 	}
 }
 
 // unpack needs bytes that passed check.
 func unpack(in []byte, poly ring.Poly) {
 	for j, residues := range poly.Coeffs {
-		limb := in[j*limbBytes : (j+1)*limbBytes]
-		for g := range degree / groupSize {
-			readGroup(group(limb, g), (*[groupSize]uint64)(residues[g*groupSize:]))
-		}
+		kernels.unpack(limb(in, j), (*[degree]uint64)(residues))
 	}
 }
 
@@ -68,14 +109,9 @@ func check(packed []byte, blocks int) status {
 	if blocks < 1 || len(packed)%polyBytes != 0 || len(packed)/polyBytes != blocks {
 		return wrongLength
 	}
-	var r [groupSize]uint64
 	for l := range blocks * limbs {
-		limb, q := packed[l*limbBytes:(l+1)*limbBytes], primes[l%limbs]
-		for g := range degree / groupSize {
-			readGroup(group(limb, g), &r)
-			if r[0] >= q || r[1] >= q || r[2] >= q || r[3] >= q || r[4] >= q || r[5] >= q || r[6] >= q || r[7] >= q {
-				return residueTooLarge
-			}
+		if !kernels.inRange(limb(packed, l), primes[l%limbs]) {
+			return residueTooLarge
 		}
 	}
 	return ok
@@ -83,17 +119,8 @@ func check(packed []byte, blocks int) status {
 
 // accumulate adds checked polynomials to total. Both stay packed, which is what keeps the aggregator small.
 func accumulate(total, term []byte) {
-	var a, b [groupSize]uint64
 	for l := range len(total) / limbBytes {
-		into, from, q := total[l*limbBytes:(l+1)*limbBytes], term[l*limbBytes:(l+1)*limbBytes], primes[l%limbs]
-		for g := range degree / groupSize {
-			readGroup(group(into, g), &a)
-			readGroup(group(from, g), &b)
-			for k := range a {
-				a[k] = reduceOnce(a[k]+b[k], q)
-			}
-			writeGroup(&a, group(into, g))
-		}
+		kernels.accumulate(limb(total, l), limb(term, l), primes[l%limbs])
 	}
 }
 
