@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 
-def pad(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+def pad(rows: Sequence[Sequence[int]], device: torch.device, width: int = 0) -> tuple[Tensor, Tensor]:
     """Tokens [rows, width], padded on the right, and a mask [rows, width] of the real ones."""
-    width = max(map(len, rows))
+    width = max(width, *map(len, rows))
     tokens = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
     lengths = torch.tensor([len(row) for row in rows], device=device)
     return tokens, torch.arange(width, device=device) < lengths[:, None]

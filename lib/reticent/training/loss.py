@@ -12,6 +12,8 @@ from reticent.models.padding import pad
 from reticent.training.precision import computing_in
 
 _ROWS = 384  # positions whose logits are held at once
+# A CPU compiles and keeps a bf16 kernel for each shape that it meets, so shapes are rounded up to a few.
+_WIDTH_STEP, _ROW_STEP = 8, 32
 
 
 class TokenLoss:
@@ -25,7 +27,10 @@ class TokenLoss:
 
     def __call__(self, sequences: Sequence[Sequence[int]]) -> Tensor:
         """[tokens], in nats: the first sequence's tokens, then the second's, and so on."""
-        padded, real = pad(sequences, self._model.device)
+        width = max(map(len, sequences))
+        if self._dtype != torch.float32:
+            width += -width % _WIDTH_STEP
+        padded, real = pad(sequences, self._model.device, min(width, self._model.positions or width))
         inputs, targets = functional.pad(padded[:, :-1], (1, 0), value=self._begin), padded[real]
         with computing_in(self._dtype, self._model.device):
             states = self._model.states(inputs)[real]
@@ -67,11 +72,12 @@ class _FusedLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, targets: Tensor, head: _FrozenHead) -> Tensor:
-        chunks = -(-len(states) // _ROWS)
-        parts = map(head.loss_and_gradient, states.tensor_split(chunks), targets.tensor_split(chunks))
+        count, spare = len(states), -len(states) % _ROW_STEP
+        states, targets = functional.pad(states, (0, 0, 0, spare)), functional.pad(targets, (0, spare))
+        parts = map(head.loss_and_gradient, states.split(_ROWS), targets.split(_ROWS))
         losses, gradients = zip(*parts, strict=True)
-        ctx.save_for_backward(torch.cat(gradients))
-        return torch.cat(losses)
+        ctx.save_for_backward(torch.cat(gradients)[:count])
+        return torch.cat(losses)[:count]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:

@@ -23,7 +23,7 @@ def _has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # A kernel or a sandbox can refuse the AMX registers of a processor that has them.
-    return (
+    return bool(
         torch.backends.mkldnn.is_available() and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()
     )
 
