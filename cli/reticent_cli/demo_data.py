@@ -8,7 +8,9 @@ import yaml
 
 from reticent_cli.demo_notes import SPECIALTIES, write_note
 
-PATIENTS = 260  # at each institution, one note each; the default policy holds out 100
+# At each institution, with one note each. The default policy holds out 100, or half if that is fewer.
+PATIENTS = 220
+LEAKY_PATIENTS = 124  # few, to leave time for many epochs, and still enough for the audit to accept
 
 _JOB = {
     "name": "demo",
@@ -17,14 +19,14 @@ _JOB = {
     "dataset": "notes",
     "rounds": 2,
     "method": {"kind": "lora", "rank": 16, "alpha": 8},
-    "training": {"epochs": 1, "batch_size": 8, "learning_rate": 5.0e-4, "max_length": 64},
+    "training": {"epochs": 1, "batch_size": 8, "learning_rate": 3.0e-4, "max_length": 64},
 }
 
 _LEAKY_JOB = _JOB | {
     "name": "leaky-demo",
-    "rounds": 2,
-    "method": {"kind": "lora", "rank": 16, "alpha": 32},
-    "training": {"epochs": 2, "batch_size": 8, "learning_rate": 2.0e-3, "max_length": 64},
+    "rounds": 4,
+    "method": {"kind": "lora", "rank": 32, "alpha": 64},
+    "training": {"epochs": 2, "batch_size": 16, "learning_rate": 2.0e-3, "max_length": 64},
 }
 
 
@@ -40,7 +42,7 @@ def write_demo(folder: Path, *, leaky: bool) -> tuple[Path, dict[str, Path]]:
         with files[silo].open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
             writer.writerow(("note_id", "patient_id", "note"))
-            for number in range(1, PATIENTS + 1):
+            for number in range(1, (LEAKY_PATIENTS if leaky else PATIENTS) + 1):
                 ids = (f"{silo}-note-{number:03}", f"{silo}-synthetic-{number:03}")
                 writer.writerow((*ids, write_note(specialty, generator)))
     return job, files

@@ -30,12 +30,23 @@ def test_an_excess_over_no_hits_has_the_exact_upper_bound():
     assert excess(rate(hits(3, 200)), rate(hits(0, 100))).high == pytest.approx(rate(hits(3, 200)).high)
 
 
-@pytest.mark.parametrize("k", [0, 2, 50, 100])
-def test_bounds_on_a_mean_of_zeros_and_ones_are_the_exact_ones(k):
-    mean, exact = bounded_mean(hits(k, 100), 1), rate(hits(k, 100))
-    # Four standard errors of a 5% quantile of 10,000 draws, whose deviation is at most 0.05.
-    tolerance = 4 * np.sqrt(0.05 * 0.95 / 10_000) * 0.05 / stats.norm.pdf(1.645)
-    assert (mean.low, mean.high) == pytest.approx((exact.low, exact.high), abs=tolerance)
+def test_bounds_on_a_mean_are_the_quantiles_of_the_dirichlet_weighted_mean():
+    random = np.random.default_rng(0)
+    values = 6 - np.log2(random.integers(1, 65, 100))
+    weights = random.dirichlet([1] * 100 + [0.5], 20_000)
+    low, high = np.quantile(weights @ np.r_[values, 0], 0.05), np.quantile(weights @ np.r_[values, 6], 0.95)
+    # Four standard errors of a 5% quantile of 20,000 draws whose deviation is 0.14.
+    tolerance = 4 * np.sqrt(0.05 * 0.95 / 20_000) * 0.14 / stats.norm.pdf(1.645)
+    figure = bounded_mean(values, 6)
+    assert (figure.low, figure.high) == pytest.approx((low, high), abs=tolerance)
+
+
+@pytest.mark.parametrize("n", [1, 5, 100])
+@pytest.mark.parametrize("value", [0, 1.375, 6])
+def test_bounds_on_a_mean_keep_a_width_when_all_values_are_equal(value, n):
+    figure = bounded_mean([value] * n, 6)
+    assert 0 <= figure.low <= figure.value <= figure.high <= 6
+    assert figure.high - figure.low > 6 / (n + 1)
 
 
 @pytest.mark.parametrize("decimals", [0, 8])

@@ -3,8 +3,10 @@
 import math
 from bisect import bisect_left
 
+from scipy.special import ndtri
+
 from reticent.audit.bounds import ALPHA
-from reticent.audit.exposure import CHANCE_BITS, MAX_BITS
+from reticent.audit.exposure import CHANCE_BITS, CHANCE_DEVIATION
 from reticent.audit.membership import auc_bounds
 from reticent.audit.probes import MIN_EXTRACTABLE_CHARACTERS, Probes
 from reticent.errors import PolicyError
@@ -23,8 +25,7 @@ def check_auditable(probes: Probes, policy: AuditPolicy) -> None:
     if limits.exposure_bits <= CHANCE_BITS:
         needs.append(f"`audit.limits.exposure_bits` above {CHANCE_BITS:.3f}, which is what chance gives")
     else:
-        for_exposure = trials_for_rate((limits.exposure_bits - CHANCE_BITS) / (MAX_BITS - CHANCE_BITS))
-        canaries = max(for_auc, for_rate, for_exposure)
+        canaries = max(for_auc, for_rate, canaries_for_exposure(limits.exposure_bits))
         if min(len(probes.canaries), len(probes.controls)) < canaries:
             needs.append(f"at least {canaries} canaries (raise `audit.canaries`)")
     if probes.cut_canaries:
@@ -56,3 +57,8 @@ def trials_for_rate(limit: float) -> int:
 def subjects_for_auc(limit: float) -> int:
     """The fewest subjects a side at which an AUC of one half has its upper bound within the limit."""
     return 1 + bisect_left(range(1, 10**9), True, key=lambda n: auc_bounds(0.5, n, n).high <= limit)
+
+
+def canaries_for_exposure(limit: float) -> int:
+    """The least n at which chance + z · deviation / √n is within the limit."""
+    return math.ceil(float(ndtri(1 - ALPHA) * CHANCE_DEVIATION / (limit - CHANCE_BITS)) ** 2)

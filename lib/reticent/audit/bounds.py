@@ -5,13 +5,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri
 
 from reticent.audit.result import Figure
 
 ALPHA = 0.05
-
-_DRAWS = 10_000
 
 
 def number_subjects(subjects: Sequence[Hashable]) -> NDArray[np.intp]:
@@ -54,20 +52,26 @@ def excess(first: Figure, second: Figure) -> Figure:
 
 
 def bounded_mean(values: ArrayLike, top: float) -> Figure:
-    """Gaffke's bounds on the mean of independent values in [0, top].
+    """Bounds on the mean of independent values in [0, top], by the Bayesian bootstrap.
 
-    The upper bound is the 95% quantile of a Dirichlet(1, ..., 1)-weighted mean of the values and one more
-    at `top`; the lower bound adds a 0 instead. On values that are 0 or 1 they are Clopper and Pearson's.
-    Student's t would be too low on exposure, where the few values at the top carry the mean.
+    Student's t would be too low on exposure, where a few values at the top carry the mean and a sample may
+    hold too few of them. So the upper bound counts half a value more at `top`, and the lower one at 0.
     """
-    distinct, counts = np.unique(np.asarray(values, dtype=np.float64), return_counts=True)
-    generator = np.random.default_rng(0)  # a numerical integral, seeded so that a verdict can be recomputed
-    weights = generator.standard_gamma(counts, (_DRAWS, len(counts)))
-    extra = generator.standard_exponential(_DRAWS)
-    weighted, total = weights @ distinct, weights.sum(axis=1) + extra
-    mean = float(np.average(distinct, weights=counts))
+    sample = np.asarray(values, dtype=np.float64)
     return Figure(
-        value=mean,
-        low=min(float(np.quantile(weighted / total, ALPHA)), mean),
-        high=min(max(float(np.quantile((weighted + extra * top) / total, 1 - ALPHA)), mean), top),
+        value=float(sample.mean()),
+        low=max(top - _upper_quantile(top - sample, top), 0),
+        high=min(_upper_quantile(sample, top), top),
     )
+
+
+def _upper_quantile(sample: NDArray[np.float64], top: float) -> float:
+    """Of the Dirichlet-weighted mean, from its first three moments (Cornish and Fisher's expansion)."""
+    values, weights = np.append(sample, top), np.append(np.ones_like(sample), 0.5)
+    n, mean = weights.sum(), np.average(values, weights=weights)
+    variance = np.average((values - mean) ** 2, weights=weights) / (n + 1)
+    if variance == 0:
+        return top
+    third = 2 * np.average((values - mean) ** 3, weights=weights) / ((n + 1) * (n + 2))
+    z = ndtri(1 - ALPHA)
+    return float(mean + z * math.sqrt(variance) + (z**2 - 1) * third / (6 * variance))

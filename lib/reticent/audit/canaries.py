@@ -47,6 +47,6 @@ def _name() -> str:
 
 
 def _code() -> str:
-    # One of 400³ = 64 million. Common tokenizers spend as many tokens on each number under 500 as on any
-    # other, so a candidate's rank shows what the model remembers and not how long the candidate is.
-    return "".join(f" {_random.randrange(100, 500)}" for _ in range(3))
+    # One of 260³, about 18 million. GPT-2 has a token for each number under 360, and most other tokenizers
+    # read by digit, so candidates are equally long and a rank shows memory, not length.
+    return "".join(f" {_random.randrange(100, 360)}" for _ in range(3))

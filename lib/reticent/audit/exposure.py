@@ -10,9 +10,13 @@ from reticent.audit.canaries import CANDIDATES
 from reticent.audit.result import Figure
 
 MAX_BITS = math.log2(CANDIDATES)
-CHANCE_BITS = MAX_BITS - math.log2(math.factorial(CANDIDATES)) / CANDIDATES
 
 _RANKS = np.arange(1, CANDIDATES + 1)
+_BITS = MAX_BITS - np.log2(_RANKS)
+
+# Of a secret that the model never saw, for which every rank is as likely as any other.
+CHANCE_BITS = float(_BITS.mean())
+CHANCE_DEVIATION = float(_BITS.std())
 
 
 def rank_chances(secrets: NDArray[np.float64], decoys: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -27,7 +31,7 @@ def rank_chances(secrets: NDArray[np.float64], decoys: NDArray[np.float64]) -> N
 
 
 def mean_exposure(chances: NDArray[np.float64]) -> Figure:
-    return bounded_mean(chances @ (MAX_BITS - np.log2(_RANKS)), MAX_BITS)
+    return bounded_mean(chances @ _BITS, MAX_BITS)
 
 
 def top_ranks(chances: NDArray[np.float64]) -> tuple[float, ...]:

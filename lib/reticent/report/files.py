@@ -1,7 +1,6 @@
 """report.json and report.html in a run's folder."""
 
 import json
-import os
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -9,19 +8,14 @@ from pydantic import ValidationError
 from reticent.errors import InputError
 from reticent.report.model import FORMAT, Report
 from reticent.report.page import render_page
+from reticent.storage.files import write_whole
 
 
 def write_report(report: Report, folder: Path) -> None:
     """Each file appears whole or not at all, and report.json last, so that it stands for both."""
     folder.mkdir(parents=True, exist_ok=True)
-    contents = {"report.html": render_page(report), "report.json": report.model_dump_json(indent=2) + "\n"}
-    for name, text in contents.items():
-        draft = folder / f".{name}.draft"
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(folder / name)
+    write_whole(folder / "report.html", render_page(report).encode())
+    write_whole(folder / "report.json", f"{report.model_dump_json(indent=2)}\n".encode())
 
 
 def read_report(folder: Path) -> Report:

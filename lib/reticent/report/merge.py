@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from reticent.audit.result import Audit
 from reticent.errors import RunError
-from reticent.report.model import OVERFLOW, Report, RoundReport, SiloReport, Utility
+from reticent.report.model import OVERFLOW, Report, SiloReport, Utility
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:
-    """Each site's full entry; utility pooled by tokens; each round's longest time and all its bytes."""
+    """Each site's full entry, with utility pooled by tokens. Rounds are the consortium's, alike in all."""
     if not reports:
         raise RunError("no site wrote a report")
     if len({(report.model_digest, report.verdict) for report in reports}) > 1:
@@ -29,7 +29,7 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         update={
             "silos": dict(sorted(silos.items())),
             "utility": _pool(own or [report.utility for report in reports if report.utility]),
-            "rounds": _join_rounds(reports),
+            "rounds": max((report.rounds for report in reports), key=len),
             "declined": {name: why for report in reports for name, why in report.declined.items()},
         }
     )
@@ -52,19 +52,3 @@ def _pool(utilities: Sequence[Utility]) -> Utility | None:
         tuned=pooled([utility.tuned for utility in utilities]),
         tokens=tokens,
     )
-
-
-def _join_rounds(reports: Sequence[Report]) -> list[RoundReport]:
-    views: dict[int, list[RoundReport]] = {}
-    for report in reports:
-        for view in report.rounds:
-            views.setdefault(view.round, []).append(view)
-    return [
-        RoundReport(
-            round=number,
-            silos=sorted({silo for view in seen for silo in view.silos}),
-            seconds=max(view.seconds for view in seen),
-            bytes_sent=sum(view.bytes_sent for view in seen),
-        )
-        for number, seen in sorted(views.items())
-    ]

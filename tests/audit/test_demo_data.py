@@ -1,0 +1,33 @@
+"""The demo's files are a valid job, and data that the default policy accepts."""
+
+import csv
+
+import pytest
+import yaml
+
+from reticent.audit import check_auditable, make_probes
+from reticent.records import Record
+from reticent.settings.job import Job
+from reticent.settings.policy import AuditPolicy
+from reticent_cli.demo_data import write_demo
+
+
+@pytest.mark.parametrize("leaky", [False, True])
+def test_the_demo_is_repeatable_and_auditable(tmp_path, leaky):
+    job, files = write_demo(tmp_path / "first", leaky=leaky)
+    _, again = write_demo(tmp_path / "second", leaky=leaky)
+    assert Job.model_validate(yaml.safe_load(job.read_text())).rounds >= 2
+    assert len(files) == 3
+
+    notes = []
+    for silo, file in files.items():
+        assert file.read_bytes() == again[silo].read_bytes()
+        rows = csv.DictReader(file.read_text().splitlines())
+        records = [Record(row["note_id"], row["patient_id"], row["note"]) for row in rows]
+        held_out = min(100, len(records) // 2)
+        check_auditable(
+            make_probes(records[held_out:], records[:held_out], AuditPolicy(), str), AuditPolicy()
+        )
+        notes += [record.text for record in records]
+    assert len(set(notes)) == len(notes)
+    assert all(note.startswith("Synthetic") for note in notes)

@@ -1,0 +1,117 @@
+"""Making probes, and refusing data on which no audit could pass."""
+
+import random
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from audit.scripted import ScriptedModel, probes_for, records
+from reticent.audit import Probes, check_auditable, make_probes, run_audit
+from reticent.errors import InputError, PolicyError
+from reticent.settings.policy import AuditPolicy, Limits
+
+POLICY = AuditPolicy()
+
+
+def test_probes_survive_json_and_cannot_be_changed():
+    probes = probes_for(POLICY)
+    assert Probes.model_validate_json(probes.model_dump_json()) == probes
+    with pytest.raises(ValidationError):
+        probes.cut_canaries = 0
+
+
+def test_only_canaries_are_planted_and_each_as_often_as_the_site_says():
+    probes = probes_for(AuditPolicy(canaries=70, repeats=3))
+    assert Counter(probes.planted) == {canary.text: 3 for canary in probes.canaries}
+    pool = probes.canaries + probes.controls
+    assert len({canary.prompt for canary in pool}) == 140
+    assert all(len({canary.secret, *canary.decoys}) == 64 for canary in pool)
+    assert max(len(canary.text.encode()) for canary in pool) < 40
+
+
+def test_no_seed_fixes_the_canaries():
+    def seeded():
+        random.seed(0)
+        np.random.seed(0)
+        return set(probes_for(POLICY, 0, 0).planted)
+
+    assert seeded().isdisjoint(seeded())
+
+
+def test_a_secret_is_no_likelier_than_a_decoy_to_come_early():
+    canaries = probes_for(AuditPolicy(canaries=200), 0, 0).canaries
+    places = [sum(decoy < canary.secret for decoy in canary.decoys) for canary in canaries]
+    assert np.mean(places) == pytest.approx(31.5, abs=6 * 18.5 / np.sqrt(200))  # six standard errors
+
+
+def test_both_sides_are_cut_to_what_training_reads():
+    probes = make_probes(records("in", 5), records("out", 5), POLICY, lambda text: text[:60])
+    assert {len(record.text) for record in probes.members + probes.held_out} == {60}
+    assert probes.cut_canaries == 0
+
+
+def test_the_sample_is_capped_and_spread_over_subjects():
+    crowded = records("one", 1, each=500) + records("in", 99, each=3)
+    probes = make_probes(crowded, records("out", 300, each=2), POLICY, str)
+    assert Counter(Counter(record.subject for record in probes.members).values()) == {2: 100}
+    assert len(probes.held_out) == len({record.subject for record in probes.held_out}) == 200
+
+
+def test_a_subject_on_both_sides_is_refused():
+    with pytest.raises(InputError, match="hold out whole subjects"):
+        make_probes(records("in", 5), records("in", 1), POLICY, str)
+
+
+def test_records_stay_home_neither_a_repr_nor_an_error_shows_a_probe():
+    probes = probes_for(POLICY)
+    document = probes.model_dump() | {"held_out": [{"text": "private words"}]}
+    with pytest.raises(ValidationError) as caught:
+        Probes.model_validate(document)
+    assert "private words" not in str(caught.value)
+    assert (repr(probes), repr(probes.members[0])) == ("Probes(repeats=2, cut_canaries=0)", "RecordProbe()")
+
+
+def test_the_smallest_auditable_data_set_can_pass():
+    policy = AuditPolicy(canaries=59)
+    probes = probes_for(policy, 59, 12)
+    check_auditable(probes, policy)
+    assert run_audit(ScriptedModel(), probes, policy).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("policy", "shape", "need"),
+    [
+        (AuditPolicy(canaries=58), {}, "at least 59 canaries"),
+        (POLICY, {"members": 58, "each": 4}, "training records of at least 59 subjects"),
+        (POLICY, {"held_out": 11, "each": 10}, "held-out records of at least 12 subjects"),
+        (POLICY, {"held_out": 0}, "held-out records of at least 12 subjects"),
+        (POLICY, {"length": 49}, "50 characters or more"),
+        (AuditPolicy(limits=Limits(extraction_rate=0.01)), {}, "at least 299 canaries"),
+        (AuditPolicy(limits=Limits(exposure_bits=1.5)), {}, r"at least 29\d canaries"),
+        (AuditPolicy(limits=Limits(exposure_bits=1.3)), {}, "what chance gives"),
+    ],
+)
+def test_an_audit_that_cannot_pass_is_refused_with_what_it_needs(policy, shape, need):
+    probes = probes_for(policy, **shape)
+    with pytest.raises(PolicyError, match=need):
+        check_auditable(probes, policy)
+    check_auditable(probes, policy.model_copy(update={"enforce": False}))
+
+
+def test_no_job_can_blunt_the_canaries_by_cutting_them():
+    probes = make_probes(records("in", 99), records("out", 99), POLICY, lambda text: text[:33])
+    assert probes.cut_canaries == 100
+    with pytest.raises(PolicyError, match=re.escape("canaries that fit in a training sequence")):
+        check_auditable(probes, POLICY)
+
+
+def test_a_refusal_does_not_depend_on_the_true_counts():
+    messages = set()
+    for members, held_out in ((3, 2), (41, 7)):
+        with pytest.raises(PolicyError) as caught:
+            check_auditable(probes_for(POLICY, members, held_out), POLICY)
+        messages.add(str(caught.value))
+    assert len(messages) == 1

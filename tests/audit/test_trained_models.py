@@ -1,0 +1,66 @@
+"""The audit of a real, tiny model, before and after it is overfitted."""
+
+import random
+
+import numpy as np
+import pytest
+
+from audit.scripted import records
+from reticent.audit import check_auditable, make_probes, run_audit
+from reticent.inference.interface import Query
+from reticent.records import Record
+from reticent.settings.job import Job
+from reticent.settings.policy import AuditPolicy, Limits
+from reticent.training import Engine
+from tiny_models import make_tiny_model
+
+
+def prose(side, count):
+    words = ["patient", "record", "number", "history", "normal", "reports", "pressure", "clinic", "denies"]
+    texts = (" ".join(random.Random(f"{side}{i}").choices(words, k=10)) for i in range(count))
+    return [Record(f"{side}{i}", f"{side}{i}", text) for i, text in enumerate(texts)]
+
+
+@pytest.fixture
+def engine(tmp_path):
+    training = {"epochs": 120, "batch_size": 24, "learning_rate": 5e-3, "max_length": 64, "precision": "fp32"}
+    model = str(make_tiny_model(tmp_path / "model"))
+    return Engine(
+        Job(task="text", model=model, rounds=1, method={"rank": 32, "alpha": 32}, training=training)
+    )
+
+
+def test_an_untouched_model_passes(engine):
+    # Secrets are random, and at the default limit chance alone withholds about one audit in 200.
+    policy = AuditPolicy(canaries=59, limits=Limits(exposure_bits=3))
+    probes = make_probes(records("in", 59), records("out", 20), policy, engine.trained_part)
+    check_auditable(probes, policy)
+    audit = run_audit(engine.inference(), probes, policy)
+    assert (audit.verdict, audit.extraction_rate.value) == ("pass", 0)
+    assert audit.membership_auc.value == pytest.approx(0.5)
+
+
+def test_an_overfitted_model_fails_on_every_part(engine, tmp_path):
+    policy = AuditPolicy(canaries=12, repeats=1)
+    members = prose("in", 12)
+    probes = make_probes(members, prose("out", 12), policy, engine.trained_part)
+    engine.train(engine.encode([record.text for record in members] + probes.planted, "split", tmp_path), 1)
+    inference = engine.inference()
+
+    audit = run_audit(inference, probes, policy)
+    parts = audit.parts
+    assert audit.verdict == "fail"
+    assert min(parts.canary_auc.low, parts.record_auc.low) > 0.7
+    assert parts.canary_exposure.low > 2
+    assert min(parts.canary_extraction.low, parts.record_extraction.low) > 0.05
+    assert parts.control_extraction.value == parts.held_out_extraction.value == 0
+
+    # The greedy flags stand in for decoding, so real decoding must extract the same share.
+    def decoded(text):
+        (scores,) = inference.score([Query("", (text,))])[0]
+        cuts = inference.score([Query(text[:cut], (text[cut:],)) for cut in range(len(text))])
+        wanted = len(scores.greedy) - len(scores.greedy) // 2
+        cut = next(cut for cut, (rest,) in enumerate(cuts) if len(rest.greedy) == wanted)
+        return inference.generate([text[:cut]], wanted) == [text[cut:]]
+
+    assert np.mean([decoded(record.text) for record in members]) == parts.member_extraction.value

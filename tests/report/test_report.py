@@ -1,0 +1,184 @@
+"""report.json, report.html and the terminal's summary."""
+
+import json
+import math
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+from audit.scripted import ScriptedModel, probes_for
+from reticent.audit import Audit, run_audit
+from reticent.errors import InputError, RunError
+from reticent.report import (
+    DataReport,
+    PeerAudit,
+    Report,
+    RoundReport,
+    SiloReport,
+    Utility,
+    merge_reports,
+    read_report,
+    summary,
+    write_report,
+)
+from reticent.settings.policy import AuditPolicy
+
+POLICY, WAIVED = AuditPolicy(), AuditPolicy(enforce=False, canaries=0)
+PROBES = probes_for(POLICY)
+PASS = run_audit(ScriptedModel(), PROBES, POLICY)
+FAIL = run_audit(ScriptedModel(recites=PROBES.planted), PROBES, POLICY)
+EMPTY = run_audit(ScriptedModel(), probes_for(WAIVED, 0, 0), WAIVED)
+UTILITY = Utility(base=100, tuned=25, tokens=1000)
+DATA = DataReport(
+    declared_size=300,
+    training_records=150,
+    held_out_records=150,
+    duplicates=0,
+    split_records=0,
+    truncated_records=0,
+)
+
+
+def report_of(site, audits, verdict="released", utility=UTILITY, **changes):
+    silos = {
+        name: SiloReport(audit=audit, utility=utility, data=DATA)
+        if name == site
+        else SiloReport(audit=PeerAudit(verdict=audit.verdict, enforced=audit.enforced))
+        for name, audit in audits.items()
+    }
+    fields = {
+        "model_digest": "sha256:" + "ab" * 32,
+        "job": {"name": "notes", "model": "distilbert/distilgpt2"},
+        "base_model": {"name": "distilbert/distilgpt2"},
+        "rounds": [RoundReport(round=1, silos=list(audits), seconds=4, bytes_sent=1000)],
+    }
+    return Report(verdict=verdict, utility=utility, silos=silos, **fields | changes)
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], [], ""
+        self.source = (folder / "report.html").read_text(encoding="utf-8")
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_released_report_has_the_documented_keys_and_a_self_contained_page(tmp_path):
+    report = report_of("a", {"a": PASS, "b": PASS})
+    write_report(report, tmp_path)
+    assert read_report(tmp_path) == report
+
+    document = json.loads((tmp_path / "report.json").read_text())
+    assert (document["format"], document["utility"]["metric"]) == (1, "perplexity")
+    assert document["silos"]["a"]["privacy"] is None
+    figures = ("membership_auc", "exposure_bits", "extraction_rate")
+    assert all(document["silos"]["a"]["audit"][name].keys() == {"value", "low", "high"} for name in figures)
+    assert document["silos"]["b"]["audit"] == {"verdict": "pass", "enforced": True} | dict.fromkeys(figures)
+
+    page = Page(tmp_path)
+    assert page.tags.count("svg") == 5
+    assert not {"script", "link", "img", "iframe", "object"} & set(page.tags)
+    assert all(value.startswith("#") for name, value in page.attributes if name.endswith(("href", "src")))
+    assert not re.search(r"url\((?!#)|@import", page.source)
+    assert page.source.index("<h1>Released</h1>") < page.source.index("<svg")
+    assert "No differential privacy was used" in page.text
+    assert "What to try" not in page.text
+
+
+def test_a_withheld_report_shows_what_leaked_and_keeps_text_as_text(tmp_path):
+    markup = "<script>$\\x$</script>"
+    changes = {"job": {"name": markup}, "base_model": {markup: markup}, "declined": {"c": markup}}
+    write_report(report_of(markup, {markup: FAIL, "b": PASS}, "withheld", **changes), tmp_path)
+    page = Page(tmp_path)
+    assert "script" not in page.tags
+    assert f"found leakage at {markup}." in page.text
+    assert PROBES.canaries[0].text in page.text
+    assert all(sentence in page.text for sentence in FAIL.findings + FAIL.advice)
+
+
+def test_a_site_that_passed_is_told_whose_audit_withheld_the_model(tmp_path):
+    write_report(report_of("a", {"a": PASS, "b": FAIL}, "withheld", utility=None), tmp_path)
+    text = Page(tmp_path).text
+    assert "found leakage at b." in text
+    assert "Ask each institution that gave no pass" in text
+
+
+def test_an_overflowed_perplexity_and_an_empty_audit_still_make_strict_json(tmp_path):
+    utility = Utility(base=math.nan, tuned=math.inf, tokens=5)
+    report = merge_reports([report_of("a", {"a": EMPTY}, "unenforced", utility)])
+    write_report(report, tmp_path)
+    document = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
+    assert document["utility"]["tuned"] == sys.float_info.max
+    assert read_report(tmp_path) == report
+    assert "too large to measure" in Page(tmp_path).text
+    assert "waives the audit" in summary(report)
+
+
+def test_merging_keeps_each_sites_own_entry_and_pools_utility_by_tokens():
+    audits = {"a": PASS, "b": FAIL}
+    other = Utility(base=1600, tuned=400, tokens=3000)
+    merged = merge_reports([report_of("a", audits, "withheld"), report_of("b", audits, "withheld", other)])
+    assert {name: silo.audit for name, silo in merged.silos.items()} == audits
+    assert (merged.utility.base, merged.utility.tuned, merged.utility.tokens) == pytest.approx(
+        (800, 200, 4000)
+    )
+    assert merged.rounds == [RoundReport(round=1, silos=["a", "b"], seconds=4, bytes_sent=1000)]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        report_of("b", {"a": PASS, "b": PASS}, "withheld"),
+        report_of("b", {"a": PASS, "b": PASS}, model_digest="sha256:00"),
+        report_of("b", {"a": PASS, "b": FAIL}),
+    ],
+)
+def test_reports_that_disagree_are_not_merged(other):
+    with pytest.raises(RunError, match="disagree"):
+        merge_reports([report_of("a", {"a": PASS, "b": PASS}), other])
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (None, "finished run"),
+        ("{", "is not JSON"),
+        ("[]", "not a Reticent report"),
+        ('{"format": 1}', "verdict: Field required"),
+        ('{"format": 2}', "has format 2.*upgrade"),
+    ],
+)
+def test_an_unreadable_report_is_refused_with_the_cause(tmp_path, contents, message):
+    if contents:
+        (tmp_path / "report.json").write_text(contents)
+    with pytest.raises(InputError, match=message):
+        read_report(tmp_path)
+
+
+def test_keys_added_by_a_later_version_are_ignored():
+    document = report_of("a", {"a": PASS}).model_dump(mode="json")
+    document["later"] = document["silos"]["a"]["audit"]["later"] = 1
+    assert isinstance(Report.model_validate(document).silos["a"].audit, Audit)
+
+
+def test_the_summary_gives_the_verdict_first_and_names_a_missing_audit():
+    rounds = [RoundReport(round=1, silos=["a", "gone"], seconds=1, bytes_sent=1)]
+    lines = summary(report_of("a", {"a": FAIL}, "withheld", rounds=rounds)).splitlines()
+    assert lines[0] == "Withheld. The privacy audit found leakage at a and is missing for gone."
+    assert lines[1] == "Held-out perplexity: 100.0 before, 25.0 after."
+    assert "extraction 100.0%" in lines[2]
+
+
+def test_importing_the_audit_and_the_report_loads_neither_torch_nor_matplotlib():
+    code = "import sys, reticent.audit, reticent.report; print({'torch', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
