@@ -12,7 +12,7 @@ from reticent.records.columns import is_expected
 from reticent.records.files import File
 from reticent.records.grid import grid_table, sample
 from reticent.records.header import Line, count_titles, judge
-from reticent.records.limits import MAX_EMPTY_ROWS, MAX_RECORD, record_too_large
+from reticent.records.limits import MAX_EMPTY_ROWS, MAX_RECORD, MAX_VALUES, record_too_large, too_many_values
 from reticent.records.table import Table
 from reticent.settings.policy import Dataset
 
@@ -30,10 +30,10 @@ class _Dialect:
     quotes: bool = True
 
     def lines(self) -> Iterator[Line]:
-        start, size = self.first_line, 0
+        start, size, marks = self.first_line, 0, 0
 
         def feed() -> Iterator[str]:
-            nonlocal size
+            nonlocal size, marks
             with self.file.text(self.encoding) as stream:
                 for _ in range(1, self.first_line):
                     stream.readline(MAX_RECORD)
@@ -41,18 +41,24 @@ class _Dialect:
                     size += len(text)
                     if size > MAX_RECORD + 1:
                         raise record_too_large(f"{self.file.name}, line {start}")
+                    marks += text.count(self.delimiter)
+                    if marks > MAX_VALUES:  # before the parser makes a cell of each
+                        raise too_many_values(f"{self.file.name}, line {start}")
                     if text != "\x1a":  # the end-of-file mark of DOS
                         yield text
 
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD + 1))
-        quoting = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
         reader = csv.reader(
-            feed(), delimiter=self.delimiter, quoting=quoting, skipinitialspace=True, strict=True
+            feed(),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
         )
         try:
             for cells in reader:
                 yield Line(start, [cell.strip() for cell in cells])
-                start, size = self.first_line + reader.line_num, 0
+                start, size, marks = self.first_line + reader.line_num, 0, 0
         except csv.Error:
             raise InputError(
                 f"{self.file.name}, line {start}: a quotation mark is left open, or text follows its close. "
@@ -66,7 +72,7 @@ class _Dialect:
             with suppress(InputError):
                 yield from self.lines()
 
-        return sample(readable())
+        return sample(readable(), gap=self.first_line + 1000)
 
 
 def read_delimited(file: File, encoding: str, dataset: Dataset) -> Table:
@@ -134,14 +140,15 @@ def _has_bare_quotes(dialect: _Dialect, dataset: Dataset) -> bool:
     bare = replace(dialect, quotes=False)
     if not (top := bare.top()):
         return False
-    body = top[count_titles(top, dataset) :]
+    body = top if dataset.columns or dataset.header_row else top[count_titles(top, dataset) :]
+    columns = len(dataset.columns) if dataset.columns else body[0].filled[-1] + 1
     widths = {len(body[0].cells), Counter(len(line.cells) for line in body).most_common(1)[0][0]}
     stray, last = False, body[0].number
     for line in bare.lines():
         if line.number - last > MAX_EMPTY_ROWS:
             break
         if line.number >= body[0].number and any(line.cells):
-            if len(line.cells) not in widths or len(line.cells) < len(body[0].filled):
+            if len(line.cells) not in widths or len(line.cells) < columns or any(line.cells[columns:]):
                 return False
             last = line.number
             stray = stray or any('"' in cell and not _is_quoted(cell) for cell in line.cells)

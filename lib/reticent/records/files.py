@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import logging
 import re
 import stat
 import zlib
@@ -14,8 +13,6 @@ from typing import IO, cast
 
 from reticent.errors import InputError
 from reticent.records.limits import check_expansion
-
-log = logging.getLogger(__name__)
 
 _CHUNK = 2**18
 _MARKS = (
@@ -32,7 +29,12 @@ class File:
         self.name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name or str(path))
         self.gzipped = False
         with self._guard():
-            status = path.stat()
+            try:
+                status = path.stat()
+            except ValueError:
+                raise InputError(
+                    f"{self.name}: this system cannot spell the path; use a UTF-8 locale"
+                ) from None
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{self.name}: a pipe or a device cannot be read twice; save it to a file")
         self.size = status.st_size
@@ -72,13 +74,10 @@ class File:
         if line is None:
             return encoding
         if not (given or marked) and self._looks_western() and self._first_bad_line("cp1252") is None:
-            log.warning(
-                "%s: not UTF-8, so read as Windows-1252; if it is not that, give --encoding", self.name
-            )
             return "cp1252"
         raise InputError(
-            f"{self.name}, line {line}: not {encoding} text. The file is cut off, binary, or in another "
-            "encoding or a mix of them; save it as UTF-8, or give --encoding"
+            f"{self.name}, line {line}: not {encoding} text. The file is cut off, holds a NUL, or has "
+            "another encoding or a mix of them; save it as UTF-8, or give --encoding"
         )
 
     def _first_bad_line(self, encoding: str) -> int | None:

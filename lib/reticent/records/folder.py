@@ -1,5 +1,6 @@
 """A folder in which each text file is a record."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from reticent.records.cells import trim
 from reticent.records.files import File
 from reticent.records.limits import MAX_RECORD, record_too_large
 from reticent.records.table import Cell, Row, Table
+
+log = logging.getLogger(__name__)
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _TEXT_SUFFIXES = (".txt", ".text", ".md")
@@ -35,12 +38,15 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
         raise InputError(f"{folder}: the folder holds no .txt or .md files; check the path")
 
     def scan(skipped: Counter[str]) -> Iterator[Row]:
+        guessed = 0
         for path in _files(folder):
             if suffix(path) not in _TEXT_SUFFIXES:
                 skipped["linked folder(s), or file(s) that are not .txt or .md"] += 1
                 continue
             file = File(path)
-            with file.text(file.encoding(encoding)) as stream:
+            found = file.encoding(encoding)
+            guessed += found == "cp1252" and encoding is None
+            with file.text(found) as stream:
                 text = stream.read(MAX_RECORD + 1)
             if len(text) > MAX_RECORD:
                 raise record_too_large(file.name)
@@ -50,6 +56,8 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
             if nested:
                 cells["folder"] = trim(relative.parts[0]) if len(relative.parts) > 1 else None
             yield Row(file.name, cells)
+        if guessed:
+            log.warning("%s: %d file(s) are not UTF-8, so were read as Windows-1252", folder, guessed)
 
     columns = ("id", "text", "folder") if nested else ("id", "text")
     return Table(str(folder), columns, {"format": "folder", "files": texts}, scan)

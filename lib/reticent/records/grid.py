@@ -1,28 +1,30 @@
 """Rows of cells, from a sheet or a delimited file, as a table with named columns."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from reticent.errors import InputError
 from reticent.records.columns import column_key, distinct_names
-from reticent.records.header import Line, count_titles, judge
-from reticent.records.limits import MAX_EMPTY_ROWS
+from reticent.records.header import Line, count_titles, judge, looks_like_totals, looks_like_units
+from reticent.records.limits import MAX_EMPTY_ROWS, check_columns
 from reticent.records.table import Cell, Row, Table
 from reticent.settings.policy import Dataset
 
 log = logging.getLogger(__name__)
 
 
-def sample(lines: Iterable[Line]) -> list[Line]:
-    """The first non-empty lines: enough to judge a file by, and few enough to hold."""
+def sample(lines: Iterable[Line], gap: float = math.inf) -> list[Line]:
+    """The first non-empty lines: enough to judge by, and few enough to hold. A long gap ends them."""
     taken: list[Line] = []
-    size = 0
+    size = last = 0
     for line in lines:
         if any(line.cells):
+            last = line.number
             taken.append(line)
             size += sum(map(len, line.cells)) + len(line.cells)
-        if len(taken) == 200 or (size > 2**20 and len(taken) > 3) or line.number > 2 * MAX_EMPTY_ROWS:
+        if len(taken) == 200 or (size > 2**20 and len(taken) > 3) or line.number - last > gap:
             break
     return taken
 
@@ -48,6 +50,8 @@ def grid_table(
             yield line
 
     top = sample(line for line in checked() if line.number >= (dataset.header_row or 0))
+    for line in top:
+        check_columns(f"{unit} {line.number}", len(line.cells))
     if not top:
         raise InputError(f"{source}: it holds no rows; check the export")
     header, sure = _header(unit, top, dataset)
@@ -65,7 +69,11 @@ def grid_table(
     widths = {len(names), len(_cells(header))}
     widths.update(width for width, _ in Counter(len(line.cells) for line in body).most_common(1))
 
+    if header and body and looks_like_units(body[0], body[1:]):
+        log.warning("%s %d: looks like units, and is read as a record; delete it if so", unit, body[0].number)
+
     def scan(skipped: Counter[str]) -> Iterator[Row]:
+        last = None
         for line in checked():
             if line.number <= start:
                 skipped["row(s) above the header"] += line.number < start and any(line.cells)
@@ -82,7 +90,12 @@ def grid_table(
                         f"{where}: the row has {count} cell(s), where there are {len(names)} columns; "
                         "quote any text that holds the delimiter or a line break, or mend the row"
                     )
+                last = line
                 yield Row(where, _by_name(where, names, line.cells))
+        if last and looks_like_totals(last):
+            log.warning(
+                "%s %d: looks like totals, and is read as a record; delete it if so", unit, last.number
+            )
 
     return Table(source, tuple(filter(None, names)), detected | {"header_row": start}, scan, sure)
 

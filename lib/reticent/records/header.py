@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from statistics import median
 
 from reticent.records.columns import is_expected
+from reticent.records.values import is_placeholder
 from reticent.settings.policy import Dataset
 
 MOST_TITLE_ROWS = 20
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/'+eET-]*[%)Z]?")
 
 
@@ -53,19 +55,36 @@ def count_titles(lines: Sequence[Line], dataset: Dataset) -> int:
 def judge(line: Line, body: Sequence[Line], dataset: Dataset) -> bool | None:
     """True if `line` is surely a header, False if it looks like a record, and None if it could be either."""
     body = [row for row in body if row.cells != line.cells]
-    expected = stands_out = blends_in = prose = False
+    expected = 0
+    stands_out = blends_in = prose = False
     for place in line.filled:
         name = line.cells[place]
         below = [row.cells[place] for row in body if place < len(row.cells) and row.cells[place]]
-        expected |= is_expected(name, dataset) and below.count(name) <= len(below) / 10
+        expected += is_expected(name, dataset) and below.count(name) <= len(below) / 10
         blends_in |= _blends_in(name, below)
         stands_out |= _stands_out(name, below)
         prose |= len(name.split()) > 4 or (" " in name and name.endswith((".", "!")))
-    if expected and not (blends_in and prose):
+    if expected > blends_in:  # one obvious name may be a record's word; two are not
         return True
     if blends_in or (prose and not stands_out):
         return False
     return True if stands_out and not prose else None
+
+
+def looks_like_units(line: Line, below: Sequence[Line]) -> bool:
+    """Whether the first row is a second header, with `kg` or `$` over a column of numbers."""
+    if not below or any(len(cell) > 12 or _NUMERIC.fullmatch(cell) for cell in line.cells):
+        return False
+    return any(
+        all(_NUMERIC.fullmatch(cell) for cell in cells) and not is_placeholder(line.cells[place])
+        for place in line.filled
+        if (cells := [row.cells[place] for row in below if place < len(row.cells) and row.cells[place]])
+    )
+
+
+def looks_like_totals(line: Line) -> bool:
+    label, *rest = (line.cells[place] for place in line.filled)
+    return bool(_TOTAL.fullmatch(label) and rest and all(_NUMERIC.fullmatch(cell) for cell in rest))
 
 
 def _names_columns(line: Line, dataset: Dataset) -> bool:

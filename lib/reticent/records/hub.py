@@ -19,20 +19,17 @@ def fetch(name: str, split: str | None) -> list[File]:
     if not (parts := _NAME.fullmatch(name)):
         raise InputError(f"{name}: a data set on the hub is written hf:OWNER/NAME")
     repo, revision = parts["repo"], parts["revision"]
+    hub = huggingface_hub.HfApi()
     try:
         try:
-            # One commit, so that the files cannot change between two downloads.
-            info = huggingface_hub.dataset_info(repo, revision=revision, timeout=30)
+            info = hub.dataset_info(repo, revision=revision, timeout=30)
             listed = [sibling.rfilename for sibling in info.siblings or ()]
         except huggingface_hub.errors.RepositoryNotFoundError:
             raise
-        except Exception:
+        except Exception:  # offline, as many hospitals are
             return _cached(name, repo, revision, parts["inside"], split)
         chosen = _choose(name, listed, parts["inside"], split)
-        paths = [
-            huggingface_hub.hf_hub_download(repo, file, repo_type="dataset", revision=revision)
-            for file in chosen
-        ]
+        paths = [hub.hf_hub_download(repo, file, repo_type="dataset", revision=revision) for file in chosen]
     except InputError:
         raise
     except Exception as error:  # the client raises its HTTP library's errors as well as its own

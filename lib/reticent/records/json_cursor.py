@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from reticent.errors import InputError
-from reticent.records.limits import MAX_DEPTH, MAX_RECORD, record_too_large
+from reticent.records.limits import MAX_DEPTH, MAX_RECORD, MAX_VALUES, record_too_large, too_many_values
 
 _SPACE = re.compile(r"\s*")
 _CHUNK = 2**16
@@ -94,7 +94,10 @@ class Cursor:
         held = len(self._buffer) - self._at
         if held > MAX_RECORD:
             raise record_too_large(self.where)
-        more = self._stream.read(min(max(_CHUNK, held), MAX_RECORD + _CHUNK - held))
+        # Checked as the buffer grows, so that no parse meets more than a few times the limit.
+        if held > MAX_VALUES and sum(self._buffer.count(mark, self._at) for mark in ",[{") > MAX_VALUES:
+            raise too_many_values(self.where)
+        more = self._stream.read(min(max(_CHUNK, held), 2 * MAX_VALUES, MAX_RECORD + _CHUNK - held))
         if more:
             self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)

@@ -33,9 +33,11 @@ def read_json(file: File, encoding: str, dataset: Dataset) -> Table:
     columns: dict[str, str] = {}
     spellings: dict[str, str] = {}
     checked: list[str] = []
+    shared: set[str] | None = None  # with no key in common, the keys may be people's names
     for where, fields in objects():
         if list(fields) != checked:
             checked = list(fields)
+            shared = set(checked) if shared is None else shared.intersection(checked)
             for key, name in zip(checked, distinct_names(where, [trim(key) for key in checked]), strict=True):
                 spellings[key] = columns.setdefault(fold(name), name)
             check_columns(where, len(spellings))
@@ -48,7 +50,8 @@ def read_json(file: File, encoding: str, dataset: Dataset) -> Table:
             yield to_row(where, blank | {spellings.get(key, key): value for key, value in fields.items()})
 
     detected = {"format": "json", "encoding": encoding, "shape": shape_name}
-    return Table(file.name, tuple(columns.values()), detected, scan)
+    sure = (bool(shared) and shape is not _by_column) or any(is_expected(name, dataset) for name in columns)
+    return Table(file.name, tuple(columns.values()), detected, scan, sure)
 
 
 def _fields(where: str, value: object, dataset: Dataset) -> dict[str, object]:

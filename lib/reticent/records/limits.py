@@ -4,6 +4,7 @@ from reticent.errors import InputError
 
 MAX_RECORD = 16 * 2**20  # characters in a row
 MAX_COLUMNS = 16_384  # as in Excel
+MAX_VALUES = 1_000_000  # in a record; parsed, each takes some 100 bytes however short it is
 MAX_EMPTY_ROWS = 2**20  # one after another: a whole sheet of Excel's
 MAX_DEPTH = 64  # of lists and objects in a cell
 MAX_EXPANSION = 200  # text shrinks about 5 times, and a very repetitive table about 50
@@ -15,6 +16,12 @@ def record_too_large(where: str) -> InputError:
     return InputError(
         f"{where}: the record is larger than the limit of {MAX_RECORD // 2**20} MiB; "
         "split it, or close a quotation mark that was left open"
+    )
+
+
+def too_many_values(where: str) -> InputError:
+    return InputError(
+        f"{where}: the record passes the limit of {MAX_VALUES:,} delimiters or values; split it"
     )
 
 

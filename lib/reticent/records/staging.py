@@ -78,6 +78,6 @@ def count(database: sqlite3.Connection, query: str, *parameters: object) -> int:
 
 def fetch(database: sqlite3.Connection, row: int) -> tuple[str, str, str]:
     """A record's id, subject and text."""
-    found: tuple[str, str, str]
-    found = database.execute("SELECT id, subject, text FROM records WHERE row = ?", (row,)).fetchone()
+    query = "SELECT id, subject, text FROM records WHERE row = ?"
+    found: tuple[str, str, str] = database.execute(query, (row,)).fetchone()
     return found

@@ -50,10 +50,18 @@ class Binder:
 
     def _scalar(self, text: str, node: Node, wanted: list[Any], where: tuple[str, ...]) -> object:
         if not node.quoted and text in _NULLS:
+            if (
+                not text
+                and types.NoneType in wanted
+                and any(kind in wanted for kind in (str, int, float, bool))
+            ):
+                # Read as unset, a forgotten `epsilon:` would lift the cap.
+                name = ".".join(map(shown, where))
+                self.faults.append(Fault(node.line, f"{name}: has no value; give one, or remove the key"))
             if types.NoneType in wanted or Any in wanted:
                 return None
             if not text:  # a section whose every line is commented out
-                return {} if _fields(wanted) or dict in map(get_origin, wanted) else None
+                return {} if _fields(wanted) or any(get_origin(one) is dict for one in wanted) else None
         if Path in wanted:
             return self._path(text, hub=Place.DATA in wanted)
         if Place.MODEL in wanted and self._folder is not None:
@@ -78,7 +86,9 @@ class Binder:
             return None
         if self._folder is None or (hub and text.startswith(HUB_PREFIX)):
             return text
-        return os.path.realpath(self._folder / os.path.expanduser(text))  # noqa: PTH111 (never raises)
+        path = self._folder / os.path.expanduser(text)  # noqa: PTH111 (never raises)
+        # Links are left alone, as a link's name may say the format; only they can say where `..` leads.
+        return os.path.realpath(path) if ".." in path.parts else str(path)
 
 
 def _choices(annotation: object) -> Iterator[Any]:

@@ -11,7 +11,7 @@ import yaml
 
 MAX_CHARACTERS = 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 50_000  # an alias counts as all that it stands for
+MAX_VALUES = 10_000  # an alias counts as all that it stands for
 
 
 @dataclass(frozen=True, order=True)
@@ -57,6 +57,8 @@ def parse(text: str) -> tuple[Node, list[Fault]]:
         problem = (error.problem or "").split(", but")[0]
         if "'\\t'" in problem:
             problem = "it holds a tab; indent with spaces"
+        elif "\u00a0" in text:
+            problem = "the file holds no-break spaces, as pasted text does; retype them as spaces"
         elif "escape" in problem:
             problem = "a backslash in double quotes starts an escape; put the value in single quotes"
         elif "'" in problem or "%" in problem:
@@ -120,7 +122,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             # JSON escapes a character beyond U+FFFF as two halves, which YAML leaves apart.
             text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            self._count(line, len(text) // 64, depth)  # or aliases could multiply one long text
+            self._count(line, len(text) // 128, depth)  # or aliases could multiply one long text
             node = Node(line, text, bool(event.style or event.tag), self._values - before)
         else:
             value = (
