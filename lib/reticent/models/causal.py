@@ -26,7 +26,7 @@ class CausalModel:
     def __init__(self, network: PreTrainedModel) -> None:
         self.network = network
         self.device = network.device
-        self.vocabulary: int = network.get_input_embeddings().weight.shape[0]  # type: ignore[index]
+        self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
         config = network.config.get_text_config()
         limits = (getattr(config, setting, None) for setting in _POSITION_SETTINGS)
         self.positions: int | None = next((limit for limit in limits if limit and limit > 0), None)

@@ -1,5 +1,6 @@
 """Getting a model's files from the Hugging Face hub, or from its cache when the hub is out of reach."""
 
+import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ class Source:
 def find_on_hub(name: str, revision: str | None) -> Source:
     hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
-    hub.utils.logging.set_verbosity(hub.utils.logging.ERROR)
+    hub.utils.logging.set_verbosity(logging.ERROR)
     try:
         # Downloads retry for minutes, so one short request first settles whether the hub is there.
         listing = hub.model_info(name, revision=revision, timeout=_ANSWER_SECONDS)

@@ -1,8 +1,10 @@
 """Loading a base model as data: no pickle, no code that came with it, and no chatter."""
 
+import logging
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -23,13 +25,13 @@ class BaseModel:
 
 def load_base_model(name: str, revision: str | None, device: torch.device) -> BaseModel:
     """The model in fp32, whatever its files hold, frozen and with its own dropout off."""
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.set_verbosity(logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     with model_files(name, revision) as (folder, identity), warnings.catch_warnings(action="ignore"):
         try:
             config = _config(folder)
             tokenizer = _tokenizer(folder, config)
-            model = CausalModel(_network(folder, config).to(device))  # type: ignore[arg-type]
+            model = CausalModel(_network(folder, config).to(device))
             if tokenizer.size > model.vocabulary:
                 raise InputError("its tokenizer has more tokens than its embeddings; use the model's own")
         except ReticentError as error:
@@ -74,8 +76,7 @@ def _tokenizer(folder: Path, config: PreTrainedConfig) -> Tokenizer:
 
 
 def _network(folder: Path, config: PreTrainedConfig) -> PreTrainedModel:
-    network: PreTrainedModel
-    network, found = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder,
         config=config,
         dtype=torch.float32,
@@ -84,7 +85,9 @@ def _network(folder: Path, config: PreTrainedConfig) -> PreTrainedModel:
         local_files_only=True,
         output_loading_info=True,
     )
-    if found["missing_keys"]:
+    network: PreTrainedModel = loaded[0]
+    if missing := loaded[1]["missing_keys"]:
         # transformers fills them at random, so each silo would train a different model.
-        raise InputError(f"its weights lack {min(found['missing_keys'])}; name a whole causal language model")
-    return network.eval().requires_grad_(False)
+        raise InputError(f"its weights lack {min(missing)}; name a whole causal language model")
+    network.eval().requires_grad_(False)
+    return network

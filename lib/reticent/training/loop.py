@@ -60,7 +60,7 @@ def train_round(
             for group in passes([len(row) for row in rows], model.tokens_a_pass):
                 loss = token_loss([rows[i] for i in group]).sum() / divisor
                 _require_finite("the loss", [loss], round_number)
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
             _require_finite("a gradient", [p.grad for p in parameters if p.grad is not None], round_number)
             optimizer.param_groups[0]["lr"] = training.learning_rate * rate_factor(
                 step, steps, round_number, job.rounds
