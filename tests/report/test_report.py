@@ -113,6 +113,14 @@ def test_a_site_that_passed_is_told_whose_audit_withheld_the_model(tmp_path):
     assert "Ask each institution that gave no pass" in text
 
 
+def test_an_inconclusive_report_claims_no_leak_and_names_the_setting_to_raise(tmp_path):
+    audit = run_audit(ScriptedModel(recites=PROBES.planted[:3]), PROBES, POLICY)
+    write_report(report_of("a", {"a": audit}, "withheld"), tmp_path)
+    page = Page(tmp_path)
+    assert "<h2>What is in doubt</h2>" in page.source
+    assert "raise <code>audit.canaries</code>" in page.source
+
+
 def test_an_overflowed_perplexity_and_an_empty_audit_still_make_strict_json(tmp_path):
     utility = Utility(base=math.nan, tuned=math.inf, tokens=5)
     report = merge_reports([report_of("a", {"a": EMPTY}, "unenforced", utility)])

@@ -10,12 +10,12 @@ _WORDS = {
     "canary_auc": (
         "membership AUC on canaries",
         "An attacker can tell which made-up secrets were in the training data",
-        "{:.2f}",
+        "{:.3f}",
     ),
     "record_auc": (
         "membership AUC on real records",
         "An attacker can tell which real records were in the training data",
-        "{:.2f}",
+        "{:.3f}",
     ),
     "canary_exposure": (
         "exposure of canaries",

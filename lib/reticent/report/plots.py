@@ -155,7 +155,7 @@ def attacks(audit: Audit) -> Figure:
 def _label_rows(axes: Axes, labels: list[str]) -> None:
     axes.set_yticks(range(len(labels)), [s if len(s) <= 40 else f"{s[:22]}…{s[-17:]}" for s in labels])
     axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="y", length=0, pad=9)
 
 
 def _annotate_top(axes: Axes, x: float, label: str, colour: str) -> None:
