@@ -95,6 +95,7 @@ def test_a_workbook_keeps_the_zeros_that_it_shows(tmp_path):
     book = openpyxl.load_workbook(path)
     book.active["B2"].number_format = "000"
     book.create_sheet("Empty")
+    book.create_sheet("Read me", 0).append(["Exported on 1 May"])
     book.save(path)
     assert read(path) == [["1", "007", "a\nb"], ["2", "7", "c"]]
 

@@ -1,5 +1,6 @@
 """One sheet of an .xlsx workbook, as Excel shows it."""
 
+import logging
 import re
 import warnings
 import zipfile
@@ -12,13 +13,16 @@ import openpyxl
 
 from reticent.errors import InputError
 from reticent.records.cells import to_cell
+from reticent.records.columns import is_expected
 from reticent.records.files import File
 from reticent.records.grid import grid_table
-from reticent.records.header import Line
+from reticent.records.header import MOST_TITLE_ROWS, Line
 from reticent.records.limits import MAX_IN_MEMORY, MAX_RECORD, check_expansion, record_too_large
 from reticent.records.names import match_name
 from reticent.records.table import Table
 from reticent.settings.policy import Dataset
+
+log = logging.getLogger(__name__)
 
 # A formula that a script wrote and no spreadsheet has worked out yet would be read as an empty cell.
 _NO_RESULT = re.compile(rb'<c r="([A-Z]+\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -27,7 +31,7 @@ _CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook spells a carriage
 
 def read_workbook(file: File, dataset: Dataset) -> Table:
     with _opened(file) as book:
-        title = _choose_sheet(file, book, dataset.sheet)
+        title = _choose_sheet(file, book, dataset)
         _check_formulas(file, book[title])
 
     def lines() -> Iterator[Line]:
@@ -87,21 +91,34 @@ def _check_formulas(file: File, sheet: Any) -> None:
             tail = chunk[-(2**14) :]
 
 
-def _choose_sheet(file: File, book: Any, asked: str | None) -> str:
+def _choose_sheet(file: File, book: Any, dataset: Dataset) -> str:
     titles: list[str] = [sheet.title for sheet in book.worksheets]
-    if asked is not None:
+    if (asked := dataset.sheet) is not None:
         if title := match_name(asked, titles):
             return title
         raise InputError(f"{file.name}: there is no sheet `{asked}`; give --sheet, from {titles}")
-    filled = [
-        sheet.title
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-        and any(cell.value is not None for row in islice(_rows(sheet), 10_000) for cell in row)
-    ]
-    if len(filled) > 1:
+    tops = {sheet.title: _top(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+    filled = [title for title, top in tops.items() if top]
+    if len(filled) < 2:
+        return str((filled or titles)[0])
+    tables = [title for title in filled if not _is_cover(tops[title], dataset)]
+    if len(tables) != 1:
         raise InputError(f"{file.name}: several sheets hold data; give --sheet, from {filled}")
-    return str((filled or titles)[0])
+    log.warning("%s: reading the one sheet that is a table, of %d; see --sheet", file.name, len(filled))
+    return str(tables[0])
+
+
+def _top(sheet: Any) -> list[list[str]]:
+    """The filled cells of the first filled rows."""
+    rows = ([text[:200] for text in map(_shown, row) if text] for row in islice(_rows(sheet), 10_000))
+    return list(islice(filter(None, rows), MOST_TITLE_ROWS))
+
+
+def _is_cover(top: list[list[str]], dataset: Dataset) -> bool:
+    """A few lines of notes, with no header."""
+    return len(top) < MOST_TITLE_ROWS and all(
+        len(row) == 1 and not is_expected(row[0], dataset) for row in top
+    )
 
 
 def _rows(sheet: Any) -> Iterator[Any]:
