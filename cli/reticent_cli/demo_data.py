@@ -24,9 +24,9 @@ _JOB = {
 
 _LEAKY_JOB = _JOB | {
     "name": "leaky-demo",
-    "rounds": 4,
+    "rounds": 2,
     "method": {"kind": "lora", "rank": 32, "alpha": 64},
-    "training": {"epochs": 2, "batch_size": 16, "learning_rate": 2.0e-3, "max_length": 64},
+    "training": {"epochs": 5, "batch_size": 8, "learning_rate": 2.0e-3, "max_length": 64},
 }
 
 

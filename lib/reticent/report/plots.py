@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -105,7 +105,7 @@ def bounds(audits: Mapping[str, Audit], name: str) -> Figure:
             axes.text(0.01, y, "not measured", va="center", transform=axes.get_yaxis_transform())
             continue
         verdict = judge(measured, limit)
-        style = {"color": _COLOURS[verdict], "clip_on": False}
+        style: dict[str, Any] = {"color": _COLOURS[verdict], "clip_on": False}
         axes.plot([measured.low, measured.high], [y, y], linewidth=2.2, solid_capstyle="butt", **style)
         axes.plot(measured.value, y, _MARKERS[verdict], markersize=7, **style)
         reach += [measured.low, measured.high]
