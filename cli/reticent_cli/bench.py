@@ -17,7 +17,7 @@ def secagg(
     silos: Annotated[int, typer.Option(min=2, max=63)] = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Time one encrypted round between real processes, from updates ready to the mean stored at every silo."""
+    """Time one encrypted round between real processes, until every silo has stored the mean."""
     from reticent_cli.bench_round import measure_round
 
     figures = asdict(measure_round(values, silos))

@@ -107,7 +107,8 @@ def host(name: str, aggregator: Aggregator = "127.0.0.1:7440", out: Out = None) 
     }
     folder = _create(name, out, ("aggregator", "analyst"), files)
     print(
-        f"Made {folder}. Send {folder}/pki/root.crt to each institution, and pin theirs with `reticent pki trust`."
+        f"Made {folder}. Send {folder}/pki/root.crt to each institution, and pin theirs with "
+        "`reticent pki trust`."
     )
 
 

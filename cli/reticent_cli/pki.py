@@ -73,7 +73,7 @@ def renew(
     days: Days = 365,
     folder: Folder = Path(),
 ) -> None:
-    """Replace certificates, with new keys. The old ones are kept in pki/retired, and hold until they expire."""
+    """Replace certificates and their keys. The old ones hold until they expire or are revoked."""
     from reticent.identity import Authority, Role
 
     authority = Authority(folder / "pki")

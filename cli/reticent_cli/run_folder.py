@@ -20,7 +20,7 @@ class RunIdentity(Document):
 
 
 class RunFolder:
-    """`work` holds copies of the records and unreleased weights, and lasts only while the run is unfinished."""
+    """`work` holds copies of the records and unreleased weights, and lasts only until the run ends."""
 
     def __init__(self, out: Path) -> None:
         self.out = out.absolute()

@@ -28,7 +28,7 @@ SITE = "local"
 
 
 class Timings(Document):
-    seconds: dict[int, float] = {}
+    seconds: dict[int, float]
 
 
 def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
@@ -63,7 +63,7 @@ def _run(
 
     work = Work(job, policy, site, folder, journal)
     timings_path = folder.root / "timings.json"
-    seconds = (Timings.read(timings_path) or Timings()).seconds
+    seconds = (Timings.read(timings_path) or Timings(seconds={})).seconds
     held = journal.checkpoint()
     assert held is not None
     while held.round < job.rounds:

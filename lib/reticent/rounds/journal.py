@@ -113,8 +113,8 @@ class Journal:
         for (updates,) in self._database.read("SELECT updates FROM disclosures WHERE start = ?", start):
             if contributors != set(earlier := json.loads(updates)):
                 raise PolicyError(
-                    f"a sum of {', '.join(earlier)} was already decrypted from this starting model, and a sum "
-                    "of other silos would reveal the difference; submit the job with another seed"
+                    f"a sum of {', '.join(earlier)} was already decrypted from this starting model, and "
+                    "a sum of other silos would reveal the difference; submit the job with another seed"
                 )
 
     def disclose(self, disclosure: Disclosure) -> None:

@@ -180,8 +180,8 @@ class RunningJob:
     def _settle_invitations(self, now: float) -> None:
         if len(camps := self._camps({})) > 1:
             raise InputError(
-                f"the silos hold different base models, tokenizers or starting adapters ({' / '.join(camps)}); "
-                "give the job a `revision`, and run one version of Reticent"
+                f"the silos hold different base models, tokenizers or starting adapters "
+                f"({' / '.join(camps)}); give the job a `revision`, and run one version of Reticent"
             )
         stuck, enough = self._stuck(now), len(self.members) >= self._least()
         self._cause = ""

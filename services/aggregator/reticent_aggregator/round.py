@@ -34,6 +34,8 @@ _READ_IN = {
 
 
 class Round:
+    _roster: set[str]  # empty during JOIN
+
     def __init__(
         self, record: JobRecord, deadlines: Deadlines, attendance: Attendance, chunks: Chunks, now: float
     ) -> None:
@@ -133,6 +135,8 @@ class Round:
             raise RunError(self.cause)
         if not stuck and not awaited:
             self._roster = joined
+            joins = self._posts[Phase.PHASE_JOIN]
+            self._posts[Phase.PHASE_JOIN] = {silo: joins[silo] for silo in sorted(joined)}
             self._tally = Tally(self._chunks, len(joined))
             self._enter(Phase.PHASE_COMMIT, now)
 
@@ -171,7 +175,7 @@ class Round:
         self._status.attempt += 1
         self._posts: dict[Phase.ValueType, dict[str, Signed]] = {phase: {} for phase in PHASE_OF.values()}
         self._keys: dict[str, bytes] = {}
-        self._roster: set[str] = set()
+        self._roster = set()
         self._abandoned: set[str] = set()
         self._tally = Tally(self._chunks, 0)
         self._enter(Phase.PHASE_JOIN, now)

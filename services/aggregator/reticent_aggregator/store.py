@@ -9,8 +9,8 @@ from reticent.v1.aggregator_pb2 import JobRecord
 
 _MIGRATIONS = (
     (
-        """CREATE TABLE jobs (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, finished INTEGER NOT NULL,
-           record BLOB NOT NULL)""",
+        """CREATE TABLE jobs (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
+           finished INTEGER NOT NULL, record BLOB NOT NULL)""",
     ),
 )
 

@@ -173,7 +173,8 @@ class Membership:
                 Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
             except InputError as error:
                 raise RunError(
-                    f"training diverged ({error}); lower `training.learning_rate`, or raise `aggregation.value_range`"
+                    f"training diverged ({error}); lower `training.learning_rate`, "
+                    "or raise `aggregation.value_range`"
                 ) from None
             self._unsaved = start.round, update
         self._journal.keep_update(self._unsaved[1])

@@ -1,4 +1,4 @@
-"""The end of a job at a site: check every verdict, then write the run's folder, with the model if released."""
+"""The end of a job at a site: check every verdict, then write the report and any released model."""
 
 import shutil
 from collections.abc import Iterable, Mapping

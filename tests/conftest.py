@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_test_touches_the_users_state(tmp_path_factory):
+    os.environ["RETICENT_STATE"] = str(tmp_path_factory.mktemp("user-state"))
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    from tiny_models import make_tiny_model
+
+    return make_tiny_model(tmp_path_factory.mktemp("models") / "tiny")

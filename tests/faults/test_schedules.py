@@ -1,0 +1,156 @@
+"""Seeded schedules of lost, late, repeated and reordered messages and of crashes, judged from the wire."""
+
+import os
+import random
+from collections import Counter, defaultdict
+from contextlib import closing, suppress
+
+import numpy as np
+
+from members import Members
+from reticent.errors import StaleError, UnavailableError
+from reticent.rounds import chunks
+from reticent.rounds.phases import UNFINISHED, stage_name
+from reticent.v1.aggregator_pb2 import Phase, Stage
+from reticent.v1.statement_pb2 import ChunkKind, Statement
+from world import DirectLink, World
+
+SCHEDULES = 1000 if os.environ.get("RETICENT_FAULTS") == "all" else 60
+MAX_STEPS = 20_000
+
+
+class Crash(Exception):
+    pass
+
+
+class Storm:
+    """Draws one schedule's faults, and records all that the silos send."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.loss, self.crash = self.random.choice([0, 0.03, 0.12]), self.random.choice([0, 0.003, 0.012])
+        self.in_flight = []
+        self.down_until = defaultdict(float)
+        self.rosters = {}
+        self.key_uses = defaultdict(set)
+        self.shares = defaultdict(set)
+        self.joins = {}
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def overhear(self, method, message):
+        if method == "post" and (said := Statement.FromString(message.body)).HasField("reveal"):
+            self.key_uses[said.reveal.key_share].add((said.author, said.round, said.attempt))
+        if method == "put_chunk":
+            said = Statement.FromString(message.header.body)
+            if said.chunk.kind == ChunkKind.CHUNK_KIND_SHARE:
+                self.shares[said.author, said.round, said.attempt, said.chunk.index].add(
+                    said.chunk.part_digests[0]
+                )
+
+
+class StormyLink(DirectLink):
+    def __init__(self, world, silo, storm):
+        super().__init__(world, silo)
+        self.storm, self.views = storm, []
+
+    def view(self):
+        view = super().view()
+        if view.status.phase == Phase.PHASE_COMMIT and view.board:
+            joins = [Statement.FromString(signed.body) for signed in view.board]
+            self.storm.joins[view.status.round, view.status.attempt] = joins
+        self.views = [*self.views[-12:], view]
+        return self.storm.random.choice(self.views) if self.storm.chance(self.storm.loss) else view
+
+    def call(self, method, *arguments):
+        storm, deliver = self.storm, super().call
+        storm.overhear(method, arguments[0])
+        if storm.chance(storm.loss):
+            storm.in_flight.append(lambda: deliver(method, *arguments))
+        self.maybe_fail()
+        answer = deliver(method, *arguments)
+        self.maybe_fail()
+        return answer
+
+    def maybe_fail(self):
+        storm = self.storm
+        if storm.chance(storm.crash):
+            raise Crash
+        if storm.chance(storm.crash / 4):
+            self.world.restart_aggregator()
+            raise UnavailableError("the aggregator crashed")
+        if storm.chance(storm.loss):
+            raise UnavailableError("lost")
+
+
+def play(members, folder, seed):
+    storm = Storm(seed)
+    names = "abcde"[: storm.random.randint(3, 5)]
+    least = {name: storm.random.choice([2, 3, 3]) for name in names}
+    options = {"rounds": storm.random.choice([1, 2, 2]), "values": storm.random.choice([8, 8, 12])}
+    with closing(
+        World(members, folder, least, link=lambda *ends: StormyLink(*ends, storm), **options)
+    ) as world:
+        for _ in range(MAX_STEPS):
+            if (status := world.status()).stage not in UNFINISHED:
+                break
+            turn(world, storm)
+        else:
+            raise AssertionError("it never ended")
+        judge(world, storm, least, status)
+    return status, storm
+
+
+def turn(world, storm):
+    world.now += storm.random.expovariate(1.5)
+    with suppress(StaleError):
+        if storm.in_flight and storm.chance(0.15):
+            storm.in_flight.pop(storm.random.randrange(len(storm.in_flight)))()
+    silo = world.silos[storm.random.choice(world.names)]
+    if storm.down_until[silo.name] > world.now:
+        return
+    try:
+        silo.step()
+    except (StaleError, UnavailableError):
+        pass
+    except Crash:
+        silo.restart()
+        storm.down_until[silo.name] = world.now + storm.random.choice([0, 0, 5, 5, 60, 60, 150, np.inf])
+
+
+def judge(world, storm, least, status):
+    assert all(len(uses) == 1 for uses in storm.key_uses.values()), "a key served two attempts"
+    assert all(len(answers) == 1 for answers in storm.shares.values()), "a key answered twice"
+    sums = defaultdict(set)
+    for _, number, attempt, _ in storm.shares:
+        joins = storm.joins[number, attempt]
+        assert all(len(joins) >= least[said.author] for said in joins), "too few contributors"
+        sums[joins[0].join.start.digest].add(frozenset((said.author, said.join.update_id) for said in joins))
+    assert all(len(found) == 1 for found in sums.values()), "two sums from one starting model"
+    assert set(world.trainings.values()) <= {1}, "a round was trained twice"
+    if status.stage == Stage.STAGE_RELEASED:
+        for name in status.verdicts:
+            np.testing.assert_allclose(world.silos[name].weights(), world.expected(), rtol=0, atol=3e-7)
+    else:
+        assert np.inf in storm.down_until.values(), f"every silo came back, and yet: {status.cause}"
+        assert status.cause
+
+
+def test_no_schedule_reuses_a_key_discloses_two_sums_lacks_contributors_or_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 8)  # two chunks cost two polynomials, not eight
+    members = Members(tmp_path, ["host", *"abcde"])
+    seen = Counter()
+    for seed in range(SCHEDULES):
+        try:
+            status, storm = play(members, tmp_path / str(seed), seed)
+        except Exception as error:
+            error.add_note(f"schedule {seed}")
+            raise
+        seen[stage_name(status.stage)] += 1
+        seen["with a silo left out"] += any(len(one.silos) < len(status.invited) for one in status.rounds)
+        disclosed = {(number, attempt) for _, number, attempt, _ in storm.shares}
+        seen["with a sum decrypted again"] += len(disclosed) > len({number for number, _ in disclosed})
+    print(dict(seen))
+    assert seen["released"] > SCHEDULES / 2
+    assert seen["failed"] and seen["with a silo left out"] and seen["with a sum decrypted again"]

@@ -1,0 +1,98 @@
+"""Runs `reticent serve`, and lets a test kill it or fill its disk at an exact step.
+
+    python -m fragile FOLDER serve ROLE ...
+
+The fault happens once, at the first step whose name is a file in FOLDER: kill-STEP or full-STEP. The folder
+also gets `received`, all that an aggregator was sent, and `updates`, each update that a silo trained.
+"""
+
+import os
+import resource
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from reticent.v1.statement_pb2 import ChunkKind, Statement
+from reticent_cli.main import main
+
+FOLDER = Path(sys.argv.pop(1))
+
+
+def take(name):
+    with suppress(FileNotFoundError):
+        (FOLDER / name).unlink()
+        return True
+    return False
+
+
+def fill_disk():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    threading.Timer(2, resource.setrlimit, (resource.RLIMIT_FSIZE, limits)).start()
+
+
+def keep(name, data):
+    with suppress(OSError), (FOLDER / name).open("ab") as file:
+        file.write(data)
+
+
+def hook(owner, method, step):
+    """The disk fills before the call. The process dies after it, before its caller learns the result."""
+    original = getattr(owner, method)
+
+    def hooked(*arguments, **keywords):
+        name = step(*arguments) if callable(step) else step
+        if take(f"full-{name}"):
+            fill_disk()
+        result = original(*arguments, **keywords)
+        if take(f"kill-{name}"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, method, hooked)
+
+
+def said(*arguments):
+    return Statement.FromString(arguments[-1].body).WhichOneof("kind")
+
+
+def sent(*arguments):
+    return ChunkKind.Name(Statement.FromString(arguments[-1].header.body).chunk.kind).split("_")[-1].lower()
+
+
+if sys.argv[2] == "aggregator":
+    from reticent_aggregator.coordinator import Coordinator
+    from reticent_aggregator.service import RULES, Servicer
+
+    hook(Coordinator, "post", said)
+    hook(Coordinator, "put_chunk", sent)
+    for rule in RULES:
+        hook(
+            Servicer, rule.split("/")[1], lambda _, request, __: keep("received", request.SerializeToString())
+        )
+elif sys.argv[2] == "auditor":
+    from reticent.inference.remote import RemoteInference
+    from reticent_auditor.auditor import Auditor
+
+    hook(RemoteInference, "score", "probing")
+    hook(Auditor, "audit", "signed")
+else:
+    from reticent.inference.remote import InferenceServicer
+    from reticent.rounds.attempt import Attempt
+    from reticent.rounds.journal import Journal
+    from reticent.rounds.link import GrpcLink
+    from reticent_silo import outcome, work
+
+    hook(GrpcLink, "post", said)
+    hook(GrpcLink, "put_chunk", sent)
+    hook(work.Work, "train", "training")
+    hook(Journal, "keep_update", lambda _, update: keep("updates", update.tobytes()) or "trained")
+    hook(Journal, "disclose", "disclosed")
+    hook(Attempt, "decode", "decoding")
+    hook(Journal, "advance", lambda _, weights, number, *rest: "stored" if number else "prepared")
+    hook(InferenceServicer, "Score", "probed")
+    hook(outcome, "copy_model", "releasing")
+
+main()

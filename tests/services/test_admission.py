@@ -1,0 +1,53 @@
+"""The site decides."""
+
+import pytest
+from pydantic import ValidationError
+
+from reticent.errors import PolicyError
+from reticent.settings.job import Job
+from reticent.settings.policy import SitePolicy
+from reticent_silo.admission import admit_peers, admit_work
+
+JOB = Job(task="text", model="m", dataset="notes")
+ALLOWING = {"models": ["m"], "peers": ["b", "c"], "datasets": {"notes": {"path": "notes.csv"}}}
+PATIENTS = {"datasets": {"notes": {"path": "notes.csv", "population": "patients"}}}
+
+
+def admit(policy, pinned="abc"):
+    admit_peers(SitePolicy(**policy), "a", [*"abc"], [*pinned])
+    return admit_work(SitePolicy(**policy), JOB)
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        ({"models": None}, "`models` does not list m"),
+        ({"peers": ["b"]}, "`peers` does not list c"),
+        ({"peers": None}, "`peers` does not list b, c"),
+        ({"datasets": {}}, "`datasets` has no entry for notes"),
+        ({"min_contributors": 4}, "`min_contributors` is 4"),
+        (PATIENTS, "`populations` has no entry for patients"),
+        ({**PATIENTS, "populations": {"patients": {"require_dp": True}}}, "`require_dp` for patients"),
+        ({"populations": {"patients": {"require_dp": True}}}, "`require_dp` for patients"),
+    ],
+)
+def test_a_job_is_declined_with_the_rule_that_it_broke(change, rule):
+    assert admit(ALLOWING).path.name == "notes.csv"
+    with pytest.raises(PolicyError, match=rule):
+        admit(ALLOWING | change)
+
+
+def test_a_peer_must_be_pinned_as_well_as_listed():
+    with pytest.raises(PolicyError, match="no root is pinned for c"):
+        admit(ALLOWING, pinned="ab")
+
+
+@pytest.mark.parametrize("key", ["audit", "min_contributors", "data", "privacy", "defences"])
+def test_a_job_can_neither_touch_the_policy_nor_claim_a_protection_that_would_not_run(key):
+    with pytest.raises(ValidationError, match=key):
+        Job.model_validate({"task": "text", "model": "m", key: {"epsilon": 1}})
+
+
+def test_a_round_never_has_under_two_contributors():
+    with pytest.raises(ValidationError):
+        SitePolicy(min_contributors=1)
