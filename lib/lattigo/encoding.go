@@ -45,22 +45,30 @@ func scaledBias(q uint64) (sum uint64) {
 
 // quantise sets lane i to round(values[i] · scale), and the lanes past the end to zero.
 func quantise[F float](values []F, scale float64, out *digits) status {
+	var last [lanes]F
 	for i := range out {
-		var lane [lanes]uint64
-		for k := range lane {
-			var scaled float64
-			if at := i*lanes + k; at < len(values) {
-				scaled = float64(float64(values[at]) * scale)
-			}
-			if !(math.Abs(scaled) < laneBias-1) {
-				return valueOutOfRange
-			}
-			// Doubles from 2^52 up are integers, so this sum rounds to even and leaves the digit in its low bits.
-			lane[k] = uint64(uint32(math.Float64bits(scaled + (1<<52 + laneBias))))
+		four := &last
+		if len(values) >= lanes {
+			four, values = (*[lanes]F)(values), values[lanes:]
+		} else {
+			clear(last[copy(last[:], values):])
+			values = nil
 		}
-		out[i].low, out[i].high = lane[0]|lane[1]<<laneBits, lane[2]|lane[3]<<laneBits
+		a, b := digit(float64(four[0]), scale), digit(float64(four[1]), scale)
+		c, d := digit(float64(four[2]), scale), digit(float64(four[3]), scale)
+		if (a|b|c|d)>>laneBits != 0 {
+			return valueOutOfRange
+		}
+		out[i].low, out[i].high = a|b<<laneBits, c|d<<laneBits
 	}
 	return ok
+}
+
+// digit is round(value · scale) + laneBias if that fits a lane, and wider than a lane if not, NaN included.
+// Doubles from 2^52 to 2^53 are the integers, so the sum rounds to even and leaves the digit in its low
+// bits. The inner conversion forbids a fused multiply-add, so that all processors round alike.
+func digit(value, scale float64) uint64 {
+	return math.Float64bits(float64(value*scale)+(3<<51+laneBias)) - math.Float64bits(3<<51)
 }
 
 // addMessage adds 2^scaleBits · (digits − bias) to poly.
