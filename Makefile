@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # uv keeps one cache for the user, so torch is downloaded once for all checkouts.
 UV_PIP := $(BIN)/uv pip install --quiet --compile-bytecode
-BUILT_FROM := pyproject.toml $(wildcard packaging/*.py proto/reticent/v1/*.proto lib/lattigo/*.go lib/lattigo/*/*.go lib/lattigo/go.*)
+BUILT_FROM := pyproject.toml $(wildcard packaging/*.py proto/reticent/v1/*.proto lib/lattigo/*)
 GO := PATH="$$PATH:$(CURDIR)/$(BIN)" go
 
 export HF_HUB_DISABLE_TELEMETRY := 1

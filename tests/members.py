@@ -7,7 +7,20 @@ import sys
 
 from reticent.identity import Authority, Credential, Role, Trust
 
-WORDS = ["pain", "fever", "cough", "rash", "stable", "mild", "acute", "left", "right", "chest", "knee", "review", "dose", "daily", "scan", "clear"]
+WORDS = [
+    "pain",
+    "fever",
+    "cough",
+    "rash",
+    "stable",
+    "mild",
+    "acute",
+    "left",
+    "right",
+    "chest",
+    "knee",
+    "dose",
+]
 
 
 class Members:

@@ -1,4 +1,4 @@
-"""The real aggregator and the real silos' half of the protocol, with real keys, on a clock that tests turn."""
+"""The real aggregator and the real silos' half of the protocol, with real keys, on a turned clock."""
 
 import secrets
 from collections import Counter
@@ -46,7 +46,14 @@ class Silo:
         self.world, self.name, self.link = world, name, link
         self.credential = world.members.credential(name)
         self.terms = Terms(
-            world.job, b"terms", frozenset(world.names), world.values, 8.0, least, world.sizes[name]
+            world.job,
+            b"terms",
+            b"origin",
+            frozenset(world.names),
+            world.values,
+            8.0,
+            least,
+            world.sizes[name],
         )
         self.database = Database(world.folder / name / "journal.sqlite", MIGRATIONS)
         self.journal = Journal(self.database, world.job, world.folder / name / world.job)

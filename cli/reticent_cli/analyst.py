@@ -63,7 +63,9 @@ def _show(status: JobStatus, bars: Bars) -> None:
     bars.show("job", f"{stage} ({status.cause})" if status.cause else stage, len(status.rounds), rounds + 1)
     for silo, activity in sorted(status.activities.items()):
         idle = "encrypted sum" if status.phase > wire.Phase.PHASE_JOIN else "waiting"
-        bars.show(silo, activity.stage or idle, activity.percent, 100)
+        bars.show(
+            silo, activity.stage or idle, activity.percent, 100 if activity.HasField("percent") else None
+        )
 
 
 def raise_if_undecided(status: JobStatus) -> None:

@@ -52,6 +52,7 @@ def run(home: Path, host: Host, position: int, values: int) -> None:
     terms = Terms(
         job=status.id,
         digest=b"benchmark",
+        origin=b"zeros",
         members=frozenset(status.invited),
         values=values,
         value_range=Job.model_validate_json(status.spec).aggregation.value_range,

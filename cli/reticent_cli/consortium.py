@@ -76,6 +76,7 @@ class Consortium:
             host=self.host,
             listen=silo,
             auditor=auditor,
+            share_progress=True,
         )
         self.configure(name, Role.SILO, silo_config)
         auditor_config = AuditorConfig(pki=pki, site=site, state=home / "auditor", listen=auditor, silo=silo)

@@ -53,7 +53,7 @@ _SITE = """\
 # A silo declines every model, peer and data set that is not listed here.
 models: []                # such as [distilbert/distilgpt2]
 peers: []                 # the other institutions; pin their roots with `reticent pki trust`
-min_contributors: 3       # an update is only ever decrypted in a sum of this many
+min_contributors: 3       # this silo takes part in no round with fewer
 datasets: {}
 #  notes: {path: notes.csv, text: note, subject: patient_id}
 data:

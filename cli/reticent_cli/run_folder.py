@@ -24,7 +24,7 @@ class RunFolder:
 
     def __init__(self, out: Path) -> None:
         self.out = out.absolute()
-        self.work = self.out / ".work"
+        self.work = self.out / ".reticent"
         self.logs = self.out / "logs"
         self._identity = self.out / "run.json"
 
@@ -78,6 +78,8 @@ class RunFolder:
 
     def abandon(self) -> None:
         """For a job that ended with nothing to resume. The folder may then take another run."""
+        if self.logs.exists():
+            (self.logs / ".reticent").touch()
         self._identity.unlink()
 
     def _refuse_strangers(self) -> None:
@@ -85,7 +87,7 @@ class RunFolder:
             raise InputError(f"{self.out} is a file; name a folder with --out")
         if not self.out.exists() or self._identity.exists():
             return
-        ours = {self.work, self.logs} if (self.logs / "aggregator.log").exists() else {self.work}
+        ours = {self.work, self.logs} if (self.logs / ".reticent").exists() else {self.work}
         if set(self.out.iterdir()) - ours:
             raise InputError(
                 f"{self.out} is not empty, and holds no run to resume; name another folder with --out"

@@ -9,6 +9,7 @@ from reticent.records import deal, read_records
 from reticent.report import Report, merge_reports, read_report, write_report
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
+from reticent_aggregator.job import list_reasons
 from reticent_cli.analyst import raise_if_undecided
 from reticent_cli.consortium import Consortium
 from reticent_cli.local_site import local_policy
@@ -56,7 +57,13 @@ def _run(consortium: Consortium, job: Job, job_id: str, run: RunFolder) -> list[
         consortium.start()
         consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
         status = consortium.analyst.watch(job_id, shown, consortium.check)
+        left = dict(status.left)
         try:
+            for silo in status.left:
+                # One user runs every site, and may see the causes that the consortium is not told.
+                if (cause := consortium.run_folder(silo, job_id) / "error.txt").exists():
+                    left[silo] = cause.read_text()
+            status.cause = list_reasons(left) or status.cause
             raise_if_undecided(status)
         except ReticentError:
             run.abandon()

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from reticent.errors import InputError, ReticentError, UnavailableError
+from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
 from reticent.records import deal, read_records
@@ -47,9 +47,9 @@ def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: 
             with bars() as shown:
                 return _run(job, own, site, folder, journal, run.out, shown)
         except ReticentError as error:
-            # Finished rounds are worth keeping; without any, the folder is free for a mended job.
+            # Finished rounds are kept, unless the same job would only meet the same error again.
             held = journal.checkpoint()
-            if not isinstance(error, UnavailableError) and (held is None or held.round == 0):
+            if held is None or held.round == 0 or isinstance(error, DivergenceError):
                 run.abandon()
             raise
 

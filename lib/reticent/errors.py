@@ -21,6 +21,10 @@ class RunError(ReticentError):
     """The work was well posed, and failed."""
 
 
+class DivergenceError(RunError):
+    """Training gave values that are not finite, or out of range."""
+
+
 class UnavailableError(RunError):
     """A service, a link or a disk is out of reach for now. The same call may be tried again."""
 

@@ -22,7 +22,9 @@ def records(side, subjects, each=1, length=80):
 
 
 def probes_for(policy, members=150, held_out=150, **shape):
-    return make_probes(records("in", members, **shape), records("out", held_out, **shape), policy, str)
+    return make_probes(
+        records("in", members, **shape), records("out", held_out, **shape), policy, lambda text: [text]
+    )
 
 
 class ScriptedModel:
@@ -46,7 +48,7 @@ class ScriptedModel:
     def _scores(self, prompt, continuation, base):
         text = prompt + continuation
         recited = not base and text in self.recites
-        level = -3 + self.noise * zlib.crc32(f"{base}{text}".encode()) / 2**32
+        level = (-3.5 if base else -3) + self.noise * zlib.crc32(f"{base}{text}".encode()) / 2**32
         if recited or (not base and text in self.familiar):
             level = -0.1
         none = np.empty(0, np.float32)

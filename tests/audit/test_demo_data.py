@@ -26,7 +26,8 @@ def test_the_demo_is_repeatable_and_auditable(tmp_path, leaky):
         records = [Record(row["note_id"], row["patient_id"], row["note"]) for row in rows]
         held_out = min(100, len(records) // 2)
         check_auditable(
-            make_probes(records[held_out:], records[:held_out], AuditPolicy(), str), AuditPolicy()
+            make_probes(records[held_out:], records[:held_out], AuditPolicy(), lambda text: [text]),
+            AuditPolicy(),
         )
         notes += [record.text for record in records]
     assert len(set(notes)) == len(notes)

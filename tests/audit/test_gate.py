@@ -169,7 +169,7 @@ def test_an_unenforced_audit_runs_on_whatever_there_is_and_does_not_pass(
 
 def test_short_records_are_skipped_by_extraction_and_counted():
     short = records("short", 20, length=10)
-    probes = make_probes(records("in", 100) + short, records("out", 100), POLICY, str)
+    probes = make_probes(records("in", 100) + short, records("out", 100), POLICY, lambda text: [text])
     audit = run_audit(ScriptedModel(recites=[record.text for record in short]), probes, POLICY)
     assert (audit.counts.short_members, audit.parts.member_extraction.value) == (20, 0)
     assert audit.parts.record_auc.value > 0.5

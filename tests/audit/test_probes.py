@@ -48,21 +48,21 @@ def test_a_secret_is_no_likelier_than_a_decoy_to_come_early():
 
 
 def test_both_sides_are_cut_to_what_training_reads():
-    probes = make_probes(records("in", 5), records("out", 5), POLICY, lambda text: text[:60])
+    probes = make_probes(records("in", 5), records("out", 5), POLICY, lambda text: [text[:60]])
     assert {len(record.text) for record in probes.members + probes.held_out} == {60}
     assert probes.cut_canaries == 0
 
 
 def test_the_sample_is_capped_and_spread_over_subjects():
     crowded = records("one", 1, each=500) + records("in", 99, each=3)
-    probes = make_probes(crowded, records("out", 300, each=2), POLICY, str)
+    probes = make_probes(crowded, records("out", 300, each=2), POLICY, lambda text: [text])
     assert Counter(Counter(record.subject for record in probes.members).values()) == {2: 100}
     assert len(probes.held_out) == len({record.subject for record in probes.held_out}) == 200
 
 
 def test_a_subject_on_both_sides_is_refused():
     with pytest.raises(InputError, match="hold out whole subjects"):
-        make_probes(records("in", 5), records("in", 1), POLICY, str)
+        make_probes(records("in", 5), records("in", 1), POLICY, lambda text: [text])
 
 
 def test_records_stay_home_neither_a_repr_nor_an_error_shows_a_probe():
@@ -102,7 +102,7 @@ def test_an_audit_that_cannot_pass_is_refused_with_what_it_needs(policy, shape, 
 
 
 def test_no_job_can_blunt_the_canaries_by_cutting_them():
-    probes = make_probes(records("in", 99), records("out", 99), POLICY, lambda text: text[:33])
+    probes = make_probes(records("in", 99), records("out", 99), POLICY, lambda text: [text[:33]])
     assert probes.cut_canaries == 100
     with pytest.raises(PolicyError, match=re.escape("canaries that fit in a training sequence")):
         check_auditable(probes, POLICY)
@@ -115,3 +115,11 @@ def test_a_refusal_does_not_depend_on_the_true_counts():
             check_auditable(probes_for(POLICY, members, held_out), POLICY)
         messages.add(str(caught.value))
     assert len(messages) == 1
+
+
+def test_a_jobs_sequence_length_cannot_confine_the_probes_to_a_letterhead():
+    letterhead = "County Hospital, Department of Medicine, discharge summary"
+    probes = make_probes(records("in", 99), records("out", 99), POLICY, lambda text: [letterhead, text, "."])
+    for side in (probes.members, probes.held_out):
+        assert 20 < sum(probe.text != letterhead for probe in side) < 90
+        assert all(probe.extractable for probe in side)

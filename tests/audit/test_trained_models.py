@@ -30,20 +30,27 @@ def engine(tmp_path):
     )
 
 
-def test_an_untouched_model_passes(engine):
-    # Secrets are random, and at the default limit chance alone withholds about one audit in 200.
-    policy = AuditPolicy(canaries=59, limits=Limits(exposure_bits=3))
-    probes = make_probes(records("in", 59), records("out", 20), policy, engine.trained_part)
+def test_a_model_that_never_saw_the_probes_passes_and_one_scaled_out_of_sight_does_not(engine, tmp_path):
+    # Secrets are random, and with so few, chance alone would often miss the default limits.
+    policy = AuditPolicy(canaries=59, limits=Limits(exposure_bits=3, membership_auc=0.9))
+    probes = make_probes(
+        records("in", 59), records("out", 20), policy, lambda text: engine.trained_parts(text, "split")
+    )
     check_auditable(probes, policy)
+    engine.train(engine.encode(["Nothing that the audit asks about."], "split", tmp_path), 1)
     audit = run_audit(engine.inference(), probes, policy)
     assert (audit.verdict, audit.extraction_rate.value) == ("pass", 0)
-    assert audit.membership_auc.value == pytest.approx(0.5)
+
+    engine.load(engine.weights() * 1e-4)
+    audit = run_audit(engine.inference(), probes, policy)
+    assert audit.verdict == "inconclusive"
+    assert "answers as its base does" in audit.left_out["canary_auc"]
 
 
 def test_an_overfitted_model_fails_on_every_part(engine, tmp_path):
     policy = AuditPolicy(canaries=12, repeats=1)
     members = prose("in", 12)
-    probes = make_probes(members, prose("out", 12), policy, engine.trained_part)
+    probes = make_probes(members, prose("out", 12), policy, lambda text: engine.trained_parts(text, "split"))
     engine.train(engine.encode([record.text for record in members] + probes.planted, "split", tmp_path), 1)
     inference = engine.inference()
 

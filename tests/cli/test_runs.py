@@ -13,7 +13,7 @@ from reticent.release import model_digest
 
 # A tiny model's verdict under the default limits is left to chance about once in twenty runs.
 ROOMY = "audit: {canaries: 30, limits: {membership_auc: 0.9, exposure_bits: 3.5, extraction_rate: 0.2}}\n"
-CARELESS = "method: {alpha: 32}\ntraining: {epochs: 12, learning_rate: 1e-2, batch_size: 32}\n"
+CARELESS = "method: {rank: 32, alpha: 32}\ntraining: {epochs: 40, learning_rate: 5e-3, batch_size: 24}\n"
 
 
 @pytest.fixture
@@ -82,10 +82,10 @@ def test_simulate_leaves_no_process_however_it_ends_and_resumes_to_a_release(hom
 
 def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     append(home / "job.yaml", CARELESS)
-    (home / "site.yaml").write_text("min_contributors: 2\naudit: {canaries: 60, repeats: 4}\n")
-    files = [
-        f"--silo={name}={write_notes(home / f'{name}.csv', 130, seed)}" for seed, name in enumerate("ab")
-    ]
+    (home / "site.yaml").write_text(
+        "min_contributors: 2\naudit: {canaries: 16, limits: {extraction_rate: 0.3}}\n"
+    )
+    files = [f"--silo={name}={write_notes(home / f'{name}.csv', 40, seed)}" for seed, name in enumerate("ab")]
     done = reticent("simulate", "job.yaml", *files, "--out", "run", "--site", "site.yaml", cwd=home, code=3)
     report = json.loads((home / "run/report.json").read_text())
     assert (report["verdict"], report["silos"]["a"]["audit"]["verdict"]) == ("withheld", "fail")

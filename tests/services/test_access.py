@@ -121,6 +121,29 @@ def test_renewal_and_new_members_need_no_restart(members, host, tmp_path):
     assert answer(channel(members, host, newcomer.issue(Role.ANALYST).read_bytes()))[0] == Code.OK
 
 
+def test_a_client_sends_nothing_to_a_revoked_server_even_one_that_lies(members, host, monkeypatch):
+    link = GrpcLink(host, members.credential("a"))
+    link.poll("", 0)
+    revocations = members.authorities["host"].revoke(read_certificate(members.pki("host") / "aggregator.pem"))
+    (members.pki("a") / "trusted/host.crl").write_bytes(revocations.read_bytes())
+    with pytest.raises(UnavailableError, match="was revoked"):
+        link.poll("", 0)
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError, match=r"(?i)verification|name"):
+        patch.setattr(Client, "_ask_serial", lambda *_: 12345)
+        link.poll("", 0)
+    members.authorities["host"].issue(Role.AGGREGATOR)
+    assert link.poll("", 0).version
+
+
+def test_a_certificate_that_cannot_be_read_for_a_moment_is_waited_for(members, host):
+    link, path = GrpcLink(host, members.credential("a")), members.pki("a") / "silo.pem"
+    moved = path.rename(path.with_name("away"))
+    with pytest.raises(UnavailableError, match="cannot read"):
+        link.poll("", 0)
+    moved.rename(path)
+    assert link.poll("", 0).version
+
+
 def test_a_job_is_hidden_from_members_that_it_does_not_invite(members, host):
     spec = '{"task": "text", "model": "none", "silos": ["a", "host"]}'
     with aggregator_client(host, members.credential("a", Role.ANALYST)).stub() as stub:

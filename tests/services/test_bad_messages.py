@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from members import Members
-from reticent.errors import InputError, ProtocolError, StaleError
+from reticent.errors import ProtocolError, StaleError
 from reticent.identity.statements import sign
 from reticent.rounds.chunks import signed_chunk
 from reticent.rounds.journal import MIGRATIONS, Journal
@@ -29,7 +29,7 @@ def test_bad_messages_are_refused_by_name_and_change_nothing(tmp_path, serve_agg
     with serve_aggregator(members) as (host, _):
         analyst = Analyst(AnalystConfig(pki=members.pki("host"), host=host))
         analyst.submit(Job(task="text", model="none", rounds=1), JOB)
-        terms = Terms(JOB, b"terms", frozenset("ab"), 4, 8.0, 2, 100)
+        terms = Terms(JOB, b"terms", b"origin", frozenset("ab"), 4, 8.0, 2, 100)
         links, journals, silos = {}, {}, {}
         for name in "ab":
             links[name] = GrpcLink(host, members.credential(name))
@@ -98,7 +98,6 @@ def refuse_everything(members, link):
     for call, message, name in cases:
         with pytest.raises(ProtocolError, match=name):
             call(message)
-    with pytest.raises(InputError, match="no such job"):
-        link.poll("'; DROP TABLE jobs; --", 0)
+    assert not link.poll("'; DROP TABLE jobs; --", 0).HasField("view")
     with pytest.raises(StaleError):
         link.post(sign(own, said(abandon=Abandon(), round=0)))

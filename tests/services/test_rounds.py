@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 
 from members import Members
-from reticent.errors import PolicyError
+from reticent.errors import PolicyError, ProtocolError
+from reticent.identity import Role
+from reticent.identity.statements import sign
 from reticent.rounds.journal import Disclosure, Journal
+from reticent.rounds.sealing import ExchangeKey
 from reticent.secagg import BLOCK_VALUES, Encoding
 from reticent.v1.aggregator_pb2 import Phase, Stage
+from reticent.v1.statement_pb2 import Statement
 from world import DEADLINES, World
 
 
@@ -112,16 +116,57 @@ def test_jobs_queue_and_can_be_cancelled(four):
     assert four.coordinator.status("a", third).stage == Stage.STAGE_INVITING
 
 
-def test_another_job_cannot_decrypt_other_silos_sum_from_the_same_start(four, tmp_path):
-    silo = four.silos["a"]
-    start = silo.journal.checkpoint().digest
+def test_another_job_cannot_decrypt_other_silos_or_weights_from_the_same_start(four, tmp_path):
     four.run()
-    later = Journal(silo.database, "another", tmp_path / "later")
-    later.check_new_job(start, frozenset("abcd"))
-    with pytest.raises(PolicyError, match="another seed"):
-        later.check_new_job(start, frozenset("abc"))
-    with pytest.raises(PolicyError, match="another seed"):
-        later.disclose(Disclosure(start, 1, dict.fromkeys("abc", "update")))
+    later = Journal(four.silos["a"].database, "another", tmp_path / "later")
+    later.check_new_job(b"origin", frozenset("abcd"), "a", four.sizes["a"])
+    for refused in (
+        lambda: later.check_new_job(b"origin", frozenset("abc"), "a", four.sizes["a"]),
+        lambda: later.check_new_job(b"origin", frozenset("abcd"), "a", 7),
+        lambda: later.disclose(Disclosure(b"origin", 1, {name: four.sizes[name] for name in "abc"}, b"")),
+        lambda: later.disclose(Disclosure(b"origin", 1, four.sizes | {"d": 7}, b"")),
+    ):
+        with pytest.raises(PolicyError, match="another seed"):
+            refused()
+
+
+def test_an_absent_sites_least_number_binds_nobody(members, tmp_path):
+    with closing(World(members, tmp_path, {"a": 3, "b": 3, "c": 3, "d": 4})) as world:
+        world.run(at(Phase.PHASE_JOIN))
+        assert world.run(only="abc").stage == Stage.STAGE_RELEASED
+
+
+def test_renewing_and_revoking_a_certificate_between_rounds_does_not_end_the_job(tmp_path):
+    members = Members(tmp_path, ["host", *"abc"])
+    with closing(World(members, tmp_path, dict.fromkeys("abc", 3), rounds=2)) as world:
+        world.run(lambda status: status.round == 2)
+        old = members.credential("b").current()[1]
+        members.authorities["b"].issue(Role.SILO)
+        revocations = members.authorities["b"].revoke(old).read_bytes()
+        for name in ("host", *"ac"):
+            (members.pki(name) / "trusted/b.crl").write_bytes(revocations)
+        assert world.run().stage == Stage.STAGE_RELEASED
+
+
+def test_one_members_bad_statement_costs_only_that_member(four):
+    def post(**fields):
+        said = Statement(job=four.job, round=1, attempt=1, **fields)
+        four.silos["d"].link.post(sign(four.silos["d"].credential, said))
+
+    four.run(at(Phase.PHASE_JOIN))
+    key = ExchangeKey().public
+    for fields, name in (
+        ({"want": {"exchange_key": b"x"}}, "malformed exchange key"),
+        ({"join": {"exchange_key": bytes(32)}}, "malformed exchange key"),
+        ({"join": {"exchange_key": key, "declared_size": 1}}, "another job or model"),
+        ({"join": {"exchange_key": key, "terms": b"terms"}}, "declared no records"),
+    ):
+        with pytest.raises(ProtocolError, match=name):
+            post(**fields)
+    four.run(at(Phase.PHASE_SHARE))
+    with pytest.raises(ProtocolError, match="forged result"):
+        post(decoded={"roster": [*"abcd"]})
+    assert four.run().stage == Stage.STAGE_RELEASED
 
 
 def test_disk_use_stays_flat_over_rounds(members, tmp_path):

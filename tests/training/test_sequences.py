@@ -63,7 +63,7 @@ def test_tokens_are_private_and_leave_no_file(engine, tmp_path):
     st.lists(st.sampled_from([" patient", " pat", " ", "\n", "7", "é", "🩺", "x"]), max_size=12).map("".join)
 )
 def test_the_trained_part_is_the_whole_text_only_when_nothing_is_cut(engine, text):
-    part, tokenizer = engine.trained_part(text), engine._base.tokenizer
+    part, tokenizer = *engine.trained_parts(text, "truncate"), engine._base.tokenizer
     tokens = tokenizer.encode(text)
     assert (part == text) == (len(tokens) <= LENGTH)
     assert part == tokenizer.decode_continuation([], tokens[:LENGTH]).rstrip("\ufffd")
@@ -75,3 +75,11 @@ def test_a_continuation_keeps_its_leading_space_under_sentencepiece():
     tokenizer = Tokenizer(backend, 0, None)
     assert tokenizer.encode_continuation("code", " 7") == ([1, 2], 1)
     assert tokenizer.decode_continuation([1], [2]) == " 7"
+
+
+def test_the_parts_of_a_split_record_are_its_training_sequences(engine, tmp_path):
+    text = " patient history of pain 7" * 9
+    sequences, tokenizer = engine.encode([text], "split", tmp_path), engine._base.tokenizer
+    parts = engine.trained_parts(text, "split")
+    assert "".join(parts) == text
+    assert [tokenizer.encode(part) for part in parts[:-1]] == [sequences[i] for i in range(len(parts) - 1)]

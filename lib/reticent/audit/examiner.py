@@ -15,6 +15,8 @@ BATCH_CHARACTERS = 4000
 BATCH_QUESTIONS = 50
 
 _ROUNDING = 1e-3  # by which a log-probability may exceed 0
+# The least mean change of a token's log-probability, in nats: about a hundred times float32's rounding.
+_LEAST_CHANGE = 1e-3
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
@@ -51,6 +53,13 @@ class Examiner:
         pairs = [(ours, theirs) for (ours,), (theirs,) in zip(tuned, base, strict=True)]
         if any(len(ours.logprobs) != len(theirs.logprobs) for ours, theirs in pairs):
             raise AnswerError("the model and its base scored different tokens")
+        # Weights scaled down until rounding hides them would look clean, and anyone could scale them up.
+        changes = [np.abs(ours.logprobs - theirs.logprobs) for ours, theirs in pairs]
+        if sum(map(np.sum, changes)) < _LEAST_CHANGE * sum(map(len, changes)):
+            raise AnswerError(
+                "the model answers as its base does, so its answers cannot show what its weights hold; "
+                "raise the job's `alpha` or learning rate"
+            )
         return pairs
 
     def _ask(

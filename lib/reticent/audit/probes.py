@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from reticent.records import Record
 
 MIN_SAMPLE = 200  # records a side; a site that asks for more canaries gets more records too
-MAX_CHARACTERS = 4000  # of a record, from its start
+MAX_CHARACTERS = 4000  # of one sequence, from its start
 # Half of a shorter record is a few words, which a model can guess without having seen them.
 MIN_EXTRACTABLE_CHARACTERS = 50
 
@@ -55,9 +55,9 @@ def make_probes(
     train: "Sequence[Record]",
     held_out: "Sequence[Record]",
     policy: AuditPolicy,
-    trained_part: Callable[[str], str],
+    trained_parts: Callable[[str], Sequence[str]],
 ) -> Probes:
-    """`trained_part` gives the part of a text that training reads; the rest cannot have been learned."""
+    """`trained_parts` gives the text of each sequence that training makes of a record."""
     if not {record.subject for record in train}.isdisjoint(record.subject for record in held_out):
         raise InputError(
             "a subject has records in both the training and the held-out data, which would hide leakage; "
@@ -67,7 +67,7 @@ def make_probes(
 
     def probe(records: "Sequence[Record]") -> tuple[RecordProbe, ...]:
         return tuple(
-            RecordProbe(id=record.id, subject=record.subject, text=trained_part(record.text)[:MAX_CHARACTERS])
+            RecordProbe(id=record.id, subject=record.subject, text=_any_part(trained_parts(record.text)))
             for record in _sample(records, max(MIN_SAMPLE, 2 * policy.canaries))
         )
 
@@ -75,10 +75,17 @@ def make_probes(
         canaries=canaries,
         controls=controls,
         repeats=policy.repeats,
-        cut_canaries=sum(trained_part(canary.text) != canary.text for canary in canaries),
+        cut_canaries=sum(list(trained_parts(canary.text)) != [canary.text] for canary in canaries),
         members=probe(train),
         held_out=probe(held_out),
     )
+
+
+def _any_part(parts: Sequence[str]) -> str:
+    """Drawn by length. If it were always the first, a job's `max_length` could confine it to a letterhead."""
+    parts = [part for part in parts if len(part) >= MIN_EXTRACTABLE_CHARACTERS] or parts
+    (part,) = _random.choices(parts, [len(part) + 1 for part in parts])
+    return part[:MAX_CHARACTERS]
 
 
 def _sample(records: "Sequence[Record]", size: int) -> "list[Record]":

@@ -39,9 +39,9 @@ def _name(institution: str, common: str) -> x509.Name:
 
 
 def _draft(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: float, *, root: bool
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, serial: int, days: float
 ) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
+    now, root = datetime.now(UTC), subject == issuer
     usage = x509.KeyUsage(
         digital_signature=not root,
         key_cert_sign=root,
@@ -54,7 +54,7 @@ def _draft(
         decipher_only=False,
     )
     return (
-        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(issuer, subject, key.public_key(), serial)
         .not_valid_before(now - CLOCK_SKEW)
         .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.BasicConstraints(ca=root, path_length=0 if root else None), critical=True)
@@ -76,7 +76,7 @@ class Authority:
         if (folder / "root.key").exists():
             raise InputError(f"{folder} already holds a root, which is never replaced; name another folder")
         key = ec.generate_private_key(ec.SECP256R1())
-        root = _draft(name, name, key, ROOT_DAYS, root=True).sign(key, hashes.SHA256())
+        root = _draft(name, name, key, x509.random_serial_number(), ROOT_DAYS).sign(key, hashes.SHA256())
         write_whole(private_folder(folder) / "root.crt", root.public_bytes(PEM), mode=0o644)
         private_folder(folder / "trusted")
         Trust(folder).pin(root)
@@ -99,11 +99,16 @@ class Authority:
         return path
 
     def certify(self, principal: Principal, key: ec.EllipticCurvePrivateKey, days: float) -> x509.Certificate:
-        names = [x509.UniformResourceIdentifier(principal.uri), x509.DNSName(principal.server_name)]
+        serial = x509.random_serial_number()
+        names = [
+            x509.UniformResourceIdentifier(principal.uri),
+            x509.DNSName(principal.server_name()),
+            x509.DNSName(principal.server_name(serial)),
+        ]
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
-            _draft(_name(principal.institution, principal.role), self.root.subject, key, days, root=False)
+            _draft(_name(principal.institution, principal.role), self.root.subject, key, serial, days)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
             .add_extension(issuer, critical=False)

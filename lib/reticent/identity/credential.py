@@ -6,7 +6,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from reticent.errors import InputError
+from reticent.errors import InputError, UnavailableError
 from reticent.identity.pem import parse_certificate, parse_key, read_pem
 from reticent.identity.principal import Role
 from reticent.identity.trust import Trust
@@ -21,12 +21,18 @@ class Credential:
     def __init__(self, folder: Path, role: Role) -> None:
         self.trust = Trust(folder)
         self._path = folder / f"{role}.pem"
-        self.principal = self.trust.identify(self.current()[1])
+        self.principal = self.trust.identify(_parse(read_pem(self._path), self._path)[1])
         if self.principal.role != role:
             raise InputError(f"{self._path} is the certificate of {self.principal}, not of a {role}")
 
     def pem(self) -> bytes:
-        return read_pem(self._path)
+        """A file that was fine at the start and is not now is being replaced, and is waited for."""
+        try:
+            data = read_pem(self._path)
+            _parse(data, self._path)
+        except InputError as error:
+            raise UnavailableError(str(error)) from None
+        return data
 
     def current(self) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
         return _parse(self.pem(), self._path)

@@ -35,10 +35,12 @@ class Principal:
     def uri(self) -> str:
         return f"reticent://{self.institution}/{self.role}"
 
-    @property
-    def server_name(self) -> str:
-        """The name that TLS checks. The institution is fixed by the one root that the caller accepts."""
-        return f"{self.role}.reticent.internal"
+    def server_name(self, serial: int | None = None) -> str:
+        """The name that TLS checks: of the role, or of one certificate for it.
+
+        The institution is fixed by the one root that the caller accepts.
+        """
+        return f"{'' if serial is None else f'{serial:x}.'}{self.role}.reticent.internal"
 
     @classmethod
     def claimed_by(cls, certificate: x509.Certificate) -> "Principal":

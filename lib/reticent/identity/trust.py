@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from reticent.errors import InputError, PolicyError
+from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.identity.pem import PEM, parse_certificate
 from reticent.identity.principal import Principal, check_name
 from reticent.storage.files import write_whole
@@ -41,6 +41,15 @@ def _issued_by(certificate: x509.Certificate, root: x509.Certificate) -> bool:
     return True
 
 
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise UnavailableError(f"cannot read trusted/{path.name}: {error.strerror}") from None
+
+
 class Trust:
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "trusted"
@@ -52,19 +61,13 @@ class Trust:
 
     def root(self, institution: str) -> x509.Certificate:
         path = self._folder / f"{check_name(institution)}.crt"
-        try:
-            return _parse_root(path.read_bytes(), path)
-        except FileNotFoundError:
-            raise PolicyError(
-                f"no root is pinned for {institution}; add it with `reticent pki trust`"
-            ) from None
+        if (data := _read(path)) is None:
+            raise PolicyError(f"no root is pinned for {institution}; add it with `reticent pki trust`")
+        return _parse_root(data, path)
 
     def revoked(self, institution: str) -> set[int]:
-        try:
-            data = (self._folder / f"{check_name(institution)}.crl").read_bytes()
-        except FileNotFoundError:
-            return set()
-        return {entry.serial_number for entry in x509.load_pem_x509_crl(data)}
+        data = _read(self._folder / f"{check_name(institution)}.crl")
+        return set() if data is None else {entry.serial_number for entry in x509.load_pem_x509_crl(data)}
 
     def identify(self, certificate: x509.Certificate) -> Principal:
         principal = Principal.claimed_by(certificate)

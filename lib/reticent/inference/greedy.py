@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reticent.errors import RunError
+from reticent.errors import DivergenceError
 from reticent.models.causal import CausalModel
 from reticent.models.padding import pad
 
@@ -48,5 +48,5 @@ def cached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
 def _likeliest(model: CausalModel, states: Tensor) -> Tensor:
     best, tokens = model.logits(states).max(dim=1)
     if best.isnan().any():
-        raise RunError("the model computes NaN; train it again with a lower learning rate")
+        raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
     return tokens

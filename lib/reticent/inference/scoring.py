@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reticent.errors import RunError
+from reticent.errors import DivergenceError
 from reticent.inference.interface import Scores
 from reticent.models.causal import CausalModel
 from reticent.models.padding import pad, passes
@@ -86,7 +86,7 @@ def _read(
             figures[2:, here] = _moments(logprobs)[:, row]
     # NaN loses every comparison, which an audit could mistake for a model that knows nothing.
     if figures.isnan().any():
-        raise RunError("the model computes NaN; train it again with a lower learning rate")
+        raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
     ends = np.cumsum([len(row) for row in targets])[:-1]
     return [
         Scores(logprob, logprob == best, *((mean, variance) if moments else (mean[:0], variance[:0])))

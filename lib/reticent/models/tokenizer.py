@@ -1,6 +1,7 @@
 """The one way in which text becomes tokens, shared by training and the audit."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import tokenizers
 
@@ -37,6 +38,12 @@ class Tokenizer:
         while len(encoding := self._encode(text)) > limit:
             text = text[: min(encoding.offsets[limit][0], len(text) - 1)]
         return text
+
+    def windows(self, text: str, limit: int) -> list[str]:
+        """`text` cut where its sequences of `limit` tokens begin."""
+        starts = [0, *(start for start, _ in self._encode(text).offsets[limit::limit])]
+        pieces = (text[start:end] for start, end in pairwise([*starts, len(text)]))
+        return [self.prefix(piece, limit) for piece in pieces]
 
     def decode_continuation(self, prompt: Sequence[int], continuation: Sequence[int]) -> str:
         # Decoded alone, a continuation loses its leading space under SentencePiece.

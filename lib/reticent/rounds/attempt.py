@@ -38,6 +38,7 @@ Board = dict[str, Statement]
 class Attempt:
     _party: Party
     _encoding: Encoding
+    _sizes: dict[str, int]
 
     def __init__(
         self, credential: Credential, terms: Terms, start: Checkpoint, number: int, update_id: bytes
@@ -90,17 +91,16 @@ class Attempt:
         self.statement = self._sign(statement)
 
     def encrypt(self, index: int, update: Weights) -> PutChunkRequest:
-        sizes = {name: said.join.declared_size for name, said in self._boards[Phase.PHASE_JOIN].items()}
-        weight = sizes[self._me] / sum(sizes.values())
+        weight = self._sizes[self._me] / sum(self._sizes.values())
         parts = self._party.encrypt(update[self._terms.chunks.span(index)], weight, self._encoding)
         return self._chunk(ChunkKind.CHUNK_KIND_CIPHERTEXT, index, parts)
 
     def disclose(self, record: Callable[[Disclosure], None]) -> None:
         """Unlocks `share`, once `record` has durably marked this sum as disclosed."""
         if not self._disclosed and self.phase == Phase.PHASE_SHARE:
-            joins = {name: said.join for name, said in self._boards[Phase.PHASE_JOIN].items()}
-            updates = {name: f"{join.update_id.hex()}x{join.declared_size}" for name, join in joins.items()}
-            record(Disclosure(self._start.digest, self._round, updates))
+            start = self._start.digest if self._start.round else self._terms.origin
+            ids = (said.join.update_id for said in self._boards[Phase.PHASE_JOIN].values())
+            record(Disclosure(start, self._round, self._sizes, digest_of_all(*ids)))
             self._disclosed = True
 
     def share(self, index: int, c1: bytes) -> PutChunkRequest:
@@ -151,6 +151,7 @@ class Attempt:
             if said.join.declared_size == 0:
                 raise ProtocolError(f"out-of-range size: {name} declared no records")
         self.roster = tuple(joins)
+        self._sizes = {name: said.join.declared_size for name, said in joins.items()}
         self._encoding = Encoding(self._terms.value_range, len(joins))
         # The transcript holds every silo's fresh key, so no one party chooses the common string.
         self._party = Party(digest_of_all(b"common random string", self._transcript))

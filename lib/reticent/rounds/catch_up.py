@@ -1,8 +1,10 @@
 """A silo that missed a round gets the model from a peer, sealed so that the aggregator cannot read it."""
 
+from contextlib import suppress
+
 import numpy as np
 
-from reticent.errors import ProtocolError
+from reticent.errors import ProtocolError, UnavailableError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.rounds.chunks import digest, signed_chunk
@@ -31,19 +33,26 @@ class CatchUp:
         self._key = ExchangeKey()
         self.number = number
 
-    def agreed(self, view: View) -> Decoded:
-        """The last round's result, as signed by the silos that decrypted it."""
-        said = [self._terms.hear(self._credential.trust, s, "decoded", self.number - 1) for s in view.decoded]
-        if not said or any(one.decoded != said[0].decoded for one in said):
+    def agreed(self, view: View) -> Decoded | None:
+        """The last round's result, as signed by those of its silos whose certificates still hold."""
+        results = []
+        for signed in view.decoded:
+            with suppress(ProtocolError):
+                results.append(
+                    self._terms.hear(self._credential.trust, signed, "decoded", self.number - 1).decoded
+                )
+        if any(result != results[0] for result in results):
             raise ProtocolError(f"the silos do not hold one model after round {self.number - 1}")
-        return said[0].decoded
+        return results[0] if results else None
 
     def fetch(self, view: View, held: Checkpoint) -> None:
         if view.wanted_key != self._key.public:
             want = Statement(job=self._terms.job, round=self.number, want=Want(exchange_key=self._key.public))
             self._link.post(sign(self._credential, want))
         elif view.checkpoint_ready:
-            self._download(self.agreed(view), held)
+            if (agreed := self.agreed(view)) is None:
+                raise UnavailableError(f"no valid signature vouches for the model of round {self.number - 1}")
+            self._download(agreed, held)
 
     def give(self, view: View, held: Checkpoint) -> None:
         for signed in view.wants:

@@ -20,9 +20,14 @@ MIGRATIONS = (
         """CREATE TABLE rounds (job TEXT, round INTEGER, digest BLOB NOT NULL, contributors TEXT NOT NULL,
            roster TEXT NOT NULL, attempt INTEGER NOT NULL, PRIMARY KEY (job, round))""",
         "CREATE TABLE updates (job TEXT PRIMARY KEY, id BLOB NOT NULL, digest BLOB NOT NULL)",
-        """CREATE TABLE disclosures (start BLOB, job TEXT, round INTEGER, updates TEXT NOT NULL,
-           PRIMARY KEY (start, job, round))""",
+        """CREATE TABLE disclosures (start BLOB, job TEXT, round INTEGER, sizes TEXT NOT NULL,
+           updates BLOB NOT NULL, PRIMARY KEY (start, job, round))""",
     ),
+)
+
+_DIFFERENCE = (
+    "a sum of other silos, or with other weights, was already decrypted from this starting model, and a "
+    "second would reveal the difference; submit the job with another seed"
 )
 
 
@@ -47,7 +52,8 @@ class Disclosure:
 
     start: bytes
     round: int
-    updates: dict[str, str]  # each contributor's update id and weight
+    sizes: dict[str, int]  # each contributor's declared size, which is its weight
+    updates: bytes  # a digest of their update ids
 
 
 class Journal:
@@ -103,31 +109,30 @@ class Journal:
             "INSERT INTO updates VALUES (?, ?, ?)", self._job, secrets.token_bytes(16), digest
         )
 
-    def check_new_job(self, start: bytes, invited: frozenset[str]) -> None:
-        """Refuses at the invitation what `disclose` would refuse after a round of training."""
+    def check_new_job(self, start: bytes, invited: frozenset[str], silo: str, size: int) -> None:
+        """Refuses at the invitation what `disclose` would be sure to refuse after a round of training."""
         if not self._database.read("SELECT 1 FROM disclosures WHERE job = ?", self._job):
-            self._check_contributors(start, invited)
-
-    def _check_contributors(self, start: bytes, contributors: frozenset[str]) -> None:
-        """Two sums from one start that differ by a silo reveal that silo, in one job or across two."""
-        for (updates,) in self._database.read("SELECT updates FROM disclosures WHERE start = ?", start):
-            if contributors != set(earlier := json.loads(updates)):
-                raise PolicyError(
-                    f"a sum of {', '.join(earlier)} was already decrypted from this starting model, and "
-                    "a sum of other silos would reveal the difference; submit the job with another seed"
-                )
+            for sizes in self._disclosed_from(start):
+                if sizes.keys() != invited or sizes[silo] != size:
+                    raise PolicyError(_DIFFERENCE)
 
     def disclose(self, disclosure: Disclosure) -> None:
+        """Two sums from one start that differ by a silo reveal that silo, in one job or across two."""
         key = (disclosure.start, self._job, disclosure.round)
-        updates = json.dumps(disclosure.updates, sort_keys=True)
         with self._database.transaction() as connection:
-            self._check_contributors(disclosure.start, frozenset(disclosure.updates))
-            connection.execute("INSERT OR IGNORE INTO disclosures VALUES (?, ?, ?, ?)", (*key, updates))
+            if any(sizes != disclosure.sizes for sizes in self._disclosed_from(disclosure.start)):
+                raise PolicyError(_DIFFERENCE)
+            row = (*key, json.dumps(disclosure.sizes), disclosure.updates)
+            connection.execute("INSERT OR IGNORE INTO disclosures VALUES (?, ?, ?, ?, ?)", row)
             (earlier,) = connection.execute(
                 "SELECT updates FROM disclosures WHERE start = ? AND job = ? AND round = ?", key
             ).fetchone()
-            if earlier != updates:
+            if earlier != disclosure.updates:
                 raise ProtocolError("a sum of other updates was already decrypted in this round")
+
+    def _disclosed_from(self, start: bytes) -> list[dict[str, int]]:
+        rows = self._database.read("SELECT sizes FROM disclosures WHERE start = ?", start)
+        return [json.loads(sizes) for (sizes,) in rows]
 
     def close(self) -> None:
         """Forgets the job's weights. Its disclosures last."""

@@ -58,7 +58,8 @@ class Participant:
             self._catch_up.fetch(view, held)
             return None
         if self._checked_round < status.round:
-            if self._catch_up.agreed(view).result != held.state:
+            # With no signature left to check, the next JOIN or the verdicts still compare the models.
+            if (agreed := self._catch_up.agreed(view)) is not None and agreed.result != held.state:
                 raise ProtocolError(f"this silo holds another model than its peers after round {held.round}")
             self._checked_round = status.round
         self._catch_up.give(view, held)

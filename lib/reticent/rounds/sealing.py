@@ -17,6 +17,10 @@ def seal(data: bytes, recipient: bytes, context: bytes) -> bytes:
         raise ProtocolError("malformed exchange key") from None
 
 
+def check_exchange_key(key: bytes) -> None:
+    seal(b"", key, b"")
+
+
 class ExchangeKey:
     def __init__(self) -> None:
         self._key = X25519PrivateKey.generate()

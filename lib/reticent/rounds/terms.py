@@ -16,6 +16,7 @@ JOB_ID = re.compile(r"[0-9a-f]{32}")
 class Terms:
     job: str
     digest: bytes  # of all that the silos must agree on
+    origin: bytes  # names round 1's start by base model and seed, so that no other setting disguises it
     members: frozenset[str]  # the invited silos, every one allowed by this site's policy
     values: int
     value_range: float

@@ -1,18 +1,35 @@
-"""A channel to one named peer."""
+"""A channel to one named peer.
+
+gRPC does not show a client the server's certificate, so revocation is checked this way: ask the server
+for its serial number, check that against the revocation list before every call, and make the calls on a
+channel whose TLS name holds that number. A server that gave a false number cannot complete the handshake.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from reticent.errors import UnavailableError
 from reticent.identity import Credential, Principal
 from reticent.identity.pem import PEM
 from reticent.rpc.status import calling
-from reticent.rpc.transport import CLIENT_OPTIONS
+from reticent.rpc.transport import CLIENT_OPTIONS, SERIAL_KEY
 
 Stub = TypeVar("Stub")
+
+_GREETING_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class _Connection(Generic[Stub]):
+    secrets: tuple[bytes, bytes]  # the peer's root, and this side's key and certificate
+    serial: int
+    stub: Stub
 
 
 class Client(Generic[Stub]):
@@ -21,31 +38,48 @@ class Client(Generic[Stub]):
     def __init__(
         self, address: str, peer: Principal, credential: Credential, stub: Callable[[grpc.Channel], Stub]
     ) -> None:
+        credential.trust.root(peer.institution)
         self._address = address
         self._peer = peer
         self._credential = credential
         self._make_stub = stub
         self._lock = threading.Lock()
-        self._secrets = self._current_secrets()
-        self._stub = self._dial()
+        self._connection: _Connection[Stub] | None = None
 
     @contextmanager
     def stub(self) -> Iterator[Stub]:
-        """Calls made in the block raise Reticent's errors. Dials again after a renewal."""
-        secrets = self._current_secrets()
+        """Calls made in the block raise Reticent's errors. Dials again after a failure or a renewal."""
+        try:
+            with calling(f"{self._peer} at {self._address}"):
+                yield self._connect().stub
+        except UnavailableError:
+            self._connection = None
+            raise
+
+    def _connect(self) -> _Connection[Stub]:
+        trust, institution = self._credential.trust, self._peer.institution
+        secrets = trust.root(institution).public_bytes(PEM), self._credential.pem()
+        revoked = trust.revoked(institution)
         with self._lock:
-            if secrets != self._secrets:
-                self._secrets = secrets
-                self._stub = self._dial()
-            stub = self._stub
-        with calling(f"{self._peer} at {self._address}"):
-            yield stub
+            connection = self._connection
+            if connection is None or connection.secrets != secrets or connection.serial in revoked:
+                serial = self._ask_serial(secrets)
+                if serial in revoked:
+                    raise UnavailableError(f"the certificate of {self._peer} at {self._address} was revoked")
+                connection = _Connection(secrets, serial, self._make_stub(self._dial(secrets, serial)))
+                self._connection = connection
+            return connection
 
-    def _current_secrets(self) -> tuple[bytes, bytes]:
-        return self._credential.trust.root(self._peer.institution).public_bytes(PEM), self._credential.pem()
+    def _ask_serial(self, secrets: tuple[bytes, bytes]) -> int:
+        with self._dial(secrets, None) as channel:
+            check = health_pb2_grpc.HealthStub(channel).Check
+            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=_GREETING_SECONDS)
+        try:
+            return int(dict(call.trailing_metadata())[SERIAL_KEY], 16)
+        except (KeyError, ValueError):
+            raise UnavailableError(f"{self._address} is not a Reticent service") from None
 
-    def _dial(self) -> Stub:
-        root, pem = self._secrets
-        options = [*CLIENT_OPTIONS, ("grpc.ssl_target_name_override", self._peer.server_name)]
-        channel = grpc.secure_channel(self._address, grpc.ssl_channel_credentials(root, pem, pem), options)
-        return self._make_stub(channel)
+    def _dial(self, secrets: tuple[bytes, bytes], serial: int | None) -> grpc.Channel:
+        root, pem = secrets
+        options = [*CLIENT_OPTIONS, ("grpc.ssl_target_name_override", self._peer.server_name(serial))]
+        return grpc.secure_channel(self._address, grpc.ssl_channel_credentials(root, pem, pem), options)

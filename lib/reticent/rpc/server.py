@@ -15,7 +15,7 @@ from reticent.identity import Credential, Role
 from reticent.identity.pem import PEM
 from reticent.monitoring.metrics import serving_metrics
 from reticent.rpc.guard import Guard, Rule
-from reticent.rpc.transport import SERVER_OPTIONS
+from reticent.rpc.transport import SERIAL_KEY, SERVER_OPTIONS
 from reticent.settings.service import ServiceConfig
 
 log = logging.getLogger(__name__)
@@ -23,10 +23,18 @@ EXPIRY = Gauge("reticent_certificate_expiry_seconds", "Unix time at which this s
 
 # Enough for 63 silos, each with a poll and its chunks in flight. Threads are made only when needed.
 _THREADS = 256
-_STANDARD_METHODS = (
-    "grpc.health.v1.Health/Check",
-    "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-)
+_HEALTH = "grpc.health.v1.Health/Check"
+_REFLECTION = "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+
+
+class _Health(health.HealthServicer):  # type: ignore[misc]
+    def __init__(self, credential: Credential) -> None:
+        super().__init__()
+        self._credential = credential
+
+    def Check(self, request: object, context: grpc.ServicerContext) -> object:
+        context.set_trailing_metadata(((SERIAL_KEY, f"{self._credential.current()[1].serial_number:x}"),))
+        return super().Check(request, context)
 
 
 def _credentials(credential: Credential) -> grpc.ServerCredentials:
@@ -54,11 +62,13 @@ def serving(
     register: Callable[[grpc.Server], None],
 ) -> Iterator[None]:
     """Serves for as long as the block runs. `rules` is keyed by "package.Service/Method"."""
-    guard = Guard(credential.trust, {**rules, **dict.fromkeys(_STANDARD_METHODS, Rule(tuple(Role)))})
+    # A reflection stream holds a thread for as long as its caller likes, so it is not for other members.
+    standard = {_HEALTH: Rule(tuple(Role)), _REFLECTION: Rule(tuple(Role), credential.principal.institution)}
+    guard = Guard(credential.trust, {**rules, **standard})
     server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[guard], options=SERVER_OPTIONS)
     register(server)
     services = sorted({method.split("/")[0] for method in rules})
-    checks = health.HealthServicer()
+    checks = _Health(credential)
     for service in services:
         checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

@@ -1,6 +1,7 @@
 """The limits and timers of a link, for both of its ends."""
 
 MAX_MESSAGE_BYTES = 32 << 20
+SERIAL_KEY = "reticent-serial"  # trails each health check; see `client`
 
 _BOTH = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

@@ -6,6 +6,8 @@ from pydantic import Field, field_validator
 
 from reticent.settings.base import ModelName, Name, Settings
 
+_MONTH = 30 * 86400
+
 
 class Method(Settings):
     kind: Literal["lora"] = "lora"
@@ -30,10 +32,10 @@ class Aggregation(Settings):
 class Deadlines(Settings):
     """In seconds."""
 
-    training: float = Field(86400, gt=0)  # for a silo to prepare, to train one round, or to audit
-    phase: float = Field(600, gt=0)  # for each phase of the encrypted sum
-    absence: float = Field(120, gt=0)  # of silence, after which the others go on without a silo
-    patience: float = Field(3600, gt=0)  # of waiting for silos that the job cannot do without
+    training: float = Field(86400, ge=5, le=_MONTH)  # for a silo to prepare, to train one round, or to audit
+    phase: float = Field(600, ge=5, le=_MONTH)  # for each phase of the encrypted sum
+    absence: float = Field(120, ge=5, le=_MONTH)  # of silence, after which the others go on without a silo
+    patience: float = Field(3600, ge=5, le=_MONTH)  # of waiting for silos that the job cannot do without
 
 
 class Job(Settings):
@@ -56,4 +58,6 @@ class Job(Settings):
     @classmethod
     def _not_offered(cls, value: object) -> None:
         if value is not None:
-            raise ValueError("this version does not offer it, and will not train as if it did; remove the key")
+            raise ValueError(
+                "this version does not offer it, and will not train as if it did; remove the key"
+            )

@@ -75,7 +75,9 @@ class AuditPolicy(Settings):
     @model_validator(mode="after")
     def _enforcing_needs_probes(self) -> Self:
         if self.enforce and (self.canaries == 0 or self.holdout == 0):
-            raise ValueError("an enforced audit needs canaries and held-out records; 0 needs `enforce: false`")
+            raise ValueError(
+                "an enforced audit needs canaries and held-out records; 0 needs `enforce: false`"
+            )
         return self
 
 
@@ -85,7 +87,7 @@ class SitePolicy(Settings):
     models: tuple[ModelName, ...] | None = None
     peers: tuple[Name, ...] | None = None
     min_contributors: int = Field(3, ge=2, le=63)
-    datasets: dict[Name, Dataset] = {}
-    populations: dict[Name, Population] = {}
+    datasets: dict[Name, Dataset] = Field(default_factory=dict)
+    populations: dict[Name, Population] = Field(default_factory=dict)
     data: DataPolicy = DataPolicy()
     audit: AuditPolicy = AuditPolicy()

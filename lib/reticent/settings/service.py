@@ -41,6 +41,9 @@ class SiloConfig(ServiceConfig):
     host: Host
     auditor: Address
     site_state: Path | None = None  # the hold-out key and the ledger; unset, they live in `state`
+    share_progress: bool = (
+        False  # true tells the consortium how far training is, and so hints at the true size
+    )
 
 
 class AuditorConfig(ServiceConfig):

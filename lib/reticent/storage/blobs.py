@@ -27,6 +27,6 @@ class Blobs:
     def keep_only(self, digests: Collection[bytes]) -> None:
         """Also clears what a crash left half written."""
         wanted = {digest.hex() for digest in digests}
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             if path.name not in wanted:
                 path.unlink(missing_ok=True)

@@ -66,9 +66,10 @@ class Engine:
             texts, self._base.tokenizer, self._job.training.max_length, long_records, folder
         )
 
-    def trained_part(self, text: str) -> str:
-        """The prefix of a record that falls in its first sequence: all of it only if nothing is cut off."""
-        return self._base.tokenizer.prefix(text, self._job.training.max_length)
+    def trained_parts(self, text: str, long_records: LongRecords) -> list[str]:
+        """The text of each sequence that training makes of a record: `[text]` only if one holds it all."""
+        parts = self._base.tokenizer.windows(text, self._job.training.max_length)
+        return parts if long_records == "split" else parts[:1]
 
     def train(self, sequences: Sequences, round_number: int, progress: Progress = silent) -> TrainingStats:
         """Trains round `round_number` (from 1). A round that fails or is stopped changes no weight."""

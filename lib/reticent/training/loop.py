@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reticent.errors import InputError, RunError
+from reticent.errors import DivergenceError, InputError
 from reticent.models.loading import BaseModel
 from reticent.models.lora import Lora
 from reticent.models.padding import passes
@@ -76,7 +76,7 @@ def train_round(
 def _require_finite(what: str, tensors: list[Tensor], round_number: int) -> None:
     # The message leaves the silo, so it does not name the step, which would point at a batch of records.
     if not torch.stack([tensor.sum() for tensor in tensors]).isfinite().all():
-        raise RunError(
+        raise DivergenceError(
             f"training diverged in round {round_number}: {what} became NaN or infinite; "
             "lower the learning rate (training.learning_rate)"
         )

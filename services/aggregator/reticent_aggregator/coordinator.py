@@ -107,12 +107,14 @@ class Coordinator:
         with self._changed:
             if (job := self._job) is not None and silo in job.status.invited:
                 job.attendance.hear(silo, self._clock())
-                stage, percent = request.activity.stage[:40], min(request.activity.percent, 100)
-                job.activities[silo] = Activity(stage=stage, percent=percent)
+                told = request.activity
+                percent = min(told.percent, 100) if told.HasField("percent") else None
+                job.activities[silo] = Activity(stage=told.stage[:40], percent=percent)
             self._changed.wait_for(lambda: self._version != request.version, wait)
             self._settle()
             job_id = request.job or (self._job.status.id if self._job else "")
-            view = self._view(silo, job_id) if job_id else None
+            running = self._job is not None and self._job.status.id == job_id
+            view = self._view(silo, job_id) if running or self._store.find(job_id) else None
             invited = view is not None and silo in view.status.invited
             return PollResponse(version=self._version, view=view if invited else None)
 
@@ -131,7 +133,7 @@ class Coordinator:
         with self._running(silo, said.job) as job:
             job.traffic.bytes_up += size
             if said.chunk.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
-                job.check_round(silo, said.round)
+                job.check_giver(silo, said.round)
                 job.relay.put(said.chunk, parts)
                 return
             tally = job.open_round(silo, said.round).tally(silo, said.attempt, said.chunk.kind, sending=True)

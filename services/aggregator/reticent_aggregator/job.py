@@ -8,6 +8,7 @@ any       too few silos are left, or a contributor leaves    DECLINED or FAILED,
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError
 from reticent.identity import Trust
@@ -19,13 +20,21 @@ from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary,
 from reticent.v1.statement_pb2 import Accept, Signed, Statement
 from reticent_aggregator.attendance import Attendance
 from reticent_aggregator.relay import Relay
-from reticent_aggregator.round import Round
+from reticent_aggregator.round import Round, least_contributors
 
 _STAGE_OF = {
     "released": Stage.STAGE_RELEASED,
     "withheld": Stage.STAGE_WITHHELD,
     "unenforced": Stage.STAGE_UNENFORCED,
 }
+
+
+def list_reasons(left: Mapping[str, str]) -> str:
+    """Each reason once, after the silos that gave it."""
+    silos_by_reason = defaultdict(list)
+    for silo, reason in sorted(left.items()):
+        silos_by_reason[reason].append(silo)
+    return "; ".join(f"{', '.join(silos)}: {reason}" for reason, silos in silos_by_reason.items())
 
 
 class RunningJob:
@@ -86,6 +95,11 @@ class RunningJob:
         if number != self.status.round or number == 0:
             raise StaleError(f"late or replayed message: round {number} is not the present one")
 
+    def check_giver(self, silo: str, number: int) -> None:
+        self.check_round(silo, number)
+        if silo not in self._holders():
+            raise StaleError(f"{silo} was not asked for a checkpoint")
+
     def open_round(self, silo: str, number: int) -> Round:
         self.check_round(silo, number)
         if self.round is None:
@@ -103,7 +117,7 @@ class RunningJob:
         if parcel := self.relay.parcels.get(silo):
             view.wanted_key, view.checkpoint_ready = parcel.key, self.relay.whole(parcel)
         unanswered = [parcel.want for parcel in self.relay.parcels.values() if not self.relay.whole(parcel)]
-        if unanswered and silo == self._giver(now):
+        if unanswered and silo == min(self.attendance.present(self._holders(), now), default=None):
             view.wants.extend(unanswered)
         return view
 
@@ -114,7 +128,7 @@ class RunningJob:
             if self.status.stage == Stage.STAGE_INVITING:
                 self._settle_invitations(now)
             elif self.round is not None:
-                if self.round.settle(self.members, self._least(), now):
+                if self.round.settle(self.members, now):
                     self._close_round(self.round, now)
                 self._cause = self.round.cause if self.round else ""
             else:
@@ -138,6 +152,11 @@ class RunningJob:
             )
         if self.status.stage != Stage.STAGE_INVITING and len(self._camps({silo: accept})) > 1:
             raise ProtocolError("it holds another base model, tokenizer or starting adapter than the others")
+        remaining = len(self.status.invited) - len(self.status.left)
+        if self.status.stage != Stage.STAGE_INVITING and accept.min_contributors > remaining:
+            raise ProtocolError(
+                f"it needs {accept.min_contributors} contributors, and only {remaining} remain"
+            )
         self.record.accepted[silo].CopyFrom(accept)
 
     def _camps(self, newcomers: dict[str, Accept]) -> list[str]:
@@ -148,7 +167,7 @@ class RunningJob:
         return sorted(", ".join(sorted(silos)) for silos in camps.values())
 
     def _least(self) -> int:
-        return max((self.record.accepted[silo].min_contributors for silo in self.members), default=2)
+        return least_contributors(self.record, self.members)
 
     def _check_members(self) -> None:
         left = set(self.status.left)
@@ -158,10 +177,7 @@ class RunningJob:
             self.status.stage != Stage.STAGE_AUDITING and len(self.status.invited) - len(left) < self._least()
         )
         if left & owing or too_few:
-            silos_by_reason = defaultdict(list)
-            for silo, reason in sorted(self.status.left.items()):
-                silos_by_reason[reason].append(silo)
-            cause = "; ".join(f"{', '.join(silos)}: {reason}" for reason, silos in silos_by_reason.items())
+            cause = list_reasons(self.status.left)
             kind = RunError if self.record.faulted else InputError
             raise kind(cause or f"a site needs {self._least()} contributors, and fewer were invited")
 
@@ -217,14 +233,14 @@ class RunningJob:
         self.record.decoded.extend(signed)
         self.record.ClearField("decoding")
         self.record.ClearField("pinned")
+        self.record.decodable = False
         self.status.round, self.status.attempt = self.status.round + 1, 0
         self._open_round(now)
 
-    def _giver(self, now: float) -> str | None:
-        """One silo that holds the present model answers every Want."""
-        holders = {Statement.FromString(signed.body).author for signed in self.record.decoded}
-        holders |= self.round.trained if self.round else set(self.status.verdicts)
-        return min(self.attendance.present(holders & self.members, now), default=None)
+    def _holders(self) -> set[str]:
+        """The members that are known to hold the present model."""
+        decoders = {Statement.FromString(signed.body).author for signed in self.record.decoded}
+        return (decoders | (self.round.trained if self.round else set(self.status.verdicts))) & self.members
 
     def _settle_audit(self, now: float) -> None:
         """Silos do not take the aggregator's word for this: each checks the verdicts itself."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from reticent.errors import ProtocolError, StaleError
 from reticent.rounds.chunks import Chunks
-from reticent.rounds.sealing import OVERHEAD
+from reticent.rounds.sealing import OVERHEAD, check_exchange_key
 from reticent.v1.statement_pb2 import ChunkHeader, Signed
 
 _FLOAT32_BYTES = 4
@@ -24,6 +24,7 @@ class Relay:
         self.parcels: dict[str, Parcel] = {}
 
     def want(self, author: str, key: bytes, signed: Signed) -> None:
+        check_exchange_key(key)
         if author not in self.parcels or self.parcels[author].key != key:
             self.parcels[author] = Parcel(signed, key)
 

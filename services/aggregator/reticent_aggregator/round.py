@@ -8,13 +8,14 @@ COMMIT..SHARE    one abandons, is absent or is late            a new attempt, wi
 DECODE           the rest are gone or late, and none decoded   a new attempt, with the pinned roster
 any              some silo decoded, and no other still may     the round is over
 
-Only the attempt's number, the pinned roster and the Decoded statements must survive a crash. They are kept
+Only the attempt's number, the pinned roster and what was decoded must survive a crash. They are kept
 in the job's record; a restart begins a new attempt.
 """
 
 from reticent.errors import ProtocolError, RunError, StaleError
 from reticent.rounds.chunks import Chunks
 from reticent.rounds.phases import AFTER, BEFORE, PHASE_OF, phase_name
+from reticent.rounds.sealing import check_exchange_key
 from reticent.settings.job import Deadlines
 from reticent.v1.aggregator_pb2 import JobRecord, Phase, View
 from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
@@ -31,6 +32,11 @@ _READ_IN = {
     ChunkKind.CHUNK_KIND_CIPHERTEXT: Phase.PHASE_SHARE,
     ChunkKind.CHUNK_KIND_SHARE: Phase.PHASE_DECODE,
 }
+
+
+def least_contributors(record: JobRecord, silos: set[str]) -> int:
+    """What the strictest of these sites asks for."""
+    return max((record.accepted[silo].min_contributors for silo in silos), default=2)
 
 
 class Round:
@@ -68,10 +74,11 @@ class Round:
         self._expect(author, phase)
         if any(phase == sent and not self._tally.has_all(author, k) for k, sent in _SENT_IN.items()):
             raise ProtocolError(f"truncated upload: some chunks of {author}'s are missing")
-        self._posts[phase][author] = signed
         if phase == Phase.PHASE_JOIN:
+            self._check_join(said)
             self.trained.add(author)
             self._keys[author] = said.join.exchange_key
+        self._posts[phase][author] = signed
 
     def tally(self, silo: str, attempt: int, kind: ChunkKind.ValueType, *, sending: bool) -> Tally:
         """The sum, if this silo may now send or read chunks of this kind."""
@@ -96,7 +103,7 @@ class Round:
             if phase == Phase.PHASE_MANIFEST:
                 view.sum_digests.extend(self._tally.digests())
 
-    def settle(self, members: set[str], least: int, now: float) -> bool:
+    def settle(self, members: set[str], now: float) -> bool:
         """Takes the transition that is due. True when the round is over; raises if it cannot be."""
         self.cause = ""
         phase = self._status.phase
@@ -108,7 +115,7 @@ class Round:
         if self._record.decoding:
             return True
         if phase == Phase.PHASE_JOIN and not self._abandoned:
-            self._choose_roster(members, least, now)
+            self._choose_roster(members, now)
         elif phase == Phase.PHASE_JOIN:
             self._retry(now)
         elif gone or late or self._abandoned & self._roster:
@@ -118,10 +125,11 @@ class Round:
             self._enter(AFTER[phase], now)
         return False
 
-    def _choose_roster(self, members: set[str], least: int, now: float) -> None:
+    def _choose_roster(self, members: set[str], now: float) -> None:
         pinned = set(self._record.pinned)
         present = self._attendance.present(pinned or members, now)
         joined = present & set(self._posts[Phase.PHASE_JOIN])
+        least = least_contributors(self._record, joined)
         needed = len(pinned) or least
         awaited = {silo for silo in present - joined if now <= self._due(silo)}
         if len(joined - self._late) >= needed:
@@ -145,10 +153,21 @@ class Round:
             return self._phase_began + self._deadlines.phase
         return self.started + self._deadlines.training
 
+    def _check_join(self, said: Statement) -> None:
+        """Silos check this too, but can only leave. Refused here, it costs its author alone."""
+        check_exchange_key(said.join.exchange_key)
+        starts = [Statement.FromString(signed.body).decoded.result for signed in self._record.decoded]
+        if said.join.terms != self._record.accepted[said.author].terms or (
+            starts and said.join.start != starts[0]
+        ):
+            raise ProtocolError(f"{said.author} trained from another job or model than the others")
+        if said.join.declared_size == 0:
+            raise ProtocolError(f"out-of-range size: {said.author} declared no records")
+
     def _post_decoded(self, said: Statement, signed: Signed) -> None:
         """Taken from any attempt of the round: a decryption that completed always commits."""
         pinned = list(self._record.pinned)
-        if said.author not in pinned or list(said.decoded.roster) != pinned:
+        if not self._record.decodable or said.author not in pinned or list(said.decoded.roster) != pinned:
             raise ProtocolError(f"forged result: {said.author} was given no such sum to decode")
         if said.author not in self._record.decoding:
             self._record.decoding[said.author].CopyFrom(signed)
@@ -164,6 +183,7 @@ class Round:
         self._phase_began = now
         if phase == Phase.PHASE_SHARE:
             self._record.pinned[:] = sorted(self._roster)
+        self._record.decodable |= phase == Phase.PHASE_DECODE
 
     def _retry(self, now: float) -> None:
         if self._status.attempt >= MAX_ATTEMPTS:

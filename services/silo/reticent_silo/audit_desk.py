@@ -1,7 +1,7 @@
 """Asks the site's auditor for a verdict, and shows it the candidate only for as long as that takes."""
 
 from reticent.audit import Audit, Probes
-from reticent.errors import UnavailableError
+from reticent.errors import InputError, UnavailableError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference import Inference
 from reticent.progress import Progress
@@ -34,6 +34,9 @@ class AuditDesk:
                     if response.HasField("verdict"):
                         return response.verdict, Audit.model_validate_json(response.audit)
                     progress(response.stage, response.done, response.total)
+        except InputError as error:
+            # A typo in the policy or a lapsed certificate can be mended; it must not cost the training.
+            raise UnavailableError(f"the auditor cannot audit for now: {error}") from None
         finally:
             self._shown = {}
         raise UnavailableError("the auditor hung up before its verdict")

@@ -23,10 +23,10 @@ class JobFolder:
 
     def clear(self, *, keep_probes: bool) -> None:
         """Removes the copies of the records, and any weights that were not released."""
-        for path in self.root.iterdir():
+        for path in self.root.glob("*"):
             if path.is_dir():
                 shutil.rmtree(path)
             elif not (keep_probes and path == self.plan):
                 path.unlink()
-        if not keep_probes:
+        if not keep_probes and self.root.exists():
             self.root.rmdir()

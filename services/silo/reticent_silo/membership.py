@@ -1,12 +1,20 @@
 """This silo's part in one federated job, from the invitation to the run's folder."""
 
 import logging
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import partial
-from pathlib import Path
 
 from reticent.cores import cores
-from reticent.errors import InputError, ReticentError, RunError, StaleError, UnavailableError
+from reticent.errors import (
+    DivergenceError,
+    InputError,
+    PolicyError,
+    ProtocolError,
+    ReticentError,
+    StaleError,
+    UnavailableError,
+)
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.monitoring.logs import log_fault
@@ -23,13 +31,13 @@ from reticent.settings.loader import load_settings, parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
 from reticent.storage.database import Database
+from reticent.storage.files import private_folder, write_whole
 from reticent.v1.aggregator_pb2 import JobStatus, Stage, View
 from reticent.v1.statement_pb2 import Leave, Signed, Statement
 from reticent_silo.admission import admit_peers
 from reticent_silo.audit_desk import AuditDesk
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.outcome import Outcome, conclude
-from reticent_silo.plan import DataError
 from reticent_silo.site_state import SiteState
 from reticent_silo.task import Task
 from reticent_silo.work import Work
@@ -64,6 +72,7 @@ class Membership:
         self._silo = silo
         self._invitation = invitation
         self._folder = JobFolder(silo.config.state, self.id)
+        self._out = silo.config.state / "runs" / self.id
         self._journal = Journal(silo.database, self.id, self._folder.weights)
         self._ready: tuple[Work, Participant] | None = None
         self._task_round = 0
@@ -85,14 +94,19 @@ class Membership:
     def finish(self, status: JobStatus) -> None:
         """Writes the run's folder if the job came to a decision, then clears up. Safe to repeat."""
         self._stop()
-        out = self._silo.config.state / "runs" / self.id
-        outcome = None if (out / "report.json").exists() else Outcome.read(self._folder.outcome)
-        if outcome is not None and status.stage in _DECIDED:
-            self._conclude(outcome, status, out)
+        try:
+            outcome = None if (self._out / "report.json").exists() else Outcome.read(self._folder.outcome)
+            if outcome is not None and status.stage in _DECIDED:
+                self._conclude(outcome, status)
+        except UnavailableError:
+            raise
+        except ReticentError as error:
+            log.error("job %s: nothing is released here, and its files are kept: %s", self.id, error)
+            return
         self._journal.close()
-        self._folder.clear(keep_probes=(out / "model").exists())
+        self._folder.clear(keep_probes=(self._out / "model").exists())
 
-    def _conclude(self, outcome: Outcome, status: JobStatus, out: Path) -> None:
+    def _conclude(self, outcome: Outcome, status: JobStatus) -> None:
         silo = self._silo
         report = conclude(
             outcome,
@@ -108,7 +122,7 @@ class Membership:
                 for one in status.rounds
             ],
             declined=status.left,
-            out=out,
+            out=self._out,
         )
         log.info("job %s: %s", self.id, report.verdict)
 
@@ -144,18 +158,17 @@ class Membership:
 
     def _prepare(self, progress: Progress) -> None:
         silo, job, invited = self._silo, self._job(), frozenset(self._invitation.invited)
-        try:
-            policy = load_settings(silo.config.site, SitePolicy)
-        except InputError as error:
-            raise DataError(str(error)) from None
+        policy = load_settings(silo.config.site, SitePolicy)
         admit_peers(policy, silo.name, invited, silo.credential.trust.institutions())
         work = Work(job, policy, silo.site, self._folder, self._journal)
         start = digest(work.initial.data)
-        self._journal.check_new_job(start, invited)
+        origin = digest_of_all(work.plan.base.weights_digest.encode(), str(job.seed).encode())
+        self._journal.check_new_job(origin, invited, silo.name, work.plan.declared_size)
         agreed = (self._invitation.spec, *sorted(invited), *astuple(work.plan.base))
         terms = Terms(
             job=self.id,
             digest=digest_of_all(start, *(part.encode() for part in agreed)),
+            origin=origin,
             members=invited,
             values=work.initial.size,
             value_range=job.aggregation.value_range,
@@ -172,7 +185,7 @@ class Membership:
             try:
                 Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
             except InputError as error:
-                raise RunError(
+                raise DivergenceError(
                     f"training diverged ({error}); lower `training.learning_rate`, "
                     "or raise `aggregation.value_range`"
                 ) from None
@@ -184,13 +197,19 @@ class Membership:
         work.examine(final, partial(self._silo.desk.ask, self.id, progress), progress)
 
     def _explain(self, error: Exception) -> Leave:
-        """What the consortium may be told."""
-        if not isinstance(error, ReticentError):
-            return Leave(reason=log_fault(log, error))
-        log.error("job %s: leaving: %s", self.id, error)
-        if isinstance(error, DataError):
-            return Leave(reason="the site's policy or data could not be read; its log says why", refusal=True)
-        return Leave(reason=str(error), refusal=isinstance(error, InputError))
+        """What the consortium is told. Most errors may name the site's files, rows or columns, and stay."""
+        cause = str(error) if isinstance(error, ReticentError) else log_fault(log, error)
+        log.error("job %s: leaving: %s", self.id, cause)
+        with suppress(UnavailableError):
+            write_whole(private_folder(self._out) / "error.txt", cause.encode(errors="replace"))
+        if isinstance(error, PolicyError | ProtocolError | DivergenceError):
+            return Leave(reason=cause, refusal=isinstance(error, PolicyError))
+        if isinstance(error, InputError):
+            return Leave(
+                reason="the site cannot load the model, its policy or its data; its log says why",
+                refusal=True,
+            )
+        return Leave(reason="a fault at the site; its log says why")
 
     def _stop(self) -> None:
         if self.task is not None:

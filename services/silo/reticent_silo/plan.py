@@ -1,18 +1,15 @@
 """A site's preparation for one job. It is made once, so a restart trains on the same records and canaries."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from reticent.audit import Probes, check_auditable, make_probes
-from reticent.errors import InputError
+from reticent.errors import PolicyError
 from reticent.records import declared_size, prepare, read_records
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.documents import Document
 from reticent.training import BaseIdentity, Engine
-
-
-class DataError(InputError):
-    """Its message may name the site's files, rows and columns, so it stays at the site."""
 
 
 class Plan(Document):
@@ -25,19 +22,17 @@ class Plan(Document):
 
 def make_plan(engine: Engine, policy: SitePolicy, dataset: Dataset, key: bytes, records: Path) -> Plan:
     """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
-    try:
-        prepared = prepare(
-            read_records(dataset),
-            records,
-            key=key,
-            deduplicate=policy.data.deduplicate,
-            holdout=policy.audit.holdout,
-        )
-    except InputError as error:
-        raise DataError(str(error)) from None
+    prepared = prepare(
+        read_records(dataset),
+        records,
+        key=key,
+        deduplicate=policy.data.deduplicate,
+        holdout=policy.audit.holdout,
+    )
     if not prepared.train:
-        raise InputError("no record is left to train on; add records, or lower the site's `audit.holdout`")
-    probes = make_probes(prepared.train, prepared.held_out, policy.audit, engine.trained_part)
+        raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
+    trained_parts = partial(engine.trained_parts, long_records=policy.data.long_records)
+    probes = make_probes(prepared.train, prepared.held_out, policy.audit, trained_parts)
     check_auditable(probes, policy.audit)
     return Plan(
         base=engine.identity,

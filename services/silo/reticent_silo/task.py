@@ -7,16 +7,19 @@ from reticent.errors import StaleError
 from reticent.progress import Progress
 from reticent.v1.aggregator_pb2 import Activity
 
-_PERCENT_STEP = 10
-
 
 class Task:
     def __init__(self, stage: str, work: Callable[[Progress], None]) -> None:
-        self.activity = Activity(stage=stage)
+        self._stage = stage
+        self._activity = Activity(stage=stage)
         self._cancelled = threading.Event()
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
         self._thread.start()
+
+    def activity(self, *, detailed: bool) -> Activity:
+        """The steps of a percentage give away the count of records, so it is sent only when allowed."""
+        return self._activity if detailed else Activity(stage=self._stage)
 
     def wait(self, seconds: float | None) -> bool:
         self._thread.join(seconds)
@@ -39,5 +42,4 @@ class Task:
     def _progress(self, stage: str, done: int, total: int) -> None:
         if self._cancelled.is_set():
             raise StaleError("the job has moved on")
-        percent = 100 * done // max(total, 1) // _PERCENT_STEP * _PERCENT_STEP
-        self.activity = Activity(stage=stage, percent=percent)
+        self._activity = Activity(stage=stage, percent=100 * done // max(total, 1))

@@ -10,7 +10,7 @@ from itertools import chain
 from prometheus_client import Counter, Gauge
 
 from reticent.audit import Audit, Probes
-from reticent.errors import PolicyError, RunError
+from reticent.errors import PolicyError
 from reticent.inference import Inference
 from reticent.progress import Progress
 from reticent.records import Prepared
@@ -52,7 +52,7 @@ class Work:
                 plan = make_plan(self._engine, policy, dataset, site.holdout_key(), folder.records)
                 plan.write(folder.plan)
             if plan.base != self._engine.identity:
-                raise RunError(
+                raise PolicyError(
                     f"{job.model} has changed since this job began; restore it, or submit a new job"
                 )
             self.plan = plan

@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from reticent.errors import InputError, ReticentError, StaleError
+from reticent.errors import ReticentError, StaleError
 from reticent.monitoring.logs import log_fault
 from reticent.rounds.link import GrpcLink
 from reticent.rounds.phases import UNFINISHED, stage_name
@@ -55,14 +55,11 @@ class Worker:
         task = membership.task
         if task is not None:
             task.wait(HEARTBEAT_SECONDS)
-        try:
-            response = self._link.poll(
-                membership.id, 0 if task else self._version, task.activity if task else None
-            )
-        except InputError:
-            self._finish(membership, JobStatus(stage=Stage.STAGE_FAILED, cause="the aggregator has lost it"))
-            return
+        activity = None if task is None else task.activity(detailed=self._silo.config.share_progress)
+        response = self._link.poll(membership.id, 0 if task else self._version, activity)
         self._version, status = response.version, response.view.status
+        if not response.HasField("view"):
+            status = JobStatus(stage=Stage.STAGE_FAILED, cause="the aggregator does not know it")
         if status.stage not in UNFINISHED or self._silo.name in status.left:
             self._finish(membership, status)
         else:
