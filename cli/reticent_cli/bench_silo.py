@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from reticent.allocator import reuse_buffers
 from reticent.cores import cores
 from reticent.errors import StaleError, UnavailableError
 from reticent.identity import Credential, Role
@@ -82,5 +83,6 @@ def run(home: Path, host: Host, position: int, values: int) -> None:
 
 if __name__ == "__main__":
     exit_with_stdin()
+    reuse_buffers()
     folder, name, address, index, count = sys.argv[1:]
     run(Path(folder), Host(name=name, address=address), int(index), int(count))

@@ -36,10 +36,12 @@ def serve(
     """Run the aggregator, a silo or an auditor."""
     if child:
         exit_with_stdin()
+    from reticent.allocator import reuse_buffers
     from reticent.monitoring.logs import log_as_json
     from reticent.settings.loader import load_settings
     from reticent.settings.service import AggregatorConfig, AuditorConfig, SiloConfig
 
+    reuse_buffers()
     log_as_json(service)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

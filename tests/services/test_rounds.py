@@ -35,7 +35,7 @@ def at(phase, number=1):
 
 def test_the_encrypted_mean_is_the_weighted_mean_within_the_formulas_bound(members, tmp_path):
     sizes = {"a": 100, "b": 400_000, "c": 2_500}
-    values = 4 * BLOCK_VALUES + 5
+    values = 8 * BLOCK_VALUES + 5
     with closing(World(members, tmp_path, dict.fromkeys("abc", 3), values=values, sizes=sizes)) as world:
         assert world.run().stage == Stage.STAGE_RELEASED
         bound = Encoding(8.0, 3).error_bound + np.finfo(np.float32).eps / 4  # and the rounding to float32

@@ -10,16 +10,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from reticent.digests import digest, digest_of_all
 from reticent.errors import ProtocolError, RunError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
-from reticent.rounds.chunks import digest, digest_of_all, signed_chunk
+from reticent.rounds.chunks import Chunk, signed_chunk
 from reticent.rounds.journal import Checkpoint, Disclosure, Weights
 from reticent.rounds.phases import AFTER, STATEMENT_OF
 from reticent.rounds.sealing import ExchangeKey, seal
 from reticent.rounds.terms import Terms
 from reticent.secagg import Encoding, Party
-from reticent.v1.aggregator_pb2 import Phase, PutChunkRequest, View
+from reticent.v1.aggregator_pb2 import Phase, View
 from reticent.v1.statement_pb2 import (
     ChunkHeader,
     ChunkKind,
@@ -90,7 +91,7 @@ class Attempt:
                 return  # what a silo says in DECODE comes from its journal, and outlives the attempt
         self.statement = self._sign(statement)
 
-    def encrypt(self, index: int, update: Weights) -> PutChunkRequest:
+    def encrypt(self, index: int, update: Weights) -> Chunk:
         weight = self._sizes[self._me] / sum(self._sizes.values())
         parts = self._party.encrypt(update[self._terms.chunks.span(index)], weight, self._encoding)
         return self._chunk(ChunkKind.CHUNK_KIND_CIPHERTEXT, index, parts)
@@ -103,7 +104,7 @@ class Attempt:
             record(Disclosure(start, self._round, self._sizes, digest_of_all(*ids)))
             self._disclosed = True
 
-    def share(self, index: int, c1: bytes) -> PutChunkRequest:
+    def share(self, index: int, c1: bytes) -> Chunk:
         if not self._disclosed:
             raise RunError("a share was asked for before its disclosure was on disk")
         if digest(c1) != self._sum_digests[index]:
@@ -205,6 +206,6 @@ class Attempt:
     def _sign(self, statement: Statement) -> Signed:
         return sign(self._credential, self._bound(statement))
 
-    def _chunk(self, kind: ChunkKind.ValueType, index: int, parts: Sequence[bytes]) -> PutChunkRequest:
+    def _chunk(self, kind: ChunkKind.ValueType, index: int, parts: Sequence[bytes]) -> Chunk:
         header = self._bound(Statement(chunk=ChunkHeader(kind=kind, index=index)))
         return signed_chunk(self._credential, header, parts)

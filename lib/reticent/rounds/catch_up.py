@@ -4,16 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 
+from reticent.digests import digest
 from reticent.errors import ProtocolError, UnavailableError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
-from reticent.rounds.chunks import digest, signed_chunk
+from reticent.rounds.chunks import Chunk, signed_chunk
 from reticent.rounds.journal import Checkpoint, Journal
 from reticent.rounds.link import Link
 from reticent.rounds.sealing import ExchangeKey, seal
 from reticent.rounds.terms import Terms
 from reticent.rounds.transfer import Transfer
-from reticent.v1.aggregator_pb2 import GetChunkRequest, PutChunkRequest, View
+from reticent.v1.aggregator_pb2 import GetChunkRequest, View
 from reticent.v1.statement_pb2 import ChunkHeader, ChunkKind, Decoded, Statement, Want
 
 _KIND = ChunkKind.CHUNK_KIND_CHECKPOINT
@@ -62,7 +63,7 @@ class CatchUp:
     def _upload(self, recipient: bytes, held: Checkpoint) -> None:
         weights, chunks = self._journal.weights(held), self._terms.chunks
 
-        def make(index: int) -> PutChunkRequest:
+        def make(index: int) -> Chunk:
             sealed = seal(weights[chunks.span(index)].tobytes(), recipient, self._context(index))
             header = ChunkHeader(kind=_KIND, index=index, recipient_key=recipient)
             statement = Statement(job=self._terms.job, round=self.number, chunk=header)

@@ -1,17 +1,16 @@
 """How an update is cut for the wire. Each chunk is one signed, repeatable call."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reticent.digests import digest
 from reticent.errors import ProtocolError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.secagg import BLOCK_VALUES
-from reticent.v1.aggregator_pb2 import PutChunkRequest
-from reticent.v1.statement_pb2 import Statement
+from reticent.v1.statement_pb2 import Signed, Statement
 
-CHUNK_VALUES = 4 * BLOCK_VALUES
+CHUNK_VALUES = 8 * BLOCK_VALUES
 
 
 @dataclass(frozen=True)
@@ -34,15 +33,12 @@ class Chunks:
         return -(-self.size(index) // BLOCK_VALUES)
 
 
-def digest(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()
+@dataclass(frozen=True)
+class Chunk:
+    header: Signed
+    parts: Sequence[bytes]
 
 
-def digest_of_all(*parts: bytes) -> bytes:
-    """Hashing each part first keeps their boundaries."""
-    return digest(b"".join(map(digest, parts)))
-
-
-def signed_chunk(credential: Credential, header: Statement, parts: Sequence[bytes]) -> PutChunkRequest:
+def signed_chunk(credential: Credential, header: Statement, parts: Sequence[bytes]) -> Chunk:
     header.chunk.part_digests.extend(map(digest, parts))
-    return PutChunkRequest(header=sign(credential, header), parts=parts)
+    return Chunk(sign(credential, header), parts)

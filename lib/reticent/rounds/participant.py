@@ -10,15 +10,15 @@ from reticent.identity.statements import sign
 from reticent.rounds.attempt import Attempt
 from reticent.rounds.catch_up import CatchUp
 from reticent.rounds.journal import Checkpoint, Journal, Weights
-from reticent.rounds.link import Link
+from reticent.rounds.link import Link, Throttled
 from reticent.rounds.phases import AFTER
 from reticent.rounds.terms import Terms
 from reticent.rounds.transfer import Transfer
 from reticent.v1.aggregator_pb2 import GetChunkRequest, Phase, Stage, View
 from reticent.v1.statement_pb2 import Abandon, ChunkKind, Decoded, Statement
 
-# Calls in flight at the aggregator, from all silos together. It bounds the aggregator's memory.
-_CALLS_IN_FLIGHT = 96
+# Chunks under way from all silos together, and at least one each. It bounds the aggregator's memory.
+_CALLS_IN_FLIGHT = 10
 
 
 class Participant:
@@ -29,11 +29,11 @@ class Participant:
         self._me = credential.principal.institution
         self._terms = terms
         self._journal = journal
-        self._link = link
-        self._threads = max(1, min(threads, _CALLS_IN_FLIGHT // len(terms.members)))
+        self._link = Throttled(link, max(1, _CALLS_IN_FLIGHT // len(terms.members)))
+        self._threads = threads
         self._position = (0, 0)  # the latest round and attempt seen
         self._checked_round = 1
-        self._catch_up = CatchUp(credential, terms, journal, link, 0, self._threads)
+        self._catch_up = CatchUp(credential, terms, journal, self._link, 0, self._threads)
         self._attempt: Attempt | None = None
         self._transfer = Transfer(0, 1)
         self._weights: Weights | None = None  # the update while uploading; the new model while decoding

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from reticent.rounds.chunks import Chunk
 from reticent.rounds.link import Link
-from reticent.v1.aggregator_pb2 import PutChunkRequest
 
 
 class Transfer:
     def __init__(self, chunks: int, threads: int) -> None:
         self._left = set(range(chunks))
         self._threads = min(threads, chunks)
-        self._unacknowledged: dict[int, PutChunkRequest] = {}
+        self._unacknowledged: dict[int, Chunk] = {}
 
     def run(self, work: Callable[[int], None]) -> None:
         """Does `work` for each chunk that is not yet done. The first error stops it, and is raised."""
@@ -37,7 +37,7 @@ class Transfer:
         for future in futures:
             future.result()
 
-    def send(self, link: Link, make: Callable[[int], PutChunkRequest]) -> None:
+    def send(self, link: Link, make: Callable[[int], Chunk]) -> None:
         """Each chunk is made once. Until it is acknowledged, every retry sends the same bytes."""
 
         def work(index: int) -> None:

@@ -71,7 +71,8 @@ class Guard(grpc.ServerInterceptor):
         return getattr(grpc, f"{shape}_rpc_method_handler")(
             stream if handler.response_streaming else answer,
             handler.request_deserializer,
-            handler.response_serializer,
+            # A handler may answer with a message that it has framed itself.
+            lambda answer: answer if isinstance(answer, bytes) else handler.response_serializer(answer),
         )
 
     @contextmanager

@@ -1,9 +1,9 @@
-"""Files named by the SHA-256 of their content."""
+"""Files named by the digest of their content."""
 
-import hashlib
 from collections.abc import Collection
 from pathlib import Path
 
+from reticent import digests
 from reticent.errors import RunError
 from reticent.storage.files import private_folder, write_whole
 
@@ -13,20 +13,20 @@ class Blobs:
         self._folder = private_folder(folder)
 
     def put(self, data: bytes | memoryview) -> bytes:
-        digest = hashlib.sha256(data).digest()
+        digest = digests.digest(data)
         write_whole(self._folder / digest.hex(), data)
         return digest
 
     def get(self, digest: bytes) -> bytes:
         path = self._folder / digest.hex()
         data = path.read_bytes() if path.is_file() else None
-        if data is None or hashlib.sha256(data).digest() != digest:
+        if data is None or digests.digest(data) != digest:
             raise RunError(f"{path} is missing or damaged; restore it from a backup")
         return data
 
-    def keep_only(self, digests: Collection[bytes]) -> None:
+    def keep_only(self, kept: Collection[bytes]) -> None:
         """Also clears what a crash left half written."""
-        wanted = {digest.hex() for digest in digests}
+        wanted = {digest.hex() for digest in kept}
         for path in self._folder.glob("*"):
             if path.name not in wanted:
                 path.unlink(missing_ok=True)

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from reticent.digests import digest
 from reticent.errors import InputError, PolicyError, ProtocolError, StaleError
 from reticent.identity import Credential
 from reticent.identity.statements import verify
-from reticent.rounds.chunks import digest
+from reticent.rounds.chunks import Chunk
 from reticent.rounds.phases import UNFINISHED, phase_name, stage_name
 from reticent.rounds.terms import JOB_ID
 from reticent.secagg import KEY_SHARE_BYTES, MAX_PARTIES
@@ -22,7 +23,6 @@ from reticent.v1.aggregator_pb2 import (
     JobStatus,
     PollRequest,
     PollResponse,
-    PutChunkRequest,
     Stage,
     View,
 )
@@ -124,11 +124,11 @@ class Coordinator:
             job.post(said, signed)
             job.traffic.bytes_up += signed.ByteSize()
 
-    def put_chunk(self, silo: str, request: PutChunkRequest) -> None:
-        said, parts = self._heard(silo, request.header), list(request.parts)
+    def put_chunk(self, silo: str, chunk: Chunk) -> None:
+        said, parts = self._heard(silo, chunk.header), chunk.parts
         if list(map(digest, parts)) != list(said.chunk.part_digests):
             raise ProtocolError("forged or truncated chunk: its bytes are not the ones that were signed")
-        size = request.header.ByteSize() + sum(map(len, parts))
+        size = chunk.header.ByteSize() + sum(map(len, parts))
         metrics.BYTES.labels("up").inc(size)
         with self._running(silo, said.job) as job:
             job.traffic.bytes_up += size

@@ -4,11 +4,14 @@ import logging
 import threading
 import time
 from functools import partial
+from typing import cast
 
 import grpc
 
 from reticent.errors import UnavailableError
 from reticent.identity import Credential, Role
+from reticent.rounds.chunks import Chunk
+from reticent.rpc.framing import frame
 from reticent.rpc.guard import Rule, caller_of
 from reticent.rpc.server import serving
 from reticent.settings.service import AggregatorConfig
@@ -66,11 +69,12 @@ class Servicer(AggregatorServiceServicer):
         return wire.PostResponse()
 
     def PutChunk(self, request: wire.PutChunkRequest, context: grpc.ServicerContext) -> wire.PutChunkResponse:
-        self._coordinator.put_chunk(_institution(context), request)
+        self._coordinator.put_chunk(_institution(context), Chunk(request.header, list(request.parts)))
         return wire.PutChunkResponse()
 
     def GetChunk(self, request: wire.GetChunkRequest, context: grpc.ServicerContext) -> wire.GetChunkResponse:
-        return wire.GetChunkResponse(data=self._coordinator.get_chunk(_institution(context), request))
+        data = self._coordinator.get_chunk(_institution(context), request)
+        return cast(wire.GetChunkResponse, frame((wire.GetChunkResponse.DATA_FIELD_NUMBER, data)))
 
 
 def run(config: AggregatorConfig, stop: threading.Event) -> None:

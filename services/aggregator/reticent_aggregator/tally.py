@@ -4,8 +4,9 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 
+from reticent.digests import digest
 from reticent.errors import ProtocolError, StaleError
-from reticent.rounds.chunks import Chunks, digest
+from reticent.rounds.chunks import Chunks
 from reticent.secagg import Sum
 from reticent.v1.statement_pb2 import ChunkHeader, ChunkKind
 

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 from functools import partial
 
 from reticent.cores import cores
+from reticent.digests import digest, digest_of_all
 from reticent.errors import (
     DivergenceError,
     InputError,
@@ -20,7 +21,6 @@ from reticent.identity.statements import sign
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress
 from reticent.report import RoundReport
-from reticent.rounds.chunks import digest, digest_of_all
 from reticent.rounds.journal import Checkpoint, Journal, Weights
 from reticent.rounds.link import Link
 from reticent.rounds.participant import Participant

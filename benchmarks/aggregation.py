@@ -1,0 +1,84 @@
+"""Encrypted rounds beside Flower and TenSEAL, in one run, as one JSON document. It needs an idle machine."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from reticent.secagg import secure_mean
+
+PEERS = Path(__file__).parent / "peers"
+PEER_PYTHON = Path(__file__).parents[1] / ".venv-peers/bin/python"
+ADAPTER_VALUES = 24_772_608
+TABLE_4 = (*(10**power for power in range(1, 8)), ADAPTER_VALUES, 10**8)
+
+Figures = dict[str, float]
+
+
+def run(*command: object, values: int, silos: int = 3) -> Figures:
+    arguments = [*map(str, command), "--values", str(values), "--silos", str(silos)]
+    printed = json.loads(subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout)
+    print(f"{silos} silos, {values} values: {printed}", file=sys.stderr)
+    return {name: value for name, value in printed.items() if isinstance(value, float)}
+
+
+def our_round(values: int, silos: int = 3) -> Figures:
+    return run(sys.executable, "-m", "reticent_cli", "bench", "secagg", "--json", values=values, silos=silos)
+
+
+def in_process(values: int) -> Figures:
+    updates = list(np.random.default_rng(0).random((3, values), np.float32) * 2 - 1)
+    began, cpu = time.perf_counter(), time.process_time()
+    mean = secure_mean(updates, [1, 1, 1])
+    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+    error = np.abs(mean - sum(update.astype(np.float64) for update in updates) / 3).max()
+    return {"seconds": seconds, "cpu_seconds": cpu, "max_abs_error": float(error)}
+
+
+def median(runs: list[Figures]) -> Figures:
+    seconds = [one["seconds"] for one in runs]
+    middle = {name: statistics.median(one[name] for one in runs) for name in runs[0]}
+    return middle | {"fastest": min(seconds), "slowest": max(seconds)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--values", type=int, default=ADAPTER_VALUES)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    values, flower = options.values, (PEER_PYTHON, PEERS / "flower_round.py")
+    # The systems take turns, so that a slow spell of the machine falls on all of them.
+    turns = [
+        (our_round(values), run(*flower, values=values), run(*flower, "--plain", values=values))
+        for _ in range(options.repeats)
+    ]
+    ours, secagg_plus, plain = (median(list(runs)) for runs in zip(*turns, strict=True))
+    tenseal = run(PEER_PYTHON, PEERS / "tenseal_mean.py", values=values)
+    cryptography = median([in_process(values) for _ in range(options.repeats)])
+    ten_silos, large = our_round(values, silos=10), our_round(round(values * 10**8 / ADAPTER_VALUES))
+    results = {
+        "round": {"reticent": ours, "flower_secagg_plus": secagg_plus, "flower_unencrypted": plain},
+        "cryptography": {"reticent": cryptography, "tenseal": tenseal},
+        "scale": {
+            "10_silos": ten_silos,
+            "four_times_the_values": large,
+            "50_silos": our_round(10**5, silos=50),
+        },
+        "table_4_seconds": {size: in_process(size)["seconds"] for size in TABLE_4 if size <= 5 * values},
+        "ratios": {
+            "flower_secagg_plus_over_ours": secagg_plus["seconds"] / ours["seconds"],
+            "flower_unencrypted_over_ours": plain["seconds"] / ours["seconds"],
+            "tenseal_over_ours": tenseal["seconds"] / cryptography["seconds"],
+            "memory_10_silos_over_3": ten_silos["aggregator_peak_mib"] / ours["aggregator_peak_mib"],
+        },
+    }
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
