@@ -6,6 +6,7 @@ BUILT_FROM := pyproject.toml $(wildcard packaging/*.py proto/reticent/v1/*.proto
 GO := PATH="$$PATH:$(CURDIR)/$(BIN)" go
 
 export HF_HUB_DISABLE_TELEMETRY := 1
+export RETICENT_DATA ?= $(abspath ../shared/data)
 export DO_NOT_TRACK := 1
 
 .PHONY: setup demo test test-faults lint bench lock
@@ -52,7 +53,7 @@ lint: setup
 bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/reading.py $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev pyproject.toml -o requirements.lock

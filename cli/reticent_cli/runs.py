@@ -87,6 +87,7 @@ def demo(
         Path | None, typer.Option("--out", help="runs/demo or runs/demo-leaky by default.")
     ] = None,
     site: Site = None,
+    state: Annotated[Path | None, typer.Option("--state", help="Unset, the demo keeps its own.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Three institutions fine-tune on generated notes, encrypted and audited."""
@@ -101,7 +102,7 @@ def demo(
             (silo,): Dataset(path=file, text="note", id="note_id", subject="patient_id")
             for silo, file in files.items()
         }
-        report = run_simulation(*_settings(job_file, site), sources, out, None)
+        report = run_simulation(*_settings(job_file, site), sources, out, state)
         shutil.copytree(job_file.parent, out / "inputs", dirs_exist_ok=True)
     _end(report, out, as_json)
 

@@ -6,6 +6,7 @@ channel whose TLS name holds that number. A server that gave a false number cann
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,11 +50,14 @@ class Client(Generic[Stub]):
     @contextmanager
     def stub(self) -> Iterator[Stub]:
         """Calls made in the block raise Reticent's errors. Dials again after a failure or a renewal."""
+        connection = None
         try:
             with calling(f"{self._peer} at {self._address}"):
-                yield self._connect().stub
+                connection = self._connect()
+                yield connection.stub
         except UnavailableError:
-            self._connection = None
+            if self._connection is connection:
+                self._connection = None
             raise
 
     def _connect(self) -> _Connection[Stub]:
@@ -66,8 +70,10 @@ class Client(Generic[Stub]):
                 serial = self._ask_serial(secrets)
                 if serial in revoked:
                     raise UnavailableError(f"the certificate of {self._peer} at {self._address} was revoked")
-                connection = _Connection(secrets, serial, self._make_stub(self._dial(secrets, serial)))
-                self._connection = connection
+                channel = self._dial(secrets, serial)
+                connection = self._connection = _Connection(secrets, serial, self._make_stub(channel))
+                # Other threads may still be calling on a connection when it is replaced.
+                weakref.finalize(connection, channel.close)
             return connection
 
     def _ask_serial(self, secrets: tuple[bytes, bytes]) -> int:

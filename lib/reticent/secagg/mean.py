@@ -1,7 +1,6 @@
 """The whole protocol in one process."""
 
 import math
-import os
 import secrets
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reticent.cores import cores
 from reticent.errors import InputError, RunError
 from reticent.secagg.encoding import Encoding
 from reticent.secagg.party import Party
@@ -48,7 +48,7 @@ def secure_mean(
                 parties, index, [values[span] for values in flat], fractions, encoding
             )
 
-        pool = stack.enter_context(ThreadPoolExecutor(_cores()))
+        pool = stack.enter_context(ThreadPoolExecutor(cores()))
         list(pool.map(lambda at: parties[at].open(key_shares, output_seed, at), range(len(parties))))
         list(pool.map(average, range(-(-mean.size // _CHUNK_VALUES))))
     return mean.reshape(updates[0].shape)
@@ -78,7 +78,3 @@ def _fractions(weights: Sequence[float], parties: int) -> list[float]:
         raise InputError("weights must be finite, not negative, and not all zero")
     total = math.fsum(weights)
     return [float(weight) / total for weight in weights]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -33,7 +33,7 @@ class ServiceConfig(Settings):
 
 
 class AggregatorConfig(ServiceConfig):
-    max_values: int = Field(1_000_000_000, ge=1)  # in one update; the sum takes 16 bytes of memory for each
+    max_values: int = Field(1_000_000_000, ge=1)  # in one update; the sum takes 13.25 bytes for each
 
 
 class SiloConfig(ServiceConfig):

@@ -25,6 +25,7 @@ from reticent.rounds.journal import Checkpoint, Journal, Weights
 from reticent.rounds.link import Link
 from reticent.rounds.participant import Participant
 from reticent.rounds.terms import Terms
+from reticent.rpc.transport import MAX_MESSAGE_BYTES
 from reticent.secagg import Encoding
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings, parse_settings
@@ -161,6 +162,10 @@ class Membership:
         policy = load_settings(silo.config.site, SitePolicy)
         admit_peers(policy, silo.name, invited, silo.credential.trust.institutions())
         work = Work(job, policy, silo.site, self._folder, self._journal)
+        if len(work.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
+            raise PolicyError(
+                "the probes would not fit in one message to the auditor; lower `audit.canaries`"
+            )
         start = digest(work.initial.data)
         origin = digest_of_all(work.plan.base.weights_digest.encode(), str(job.seed).encode())
         self._journal.check_new_job(origin, invited, silo.name, work.plan.declared_size)

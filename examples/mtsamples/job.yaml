@@ -1,0 +1,5 @@
+name: mtsamples
+task: text
+model: distilbert/distilgpt2
+rounds: 2
+training: {max_length: 128}

@@ -1,0 +1,1 @@
+data: {long_records: truncate}
