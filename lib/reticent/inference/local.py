@@ -40,7 +40,7 @@ class LocalInference:
         rows = [[tokenizer.begin, *tokenizer.encode(prompt)] for prompt in prompts]
         lengths = [len(row) - 1 + max_new_tokens for row in rows]
         self._require_fit("a prompt with its new tokens", max(lengths, default=0))
-        texts = {}
+        texts: dict[int, str] = {}
         with self._reading(base):
             steps = cached_steps if can_cache_steps(model) else whole_steps
             # Each step reads all the weights however few rows it has, so wide batches repay their padding.

@@ -24,7 +24,7 @@ def score_whole(
 ) -> list[Scores]:
     """Scores each row from its index in `firsts` on, by running all of it. Fits every architecture."""
     firsts = firsts or [1] * len(rows)
-    scores = {}
+    scores: dict[int, Scores] = {}
     for group in passes([len(row) - 1 for row in rows], model.tokens_a_pass):
         states = model.states(pad([rows[i][:-1] for i in group], model.device)[0])
         needed = torch.cat([states[at, firsts[i] - 1 : len(rows[i]) - 1] for at, i in enumerate(group)])

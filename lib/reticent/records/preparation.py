@@ -5,7 +5,6 @@ A subject is held out if HMAC-SHA256(key, subject), read as a fraction of 2^256,
 
 import hmac
 import logging
-import os
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
@@ -16,6 +15,7 @@ from reticent.errors import InputError
 from reticent.records.prepared import FILE, FORMAT, SCHEMA, Prepared
 from reticent.records.record import Record
 from reticent.records.staging import count, fetch, staged, workspace
+from reticent.storage.files import sync
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +52,9 @@ def prepare(
         database.executescript(_LAST_OWNERS)
         threshold = _default_threshold(database) if holdout is None else _threshold(holdout)
         _write(database, threshold, scratch / FILE)
-        _sync(scratch / FILE)
+        sync(scratch / FILE)
         (scratch / FILE).replace(folder / FILE)
-        _sync(folder)
+        sync(folder)
         prepared = Prepared.open(folder)
     if prepared.duplicates:
         log.warning("dropped %d duplicate record(s)", prepared.duplicates)
@@ -96,11 +96,3 @@ def _write(database: sqlite3.Connection, threshold: bytes, path: Path) -> None:
             subjects.append(count(database, f"SELECT count(DISTINCT person) {chosen}", threshold))
         output.execute("INSERT INTO counts VALUES (?, ?, ?)", (duplicates, *subjects))
         output.commit()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
