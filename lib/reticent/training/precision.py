@@ -22,10 +22,12 @@ def _has_fast_bf16(device: torch.device) -> bool:
     """Emulated bf16 is several times slower than fp32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    # A kernel or a sandbox can refuse the AMX registers of a processor that has them.
-    return bool(
-        torch.backends.mkldnn.is_available() and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()
-    )
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if torch.cpu._is_amx_tile_supported():
+        # A kernel or a sandbox can refuse the AMX registers of a processor that has them.
+        return bool(torch.cpu._init_amx())
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 @contextmanager
