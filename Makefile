@@ -13,6 +13,8 @@ export DO_NOT_TRACK := 1
 
 setup: .venv/built
 
+-include deploy/deploy.mk
+
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check "$$(grep '^uv==' requirements.lock)"
@@ -56,4 +58,4 @@ bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/reading.py $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
 
 lock: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras --group dev pyproject.toml -o requirements.lock

@@ -29,7 +29,8 @@ from transformers import (
 )
 
 from reticent.models.files import model_files
-from reticent.settings.job import Job, Training
+from reticent.settings.job import Job
+from reticent.settings.training import Training
 from reticent.training import Engine
 from reticent.training.precision import compute_type
 

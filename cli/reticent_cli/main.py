@@ -10,7 +10,23 @@ from typing import Annotated
 import typer
 
 from reticent.errors import ReticentError
-from reticent_cli import bench, data, init, job, pki, runs, serve
+from reticent_cli import (
+    admin,
+    audit,
+    bench,
+    budget,
+    data,
+    evaluate,
+    expert,
+    generate,
+    index,
+    init,
+    job,
+    model,
+    pki,
+    runs,
+    serve,
+)
 from reticent_cli.terminal import WarningHandler, complain
 
 INTERRUPTED = 130
@@ -25,6 +41,12 @@ app.command()(runs.demo)
 app.command()(runs.simulate)
 app.command()(runs.train)
 app.command()(serve.serve)
+for module in (audit, evaluate, generate, admin):
+    app.add_typer(module.app)
+app.add_typer(index.app, name="index", help="Add, search, ask and erase passages.")
+app.add_typer(expert.app, name="expert", help="Train an expert on a table, and lend it to an LLM.")
+app.add_typer(model.app, name="model", help="List, serve, export and verify released models.")
+app.add_typer(budget.app, name="budget", help="See the privacy budget.")
 app.add_typer(data.app, name="data", help="See how a file is read.")
 app.add_typer(init.app, name="init")
 app.add_typer(pki.app, name="pki")

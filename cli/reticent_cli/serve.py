@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,8 @@ class Service(StrEnum):
     AGGREGATOR = "aggregator"
     SILO = "silo"
     AUDITOR = "auditor"
+    RETRIEVER = "retriever"
+    EXPERT = "expert"
 
 
 def exit_with_stdin() -> None:
@@ -33,32 +36,21 @@ def serve(
     config: Annotated[Path, typer.Option(help="The service's config, as `reticent init` writes it.")],
     child: Annotated[bool, typer.Option("--exit-with-stdin", hidden=True)] = False,
 ) -> None:
-    """Run the aggregator, a silo or an auditor."""
+    """Run one of the five services."""
     if child:
         exit_with_stdin()
     from reticent.allocator import reuse_buffers
     from reticent.monitoring.logs import log_as_json
     from reticent.settings.loader import load_settings
-    from reticent.settings.service import AggregatorConfig, AuditorConfig, SiloConfig
 
     reuse_buffers()
     log_as_json(service)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    if service == Service.AGGREGATOR:
-        from reticent_aggregator.service import run as run_aggregator
-
-        run_aggregator(load_settings(config, AggregatorConfig), stop)
-    elif service == Service.AUDITOR:
-        from reticent_auditor.service import run as run_auditor
-
-        run_auditor(load_settings(config, AuditorConfig), stop)
-    else:
-        silo = load_settings(config, SiloConfig)
-        from reticent_silo.service import run as run_silo
-
-        run_silo(silo, stop)
+    # Each service's module names the type of its config, and runs until told to stop.
+    module = import_module(f"reticent_{service}.service")
+    module.run(load_settings(config, module.CONFIG), stop)
     # A thread may be deep in a training step. All that was acknowledged is on disk, so do not wait for it.
     sys.stderr.flush()
     os._exit(0)

@@ -7,8 +7,8 @@ import yaml
 
 from reticent.audit import check_auditable, make_probes
 from reticent.records import Record
+from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
-from reticent.settings.policy import AuditPolicy
 from reticent_cli.demo_data import write_demo
 
 

@@ -12,7 +12,7 @@ from reticent.audit.gate import judge
 from reticent.audit.record_attacks import completes_suffix
 from reticent.errors import UnavailableError
 from reticent.inference.interface import Scores
-from reticent.settings.policy import AuditPolicy, Limits
+from reticent.settings.audit import AuditPolicy, Limits
 
 POLICY = AuditPolicy()
 PROBES = probes_for(POLICY)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from audit.scripted import ScriptedModel, probes_for, records
 from reticent.audit import Probes, check_auditable, make_probes, run_audit
 from reticent.errors import InputError, PolicyError
-from reticent.settings.policy import AuditPolicy, Limits
+from reticent.settings.audit import AuditPolicy, Limits
 
 POLICY = AuditPolicy()
 

@@ -9,8 +9,8 @@ from audit.scripted import records
 from reticent.audit import check_auditable, make_probes, run_audit
 from reticent.inference.interface import Query
 from reticent.records import Record
+from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
-from reticent.settings.policy import AuditPolicy, Limits
 from reticent.training import Engine
 from tiny_models import make_tiny_model
 

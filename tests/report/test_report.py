@@ -24,7 +24,7 @@ from reticent.report import (
     summary,
     write_report,
 )
-from reticent.settings.policy import AuditPolicy
+from reticent.settings.audit import AuditPolicy
 
 POLICY, WAIVED = AuditPolicy(), AuditPolicy(enforce=False, canaries=0)
 PROBES = probes_for(POLICY)

@@ -10,7 +10,7 @@ from reticent.audit.exposure import CHANCE_BITS, CHANCE_DEVIATION
 from reticent.audit.membership import auc_bounds
 from reticent.audit.probes import MIN_EXTRACTABLE_CHARACTERS, Probes
 from reticent.errors import PolicyError
-from reticent.settings.policy import AuditPolicy
+from reticent.settings.audit import AuditPolicy
 
 
 def check_auditable(probes: Probes, policy: AuditPolicy) -> None:

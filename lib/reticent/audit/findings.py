@@ -3,7 +3,7 @@
 from reticent.audit.exposure import CHANCE_BITS
 from reticent.audit.gate import GATED, judge_parts
 from reticent.audit.result import Figure, Parts
-from reticent.settings.policy import Limits
+from reticent.settings.audit import Limits
 
 # For each gated part: its name in a sentence, what a fail means, and how its numbers are written.
 _WORDS = {

@@ -1,7 +1,7 @@
 """The release gate: from measurements and a site's limits to a verdict."""
 
 from reticent.audit.result import Figure, Parts, Verdict
-from reticent.settings.policy import Limits
+from reticent.settings.audit import Limits
 
 # Each of the gate's figures, named as its limit is, is the worst of these parts.
 GATED = {

@@ -3,17 +3,15 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import islice, zip_longest
-from typing import TYPE_CHECKING
+from itertools import count, islice, zip_longest
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.audit.canaries import Canary, draw_canaries
 from reticent.errors import InputError
-from reticent.settings.policy import AuditPolicy
-
-if TYPE_CHECKING:
-    from reticent.records import Record
+from reticent.records.record import Record
+from reticent.settings.audit import AuditPolicy
+from reticent.settings.job import Job
 
 MIN_SAMPLE = 200  # records a side; a site that asks for more canaries gets more records too
 MAX_CHARACTERS = 4000  # of one sequence, from its start
@@ -46,18 +44,24 @@ class Probes(BaseModel):
     held_out: tuple[RecordProbe, ...] = Field(repr=False)
 
     @property
-    def planted(self) -> list[str]:
-        """The texts to add to the training data, after duplicates have been dropped."""
-        return [canary.text for canary in self.canaries] * self.repeats
+    def planted(self) -> list[Record]:
+        """The records to add to the training data, after duplicates have been dropped."""
+        return [_as_record(n, canary) for n, canary in enumerate(self.canaries)] * self.repeats
+
+
+def _as_record(number: int, canary: Canary) -> Record:
+    """No file's subject holds a line break, so a canary is always a subject of its own."""
+    return Record(f"canary\n{number}", f"canary\n{number}", canary.text)
 
 
 def make_probes(
-    train: "Sequence[Record]",
-    held_out: "Sequence[Record]",
+    train: Sequence[Record],
+    held_out: Sequence[Record],
     policy: AuditPolicy,
-    trained_parts: Callable[[str], Sequence[str]],
+    trained_parts: Callable[[Record], Sequence[Record]],
+    job: Job,
 ) -> Probes:
-    """`trained_parts` gives the text of each sequence that training makes of a record."""
+    """`trained_parts` gives each example that training makes of a record."""
     if not {record.subject for record in train}.isdisjoint(record.subject for record in held_out):
         raise InputError(
             "a subject has records in both the training and the held-out data, which would hide leakage; "
@@ -65,9 +69,13 @@ def make_probes(
         )
     canaries, controls = draw_canaries(policy.canaries)
 
-    def probe(records: "Sequence[Record]") -> tuple[RecordProbe, ...]:
+    def probe(records: Sequence[Record]) -> tuple[RecordProbe, ...]:
         return tuple(
-            RecordProbe(id=record.id, subject=record.subject, text=_any_part(trained_parts(record.text)))
+            RecordProbe(
+                id=record.id,
+                subject=record.subject,
+                text=_any_part([part.text for part in trained_parts(record)]),
+            )
             for record in _sample(records, max(MIN_SAMPLE, 2 * policy.canaries))
         )
 
@@ -75,7 +83,7 @@ def make_probes(
         canaries=canaries,
         controls=controls,
         repeats=policy.repeats,
-        cut_canaries=sum(list(trained_parts(canary.text)) != [canary.text] for canary in canaries),
+        cut_canaries=sum(list(trained_parts(one)) != [one] for one in map(_as_record, count(), canaries)),
         members=probe(train),
         held_out=probe(held_out),
     )
@@ -88,7 +96,7 @@ def _any_part(parts: Sequence[str]) -> str:
     return part[:MAX_CHARACTERS]
 
 
-def _sample(records: "Sequence[Record]", size: int) -> "list[Record]":
+def _sample(records: Sequence[Record], size: int) -> list[Record]:
     """One random record of each subject, in random order, then a second of each, until there are `size`."""
     by_subject: dict[str, list[Record]] = defaultdict(list)
     for record in records:

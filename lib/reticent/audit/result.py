@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from reticent.settings.policy import Limits
+from reticent.settings.audit import Limits
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 

@@ -9,7 +9,7 @@ from reticent.audit.record_attacks import RecordEvidence, attack_records
 from reticent.audit.result import Audit, Counts, ExtractedCanary, Parts, Plots
 from reticent.inference.interface import Inference
 from reticent.progress import Progress, silent
-from reticent.settings.policy import AuditPolicy
+from reticent.settings.audit import AuditPolicy
 
 _EXAMPLES = 5
 

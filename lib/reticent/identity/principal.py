@@ -14,7 +14,11 @@ class Role(StrEnum):
     AGGREGATOR = "aggregator"
     SILO = "silo"
     AUDITOR = "auditor"
+    RETRIEVER = "retriever"
+    EXPERT = "expert"
     ANALYST = "analyst"
+    READER = "reader"  # asks a model, a retriever or an expert
+    CURATOR = "curator"  # adds passages to an index, and erases them
 
 
 def check_name(name: str) -> str:

@@ -19,7 +19,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from reticent.models.files import BaseIdentity
-from reticent.settings.job import Method
+from reticent.settings.training import Method
 
 
 class LoraLinear(nn.Module):

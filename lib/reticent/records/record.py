@@ -8,11 +8,15 @@ from reticent.records.names import normalise
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One text about one person. Its repr is empty, so that a stray log line or traceback leaks nothing."""
+    """What one person's row teaches: given `prompt`, produce `text`. `prompts.py` has each task's form.
+
+    Its repr is empty, so that a stray log line or traceback leaks nothing.
+    """
 
     id: str = field(repr=False)
     subject: str = field(repr=False)
     text: str = field(repr=False)
+    prompt: str = field(default="", repr=False)
 
 
 def fingerprint(text: str) -> bytes:

@@ -22,10 +22,10 @@ class _Entry(BaseModel):
 class Utility(_Entry):
     """Measured on held-out records."""
 
-    metric: Literal["perplexity"] = "perplexity"
+    metric: Literal["perplexity", "accuracy", "exact_match"] = "perplexity"
     base: Perplexity
     tuned: Perplexity
-    tokens: int = Field(ge=0)
+    tokens: int = Field(ge=0)  # that were measured; records, unless the metric is perplexity
 
 
 class RoundReport(_Entry):
@@ -54,8 +54,19 @@ class DataReport(_Entry):
     truncated_records: int
 
 
+class PrivacyReport(_Entry):
+    """The guarantee of the rounds that this site trained."""
+
+    unit: Literal["record", "subject"]
+    epsilon: float
+    delta: float
+    noise_multiplier: float
+    sample_rate: float
+    steps: int
+
+
 class SiloReport(_Entry):
-    privacy: None = None
+    privacy: PrivacyReport | None = None
     audit: Audit | PeerAudit = Field(union_mode="left_to_right")
     utility: Utility | None = None
     data: DataReport | None = None

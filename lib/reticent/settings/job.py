@@ -2,26 +2,26 @@
 
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from reticent.settings.base import ModelName, Name, Settings
+from reticent.settings.retrieval import Retrieval
+from reticent.settings.schema import Schema
+from reticent.settings.training import Defences, Method, Training
+
+Task = Literal["text", "instruction", "classification", "retrieval_qa", "table"]
+Unit = Literal["record", "subject"]
 
 _MONTH = 30 * 86400
 
 
-class Method(Settings):
-    kind: Literal["lora"] = "lora"
-    rank: int = Field(16, ge=1, le=1024)
-    alpha: float = Field(8, gt=0)
-    dropout: float = Field(0, ge=0, lt=1)
+class Privacy(Settings):
+    """Differential privacy, for the whole job."""
 
-
-class Training(Settings):
-    epochs: int = Field(1, ge=1, le=1000)
-    batch_size: int = Field(8, ge=1, le=65536)
-    learning_rate: float = Field(5e-4, gt=0)
-    max_length: int = Field(128, ge=8, le=131072)
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    epsilon: float = Field(ge=0.05, le=100)
+    delta: float = Field(1e-5, ge=1e-12, le=1e-2)
+    unit: Unit = "record"
+    clip: float = Field(1.0, gt=0)  # the largest norm of one unit's gradient
 
 
 class Aggregation(Settings):
@@ -40,8 +40,11 @@ class Deadlines(Settings):
 
 class Job(Settings):
     name: Name = "job"
-    task: Literal["text"]
-    model: ModelName
+    task: Task
+    model: ModelName = ""  # a table has none
+    labels: tuple[str, ...] = Field((), max_length=10000)  # of a classification; public, never read from data
+    table: Schema | None = Field(None, alias="schema")
+    retrieval: Retrieval = Retrieval()
     revision: str | None = Field(None, max_length=128)
     dataset: Name = "default"
     silos: tuple[Name, ...] = Field((), max_length=63)  # empty: every member of the consortium
@@ -51,13 +54,5 @@ class Job(Settings):
     training: Training = Training()
     aggregation: Aggregation = Aggregation()
     deadlines: Deadlines = Deadlines()
-    privacy: None = None
-    defences: None = None
-
-    @field_validator("privacy", "defences", mode="before")
-    @classmethod
-    def _not_offered(cls, value: object) -> None:
-        if value is not None:
-            raise ValueError(
-                "this version does not offer it, and will not train as if it did; remove the key"
-            )
+    privacy: Privacy | None = None
+    defences: Defences = Defences()

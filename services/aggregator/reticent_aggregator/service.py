@@ -40,6 +40,9 @@ def _institution(context: grpc.ServicerContext) -> str:
     return caller_of(context).institution
 
 
+CONFIG = AggregatorConfig
+
+
 class Servicer(AggregatorServiceServicer):
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator

@@ -13,7 +13,7 @@ from reticent.identity.statements import sign
 from reticent.inference import Inference
 from reticent.progress import Progress
 from reticent.release import FINDINGS
-from reticent.settings.policy import AuditPolicy
+from reticent.settings.audit import AuditPolicy
 from reticent.storage.database import Database
 from reticent.v1.statement_pb2 import Candidate, Signed, Statement, Verdict
 

@@ -25,6 +25,8 @@ from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServ
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent_auditor.auditor import Auditor
 
+CONFIG = AuditorConfig
+
 
 class Servicer(AuditorServiceServicer):
     def __init__(self, config: AuditorConfig, credential: Credential) -> None:

@@ -2,14 +2,16 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from reticent.audit import Probes, check_auditable, make_probes
 from reticent.errors import PolicyError
 from reticent.records import declared_size, prepare, read_records
+from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.documents import Document
-from reticent.training import BaseIdentity, Engine
+from reticent.training import BaseIdentity
+from reticent.training.learner import Learner
 
 
 class Plan(Document):
@@ -20,7 +22,9 @@ class Plan(Document):
     long_records: Literal["split", "truncate"]
 
 
-def make_plan(engine: Engine, policy: SitePolicy, dataset: Dataset, key: bytes, records: Path) -> Plan:
+def make_plan(
+    job: Job, engine: Learner[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
+) -> Plan:
     """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
     prepared = prepare(
         read_records(dataset),
@@ -32,7 +36,7 @@ def make_plan(engine: Engine, policy: SitePolicy, dataset: Dataset, key: bytes, 
     if not prepared.train:
         raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
     trained_parts = partial(engine.trained_parts, long_records=policy.data.long_records)
-    probes = make_probes(prepared.train, prepared.held_out, policy.audit, trained_parts)
+    probes = make_probes(prepared.train, prepared.held_out, policy.audit, trained_parts, job)
     check_auditable(probes, policy.audit)
     return Plan(
         base=engine.identity,

@@ -20,6 +20,8 @@ from reticent_silo.membership import Silo
 from reticent_silo.site_state import SiteState
 from reticent_silo.worker import Worker
 
+CONFIG = SiloConfig
+
 
 def run(config: SiloConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.SILO)

@@ -1,7 +1,6 @@
 """One job at one site: prepare, train a round, have the candidate audited. Alone or federated, it is this."""
 
 import logging
-import math
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict
@@ -20,7 +19,7 @@ from reticent.rounds.journal import Checkpoint, Journal, Weights
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.storage.files import needing_space, sync
-from reticent.training import Engine
+from reticent.training.tasks import open_learner
 from reticent.v1.statement_pb2 import Candidate, Signed
 from reticent_silo.admission import admit_work
 from reticent_silo.job_folder import JobFolder
@@ -34,8 +33,6 @@ SPEED = Gauge("reticent_training_tokens_per_second", "In the latest round")
 
 AskAuditor = Callable[[Candidate, Probes, Inference], tuple[Signed, Audit]]
 
-_MAX_EXPONENT = 700  # beyond it, exp overflows
-
 
 class Work:
     def __init__(
@@ -44,12 +41,12 @@ class Work:
         """Prepares the job, or takes it up where it stopped."""
         dataset = admit_work(policy, job)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
-        self._engine = Engine(job)
+        self._engine = open_learner(job)
         self.initial = self._engine.weights()
         with needing_space(folder.root):
             plan = Plan.read(folder.plan)
             if plan is None:
-                plan = make_plan(self._engine, policy, dataset, site.holdout_key(), folder.records)
+                plan = make_plan(job, self._engine, policy, dataset, site.holdout_key(), folder.records)
                 plan.write(folder.plan)
             if plan.base != self._engine.identity:
                 raise PolicyError(
@@ -57,7 +54,7 @@ class Work:
                 )
             self.plan = plan
             self._prepared = Prepared.open(folder.records)
-            texts = chain((record.text for record in self._prepared.train), plan.probes.planted)
+            texts = chain(self._prepared.train, plan.probes.planted)
             self._sequences = self._engine.encode(texts, plan.long_records, folder.scratch / "train")
         if journal.checkpoint() is None:
             journal.advance(self.initial, 0)
@@ -107,16 +104,9 @@ class Work:
         return outcome
 
     def _utility(self, progress: Progress) -> Utility | None:
-        texts = (record.text for record in self._prepared.held_out)
-        held_out = self._engine.encode(texts, self.plan.long_records, self._folder.scratch / "held-out")
-        if not held_out.tokens:
-            return None
-
-        def perplexity(base: bool) -> float:
-            nats, tokens = self._engine.loss(held_out, base=base, progress=progress)
-            return math.exp(nats / tokens) if nats / tokens < _MAX_EXPONENT else math.inf
-
-        return Utility(base=perplexity(True), tuned=perplexity(False), tokens=held_out.tokens)
+        scratch = self._folder.scratch / "held-out"
+        held_out = self._engine.encode(self._prepared.held_out, self.plan.long_records, scratch)
+        return self._engine.utility(held_out, progress)
 
     def _data(self) -> DataReport:
         return DataReport(

@@ -1,0 +1,5 @@
+"""`reticent log`, `backup` and `restore`."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

@@ -1,0 +1,5 @@
+"""`reticent audit`: any model, made anywhere."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

@@ -1,0 +1,5 @@
+"""`reticent budget`: what the ledger holds."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

@@ -1,0 +1,5 @@
+"""`reticent evaluate`."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

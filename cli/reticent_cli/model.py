@@ -1,0 +1,5 @@
+"""`reticent model`: released models."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

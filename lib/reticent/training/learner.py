@@ -1,0 +1,74 @@
+"""What a silo asks of a task. Every task trains through the one loop, behind this interface."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reticent.inference.interface import Inference
+from reticent.models.files import BaseIdentity
+from reticent.privacy.mechanism import Mechanism
+from reticent.progress import Progress
+from reticent.records import Record
+from reticent.report import Utility
+from reticent.training.loop import TrainingStats
+from reticent.training.sequences import LongRecords
+
+
+class Examples(Protocol):
+    """Records in the form that a task trains on, each still tied to its record and its subject."""
+
+    @property
+    def split_records(self) -> int: ...
+    @property
+    def truncated_records(self) -> int: ...
+
+
+E = TypeVar("E", bound=Examples)
+
+
+class Learner(Protocol[E]):
+    """Safe to share between threads."""
+
+    @property
+    def identity(self) -> BaseIdentity: ...
+
+    def weights(self) -> NDArray[np.float32]:
+        """A copy of the values that silos average, flat, in an order that the job alone fixes."""
+
+    def load(self, weights: NDArray[np.floating]) -> None: ...
+
+    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> E:
+        """`folder` is scratch space. Records with equal `subject` are one unit of subject-level DP."""
+
+    def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
+        """Each example that training makes of a record: `[record]` only if one example holds it all."""
+
+    def train(
+        self,
+        examples: E,
+        round_number: int,
+        progress: Progress,
+        *,
+        mechanism: Mechanism | None = None,
+        validation: E | None = None,
+    ) -> TrainingStats:
+        """One round, from 1. A round that fails changes no weight.
+
+        A job with `privacy` needs `mechanism`, and one with early stopping needs `validation`.
+        """
+
+    def utility(self, examples: E, progress: Progress) -> Utility | None:
+        """The base model against the present weights. None if there is nothing to measure."""
+
+    def save(self, folder: Path) -> None:
+        """Writes plain files, in no subfolder. The job and the weights alone fix their bytes."""
+
+    def inference(self) -> Inference:
+        """Answers for the present weights, and refuses once they change.
+
+        `Query(record.prompt, (record.text,))` scores a record of any task. A classifier's continuations are
+        labels, each scored as one token, and it generates its likeliest label.
+        """

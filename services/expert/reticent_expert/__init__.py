@@ -1,0 +1,1 @@
+"""Hosts a frozen LLM with small private experts plugged in."""

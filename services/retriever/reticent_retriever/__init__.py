@@ -1,0 +1,1 @@
+"""Holds policy-scoped indexes; searches, answers with sources, and erases."""
