@@ -11,7 +11,6 @@ import typer
 
 from reticent.errors import ReticentError
 from reticent_cli import (
-    admin,
     audit,
     bench,
     budget,
@@ -41,7 +40,7 @@ app.command()(runs.demo)
 app.command()(runs.simulate)
 app.command()(runs.train)
 app.command()(serve.serve)
-for module in (audit, evaluate, generate, admin):
+for module in (audit, evaluate, generate):
     app.add_typer(module.app)
 app.add_typer(index.app, name="index", help="Add, search, ask and erase passages.")
 app.add_typer(expert.app, name="expert", help="Train an expert on a table, and lend it to an LLM.")

@@ -1,5 +1,0 @@
-"""`reticent log`, `backup` and `restore`."""
-
-import typer
-
-app = typer.Typer(no_args_is_help=True)
