@@ -1,24 +1,90 @@
-"""A table's public schema."""
+"""A table's public schema. Nothing in it is covered by differential privacy."""
 
-from typing import Literal
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
 
 from reticent.settings.base import Name, Settings
+
+MAX_FEATURES = 200
+MAX_VALUES = 256  # of one category, or of the label
+MAX_INPUTS = 2000  # numbers, and values of categories, together
+
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Description = Annotated[str, StringConstraints(strip_whitespace=True, max_length=300)]
+Bound = Annotated[float, Field(ge=-1e15, le=1e15)]
 
 
 class Feature(Settings):
     type: Literal["number", "category"]
-    range: tuple[float, float] | None = None
-    values: tuple[str, ...] = ()
-    description: str = ""
+    range: tuple[Bound, Bound] | None = None
+    values: tuple[Word, ...] = Field((), max_length=MAX_VALUES)
+    description: Description = ""
+    # Other ways to say a value, for questions: {nonprob: [free of problems]}
+    synonyms: dict[Word, Annotated[tuple[Word, ...], Field(max_length=20)]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        if self.type == "number":
+            if self.values or self.synonyms:
+                raise ValueError("a number has a `range`, and neither `values` nor `synonyms`")
+            if self.range is None or self.range[0] >= self.range[1]:
+                raise ValueError("a number needs `range: [low, high]`, with low below high")
+            return self
+        if self.range is not None or not self.values:
+            raise ValueError("a category has `values: [a, b]`, and no `range`")
+        _require_distinct("values", self.values)
+        if unknown := set(self.synonyms) - set(self.values):
+            raise ValueError(f"`synonyms` names {min(unknown)}, which is not among `values`")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        assert self.range is not None
+        return self.range
 
 
 class Label(Settings):
-    name: str
-    values: tuple[str, ...]
+    name: Word
+    values: tuple[Word, ...] = Field(max_length=MAX_VALUES)
+    description: Description = ""
+
+    @model_validator(mode="after")
+    def _has_a_choice(self) -> Self:
+        if len(self.values) < 2:
+            raise ValueError("a label needs at least two `values`")
+        _require_distinct("values", self.values)
+        return self
 
 
 class Schema(Settings):
     name: Name
-    description: str = ""
-    features: dict[str, Feature]
+    description: Description = ""
+    features: dict[Word, Feature] = Field(min_length=1, max_length=MAX_FEATURES)
     label: Label
+
+    @model_validator(mode="after")
+    def _columns_are_distinct(self) -> Self:
+        _require_distinct("features and the label", [*self.features, self.label.name], ignored=r"[\s_.-]")
+        if sum(len(feature.values) or 1 for feature in self.features.values()) > MAX_INPUTS:
+            raise ValueError(f"over the limit of {MAX_INPUTS:,} numbers and values; merge rare values")
+        return self
+
+    @property
+    def digest(self) -> str:
+        """Order counts, since it fixes the model's inputs and outputs."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+def _require_distinct(what: str, names: Iterable[str], ignored: str = r"(?!)") -> None:
+    from reticent.records.names import fold  # the reader imports settings
+
+    seen: set[str] = set()
+    for name in names:
+        key = re.sub(ignored, "", fold(name))
+        if key in seen:
+            raise ValueError(f"{name} is repeated among the {what}, where case and spacing do not count")
+        seen.add(key)
