@@ -27,7 +27,7 @@ def held_out_texts(dataset: Dataset, silos: int, state: Path) -> list[str]:
         shares = [Path(scratch, f"{number}.jsonl") for number in range(silos)]
         deal(read_records(dataset), shares, deduplicate=True)
         for share in shares:
-            records = read_records(Dataset(path=share, subject="subject"))
+            records = read_records(Dataset(path=share, dealt=True))
             prepared = prepare(records, share.with_suffix(""), key=key, deduplicate=True, holdout=None)
             texts += [record.text for record in prepared.held_out]
     return texts

@@ -1,5 +1,117 @@
 """`reticent budget`: what the ledger holds."""
 
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from reticent.errors import InputError
+from reticent_cli.terminal import AsJson, plain
+
+if TYPE_CHECKING:
+    from reticent.privacy.budget import Entry
+    from reticent.settings.policy import Population
+
 app = typer.Typer(no_args_is_help=True)
+
+State = Annotated[Path | None, typer.Option("--state", help="The folder that training was given.")]
+Config = Annotated[Path | None, typer.Option("--config", help="A served silo's config, instead of --state.")]
+
+
+def _places(state: Path | None, config: Path | None) -> tuple[Path, Path | None]:
+    """The ledger's folder, and the silo's policy if it has one."""
+    from reticent.settings.loader import load_settings
+    from reticent.settings.service import SiloConfig
+    from reticent_cli.local_site import default_state
+
+    if config is None:
+        if state is not None and not state.is_dir():
+            raise InputError(f"{state} is not a folder; give --state as it was given for training")
+        return state or default_state(), None
+    if state is not None:
+        raise InputError("give --state or --config, not both")
+    silo = load_settings(config, SiloConfig)
+    return silo.site_state or silo.state, silo.site
+
+
+@app.command()
+def show(
+    state: State = None,
+    config: Config = None,
+    site: Annotated[Path | None, typer.Option(metavar="POLICY.yaml", help="Take the caps from here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show each population's ε, spent and reserved, and the jobs that it was charged for."""
+    from reticent.privacy.ledger import FILE, Ledger
+    from reticent.settings.loader import load_settings
+    from reticent.settings.policy import SitePolicy
+
+    folder, own = _places(state, config)
+    ledger = Ledger(folder) if (folder / FILE).exists() else None
+    entries, populations = (ledger.entries(), ledger.populations()) if ledger else ([], {})
+    if policy := site or own:
+        populations |= load_settings(policy, SitePolicy).populations
+    shown = {name: _account(name, population, entries) for name, population in populations.items()}
+    if as_json:
+        print(json.dumps({"populations": shown}, indent=2))
+    else:
+        print(plain("\n\n".join(map(_words, shown, shown.values())) or f"Nothing is charged in {folder}."))
+
+
+@app.command()
+def release(
+    job: Annotated[str, typer.Argument(metavar="JOB")], state: State = None, config: Config = None
+) -> None:
+    """Give back what an abandoned job reserved. Rounds that began stay charged."""
+    from reticent.privacy.ledger import FILE, Ledger
+
+    folder, _ = _places(state, config)
+    ledger = Ledger(folder) if (folder / FILE).exists() else None
+    if ledger is None or not any(entry.job == job for entry in ledger.entries()):
+        raise InputError(f"the ledger in {folder} has no job {job}; see `reticent budget show`")
+    ledger.close(job)
+    print(f"Job {job} holds only the rounds that began.")
+
+
+def _account(name: str, population: "Population", entries: "list[Entry]") -> dict[str, Any]:
+    from reticent.privacy.budget import held, spent
+    from reticent_silo.admission import UNASSIGNED
+
+    own = [entry for entry in entries if entry.population == name]
+    # Records of no named population may be anybody's.
+    unprotected = {
+        entry.job
+        for entry in entries
+        if entry.population in (name, UNASSIGNED) and entry.charged and entry.mechanism is None
+    }
+    committed = held(own, population.delta)
+    return {
+        "unit": None if name == UNASSIGNED else population.unit,
+        "epsilon": spent(own, population.delta),
+        "delta": population.delta,
+        "epsilon_with_reserved": committed,
+        "cap": population.epsilon,
+        "jobs_without_dp": len(unprotected),
+        "jobs": [{k: v for k, v in asdict(entry).items() if k != "population"} for entry in own],
+    }
+
+
+def _words(name: str, account: dict[str, Any]) -> str:
+    lines = [name]
+    if account["unit"]:
+        cap = "no cap" if account["cap"] is None else f"cap {account['cap']:g}"
+        lines[0] += (
+            f": ε = {account['epsilon']:.2f} a {account['unit']} at δ = {account['delta']:g} "
+            f"({account['epsilon_with_reserved']:.2f} with what is reserved; {cap})"
+        )
+    if count := account["jobs_without_dp"]:
+        lines.append(f"  {count} job(s) trained without differential privacy. No ε bounds what those reveal.")
+    for job in account["jobs"]:
+        how = f"σ = {job['mechanism']['noise_multiplier']:.3f}" if job["mechanism"] else "no DP"
+        lines.append(
+            f"  {job['accepted'][:10]}  {job['job']}  {job['name']} at {job['site']}: {how}, "
+            f"{job['charged']} of {job['rounds']} rounds{', unfinished' if job['open'] else ''}"
+        )
+    return "\n".join(lines)

@@ -21,6 +21,14 @@ def _option(flag: str, metavar: str | None, description: str, panel: str = _LAYO
 Text = Annotated[str | None, _option("--text", "COLUMN", "The record's text.", _COLUMNS)]
 Id = Annotated[str | None, _option("--id", "COLUMN", "The record's id.", _COLUMNS)]
 Subject = Annotated[str | None, _option("--subject", "COLUMN", "The patient or customer.", _COLUMNS)]
+Label = Annotated[str | None, _option("--label", "COLUMN", "The class to learn.", _COLUMNS)]
+Pair = Annotated[
+    str | None, _option("--pair", "COLUMN", "A second text, or what an instruction is about.", _COLUMNS)
+]
+Prompt = Annotated[str | None, _option("--prompt", "COLUMN", "The instruction or question.", _COLUMNS)]
+Response = Annotated[str | None, _option("--response", "COLUMN", "Its answer.", _COLUMNS)]
+Messages = Annotated[str | None, _option("--messages", "COLUMN", "A chat's messages.", _COLUMNS)]
+Index = Annotated[str | None, _option("--index", "FOLDER", "The index, for retrieval_qa.", "Options")]
 Columns = Annotated[str | None, _option("--columns", "A,B,...", "The names, for a file with no header.")]
 HeaderRow = Annotated[int | None, _option("--header-row", "N", "The header's line or row, from 1.")]
 Delimiter = Annotated[
@@ -32,7 +40,16 @@ Quotes = Annotated[
 ]
 Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet of a workbook.")]
 JsonKey = Annotated[str | None, _option("--json-key", "KEY", "The key of the list of records in JSON.")]
+Decimal = Annotated[str | None, _option("--decimal", "MARK", "The decimal mark: . or ,")]
 Split = Annotated[str | None, _option("--split", "NAME", "The split of hf:OWNER/NAME; train by default.")]
+
+
+def given(context: typer.Context) -> dict[str, str | int | None]:
+    """Those of a command's flags that say how to read a file."""
+    from reticent.settings.policy import Dataset
+
+    keys = Dataset.model_fields.keys() - {"path"}
+    return {name: value for name, value in context.params.items() if name in keys}
 
 
 def dataset_from_flags(
@@ -45,6 +62,8 @@ def dataset_from_flags(
     from reticent.settings.policy import Dataset
 
     place = Path(path) if str(path).startswith(HUB_PREFIX) else Path(path).expanduser().absolute()
+    if flags.get("index") is not None:
+        flags["index"] = str(Path(str(flags["index"])).expanduser().absolute())
     names = None if columns is None else [name.strip() for name in columns.split(",")]
     try:
         return Dataset.model_validate({"path": place, "columns": names, **flags})

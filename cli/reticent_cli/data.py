@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 
 @app.command()
 def show(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A table, a folder of text files, or hf:OWNER/NAME.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, help="Rows to print: 5, or all with --json.")] = None,
-    decimal: Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")] = None,
     text: flag.Text = None,
     id: flag.Id = None,
     subject: flag.Subject = None,
@@ -34,26 +34,14 @@ def show(
     sheet: flag.Sheet = None,
     json_key: flag.JsonKey = None,
     split: flag.Split = None,
+    decimal: flag.Decimal = None,
 ) -> None:
     """Show how a file is read: its format, its columns and its rows. This prints records."""
     from reticent.records import read_table
     from reticent.records.columns import find_column
     from reticent.records.survey import survey
 
-    dataset = flag.dataset_from_flags(
-        file,
-        text=text,
-        id=id,
-        subject=subject,
-        columns=columns,
-        header_row=header_row,
-        delimiter=delimiter,
-        encoding=encoding,
-        quotes=quotes,
-        sheet=sheet,
-        json_key=json_key,
-        split=split,
-    )
+    dataset = flag.dataset_from_flags(file, **flag.given(context))  # type: ignore[arg-type]
     table = read_table(dataset)
     roles: dict[str, str | None] = {}
     for role, asked in (("text", text), ("id", id), ("subject", subject)):

@@ -27,20 +27,21 @@ def source(policy: SitePolicy, job: Job, path: Path | str, flags: Flags) -> Data
     return entry.model_copy(update={key: value for key, value in given if value is not None})
 
 
-def local_policy(policy: SitePolicy, job: Job, records: Path, silos: Sequence[str]) -> SitePolicy:
+def local_policy(
+    policy: SitePolicy, job: Job, records: Path, silos: Sequence[str], index: Path | None
+) -> SitePolicy:
     """`records` is the silo's share of the user's data, as `deal` writes it."""
     entry = _entry(policy, job)
     dataset = Dataset(
         path=records,
-        text="text",
-        id="id",
-        subject="subject",
+        dealt=True,
+        index=index,
         population=entry.population if entry else None,
         size=entry.size if entry else None,
     )
     return policy.model_copy(
         update={
-            "models": (job.model,) if policy.models is None else policy.models,
+            "models": (job.model,) if policy.models is None and job.model else policy.models,
             "peers": tuple(silos) if policy.peers is None else policy.peers,
             "datasets": {job.dataset: dataset},
         }

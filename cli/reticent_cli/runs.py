@@ -24,20 +24,6 @@ State = Annotated[
     Path | None, typer.Option("--state", help="Where the hold-out key and the ledger last from run to run.")
 ]
 
-_READING = (
-    "text",
-    "id",
-    "subject",
-    "columns",
-    "header_row",
-    "delimiter",
-    "encoding",
-    "quotes",
-    "sheet",
-    "json_key",
-    "split",
-)
-
 
 def _settings(job: Path, site: Path | None) -> tuple["Job", "SitePolicy"]:
     from reticent.settings.job import Job
@@ -119,9 +105,15 @@ def simulate(
     site: Site = None,
     state: State = None,
     as_json: AsJson = False,
+    index: flag.Index = None,
     text: flag.Text = None,
     id: flag.Id = None,
     subject: flag.Subject = None,
+    label: flag.Label = None,
+    pair: flag.Pair = None,
+    prompt: flag.Prompt = None,
+    response: flag.Response = None,
+    messages: flag.Messages = None,
     columns: flag.Columns = None,
     header_row: flag.HeaderRow = None,
     delimiter: flag.Delimiter = None,
@@ -130,6 +122,7 @@ def simulate(
     sheet: flag.Sheet = None,
     json_key: flag.JsonKey = None,
     split: flag.Split = None,
+    decimal: flag.Decimal = None,
 ) -> None:
     """Run a federated job on the real services, as processes on this machine."""
     from reticent_cli.local_site import default_state, source
@@ -137,7 +130,7 @@ def simulate(
 
     files = _silo_files(data, silos, silo or [])
     job, policy = _settings(job_file, site)
-    flags = {name: context.params[name] for name in _READING}
+    flags = flag.given(context)
     sources = {names: source(policy, job, file, flags) for names, file in files.items()}
     _end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
 
@@ -150,9 +143,15 @@ def train(
     site: Site = None,
     state: State = None,
     as_json: AsJson = False,
+    index: flag.Index = None,
     text: flag.Text = None,
     id: flag.Id = None,
     subject: flag.Subject = None,
+    label: flag.Label = None,
+    pair: flag.Pair = None,
+    prompt: flag.Prompt = None,
+    response: flag.Response = None,
+    messages: flag.Messages = None,
     columns: flag.Columns = None,
     header_row: flag.HeaderRow = None,
     delimiter: flag.Delimiter = None,
@@ -161,11 +160,12 @@ def train(
     sheet: flag.Sheet = None,
     json_key: flag.JsonKey = None,
     split: flag.Split = None,
+    decimal: flag.Decimal = None,
 ) -> None:
     """Train and audit at one institution alone."""
     from reticent_cli.local_site import default_state, source
     from reticent_cli.solo import run_alone
 
     job, policy = _settings(job_file, site)
-    dataset = source(policy, job, data, {name: context.params[name] for name in _READING})
+    dataset = source(policy, job, data, flag.given(context))
     _end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reticent.errors import InputError, ReticentError
+from reticent.privacy.ledger import Ledger
 from reticent.records import deal, read_records
 from reticent.report import Report, merge_reports, read_report, write_report
 from reticent.settings.job import Job
@@ -27,36 +28,44 @@ def run_simulation(
     silos = [silo for names in sources for silo in names]
     if job.silos and set(job.silos) != set(silos):
         raise InputError(f"the job's `silos` must be those of the run ({', '.join(silos)}), or be left out")
-    policies = {silo: local_policy(policy, job, run.records(silo), silos) for silo in silos}
+    policies = {
+        silo: local_policy(policy, job, run.records(silo), silos, dataset.index)
+        for names, dataset in sources.items()
+        for silo in names
+    }
     for silo, own in policies.items():
         admit_work(own, job)
         admit_peers(own, silo, silos, silos)
     with run.opened():
         for names, dataset in sources.items():
             # Copies of one record at two silos would be held out by one and trained on by the other.
-            deduplicate = len(names) > 1 and policy.data.deduplicate
             counts = deal(
-                read_records(dataset), [run.incoming(silo) for silo in names], deduplicate=deduplicate
+                read_records(dataset, job),
+                [run.incoming(silo) for silo in names],
+                deduplicate=len(names) > 1 and policy.data.deduplicate and job.task != "table",
+                independently=job.privacy is not None,
             )
             if not all(counts):
                 raise InputError(f"{dataset.path} has too few subjects for {len(names)} silos")
         job_id = run.claim(f"simulate {job.model_dump_json()} {policy.model_dump_json()}", silos)
         if (report := run.finished()) is not None:
             return report
+        state = state or run.work / "state"
         with Consortium(run.work / "consortium", silos, run.logs) as consortium:
             for silo, own in policies.items():
-                consortium.add_institution(silo, own, state or run.work / "state")
-            folders = _run(consortium, job, job_id, run)
+                consortium.add_institution(silo, own, state)
+            folders = _run(consortium, job, job_id, run, Ledger(state))
         return _gather(folders, run.out)
 
 
-def _run(consortium: Consortium, job: Job, job_id: str, run: RunFolder) -> list[Path]:
+def _run(consortium: Consortium, job: Job, job_id: str, run: RunFolder, ledger: Ledger) -> list[Path]:
     """Returns each contributor's own run folder."""
     with bars() as shown:
         shown.show("job", "starting the services", 0, None)
         consortium.start()
         consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
         status = consortium.analyst.watch(job_id, shown, consortium.check)
+        ledger.close(job_id)  # the silos may be stopped before they do
         left = dict(status.left)
         try:
             for silo in status.left:

@@ -33,10 +33,10 @@ class Timings(Document):
 
 def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
     run = RunFolder(out)
-    own = local_policy(policy, job, run.records(SITE), [SITE])
+    own = local_policy(policy, job, run.records(SITE), [SITE], dataset.index)
     admit_work(own, job)
     with run.opened():
-        if deal(read_records(dataset), [run.incoming(SITE)], deduplicate=False) == [0]:
+        if deal(read_records(dataset, job), [run.incoming(SITE)], deduplicate=False) == [0]:
             raise InputError(f"{dataset.path} holds no records")
         job_id = run.claim(f"train {job.model_dump_json()} {policy.model_dump_json()}", [SITE])
         if (report := run.finished()) is not None:
@@ -50,6 +50,7 @@ def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: 
             # Finished rounds are kept, unless the same job would only meet the same error again.
             held = journal.checkpoint()
             if held is None or held.round == 0 or isinstance(error, DivergenceError):
+                site.ledger.close(job_id)
                 run.abandon()
             raise
 
@@ -76,8 +77,10 @@ def _run(
     shown.show("job", "auditing", job.rounds, job.rounds + 1)
     credential = _auditor_credential(folder.root / "pki")
     ask = partial(Auditor(credential, folder.root).audit, folder.job, policy=policy.audit, progress=progress)
+    outcome = work.examine(held, ask, progress)
+    site.ledger.close(folder.job)
     return conclude(
-        work.examine(held, ask, progress),
+        outcome,
         site=SITE,
         trust=credential.trust,
         job=job,

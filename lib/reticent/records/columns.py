@@ -1,4 +1,4 @@
-"""Which column holds the text, the id and the subject."""
+"""Which column has which role: the text, the id, the subject, the label and so on."""
 
 import re
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ from reticent.errors import InputError
 from reticent.records.limits import check_columns
 from reticent.records.names import fold, normalise
 from reticent.records.table import Cell, Row, Table
+from reticent.records.values import is_missing
 from reticent.settings.policy import Dataset
 
 _PEOPLE = ("subject", "patient", "pat", "pt", "person", "customer", "client", "member", "participant", "user")
 _TEXTS = ("note", "document", "doc", "report", "message")
 # For each role, names from the surest down. Two of equal rank are a question for the user.
-_OBVIOUS = {
+_OBVIOUS: dict[str, tuple[set[str], ...]] = {
     "text": (
         {"text"},
         {"note", "notes", "clinicalnote", "content", "body", "transcription", "transcript", "sentence"}
@@ -25,7 +26,14 @@ _OBVIOUS = {
         | {person + ending for person in _PEOPLE for ending in ("id", "no", "nr", "number")},
         {"patient", "customer", "person", "client", "participant"},
     ),
+    "label": ({"label"}, {"labels", "class", "target", "goldlabel"}),
+    "pair": (),
+    "prompt": ({"prompt"}, {"instruction"}, {"question", "query"}, {"input"}),
+    "response": ({"response", "completion"}, {"output", "answer", "answers", "target"}),
+    "messages": ({"messages"}, {"conversation", "conversations", "chat"}),
 }
+ROLES = tuple(_OBVIOUS)
+_NAMING = ("id", "subject")  # one column may be both
 _ALL_OBVIOUS = {name for ranks in _OBVIOUS.values() for rank in ranks for name in rank}
 
 
@@ -40,6 +48,21 @@ class Column:
             cell = cell.get(key) if isinstance(cell, dict) else None
         return cell
 
+    def scalar(self, row: Row, role: str) -> str | None:
+        cell = self.of(row)
+        if isinstance(cell, list | dict):
+            raise InputError(
+                f"{row.where}: the {role} is a list or an object; name a key in it, as --{role} COLUMN.KEY"
+            )
+        return cell
+
+    def prose(self, row: Row, role: str) -> str | None:
+        """A list of texts is read as paragraphs."""
+        cell = self.of(row)
+        if isinstance(cell, list) and all(isinstance(part, str | None) for part in cell):
+            return "\n\n".join(part for part in cell if isinstance(part, str)) or None
+        return None if is_missing(cell) else self.scalar(row, role)
+
     def __str__(self) -> str:
         return ".".join((self.name, *self.inner))
 
@@ -51,7 +74,7 @@ def column_key(name: str) -> str:
 
 def is_expected(name: str, dataset: Dataset) -> bool:
     """Whether a cell names a column that the user asked for, or an obvious one."""
-    asked = (dataset.text, dataset.id, dataset.subject, *(dataset.columns or ()))
+    asked = (*(getattr(dataset, role) for role in ROLES), *(dataset.columns or ()))
     return len(name) <= 200 and column_key(name) in _ALL_OBVIOUS.union(column_key(a) for a in asked if a)
 
 
@@ -67,10 +90,10 @@ def distinct_names(where: str, names: list[str]) -> list[str]:
 
 def find_column(table: Table, dataset: Dataset, role: str) -> Column | None:
     """The column named for `role`, or else the obvious one that no other role was given."""
-    asked = {"text": dataset.text, "id": dataset.id, "subject": dataset.subject}
-    if (name := asked[role]) is not None:
+    if (name := getattr(dataset, role)) is not None:
         return _named(table, name, role)
-    taken = {column_key(name) for name in asked.values() if name and (role == "text" or name == dataset.text)}
+    rivals = (getattr(dataset, other) for other in ROLES if role not in _NAMING or other not in _NAMING)
+    taken = {column_key(name) for name in rivals if name}
     for rank in _OBVIOUS[role]:
         found = [name for name in table.columns if column_key(name) in rank - taken]
         if len(found) == 1:
@@ -78,6 +101,12 @@ def find_column(table: Table, dataset: Dataset, role: str) -> Column | None:
         if found:
             raise unclear(table, f"{' and '.join(found)} could each be the {role}", role)
     return Column(table.columns[0]) if role == "text" and len(table.columns) == 1 else None
+
+
+def require_column(table: Table, dataset: Dataset, role: str) -> Column:
+    if (column := find_column(table, dataset, role)) is None:
+        raise unclear(table, f"no column is obviously the {role}", role)
+    return column
 
 
 def unclear(table: Table, cause: str, role: str) -> InputError:

@@ -1,31 +1,34 @@
 """Deals one file's subjects among the silos of a simulation."""
 
 import hashlib
-import heapq
 import json
 import logging
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reticent.errors import InputError
 from reticent.records.record import Record
-from reticent.records.staging import count, fetch, staged, workspace
+from reticent.records.staging import Copies, count, fetch, staged, workspace
 
 log = logging.getLogger(__name__)
 
 
-def deal(records: Iterable[Record], paths: Sequence[Path], *, deduplicate: bool) -> list[int]:
-    """Writes whole subjects to JSON Lines files of near-equal length, and returns the lengths."""
+def deal(
+    records: Iterable[Record], paths: Sequence[Path], *, deduplicate: bool, independently: bool = False
+) -> list[int]:
+    """Writes whole subjects to JSON Lines files of near-equal length, and returns the lengths.
+
+    `independently`, as differential privacy needs: nothing is dropped, and a subject's name picks its file.
+    """
     if not paths or len(set(paths)) < len(paths):
         raise InputError("records are dealt to one or more silos, each with a file of its own")
+    copies = Copies.ALL if deduplicate and not independently else Copies.NONE
     with (
         workspace(paths[0].parent) as scratch,
-        staged(
-            records, scratch, lambda name: hashlib.sha256(name).digest(), deduplicate=deduplicate
-        ) as database,
+        staged(records, scratch, lambda name: hashlib.sha256(name).digest(), copies) as database,
     ):
-        counts = _assign(database, len(paths))
+        counts = _assign(database, len(paths), independently)
         for silo, path in enumerate(paths):
             _write(database, silo, path)
         if duplicates := count(database, "SELECT count(*) FROM keys") - sum(counts):
@@ -33,21 +36,30 @@ def deal(records: Iterable[Record], paths: Sequence[Path], *, deduplicate: bool)
     return counts
 
 
-def _assign(database: sqlite3.Connection, silos: int) -> list[int]:
-    """Largest subject first, each to the silo that has least."""
+def read_dealt(path: Path) -> Iterator[Record]:
+    try:
+        with path.open(encoding="utf-8", newline="\n") as file:
+            for line in file:
+                yield Record(**json.loads(line))
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"{path}: it is not a run's own copy of its records; leave `dealt` out") from None
+
+
+def _assign(database: sqlite3.Connection, silos: int, independently: bool) -> list[int]:
+    """Largest subject first, each to the silo that has least, or else to the one that its hash names."""
     database.execute("BEGIN")
     database.execute("CREATE TABLE hands (person BLOB PRIMARY KEY, silo INTEGER) WITHOUT ROWID")
-    loads = [(0, silo) for silo in range(silos)]
+    loads = [0] * silos
     for person, size in database.execute("SELECT person, count(*) FROM kept GROUP BY 1 ORDER BY 2 DESC, 1"):
-        load, silo = loads[0]
-        heapq.heapreplace(loads, (load + size, silo))
+        silo = int.from_bytes(person) % silos if independently else loads.index(min(loads))
+        loads[silo] += size
         database.execute("INSERT INTO hands VALUES (?, ?)", (person, silo))
     database.execute("COMMIT")
     if (subjects := count(database, "SELECT count(*) FROM hands")) < silos:
         raise InputError(
             f"{subjects} subject(s) cannot be dealt to {silos} silos; check --subject, or use fewer"
         )
-    return [load for load, _ in sorted(loads, key=lambda pair: pair[1])]
+    return loads
 
 
 def _write(database: sqlite3.Connection, silo: int, path: Path) -> None:
@@ -59,7 +71,7 @@ def _write(database: sqlite3.Connection, silo: int, path: Path) -> None:
         with partial.open("w", encoding="utf-8") as file:
             query = "SELECT row FROM kept JOIN hands USING (person) WHERE silo = ? ORDER BY kept.rowid"
             for (row,) in database.execute(query, (silo,)):
-                fields = dict(zip(("id", "subject", "text"), fetch(database, row), strict=True))
+                fields = dict(zip(("id", "subject", "text", "prompt"), fetch(database, row), strict=True))
                 file.write(json.dumps(fields, ensure_ascii=False) + "\n")
         partial.replace(path)
     finally:

@@ -14,31 +14,53 @@ from pathlib import Path
 from reticent.errors import InputError
 from reticent.records.prepared import FILE, FORMAT, SCHEMA, Prepared
 from reticent.records.record import Record
-from reticent.records.staging import count, fetch, staged, workspace
+from reticent.records.staging import Copies, count, fetch, staged, workspace
+from reticent.settings.job import Unit
 from reticent.storage.files import sync
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_SHARE = 0.1
 _LEAST_HELD_OUT = 100
+_EXPECTED_HELD_OUT = 125  # where the count is left to chance: 100 is 2.2 deviations below
+_VALIDATION_SHARE = 0.1  # of what the hold-out leaves
 
 # A text is held out only if all who have it are. Were one of them trained on, it would be a member.
 _LAST_OWNERS = """
-CREATE TABLE texts (fingerprint BLOB PRIMARY KEY, last_owner BLOB) WITHOUT ROWID;
-INSERT INTO texts SELECT fingerprint, max(person) FROM kept GROUP BY fingerprint;
+CREATE TABLE texts (fingerprint BLOB PRIMARY KEY, first_owner BLOB, last_owner BLOB) WITHOUT ROWID;
+INSERT INTO texts SELECT fingerprint, min(person), max(person) FROM kept GROUP BY fingerprint;
 """
 _KEPT = "kept JOIN texts USING (fingerprint)"
-_SIDES = {"train": "person >= ?", "held_out": "last_owner < ?"}
+_SIDES = {
+    "train": "person >= :trained",
+    "held_out": "last_owner < :held",
+    "validation": "first_owner >= :held AND last_owner < :trained",
+}
+_COPIES = {None: Copies.ALL, "subject": Copies.OF_A_SUBJECT, "record": Copies.IDENTICAL_OF_A_SUBJECT}
 
 
 def prepare(
-    records: Iterable[Record], folder: Path, *, key: bytes, deduplicate: bool, holdout: float | None
+    records: Iterable[Record],
+    folder: Path,
+    *,
+    key: bytes,
+    deduplicate: bool,
+    holdout: float | None,
+    unit: Unit | None = None,
+    near_duplicates: float | None = None,
+    validation: bool = False,
+    equal_by_chance: bool = False,
 ) -> Prepared:
-    """Writes the two sides into `folder`, replacing an earlier preparation in one step.
+    """Writes the sides into `folder`, replacing an earlier preparation in one step.
 
     `holdout` is each subject's chance of being held out. None means a tenth, raised until 100 records are
     held out, but never past half of the records; a subject's side then depends on the other subjects.
+    With the `unit` of differential privacy, what is trained on of one unit depends on no other unit.
+    `near_duplicates` is the similarity from which a record is dropped for an earlier one. Where records are
+    `equal_by_chance`, as a table's rows are, none is a copy of another.
     """
+    if unit and (holdout is None or (near_duplicates and unit == "record")):
+        raise ValueError("under differential privacy, no unit's fate may depend on another unit")
     if len(key) < 16:
         raise ValueError("the hold-out key must be a secret of at least 16 bytes")
     if holdout is not None and not 0 <= holdout < 1:
@@ -47,11 +69,20 @@ def prepare(
     def person(subject: bytes) -> bytes:
         return hmac.digest(key, subject, "sha256")
 
-    with workspace(folder) as scratch, staged(records, scratch, person, deduplicate=deduplicate) as database:
+    copies = _COPIES[unit] if deduplicate and not equal_by_chance else Copies.NONE
+    with workspace(folder) as scratch, staged(records, scratch, person, copies) as database:
         folder.chmod(0o700)
+        if near_duplicates:
+            from reticent.records.near_duplicates import drop_near_duplicates
+
+            drop_near_duplicates(database, near_duplicates, within_subjects=unit is not None)
+        if equal_by_chance:
+            database.execute("UPDATE kept SET fingerprint = row")
         database.executescript(_LAST_OWNERS)
-        threshold = _default_threshold(database) if holdout is None else _threshold(holdout)
-        _write(database, threshold, scratch / FILE)
+        held = _default_threshold(database) if holdout is None else _threshold(holdout)
+        share = int.from_bytes(held[:8]) / 2**64
+        trained = _threshold(share + _VALIDATION_SHARE * (1 - share)) if validation else held
+        _write(database, {"held": held, "trained": trained}, scratch / FILE)
         sync(scratch / FILE)
         (scratch / FILE).replace(folder / FILE)
         sync(folder)
@@ -67,8 +98,13 @@ def declared_size(count: int) -> int:
     return (count + step // 2) // step * step
 
 
+def fixed_holdout(size: int) -> float:
+    """The default hold-out, from the declared size alone."""
+    return min(max(_DEFAULT_SHARE, _EXPECTED_HELD_OUT / size), 0.5)
+
+
 def _threshold(share: float) -> bytes:
-    return int(Fraction(share) * 2**256).to_bytes(32)
+    return min(int(Fraction(share) * 2**256), 2**256 - 1).to_bytes(32)
 
 
 def _default_threshold(database: sqlite3.Connection) -> bytes:
@@ -82,17 +118,17 @@ def _default_threshold(database: sqlite3.Connection) -> bytes:
     return min(max(_threshold(_DEFAULT_SHARE), just_enough), half)
 
 
-def _write(database: sqlite3.Connection, threshold: bytes, path: Path) -> None:
+def _write(database: sqlite3.Connection, thresholds: dict[str, bytes], path: Path) -> None:
     path.touch(mode=0o600)
     with closing(sqlite3.connect(path)) as output:
         output.executescript(f"PRAGMA journal_mode = OFF; PRAGMA user_version = {FORMAT}; {SCHEMA}")
         duplicates = count(database, "SELECT count(*) FROM keys")
-        subjects = []
+        subjects: list[int] = []
         for side, condition in _SIDES.items():
             chosen = f"FROM {_KEPT} WHERE {condition}"
-            rows = database.execute(f"SELECT row {chosen} ORDER BY kept.rowid", (threshold,))
+            rows = database.execute(f"SELECT row {chosen} ORDER BY kept.rowid", thresholds)
             values = ((position, *fetch(database, row)) for position, (row,) in enumerate(rows))
-            duplicates -= output.executemany(f"INSERT INTO {side} VALUES (?, ?, ?, ?)", values).rowcount
-            subjects.append(count(database, f"SELECT count(DISTINCT person) {chosen}", threshold))
-        output.execute("INSERT INTO counts VALUES (?, ?, ?)", (duplicates, *subjects))
+            duplicates -= output.executemany(f"INSERT INTO {side} VALUES (?, ?, ?, ?, ?)", values).rowcount
+            subjects += database.execute(f"SELECT count(DISTINCT person) {chosen}", thresholds).fetchone()
+        output.execute("INSERT INTO counts VALUES (?, ?, ?)", (duplicates, *subjects[:2]))
         output.commit()

@@ -15,8 +15,9 @@ from reticent.records.record import Record
 FORMAT = 1
 FILE = "records.sqlite"
 SCHEMA = """
-CREATE TABLE train (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT);
-CREATE TABLE held_out (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT);
+CREATE TABLE train (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
+CREATE TABLE held_out (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
+CREATE TABLE validation (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
 CREATE TABLE counts (duplicates INTEGER, train_subjects INTEGER, held_out_subjects INTEGER);
 """
 
@@ -48,7 +49,7 @@ class _Store:
 class _Side(Sequence[Record]):
     def __init__(self, store: _Store, table: str) -> None:
         self._store = store
-        self._query = f"SELECT id, subject, text FROM {table} WHERE position = ?"
+        self._query = f"SELECT id, subject, text, prompt FROM {table} WHERE position = ?"
         self._positions = range(store.one(f"SELECT coalesce(max(position) + 1, 0) FROM {table}")[0])
 
     def __len__(self) -> int:
@@ -66,10 +67,11 @@ class _Side(Sequence[Record]):
 
 @dataclass(frozen=True)
 class Prepared:
-    """No subject and no text is on both sides. Each side is ordered by a hash of its texts."""
+    """No subject and no text is on two sides. Each side is ordered by a hash of its texts."""
 
     train: Sequence[Record]
     held_out: Sequence[Record]
+    validation: Sequence[Record]  # for early stopping, which must not look at the audit's records
     duplicates: int
     train_subjects: int
     held_out_subjects: int
@@ -83,4 +85,5 @@ class Prepared:
                 f"{folder}: a newer Reticent prepared these records (format {version}; this one reads "
                 f"{FORMAT}); upgrade Reticent"
             )
-        return cls(_Side(store, "train"), _Side(store, "held_out"), *store.one("SELECT * FROM counts"))
+        train, held_out, validation = (_Side(store, side) for side in ("train", "held_out", "validation"))
+        return cls(train, held_out, validation, *store.one("SELECT * FROM counts"))

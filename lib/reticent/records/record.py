@@ -18,6 +18,11 @@ class Record:
     text: str = field(repr=False)
     prompt: str = field(default="", repr=False)
 
+    @property
+    def content(self) -> str:
+        """All that training sees."""
+        return f"{self.prompt}\0{self.text}" if self.prompt else self.text
+
 
 def fingerprint(text: str) -> bytes:
     """Equal for texts that differ only in Unicode form and white space."""

@@ -1,5 +1,7 @@
 """Sorts records on disk, so that memory does not grow with the data."""
 
+import enum
+import hashlib
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -16,15 +18,26 @@ from reticent.records.record import Record, fingerprint
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
-CREATE TABLE records (row INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT);
-CREATE TABLE keys (row INTEGER PRIMARY KEY, fingerprint BLOB, person BLOB, tie BLOB);
+CREATE TABLE records (row INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
+CREATE TABLE keys (row INTEGER PRIMARY KEY, fingerprint BLOB, person BLOB, exact BLOB, tie BLOB);
 """
 # The copy that stays, and the order, depend on the records alone: not on the rows' order or on any key.
 _KEEP = """
 CREATE TABLE kept AS SELECT row, fingerprint, person FROM (
-    SELECT *, row_number() OVER (PARTITION BY fingerprint ORDER BY tie) AS copy FROM keys
-) WHERE copy = 1 OR NOT ? ORDER BY fingerprint, tie
+    SELECT *, row_number() OVER (PARTITION BY {} ORDER BY tie) AS copy FROM keys
+) WHERE copy = 1 ORDER BY fingerprint, tie
 """
+
+
+class Copies(enum.Enum):
+    """Which records count as copies of one, by the keys that they share."""
+
+    NONE = "row"
+    ALL = "fingerprint"
+    # With a guarantee for subjects, one subject's absence must not bring back another's copy.
+    OF_A_SUBJECT = "person, fingerprint"
+    # With one for records, a record's absence must not bring back a variant of it.
+    IDENTICAL_OF_A_SUBJECT = "person, exact"
 
 
 @contextmanager
@@ -49,7 +62,7 @@ def workspace(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged(
-    records: Iterable[Record], scratch: Path, person: Callable[[bytes], bytes], *, deduplicate: bool
+    records: Iterable[Record], scratch: Path, person: Callable[[bytes], bytes], copies: Copies
 ) -> Iterator[sqlite3.Connection]:
     """A database whose table `kept` lists the records that stay, in their lasting order.
 
@@ -59,25 +72,24 @@ def staged(
         database.executescript(_SCHEMA)
         database.execute("BEGIN")
         for row, record in enumerate(records):
-            subject, text = fold(record.subject), fingerprint(record.text)
-            tie = fingerprint(subject) + fingerprint(record.id)
-            database.execute(
-                "INSERT INTO records VALUES (?, ?, ?, ?)", (row, record.id, record.subject, record.text)
-            )
-            database.execute(
-                "INSERT INTO keys VALUES (?, ?, ?, ?)", (row, text, person(subject.encode()), tie)
-            )
-        database.execute(_KEEP, (deduplicate,))
+            subject, exact = fold(record.subject), hashlib.sha256(record.content.encode()).digest()[:16]
+            # The id comes last: it may be a row's number, which depends on other people's rows.
+            tie = fingerprint(subject) + exact + fingerprint(record.id)
+            fields = (row, record.id, record.subject, record.text, record.prompt)
+            database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", fields)
+            keys = (row, fingerprint(record.content), person(subject.encode()), exact, tie)
+            database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", keys)
+        database.execute(_KEEP.format(copies.value))
         database.execute("COMMIT")
         yield database
 
 
-def count(database: sqlite3.Connection, query: str, *parameters: object) -> int:
-    return int(database.execute(query, parameters).fetchone()[0])
+def count(database: sqlite3.Connection, query: str) -> int:
+    return int(database.execute(query).fetchone()[0])
 
 
-def fetch(database: sqlite3.Connection, row: int) -> tuple[str, str, str]:
-    """A record's id, subject and text."""
-    query = "SELECT id, subject, text FROM records WHERE row = ?"
-    found: tuple[str, str, str] = database.execute(query, (row,)).fetchone()
+def fetch(database: sqlite3.Connection, row: int) -> tuple[str, str, str, str]:
+    """A record's fields, in their order."""
+    query = "SELECT id, subject, text, prompt FROM records WHERE row = ?"
+    found: tuple[str, str, str, str] = database.execute(query, (row,)).fetchone()
     return found

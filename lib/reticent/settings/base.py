@@ -15,10 +15,11 @@ HUB_PREFIX = "hf:"
 
 
 class Place(enum.Enum):
-    """Marks a field that may name something on the Hugging Face hub, so that the loader leaves that alone."""
+    """Marks a field that may name something elsewhere."""
 
-    MODEL = enum.auto()
-    DATA = enum.auto()
+    MODEL = enum.auto()  # on the hub, or in a folder
+    DATA = enum.auto()  # on the hub, or in a file
+    SETTINGS = enum.auto()  # a section, or the file that holds it
 
 
 # A hub name, or a folder: one that exists beside the settings file is loaded as its absolute path.

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -20,10 +20,11 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 class Binder:
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, load: Callable[[Path, type[BaseModel]], BaseModel]) -> None:
         """Paths are taken from `folder`. With None they stay as written, and no file system is touched."""
         self.faults: list[Fault] = []
         self._folder = folder
+        self._load = load
 
     def bind(self, node: Node, annotation: object, where: tuple[str, ...] = ()) -> object:
         wanted = list(_choices(annotation))
@@ -64,6 +65,8 @@ class Binder:
                 return {} if _fields(wanted) or any(get_origin(one) is dict for one in wanted) else None
         if Path in wanted:
             return self._path(text, hub=Place.DATA in wanted)
+        if Place.SETTINGS in wanted and self._folder is not None and (path := self._path(text, hub=False)):
+            return self._load(Path(path), wanted[0])
         if Place.MODEL in wanted and self._folder is not None:
             folder = self._path(text, hub=False)
             return folder if folder and os.path.isdir(folder) else text  # noqa: PTH112 (never raises)

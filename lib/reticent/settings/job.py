@@ -1,16 +1,18 @@
 """A job: what to learn. It is data, and nothing in it reaches a site's policy or its audit."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, StringConstraints, model_validator
 
-from reticent.settings.base import ModelName, Name, Settings
+from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema
 from reticent.settings.training import Defences, Method, Training
 
 Task = Literal["text", "instruction", "classification", "retrieval_qa", "table"]
 Unit = Literal["record", "subject"]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 _MONTH = 30 * 86400
 
@@ -41,9 +43,9 @@ class Deadlines(Settings):
 class Job(Settings):
     name: Name = "job"
     task: Task
-    model: ModelName = ""  # a table has none
-    labels: tuple[str, ...] = Field((), max_length=10000)  # of a classification; public, never read from data
-    table: Schema | None = Field(None, alias="schema")
+    model: ModelName | Literal[""] = ""  # a table has none
+    labels: tuple[Label, ...] = Field((), max_length=10000)  # public, and never read from the data
+    table: Annotated[Schema | None, Place.SETTINGS] = Field(None, alias="schema")
     retrieval: Retrieval = Retrieval()
     revision: str | None = Field(None, max_length=128)
     dataset: Name = "default"
@@ -56,3 +58,41 @@ class Job(Settings):
     deadlines: Deadlines = Deadlines()
     privacy: Privacy | None = None
     defences: Defences = Defences()
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if faults := [*self._task_faults(), *self._privacy_faults()]:
+            raise ValueError("; and ".join(faults))
+        return self
+
+    def _task_faults(self) -> Iterator[str]:
+        from reticent.records.names import fold  # the reader imports settings
+
+        for key, given, needed in (
+            ("model", self.model, self.task != "table"),
+            ("schema", self.table, self.task == "table"),
+            ("labels", self.labels, self.task == "classification"),
+        ):
+            if needed and not given:
+                yield f"the task {self.task} requires `{key}`"
+            elif given and not needed:
+                yield f"the task {self.task} takes no `{key}`"
+        if len(self.labels) == 1 or len(set(map(fold, self.labels))) < len(self.labels):
+            yield "`labels` needs two or more names that differ by more than case and spacing"
+
+    def _privacy_faults(self) -> Iterator[str]:
+        """What would void the guarantee."""
+        if self.privacy is None:
+            return
+        if self.task == "retrieval_qa":
+            yield "retrieval_qa trains on public data only, so `privacy` has no meaning for it"
+        if self.defences.early_stopping:
+            yield (
+                "`privacy` cannot go with `defences.early_stopping`, which picks weights by private records "
+                "that ε does not cover; fix the epochs instead"
+            )
+        if self.defences.near_duplicates and self.privacy.unit == "record":
+            yield (
+                "`defences.near_duplicates` lets one record decide whether another is kept, which voids "
+                "record-level `privacy`; use `unit: subject`, where it works within each subject"
+            )

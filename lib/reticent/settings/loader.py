@@ -65,7 +65,7 @@ def _load(text: str, model: type[T], origin: str, folder: Path | None) -> T:
         root, faults = parse(text)
     except UnreadableError as error:
         raise _refusal(origin, [error.fault]) from None
-    binder = Binder(folder)
+    binder = Binder(folder, load_settings)
     values = binder.bind(root, model)
     faults += binder.faults
     try:

@@ -1,11 +1,13 @@
 """A site policy: what an institution allows, and how it audits."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, field_validator
 
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.base import DataPath, ModelName, Name, Settings
+from reticent.settings.job import Unit
 
 
 class Dataset(Settings):
@@ -13,6 +15,12 @@ class Dataset(Settings):
     text: str | None = None
     id: str | None = None
     subject: str | None = None
+    label: str | None = None
+    pair: str | None = None  # a second text, or what an instruction is about
+    prompt: str | None = None
+    response: str | None = None
+    messages: str | None = None
+    index: Path | None = None  # for retrieval_qa, which trains on its public passages only
     population: Name | None = None
     size: int | None = Field(None, ge=1)  # declared and public; unset, the count rounded to two figures
 
@@ -25,6 +33,9 @@ class Dataset(Settings):
     sheet: str | None = None
     json_key: str | None = None  # where a JSON object holds several lists of records
     split: str | None = None  # of a data set on the hub
+    decimal: Literal[".", ","] | None = None
+
+    dealt: bool = False  # a local run's own copy of records that it has read already
 
     @field_validator("delimiter")
     @classmethod
@@ -49,10 +60,19 @@ class Dataset(Settings):
 
 
 class Population(Settings):
-    unit: Literal["record", "subject"] = "record"
-    epsilon: float | None = Field(None, gt=0)
-    delta: float | None = Field(None, gt=0, lt=1)
+    """People whose privacy cost adds up, whatever their files are called."""
+
+    unit: Unit = "record"
+    epsilon: float | None = Field(None, gt=0)  # the cap, over all jobs with differential privacy
+    delta: float = Field(1e-5, ge=1e-12, le=1e-2)
     require_dp: bool = False
+
+
+class SiteTraining(Settings):
+    """What this site uses instead of the job's."""
+
+    learning_rate: float | None = Field(None, gt=0)
+    batch_size: int | None = Field(None, ge=1, le=65536)
 
 
 class DataPolicy(Settings):
@@ -69,4 +89,5 @@ class SitePolicy(Settings):
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     populations: dict[Name, Population] = Field(default_factory=dict)
     data: DataPolicy = DataPolicy()
+    training: SiteTraining = SiteTraining()
     audit: AuditPolicy = AuditPolicy()

@@ -4,28 +4,51 @@ from collections.abc import Collection
 
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
-from reticent.settings.policy import Dataset, SitePolicy
+from reticent.settings.policy import Dataset, Population, SitePolicy
+
+# No policy's name has brackets.
+UNASSIGNED = "(unassigned)"
 
 
 def admit_work(policy: SitePolicy, job: Job) -> Dataset:
-    if job.model not in (policy.models or ()):
+    if job.model and job.model not in (policy.models or ()):
         raise PolicyError(f"the site policy's `models` does not list {job.model}")
     dataset = policy.datasets.get(job.dataset)
     if dataset is None:
         raise PolicyError(f"the site policy's `datasets` has no entry for {job.dataset}")
-    if dataset.population is None:
-        # Any of the site's populations might be the one that these records belong to.
-        populations = policy.populations
-    elif dataset.population in policy.populations:
-        populations = {dataset.population: policy.populations[dataset.population]}
-    else:
-        raise PolicyError(f"the site policy's `populations` has no entry for {dataset.population}")
-    for name, population in populations.items():
-        if population.require_dp:
+    if job.task == "retrieval_qa" and dataset.index is None:
+        raise PolicyError(
+            f"retrieval_qa needs an index: give --index, or `index` for {job.dataset} in the policy"
+        )
+    name, population = population_of(policy, dataset, job)
+    if job.privacy is None:
+        # Any of the site's populations might be the one that unassigned records belong to.
+        concerned = policy.populations if name == UNASSIGNED else {name: population}
+        if strict := [name for name, one in concerned.items() if one.require_dp]:
             raise PolicyError(
-                f"the site policy sets `require_dp` for {name}, and this job has no differential privacy"
+                f"the site policy sets `require_dp` for {strict[0]}, and this job has no differential privacy"
             )
+    elif job.privacy.unit != population.unit:
+        raise PolicyError(
+            f"the site policy counts the privacy of {name} by {population.unit}, and ε for one unit does not "
+            f"add to ε for the other; set the job's `privacy.unit` to {population.unit}"
+        )
     return dataset
+
+
+def population_of(policy: SitePolicy, dataset: Dataset, job: Job) -> tuple[str, Population]:
+    """Whom the job is charged to."""
+    if dataset.population is not None:
+        if dataset.population not in policy.populations:
+            raise PolicyError(f"the site policy's `populations` has no entry for {dataset.population}")
+        return dataset.population, policy.populations[dataset.population]
+    if len(policy.populations) == 1:
+        return next(iter(policy.populations.items()))
+    if job.privacy is None:
+        return UNASSIGNED, Population()
+    if policy.populations:
+        raise PolicyError("the site policy has several `populations`, and this data set names none of them")
+    return f"(all {job.privacy.unit}s)", Population(unit=job.privacy.unit)
 
 
 def admit_peers(policy: SitePolicy, site: str, invited: Collection[str], pinned: Collection[str]) -> None:

@@ -18,6 +18,7 @@ class JobFolder:
         self.records = self.root / "records"
         self.scratch = self.root / "scratch"
         self.weights = self.root / "weights"
+        self.updates = self.root / "updates"
         self.candidate = self.root / "candidate"
         self.outcome = self.root / "outcome.json"
 

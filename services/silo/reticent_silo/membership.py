@@ -21,7 +21,7 @@ from reticent.identity.statements import sign
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress
 from reticent.report import RoundReport
-from reticent.rounds.journal import Checkpoint, Journal, Weights
+from reticent.rounds.journal import Checkpoint, Journal
 from reticent.rounds.link import Link
 from reticent.rounds.participant import Participant
 from reticent.rounds.terms import Terms
@@ -77,7 +77,6 @@ class Membership:
         self._journal = Journal(silo.database, self.id, self._folder.weights)
         self._ready: tuple[Work, Participant] | None = None
         self._task_round = 0
-        self._unsaved: tuple[int, Weights] | None = None
         self._leaving: Leave | None = None
 
     def step(self, view: View) -> None:
@@ -95,6 +94,7 @@ class Membership:
     def finish(self, status: JobStatus) -> None:
         """Writes the run's folder if the job came to a decision, then clears up. Safe to repeat."""
         self._stop()
+        self._silo.site.ledger.close(self.id, self._silo.name)
         try:
             outcome = None if (self._out / "report.json").exists() else Outcome.read(self._folder.outcome)
             if outcome is not None and status.stage in _DECIDED:
@@ -184,19 +184,15 @@ class Membership:
         log.info("job %s: accepted", self.id)
 
     def _train(self, work: Work, start: Checkpoint, progress: Progress) -> None:
-        """An update that a full disk refused is kept in memory, not trained again."""
-        if self._unsaved is None or self._unsaved[0] != start.round:
-            update = work.train(start, progress)
-            try:
-                Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
-            except InputError as error:
-                raise DivergenceError(
-                    f"training diverged ({error}); lower `training.learning_rate`, "
-                    "or raise `aggregation.value_range`"
-                ) from None
-            self._unsaved = start.round, update
-        self._journal.keep_update(self._unsaved[1])
-        self._unsaved = None
+        update = work.train(start, progress)
+        try:
+            Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
+        except InputError as error:
+            raise DivergenceError(
+                f"training diverged ({error}); lower `training.learning_rate`, "
+                "or raise `aggregation.value_range`"
+            ) from None
+        self._journal.keep_update(update)
 
     def _examine(self, work: Work, final: Checkpoint, progress: Progress) -> None:
         work.examine(final, partial(self._silo.desk.ask, self.id, progress), progress)

@@ -11,6 +11,7 @@ from reticent.identity import Trust
 from reticent.identity.pem import PEM
 from reticent.release import decide, model_digest, verdicts_on, word_for
 from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, Utility, write_report
+from reticent.report.model import PrivacyReport
 from reticent.settings.job import Job
 from reticent.storage.documents import Document
 from reticent.storage.files import needing_space, sync
@@ -27,6 +28,7 @@ class Outcome(Document):
     base_model: dict[str, Any]
     utility: Utility | None
     data: DataReport
+    privacy: PrivacyReport | None
 
 
 class Evidence(Document):
@@ -61,7 +63,9 @@ def conclude(
         )
         for name in candidate.contributors
     }
-    silos[site] = SiloReport(audit=outcome.audit, utility=outcome.utility, data=outcome.data)
+    silos[site] = SiloReport(
+        privacy=outcome.privacy, audit=outcome.audit, utility=outcome.utility, data=outcome.data
+    )
     missing = {name: "no valid verdict came" for name in candidate.contributors if name not in verdicts}
     report = Report(
         verdict=decide(candidate.contributors, verdicts),

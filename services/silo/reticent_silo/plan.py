@@ -1,47 +1,77 @@
 """A site's preparation for one job. It is made once, so a restart trains on the same records and canaries."""
 
+import logging
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from reticent.audit import Probes, check_auditable, make_probes
 from reticent.errors import PolicyError
+from reticent.privacy.mechanism import Mechanism
 from reticent.records import declared_size, prepare, read_records
+from reticent.records.preparation import fixed_holdout
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.documents import Document
 from reticent.training import BaseIdentity
 from reticent.training.learner import Learner
 
+log = logging.getLogger(__name__)
+
 
 class Plan(Document):
     base: BaseIdentity
     probes: Probes
     declared_size: int
-    population: str | None
+    mechanism: Mechanism | None
     long_records: Literal["split", "truncate"]
 
 
 def make_plan(
-    job: Job, engine: Learner[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
+    job: Job, learner: Learner[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
 ) -> Plan:
     """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
+    size, holdout, mechanism = dataset.size, policy.audit.holdout, None
+    if job.privacy:
+        from reticent.privacy.accountant import calibrate
+
+        size = size or max(1, declared_size(sum(1 for _ in read_records(dataset, job))))
+        holdout = fixed_holdout(size) if holdout is None else holdout
+        batch, epochs = job.training.batch_size, job.training.epochs
+        mechanism = calibrate(job.privacy, size=size, batch_size=batch, epochs=epochs, rounds=job.rounds)
+        if dataset.size is None:
+            log.warning("the site policy declares no `size`, so the count, rounded to %d, is public", size)
+        if job.privacy.delta * size >= 1:
+            log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
+    near = job.defences.near_duplicates
     prepared = prepare(
-        read_records(dataset),
+        read_records(dataset, job),
         records,
         key=key,
         deduplicate=policy.data.deduplicate,
-        holdout=policy.audit.holdout,
+        holdout=holdout,
+        unit=job.privacy.unit if job.privacy else None,
+        near_duplicates=near.threshold if near else None,
+        validation=job.defences.early_stopping is not None,
+        equal_by_chance=job.task == "table",
     )
     if not prepared.train:
         raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
-    trained_parts = partial(engine.trained_parts, long_records=policy.data.long_records)
+    if job.defences.early_stopping and not prepared.validation:
+        raise PolicyError("too few subjects to set some aside for `defences.early_stopping`; leave it out")
+    trained_parts = partial(learner.trained_parts, long_records=policy.data.long_records)
     probes = make_probes(prepared.train, prepared.held_out, policy.audit, trained_parts, job)
     check_auditable(probes, policy.audit)
     return Plan(
-        base=engine.identity,
+        base=learner.identity,
         probes=probes,
-        declared_size=dataset.size or declared_size(len(prepared.train) + len(prepared.held_out)),
-        population=dataset.population,
+        declared_size=size or declared_size(len(prepared.train) + len(prepared.held_out)),
+        mechanism=mechanism,
         long_records=policy.data.long_records,
     )
+
+
+def at_this_site(job: Job, policy: SitePolicy) -> Job:
+    """The job, with the site's own learning rate and batch size."""
+    own = policy.training.model_dump(exclude_none=True)
+    return job.model_copy(update={"training": job.training.model_copy(update=own)})

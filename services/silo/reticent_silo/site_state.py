@@ -3,32 +3,18 @@
 import secrets
 from pathlib import Path
 
+from reticent.privacy.ledger import Ledger
 from reticent.storage.database import Database
 
-_MIGRATIONS = (
-    (
-        "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
-        """CREATE TABLE ledger (site TEXT, job TEXT, round INTEGER, population TEXT, mechanism TEXT NOT NULL,
-           PRIMARY KEY (site, job, round))""",
-    ),
-)
+_MIGRATIONS = (("CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",),)
 
 
 class SiteState:
-    def __init__(self, folder: Path, site: str) -> None:
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name = name
+        self.ledger = Ledger(folder)
         self._database = Database(folder / "site.sqlite", _MIGRATIONS)
-        self._site = site
         self._database.write("INSERT OR IGNORE INTO secrets VALUES ('holdout', ?)", secrets.token_bytes(32))
 
     def holdout_key(self) -> bytes:
         return bytes(self._database.read("SELECT value FROM secrets WHERE name = 'holdout'")[0][0])
-
-    def record_training(self, job: str, round_number: int, population: str | None) -> None:
-        """Written before the update is kept: from here on, no ε holds for this population."""
-        self._database.write(
-            "INSERT OR IGNORE INTO ledger VALUES (?, ?, ?, ?, 'no-dp')",
-            self._site,
-            job,
-            round_number,
-            population,
-        )

@@ -2,17 +2,20 @@
 
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from itertools import chain
+from typing import Any
 
 from prometheus_client import Counter, Gauge
 
 from reticent.audit import Audit, Probes
 from reticent.errors import PolicyError
 from reticent.inference import Inference
+from reticent.privacy.budget import Entry
 from reticent.progress import Progress
-from reticent.records import Prepared
+from reticent.records import Prepared, Record
 from reticent.release import model_digest
 from reticent.report import DataReport, Utility
 from reticent.rounds.journal import Checkpoint, Journal, Weights
@@ -21,10 +24,11 @@ from reticent.settings.policy import SitePolicy
 from reticent.storage.files import needing_space, sync
 from reticent.training.tasks import open_learner
 from reticent.v1.statement_pb2 import Candidate, Signed
-from reticent_silo.admission import admit_work
+from reticent_silo.account import Account
+from reticent_silo.admission import admit_work, population_of
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.outcome import Outcome
-from reticent_silo.plan import Plan, make_plan
+from reticent_silo.plan import Plan, at_this_site, make_plan
 from reticent_silo.site_state import SiteState
 
 log = logging.getLogger(__name__)
@@ -40,22 +44,27 @@ class Work:
     ) -> None:
         """Prepares the job, or takes it up where it stopped."""
         dataset = admit_work(policy, job)
-        self._job, self._site, self._folder, self._journal = job, site, folder, journal
-        self._engine = open_learner(job)
-        self.initial = self._engine.weights()
+        job = at_this_site(job, policy)
+        self._job, self._folder, self._journal = job, folder, journal
+        self._learner = open_learner(job)
+        self.initial = self._learner.weights()
         with needing_space(folder.root):
             plan = Plan.read(folder.plan)
             if plan is None:
-                plan = make_plan(job, self._engine, policy, dataset, site.holdout_key(), folder.records)
+                plan = make_plan(job, self._learner, policy, dataset, site.holdout_key(), folder.records)
                 plan.write(folder.plan)
-            if plan.base != self._engine.identity:
+            if plan.base != self._learner.identity:
                 raise PolicyError(
                     f"{job.model} has changed since this job began; restore it, or submit a new job"
                 )
             self.plan = plan
             self._prepared = Prepared.open(folder.records)
-            texts = chain(self._prepared.train, plan.probes.planted)
-            self._sequences = self._engine.encode(texts, plan.long_records, folder.scratch / "train")
+            self._examples = self._encode("train", chain(self._prepared.train, plan.probes.planted))
+            stops_early = job.defences.early_stopping is not None
+            self._validation = self._encode("validation", self._prepared.validation) if stops_early else None
+        name, population = population_of(policy, dataset, job)
+        entry = Entry(folder.job, site.name, job.name, name, plan.mechanism, job.rounds)
+        self._account = Account(site, entry, population, folder.updates)
         if journal.checkpoint() is None:
             journal.advance(self.initial, 0)
 
@@ -64,23 +73,27 @@ class Work:
         number = start.round + 1
         if number > self._job.rounds:
             raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked for more")
-        self._site.record_training(self._folder.job, number, self.plan.population)
+        return self._account.pay_for(start, partial(self._train, start, number, progress))
+
+    def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
         before = self._journal.weights(start)
-        self._engine.load(before)
-        stats = self._engine.train(self._sequences, number, progress)
+        self._learner.load(before)
+        stats = self._learner.train(
+            self._examples, number, progress, mechanism=self.plan.mechanism, validation=self._validation
+        )
         log.info("job %s: trained round %d", self._folder.job, number)
         ROUNDS.inc()
         SPEED.set(stats.tokens / stats.seconds)
-        return self._engine.weights() - before
+        return self._learner.weights() - before
 
     def examine(self, final: Checkpoint, ask: AskAuditor, progress: Progress) -> Outcome:
         if final.round != self._job.rounds:
             raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked to audit earlier")
-        self._engine.load(self._journal.weights(final))
+        self._learner.load(self._journal.weights(final))
         base, folder = self.plan.base, self._folder
         with needing_space(folder.root):
             shutil.rmtree(folder.candidate, ignore_errors=True)
-            self._engine.save(folder.candidate)
+            self._learner.save(folder.candidate)
             for path in (*folder.candidate.iterdir(), folder.candidate):
                 sync(path)
             candidate = Candidate(
@@ -91,7 +104,7 @@ class Work:
                 tokenizer_digest=base.tokenizer_digest,
                 contributors=final.contributors,
             )
-            verdict, audit = ask(candidate, self.plan.probes, self._engine.inference())
+            verdict, audit = ask(candidate, self.plan.probes, self._learner.inference())
             outcome = Outcome(
                 candidate=candidate.SerializeToString(),
                 verdict=verdict.SerializeToString(),
@@ -99,14 +112,16 @@ class Work:
                 base_model=asdict(base),
                 utility=self._utility(progress),
                 data=self._data(),
+                privacy=self._account.guarantee(self._job.privacy.delta) if self._job.privacy else None,
             )
             outcome.write(folder.outcome)
         return outcome
 
     def _utility(self, progress: Progress) -> Utility | None:
-        scratch = self._folder.scratch / "held-out"
-        held_out = self._engine.encode(self._prepared.held_out, self.plan.long_records, scratch)
-        return self._engine.utility(held_out, progress)
+        return self._learner.utility(self._encode("held-out", self._prepared.held_out), progress)
+
+    def _encode(self, side: str, records: Iterable[Record]) -> Any:
+        return self._learner.encode(records, self.plan.long_records, self._folder.scratch / side)
 
     def _data(self) -> DataReport:
         return DataReport(
@@ -114,6 +129,6 @@ class Work:
             training_records=len(self._prepared.train),
             held_out_records=len(self._prepared.held_out),
             duplicates=self._prepared.duplicates,
-            split_records=self._sequences.split_records,
-            truncated_records=self._sequences.truncated_records,
+            split_records=self._examples.split_records,
+            truncated_records=self._examples.truncated_records,
         )

@@ -1,0 +1,81 @@
+"""What a population's jobs cost together, and whether one more fits under its cap. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reticent.privacy.mechanism import Mechanism
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One job at one site."""
+
+    job: str
+    site: str
+    name: str
+    population: str
+    mechanism: Mechanism | None  # None: no differential privacy, and so no ε
+    rounds: int  # that were reserved
+    charged: int = 0  # rounds that began
+    open: bool = True
+    accepted: str = ""  # the time, in ISO 8601
+
+    @property
+    def held(self) -> int:
+        """The rounds that count against the cap."""
+        return self.rounds if self.open else self.charged
+
+
+Cost = list[tuple[Mechanism, int]]  # a job's, at each of its sites
+
+
+def spent(entries: Iterable[Entry], delta: float) -> float:
+    return _together(_costs(entries, "charged"), delta)
+
+
+def held(entries: Iterable[Entry], delta: float) -> float:
+    """What is spent, and what unfinished jobs have reserved."""
+    return _together(_costs(entries, "held"), delta)
+
+
+def needed(entries: Sequence[Entry], delta: float) -> float:
+    """The least cap under which all of these may run.
+
+    A first job may be let in on its tight price. If the filter would not have let it in, nothing may follow
+    it, even though it stopped early.
+    """
+    costs = _costs(entries, "held")
+    if len(costs) < 2:
+        return _together(costs, delta)
+    first = next(entry.job for entry in entries if entry.mechanism and entry.held)
+    reserved = _costs([entry for entry in entries if entry.job == first and entry.held], "rounds")
+    return max(_filtered(costs, delta), _filtered(reserved, delta))
+
+
+def _costs(entries: Iterable[Entry], rounds: str) -> list[Cost]:
+    jobs: dict[str, Cost] = defaultdict(list)
+    for entry in entries:
+        if entry.mechanism and (count := getattr(entry, rounds)):
+            jobs[entry.job].append((entry.mechanism, count))
+    return list(jobs.values())
+
+
+def _together(jobs: list[Cost], delta: float) -> float:
+    if not jobs:
+        return 0.0
+    if len(jobs) > 1:
+        return _filtered(jobs, delta)
+    from reticent.privacy.accountant import epsilon  # it imports torch
+
+    return max(epsilon(mechanism, rounds, delta) for mechanism, rounds in jobs[0])
+
+
+def _filtered(jobs: list[Cost], delta: float) -> float:
+    """The sites of one job hold different records, so it costs what its dearest site does."""
+    from reticent.privacy.accountant import filter_epsilon, renyi
+
+    each = [np.max([renyi(mechanism, rounds) for mechanism, rounds in job], axis=0) for job in jobs]
+    return filter_epsilon(np.sum(each, axis=0), delta)

@@ -1,0 +1,138 @@
+"""The budget is real: a durable record of the mechanisms that ran on each population. It stores no ε.
+
+A job is reserved before it is accepted. A round is charged before it is trained, and under differential
+privacy it is bound to one update before that update can leave. No charge is ever removed.
+"""
+
+import json
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from reticent.errors import PolicyError
+from reticent.privacy.budget import Entry, held, needed
+from reticent.privacy.mechanism import Mechanism
+from reticent.settings.policy import Population
+from reticent.storage.database import Database
+
+FILE = "ledger.sqlite"
+
+_MIGRATIONS = (
+    (
+        """CREATE TABLE jobs (job TEXT, site TEXT, name TEXT NOT NULL, population TEXT NOT NULL,
+           mechanism TEXT, rounds INTEGER NOT NULL, open INTEGER NOT NULL, accepted TEXT NOT NULL,
+           PRIMARY KEY (job, site))""",
+        """CREATE TABLE charges (job TEXT, site TEXT, round INTEGER, start BLOB, result BLOB,
+           PRIMARY KEY (job, site, round))""",
+        "CREATE TABLE populations (name TEXT PRIMARY KEY, policy TEXT NOT NULL)",
+    ),
+)
+_ENTRIES = """
+SELECT job, site, name, population, mechanism, rounds,
+       (SELECT count(*) FROM charges WHERE charges.job = jobs.job AND charges.site = jobs.site),
+       open, accepted
+FROM jobs ORDER BY rowid
+"""
+
+
+class Ledger:
+    """Processes may share one: each check and the write that follows it are one transaction."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / FILE, _MIGRATIONS)
+
+    def entries(self) -> list[Entry]:
+        """In the order of acceptance."""
+        rows = self._database.read(_ENTRIES)
+        return [
+            Entry(job, site, name, population, _mechanism(mechanism), rounds, charged, bool(is_open), at)
+            for job, site, name, population, mechanism, rounds, charged, is_open, at in rows
+        ]
+
+    def entry(self, job: str, site: str) -> Entry | None:
+        return next((one for one in self.entries() if (one.job, one.site) == (job, site)), None)
+
+    def populations(self) -> dict[str, Population]:
+        """Each one's policy when it last took a job."""
+        rows = self._database.read("SELECT name, policy FROM populations ORDER BY name")
+        return {name: Population.model_validate_json(policy) for name, policy in rows}
+
+    def reserve(self, wanted: Entry, population: Population) -> None:
+        """Holds a job's whole cost, or refuses it. Safe to repeat."""
+        with self._database.transaction() as connection:
+            entries = self.entries()
+            earlier = next((one for one in entries if (one.job, one.site) == (wanted.job, wanted.site)), None)
+            if earlier is not None:
+                terms = (earlier.population, earlier.mechanism, earlier.rounds)
+                if terms != (wanted.population, wanted.mechanism, wanted.rounds):
+                    raise PolicyError("the ledger has this job's id on other terms; submit a new job")
+                if earlier.open:
+                    return
+            if wanted.mechanism:
+                _check_cap(
+                    [one for one in entries if one.population == wanted.population], wanted, population
+                )
+            mechanism = json.dumps(asdict(wanted.mechanism)) if wanted.mechanism else None
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            connection.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, 1, ?) ON CONFLICT DO UPDATE SET open = 1",
+                (wanted.job, wanted.site, wanted.name, wanted.population, mechanism, wanted.rounds, now),
+            )
+            connection.execute(
+                "INSERT OR REPLACE INTO populations VALUES (?, ?)",
+                (wanted.population, population.model_dump_json()),
+            )
+
+    def charge(self, job: str, site: str, number: int, start: bytes) -> bytes | None:
+        """Charges round `number`, once however often it begins. Returns the update bound to it, if any."""
+        with self._database.transaction() as connection:
+            entry = self.entry(job, site)
+            if entry is None or not entry.open or not 1 <= number <= entry.rounds:
+                raise PolicyError(f"the site's ledger holds no reservation for round {number} of this job")
+            key = (job, site, number)
+            connection.execute("INSERT OR IGNORE INTO charges VALUES (?, ?, ?, ?, NULL)", (*key, start))
+            began, result = connection.execute(
+                "SELECT start, result FROM charges WHERE job = ? AND site = ? AND round = ?", key
+            ).fetchone()
+        if result is not None and began != start:
+            raise PolicyError(f"round {number} was already trained from another model; submit a new job")
+        return None if result is None else bytes(result)
+
+    def bind(self, job: str, site: str, number: int, start: bytes, update: bytes) -> None:
+        """One charge pays for one update. A second draw of the noise would be a second mechanism."""
+        with self._database.transaction() as connection:
+            changed = connection.execute(
+                """UPDATE charges SET start = ?, result = ?
+                   WHERE job = ? AND site = ? AND round = ? AND (result IS NULL OR result = ?)""",
+                (start, update, job, site, number, update),
+            )
+            if changed.rowcount != 1:
+                raise PolicyError(f"the site's ledger has no unused charge for round {number} of this job")
+
+    def close(self, job: str, site: str | None = None) -> None:
+        """Gives back the rounds that never began, at one site or at all."""
+        self._database.write("UPDATE jobs SET open = 0 WHERE job = ? AND site = coalesce(?, site)", job, site)
+
+
+def _mechanism(stored: str | None) -> Mechanism | None:
+    return Mechanism(**json.loads(stored)) if stored else None
+
+
+def _check_cap(entries: list[Entry], wanted: Entry, population: Population) -> None:
+    units = {one.mechanism.unit for one in (*entries, wanted) if one.mechanism and one.held}
+    if units != {population.unit}:
+        raise PolicyError(
+            f"the ledger has charged {wanted.population} for another unit than {population.unit}, and the "
+            "two do not add; restore the site policy's `unit`"
+        )
+    if population.epsilon is None:
+        return
+    own = [(one.job, one.site) == (wanted.job, wanted.site) for one in entries]
+    after = [replace(one, open=True) if mine else one for one, mine in zip(entries, own, strict=True)]
+    total = needed(after if any(own) else [*after, wanted], population.delta)
+    if total > population.epsilon:
+        raise PolicyError(
+            f"this job would take {wanted.population} from ε = {held(entries, population.delta):.2f} to "
+            f"{total:.2f}, past the site policy's cap of {population.epsilon:g} at δ = {population.delta:g}; "
+            "lower `privacy.epsilon`, or see `reticent budget show`"
+        )
