@@ -14,7 +14,7 @@ from reticent.records.columns import column_key, find_column
 from reticent.records.formats import read_table
 from reticent.records.names import match_name
 from reticent.records.prompts import Features, row_prompt
-from reticent.records.reading import _scalar, _subject
+from reticent.records.reading import subject_of
 from reticent.records.record import Record, fingerprint
 from reticent.records.survey import survey
 from reticent.records.table import Cell, Row, Table
@@ -50,11 +50,11 @@ def read_rows(dataset: Dataset, schema: Schema, *, require_subject: bool = False
             if label is None:
                 unlabelled += 1
                 continue
-            person = _subject(row, subject) if subject else None
+            person = subject_of(row, subject) if subject else None
             if person is None and require_subject:
                 raise InputError(f"{row.where}: the row has no subject, and one is required; fill it in")
             nameless += person is None and subject is not None
-            name = _scalar(row, identifier, "id") if identifier else None
+            name = identifier.scalar(row, "id") if identifier else None
             prompt = row_prompt(features)
             # Not the row's number: one person's absence would then move other people across the hold-out.
             own = fingerprint(json.dumps([prompt, label, *(row.cells[column] for column in sorted(spare))]))
