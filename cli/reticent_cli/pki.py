@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from reticent.errors import InputError
+from reticent_cli.terminal import say
 
 app = typer.Typer(
     help="Manage roots and certificates. Running services follow at once.", no_args_is_help=True
@@ -13,6 +14,10 @@ app = typer.Typer(
 
 Folder = Annotated[Path, typer.Option("--dir", help="The folder that `reticent init` made.")]
 Days = Annotated[int, typer.Option(min=1, max=3650, help="How long the certificate lasts.")]
+Hosts = Annotated[
+    list[str] | None,
+    typer.Option("--https-host", metavar="NAME", help="A name or address at which HTTPS clients reach it."),
+]
 
 
 @app.command()
@@ -47,22 +52,34 @@ def trust(
 
 @app.command()
 def issue(
-    role: Annotated[str, typer.Argument(help="aggregator, silo, auditor or analyst.")],
+    role: Annotated[str, typer.Argument(help="A service, or analyst, reader or curator.")],
     out: Annotated[Path | None, typer.Option(help="Write here, not to pki/ROLE.pem.")] = None,
+    groups: Annotated[str, typer.Option(metavar="GROUP,...", help="Of a reader or a curator.")] = "",
+    hosts: Hosts = None,
+    api_key: Annotated[bool, typer.Option("--api-key", help="Print an API key for HTTPS instead.")] = False,
     days: Days = 365,
     folder: Folder = Path(),
 ) -> None:
     """Issue a key and certificate for a role."""
-    from reticent.identity import Authority, Role
+    from reticent.identity import Authority, Role, Trust
+    from reticent.identity.keys import ApiKeys
 
     if role not in list(Role):
         raise InputError(f"there is no role {role!r}; the roles are {', '.join(Role)}")
+    if api_key:
+        if out or hosts:
+            raise InputError("an API key is printed, and names no host; leave out --out and --https-host")
+        Trust(folder / "pki")
+        key, entry = ApiKeys(folder / "pki").issue(Role(role), groups, days)
+        print(key)
+        say(f"It cannot be shown again. To end it: reticent pki revoke {entry}")
+        return
     path = out or folder / "pki" / f"{role}.pem"
     if path.exists():
         raise InputError(
             f"{path} exists; replace it with `reticent pki renew`, or name another file with --out"
         )
-    print(Authority(folder / "pki").issue(Role(role), days=days, path=path))
+    print(Authority(folder / "pki").issue(Role(role), days=days, path=path, groups=groups, hosts=hosts or ()))
 
 
 @app.command()
@@ -70,10 +87,11 @@ def renew(
     roles: Annotated[
         list[str] | None, typer.Argument(help="Every role that has a certificate, by default.")
     ] = None,
+    hosts: Hosts = None,
     days: Days = 365,
     folder: Folder = Path(),
 ) -> None:
-    """Replace certificates and their keys. The old ones hold until they expire or are revoked."""
+    """Replace keys and certificates, keeping groups and hosts. Old ones hold until expired or revoked."""
     from reticent.identity import Authority, Role
 
     authority = Authority(folder / "pki")
@@ -84,16 +102,21 @@ def renew(
         )
     for role in map(Role, roles or held):
         retired = authority.retire(role)
-        print(f"{authority.issue(role, days=days)}  (the old certificate: {retired})")
+        print(f"{authority.renew(role, days, hosts)}  (the old certificate: {retired})")
 
 
 @app.command()
 def revoke(
-    certificate: Annotated[Path, typer.Argument(help="A certificate that this institution issued.")],
+    certificate: Annotated[Path, typer.Argument(help="A certificate issued here, or an API key's entry.")],
     folder: Folder = Path(),
 ) -> None:
     """Revoke a certificate. Send the list that this prints to every member, for `reticent pki trust`."""
     from reticent.identity import Authority
+    from reticent.identity.keys import ApiKeys
     from reticent.identity.pem import read_certificate
 
+    if (keys := ApiKeys(folder / "pki")).holds(certificate):
+        keys.revoke(certificate)
+        say("The API key is revoked.")
+        return
     print(Authority(folder / "pki").revoke(read_certificate(certificate)))

@@ -17,6 +17,24 @@ class PolicyError(InputError):
     """A site's policy, or a caller's identity, forbids what was asked."""
 
 
+class AuthenticationError(PolicyError):
+    """The caller did not prove who it is."""
+
+
+class WithheldError(PolicyError):
+    """A model lacks the evidence that its release needs."""
+
+    exit_code = 3
+
+
+class NotFoundError(InputError):
+    """What the caller named is not there, or not for this caller."""
+
+
+class LimitError(InputError):
+    """A request is past a stated limit on its size."""
+
+
 class RunError(ReticentError):
     """The work was well posed, and failed."""
 
@@ -27,6 +45,14 @@ class DivergenceError(RunError):
 
 class UnavailableError(RunError):
     """A service, a link or a disk is out of reach for now. The same call may be tried again."""
+
+
+class RateError(UnavailableError):
+    """A caller is asking too often, and may ask again after `seconds`."""
+
+    def __init__(self, message: str, seconds: int) -> None:
+        super().__init__(message)
+        self.seconds = seconds
 
 
 class ProtocolError(ReticentError):

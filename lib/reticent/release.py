@@ -1,14 +1,24 @@
-"""No release without evidence: the one rule that turns signed verdicts into a decision."""
+"""No release without evidence: the one rule that turns signed verdicts into a decision, and the one check
+of a run's folder that stands before serving, export and publishing."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from reticent.errors import ProtocolError
-from reticent.identity import Trust
-from reticent.identity.statements import verify
-from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Verdict
+from cryptography import x509
+from google.protobuf.message import DecodeError
+
+from reticent.errors import InputError, PolicyError, ProtocolError, RunError, WithheldError
+from reticent.identity import Principal, Trust
+from reticent.identity.statements import Signers, verify
+from reticent.identity.trust import check_signer
+from reticent.storage.documents import Document
+from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
+
+if TYPE_CHECKING:
+    from reticent.models.files import BaseIdentity
 
 Decision = Literal["released", "withheld", "unenforced"]
 Word = Literal["pass", "fail", "inconclusive"]
@@ -32,8 +42,10 @@ def model_digest(folder: Path) -> str:
     return f"sha256:{listing.hexdigest()}"
 
 
-def verdicts_on(trust: Trust, job: str, candidate: Candidate, signed: Iterable[Signed]) -> dict[str, Verdict]:
-    """Each contributor's genuine verdict on exactly this candidate. Anything else counts as missing."""
+def verdicts_on(
+    trust: Signers, job: str, candidate: Candidate, signed: Iterable[Signed]
+) -> dict[str, Verdict]:
+    """Each contributor's gravest genuine verdict on exactly this candidate. All else counts as missing."""
     verdicts: dict[str, Verdict] = {}
     for one in signed:
         try:
@@ -42,9 +54,14 @@ def verdicts_on(trust: Trust, job: str, candidate: Candidate, signed: Iterable[S
             continue
         if said.job == job and said.verdict.candidate == candidate and said.author in candidate.contributors:
             earlier = verdicts.get(said.author)
-            if earlier is None or earlier.finding == Finding.FINDING_PASS:
+            if earlier is None or _gravity(said.verdict) > _gravity(earlier):
                 verdicts[said.author] = said.verdict
     return verdicts
+
+
+def _gravity(verdict: Verdict) -> tuple[bool, bool, bool]:
+    objects = verdict.finding != Finding.FINDING_PASS
+    return objects, objects and not verdict.waived, verdict.finding == Finding.FINDING_FAIL
 
 
 def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decision:
@@ -56,3 +73,138 @@ def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decisio
     if not objections:
         return "released"
     return "unenforced" if all(verdict.waived for verdict in objections) else "withheld"
+
+
+class Evidence(Document):
+    """verdicts.json: what a release rests on. The roots are a record; trust only those that you pinned."""
+
+    job: str
+    verdicts: list[bytes]  # each a serialized Signed
+    roots: dict[str, str]
+    later: tuple[bytes, ...] = ()  # likewise, from this site's audits since the release, in order
+
+
+@dataclass(frozen=True)
+class Release:
+    """A model whose files are those that every contributor's auditor signed for."""
+
+    job: str
+    folder: Path
+    candidate: Candidate
+    verdicts: dict[str, Verdict]
+    decision: Decision
+
+    def check_base(self, found: "BaseIdentity") -> None:
+        for part, digest, signed in (
+            ("weights are", found.weights_digest, self.candidate.base_digest),
+            ("tokenizer is", found.tokenizer_digest, self.candidate.tokenizer_digest),
+        ):
+            if digest != signed:
+                raise WithheldError(
+                    f"model {found.name}: its {part} not what was audited; name a copy of the audited base "
+                    "model with --base-model"
+                )
+
+
+def check_release(
+    run: Path,
+    trust: Trust | None,
+    *,
+    allow_unenforced: bool = False,
+    digest: Callable[[Path], str] = model_digest,
+) -> Release:
+    """With no `trust`, the recorded roots are believed: that shows the files agree, but not who signed."""
+    release = check_verdicts(run, trust)
+    if release.decision == "unenforced" and not allow_unenforced:
+        raise PolicyError(
+            f"{run}: a site waived an audit that the model did not pass; to use it all the same, give "
+            "--allow-unenforced, or set `allow_unenforced` in a service's config"
+        )
+    try:
+        found = digest(release.folder)
+    except OSError as error:
+        raise WithheldError(f"{error.filename}: {error.strerror}; restore the audited model") from None
+    if found != release.candidate.model_digest:
+        raise WithheldError(f"{release.folder} is not the model that the verdicts are for; restore that one")
+    return release
+
+
+def check_verdicts(run: Path, trust: Trust | None) -> Release:
+    """The first half of `check_release`, which reads no weights."""
+    evidence, first, later, candidate = _read_evidence(run)
+    signers = _Signers(evidence, trust)
+    for name in candidate.contributors:
+        signers.compare_roots(run, name)
+    # A later fail stands for good. A later audit that could not tell stands until the next.
+    standing = []
+    for one in later:
+        found = verdicts_on(signers, evidence.job, candidate, [one])
+        if not found:
+            raise WithheldError(f"{run}: the verdict of a later audit cannot be verified, and may be a fail")
+        if one is later[-1] or any(verdict.finding == Finding.FINDING_FAIL for verdict in found.values()):
+            standing.append(one)
+    verdicts = verdicts_on(signers, evidence.job, candidate, first)
+    if (decision := decide(candidate.contributors, verdicts)) == "withheld":
+        raise WithheldError(f"{run}: the model is withheld: {_objections(candidate, verdicts)}")
+    if standing:
+        verdicts = verdicts_on(signers, evidence.job, candidate, [*first, *standing])
+        if (decision := decide(candidate.contributors, verdicts)) == "withheld":
+            raise WithheldError(f"{run}: withdrawn after a later audit: {_objections(candidate, verdicts)}")
+    return Release(evidence.job, run / "model", candidate, verdicts, decision)
+
+
+def _read_evidence(run: Path) -> tuple[Evidence, list[Signed], list[Signed], Candidate]:
+    """The candidate is only the first verdict's claim, until every contributor's verdict bears it out."""
+    path = run / "verdicts.json"
+    if not run.is_dir():
+        raise InputError(f"{run} is not a folder; name the folder of a finished run")
+    try:
+        if (evidence := Evidence.read(path)) is None:
+            raise WithheldError(f"{run} holds no verdicts.json; name the folder of a finished run")
+        first, later = (list(map(Signed.FromString, part)) for part in (evidence.verdicts, evidence.later))
+        claimed = Statement.FromString(first[0].body) if first else Statement()
+    except (RunError, DecodeError):
+        raise WithheldError(f"{path} is damaged; restore it from a backup") from None
+    return evidence, first, later, claimed.verdict.candidate
+
+
+def _objections(candidate: Candidate, verdicts: dict[str, Verdict]) -> str:
+    causes = [
+        f"the verdict of {name} is {word_for(verdict.finding)}"
+        if (verdict := verdicts.get(name))
+        else f"there is no valid verdict of {name} on it"
+        for name in candidate.contributors
+        if decide([name], verdicts) == "withheld"
+    ]
+    return "; ".join(causes) or "there are no verdicts"
+
+
+class _Signers:
+    """A verdict outlives its certificate's term, since a model does. It does not outlive a revocation."""
+
+    def __init__(self, evidence: Evidence, trust: Trust | None) -> None:
+        self._recorded, self._trust = evidence.roots, trust
+
+    def identify(self, certificate: x509.Certificate) -> Principal:
+        signer, trust = Principal.claimed_by(certificate), self._trust
+        root = trust.root(signer.institution) if trust else self._recorded_root(signer.institution)
+        if root is None or (trust and certificate.serial_number in trust.revoked(signer.institution)):
+            raise PolicyError(f"the certificate of {signer} is revoked, or has no root")
+        check_signer(certificate, root)
+        return signer
+
+    def compare_roots(self, run: Path, name: str) -> None:
+        if self._trust is None:
+            return
+        if name not in self._trust.institutions():
+            raise WithheldError(
+                f"{run}: no root is pinned for {name}, a contributor; see `reticent pki trust`"
+            )
+        if name in self._recorded and self._recorded_root(name) != self._trust.root(name):
+            raise WithheldError(f"{run}: the root that it records for {name} is not the one pinned here")
+
+    def _recorded_root(self, name: str) -> x509.Certificate | None:
+        try:
+            return x509.load_pem_x509_certificate(self._recorded[name].encode())
+        except (KeyError, ValueError):
+            return None

@@ -5,8 +5,12 @@ ROLE.pem              a role's key and certificate, in one file so that renewal 
 retired/              certificates that were renewed
 trusted/NAME.crt      pinned roots, the institution's own among them
 trusted/NAME.crl      what each of those roots has revoked
+keys/HASH.json        an API key's role and groups
 """
 
+import ipaddress
+import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,26 +20,47 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from reticent.errors import InputError
+from reticent.identity.caller import check_groups, groups_in
 from reticent.identity.pem import PEM, read_certificate, read_key
-from reticent.identity.principal import Principal, Role, check_name
+from reticent.identity.principal import INTERNAL_DOMAIN, Principal, Role, check_name
 from reticent.identity.trust import Trust, institution_of
 from reticent.storage.files import private_folder, write_whole
 
 ROOT_DAYS = 3650
 CLOCK_SKEW = timedelta(hours=1)
 
+_HOST_NAME = re.compile(r"(?=.{1,253}$)[a-z0-9-]{1,63}(\.[a-z0-9-]{1,63})*")
+
 
 def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
-def _name(institution: str, common: str) -> x509.Name:
+def _name(institution: str, common: str, groups: Iterable[str] = ()) -> x509.Name:
     return x509.Name(
         [
             x509.NameAttribute(NameOID.ORGANIZATION_NAME, institution),
+            *(x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, group) for group in groups),
             x509.NameAttribute(NameOID.COMMON_NAME, common),
         ]
     )
+
+
+def host_name(host: str) -> x509.GeneralName:
+    """A name at which HTTPS clients reach a service."""
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host.strip("[]")))
+    except ValueError:
+        # gRPC's clients tell roles apart by the names under this one.
+        if not _HOST_NAME.fullmatch(host.lower()) or host.lower().endswith(INTERNAL_DOMAIN):
+            raise InputError(f"{host!r} cannot name a host; give a DNS name or an IP address") from None
+        return x509.DNSName(host.lower())
+
+
+def _hosts_in(certificate: x509.Certificate) -> list[str]:
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    hosts = [*names.get_values_for_type(x509.DNSName), *map(str, names.get_values_for_type(x509.IPAddress))]
+    return [host for host in hosts if not host.endswith(INTERNAL_DOMAIN)]
 
 
 def _draft(
@@ -83,13 +108,26 @@ class Authority:
         write_whole(folder / "root.key", _key_pem(key))
         return cls(folder)
 
-    def issue(self, role: Role, *, days: float = 365, path: Path | None = None) -> Path:
+    def issue(
+        self,
+        role: Role,
+        *,
+        days: float = 365,
+        path: Path | None = None,
+        groups: Iterable[str] = (),
+        hosts: Iterable[str] = (),
+    ) -> Path:
         """Writes a new key and its certificate, by default to ROLE.pem."""
         key = ec.generate_private_key(ec.SECP256R1())
-        certificate = self.certify(Principal(self.institution, role), key, days)
+        certificate = self.certify(Principal(self.institution, role), key, days, groups, hosts)
         path = path or self.folder / f"{role}.pem"
         write_whole(path, _key_pem(key) + certificate.public_bytes(PEM))
         return path
+
+    def renew(self, role: Role, days: float, hosts: Iterable[str] | None = None) -> Path:
+        """Replaces ROLE.pem with a new key, for the same groups, and the same hosts unless given."""
+        old = read_certificate(self.folder / f"{role}.pem")
+        return self.issue(role, days=days, groups=groups_in(old), hosts=hosts or _hosts_in(old))
 
     def retire(self, role: Role) -> Path:
         """Keeps a role's certificate, without its key, so that it can be revoked after it is replaced."""
@@ -98,17 +136,26 @@ class Authority:
         write_whole(path, certificate.public_bytes(PEM), mode=0o644)
         return path
 
-    def certify(self, principal: Principal, key: ec.EllipticCurvePrivateKey, days: float) -> x509.Certificate:
+    def certify(
+        self,
+        principal: Principal,
+        key: ec.EllipticCurvePrivateKey,
+        days: float,
+        groups: Iterable[str] = (),
+        hosts: Iterable[str] = (),
+    ) -> x509.Certificate:
+        subject = _name(principal.institution, principal.role, check_groups(principal.role, groups))
         serial = x509.random_serial_number()
         names = [
             x509.UniformResourceIdentifier(principal.uri),
             x509.DNSName(principal.server_name()),
             x509.DNSName(principal.server_name(serial)),
+            *map(host_name, dict.fromkeys(hosts)),
         ]
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
-            _draft(_name(principal.institution, principal.role), self.root.subject, key, serial, days)
+            _draft(subject, self.root.subject, key, serial, days)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
             .add_extension(issuer, critical=False)

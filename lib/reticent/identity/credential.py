@@ -18,21 +18,22 @@ def _parse(data: bytes, path: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Ce
 
 
 class Credential:
-    def __init__(self, folder: Path, role: Role) -> None:
+    def __init__(self, folder: Path, role: Role, path: Path | None = None) -> None:
+        self.folder = folder
         self.trust = Trust(folder)
-        self._path = folder / f"{role}.pem"
-        self.principal = self.trust.identify(_parse(read_pem(self._path), self._path)[1])
+        self.path = path or folder / f"{role}.pem"
+        self.principal = self.trust.identify(_parse(read_pem(self.path), self.path)[1])
         if self.principal.role != role:
-            raise InputError(f"{self._path} is the certificate of {self.principal}, not of a {role}")
+            raise InputError(f"{self.path} is the certificate of {self.principal}, not of a {role}")
 
     def pem(self) -> bytes:
         """A file that was fine at the start and is not now is being replaced, and is waited for."""
         try:
-            data = read_pem(self._path)
-            _parse(data, self._path)
+            data = read_pem(self.path)
+            _parse(data, self.path)
         except InputError as error:
             raise UnavailableError(str(error)) from None
         return data
 
     def current(self) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
-        return _parse(self.pem(), self._path)
+        return _parse(self.pem(), self.path)

@@ -9,6 +9,8 @@ from cryptography import x509
 from reticent.errors import InputError, PolicyError
 from reticent.settings.base import NAME_PATTERN
 
+INTERNAL_DOMAIN = "reticent.internal"
+
 
 class Role(StrEnum):
     AGGREGATOR = "aggregator"
@@ -44,7 +46,7 @@ class Principal:
 
         The institution is fixed by the one root that the caller accepts.
         """
-        return f"{'' if serial is None else f'{serial:x}.'}{self.role}.reticent.internal"
+        return f"{'' if serial is None else f'{serial:x}.'}{self.role}.{INTERNAL_DOMAIN}"
 
     @classmethod
     def claimed_by(cls, certificate: x509.Certificate) -> "Principal":

@@ -1,6 +1,7 @@
 """Signing statements, and checking who made them."""
 
 from functools import lru_cache
+from typing import Protocol
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -12,7 +13,6 @@ from reticent.errors import PolicyError, ProtocolError
 from reticent.identity.credential import Credential
 from reticent.identity.pem import DER
 from reticent.identity.principal import Principal, Role
-from reticent.identity.trust import Trust
 from reticent.v1.statement_pb2 import Signed, Statement
 
 # The same key signs TLS handshakes, whose messages never start this way.
@@ -20,6 +20,12 @@ _DOMAIN = b"reticent.v1.Statement\0"
 _ALGORITHM = ec.ECDSA(hashes.SHA256())
 
 _parse_certificate = lru_cache(maxsize=256)(x509.load_der_x509_certificate)
+
+
+class Signers(Protocol):
+    """Whose certificates are believed: a `Trust`, as a rule."""
+
+    def identify(self, certificate: x509.Certificate) -> Principal: ...
 
 
 def sign(credential: Credential, statement: Statement) -> Signed:
@@ -31,7 +37,7 @@ def sign(credential: Credential, statement: Statement) -> Signed:
     return Signed(body=body, certificate=certificate.public_bytes(DER), signature=signature)
 
 
-def verify(trust: Trust, signed: Signed) -> Statement:
+def verify(trust: Signers, signed: Signed) -> Statement:
     """A verdict must come from its author's auditor, and all else from its author's silo."""
     try:
         certificate = _parse_certificate(signed.certificate)

@@ -41,6 +41,12 @@ def _issued_by(certificate: x509.Certificate, root: x509.Certificate) -> bool:
     return True
 
 
+def check_signer(certificate: x509.Certificate, root: x509.Certificate) -> None:
+    if not _issued_by(certificate, root):
+        principal = Principal.claimed_by(certificate)
+        raise PolicyError(f"a certificate names {principal}, but that institution's root did not sign it")
+
+
 def _read(path: Path) -> bytes | None:
     try:
         return path.read_bytes()
@@ -72,8 +78,7 @@ class Trust:
     def identify(self, certificate: x509.Certificate) -> Principal:
         principal = Principal.claimed_by(certificate)
         root = self.root(principal.institution)
-        if not _issued_by(certificate, root):
-            raise PolicyError(f"a certificate names {principal}, but that institution's root did not sign it")
+        check_signer(certificate, root)
         now = datetime.now(UTC)
         if not all(
             link.not_valid_before_utc <= now <= link.not_valid_after_utc for link in (certificate, root)

@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from reticent.errors import UnavailableError
+from reticent.errors import RateError, UnavailableError
 from reticent.identity import Credential, Principal
 from reticent.identity.pem import PEM
 from reticent.rpc.status import calling
@@ -55,8 +55,8 @@ class Client(Generic[Stub]):
             with calling(f"{self._peer} at {self._address}"):
                 connection = self._connect()
                 yield connection.stub
-        except UnavailableError:
-            if self._connection is connection:
+        except UnavailableError as error:
+            if self._connection is connection and not isinstance(error, RateError):
                 self._connection = None
             raise
 

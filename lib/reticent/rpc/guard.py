@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,10 +11,10 @@ import grpc
 from cryptography import x509
 from prometheus_client import Counter
 
-from reticent.errors import PolicyError, ReticentError, RunError
-from reticent.identity import Principal, Role, Trust
+from reticent.errors import PolicyError, RateError, ReticentError, RunError
+from reticent.identity import Caller, Principal, Role, Trust
 from reticent.monitoring.logs import log_fault
-from reticent.rpc.status import status_of
+from reticent.rpc.status import RETRY_KEY, status_of
 
 log = logging.getLogger(__name__)
 CALLS = Counter("reticent_rpc_calls", "Calls answered, by method and gRPC status", ["method", "status"])
@@ -26,6 +26,8 @@ _parse_certificate = lru_cache(maxsize=256)(x509.load_pem_x509_certificate)
 class Rule:
     roles: tuple[Role, ...]
     institution: str | None = None  # None: any whose root is pinned
+    # Given the caller and its request, refuses what is past a limit. The call runs inside it.
+    meter: Callable[[Caller, Any], AbstractContextManager[None]] | None = None
 
     def admits(self, caller: Principal) -> bool:
         return caller.role in self.roles and self.institution in (None, caller.institution)
@@ -40,6 +42,11 @@ def _certificate(context: grpc.ServicerContext) -> x509.Certificate:
 def caller_of(context: grpc.ServicerContext) -> Principal:
     """For handlers, which run only after the guard has checked this certificate."""
     return Principal.claimed_by(_certificate(context))
+
+
+def identity_of(context: grpc.ServicerContext) -> Caller:
+    """Likewise. Its groups are whatever its own institution wrote: see `serving.Access.caller`."""
+    return Caller.claimed_by(_certificate(context))
 
 
 class Guard(grpc.ServerInterceptor):
@@ -61,11 +68,11 @@ class Guard(grpc.ServerInterceptor):
         behaviour = getattr(handler, shape)
 
         def answer(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._checked(method, context):
+            with self._checked(method, request, context):
                 return behaviour(request, context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._checked(method, context):
+            with self._checked(method, request, context):
                 yield from behaviour(request, context)
 
         return getattr(grpc, f"{shape}_rpc_method_handler")(
@@ -76,14 +83,15 @@ class Guard(grpc.ServerInterceptor):
         )
 
     @contextmanager
-    def _checked(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
+    def _checked(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[None]:
         try:
             # TLS has shown that some pinned root signed the certificate, but not which.
             caller = self._trust.identify(_certificate(context))
             rule = self._rules.get(method)
             if rule is None or not rule.admits(caller):
                 raise PolicyError(f"{caller} may not call {method}")
-            yield
+            with rule.meter(identity_of(context), request) if rule.meter else nullcontext():
+                yield
         except ReticentError as error:
             refusal = error
             log.warning("refused %s: %s", method, error)
@@ -93,4 +101,6 @@ class Guard(grpc.ServerInterceptor):
             CALLS.labels(method, "OK").inc()
             return
         CALLS.labels(method, status_of(refusal).name).inc()
+        if isinstance(refusal, RateError):
+            context.set_trailing_metadata(((RETRY_KEY, str(refusal.seconds)),))
         context.abort(status_of(refusal), str(refusal)[:2000])

@@ -7,8 +7,10 @@ import grpc
 
 from reticent.errors import (
     InputError,
+    NotFoundError,
     PolicyError,
     ProtocolError,
+    RateError,
     ReticentError,
     RunError,
     StaleError,
@@ -17,12 +19,16 @@ from reticent.errors import (
 
 _Code = grpc.StatusCode
 
+RETRY_KEY = "retry-after"  # trails a refusal for rate, and tells it from gRPC's own for size
+
 # The more specific error comes first.
 _STATUSES: dict[type[ReticentError], grpc.StatusCode] = {
     PolicyError: _Code.PERMISSION_DENIED,
+    NotFoundError: _Code.NOT_FOUND,
     InputError: _Code.INVALID_ARGUMENT,
     StaleError: _Code.ABORTED,
     ProtocolError: _Code.FAILED_PRECONDITION,
+    RateError: _Code.RESOURCE_EXHAUSTED,
     UnavailableError: _Code.UNAVAILABLE,
     ReticentError: _Code.UNKNOWN,
 }
@@ -45,4 +51,8 @@ def calling(peer: str) -> Iterator[None]:
     except grpc.RpcError as error:
         kind = _ERRORS.get(error.code(), UnavailableError)
         details = error.details() or error.code().name
+        if error.code() == _Code.RESOURCE_EXHAUSTED:
+            for key, seconds in error.trailing_metadata() or ():
+                if key == RETRY_KEY and str(seconds).isdecimal():
+                    raise RateError(details, int(seconds)) from None
         raise kind(f"{peer} is unavailable: {details}" if kind is UnavailableError else details) from None

@@ -1,21 +1,13 @@
 """Where a service listens, what it keeps, and whom it calls."""
 
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from reticent.settings.base import Name, Settings
-
-
-def check_address(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
-        raise ValueError("write it as HOST:PORT")
-    return address
-
-
-Address = Annotated[str, AfterValidator(check_address)]
+from reticent.settings.serving import Address as Address
+from reticent.settings.serving import Serving as Serving
+from reticent.settings.serving import check_address as check_address
 
 
 class Host(Settings):
@@ -34,6 +26,7 @@ class ServiceConfig(Settings):
 
 class AggregatorConfig(ServiceConfig):
     max_values: int = Field(1_000_000_000, ge=1)  # in one update; the sum takes 13.25 bytes for each
+    analyst_requests_per_minute: int = Field(3000, ge=1)  # for each institution; a `job watch` makes 240
 
 
 class SiloConfig(ServiceConfig):

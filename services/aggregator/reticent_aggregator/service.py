@@ -3,16 +3,19 @@
 import logging
 import threading
 import time
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import grpc
 
 from reticent.errors import UnavailableError
-from reticent.identity import Credential, Role
+from reticent.identity import Caller, Credential, Role
 from reticent.rounds.chunks import Chunk
 from reticent.rpc.framing import frame
 from reticent.rpc.guard import Rule, caller_of
+from reticent.rpc.quota import Quota
 from reticent.rpc.server import serving
 from reticent.settings.service import AggregatorConfig
 from reticent.storage.lock import sole_use
@@ -24,6 +27,7 @@ from reticent_aggregator.store import JobStore
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
+_ANALYST_CALLS_AT_ONCE = 16
 
 _CALLERS = {
     Role.ANALYST: ("SubmitJob", "ListJobs", "GetJob", "CancelJob"),
@@ -34,6 +38,19 @@ RULES = {
     for role, methods in _CALLERS.items()
     for method in methods
 }
+
+
+def _metered_rules(per_minute: int) -> dict[str, Rule]:
+    """Analysts are counted by institution, since a member can issue itself any number of certificates."""
+    quota = Quota(per_minute, _ANALYST_CALLS_AT_ONCE)
+
+    def meter(caller: Caller, request: object) -> AbstractContextManager[None]:
+        return quota.admitted(caller.institution)
+
+    return {
+        method: replace(rule, meter=meter) if Role.ANALYST in rule.roles else rule
+        for method, rule in RULES.items()
+    }
 
 
 def _institution(context: grpc.ServicerContext) -> str:
@@ -85,7 +102,7 @@ def run(config: AggregatorConfig, stop: threading.Event) -> None:
     with sole_use(config.state):
         coordinator = Coordinator(credential, JobStore(config.state), config.max_values, time.monotonic)
         register = partial(add_AggregatorServiceServicer_to_server, Servicer(coordinator))
-        with serving(config, credential, RULES, register):
+        with serving(config, credential, _metered_rules(config.analyst_requests_per_minute), register):
             while not stop.wait(POLL_SECONDS):
                 try:
                     coordinator.tick()

@@ -9,7 +9,7 @@ from reticent.audit import Audit
 from reticent.errors import RunError
 from reticent.identity import Trust
 from reticent.identity.pem import PEM
-from reticent.release import decide, model_digest, verdicts_on, word_for
+from reticent.release import Evidence, decide, model_digest, verdicts_on, word_for
 from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, Utility, write_report
 from reticent.report.model import PrivacyReport
 from reticent.settings.job import Job
@@ -29,14 +29,6 @@ class Outcome(Document):
     utility: Utility | None
     data: DataReport
     privacy: PrivacyReport | None
-
-
-class Evidence(Document):
-    """verdicts.json: what a release rests on. The roots are a record; trust only those that you pinned."""
-
-    job: str
-    verdicts: list[bytes]  # each a serialized Signed
-    roots: dict[str, str]
 
 
 def conclude(

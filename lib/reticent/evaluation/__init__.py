@@ -1,0 +1,1 @@
+"""How useful a model is: perplexity, accuracy, multiple choice, generation and short answers."""

@@ -1,0 +1,60 @@
+"""API keys, for clients that can show no certificate. Only a key's hash is kept, as the name of its entry."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from reticent.errors import AuthenticationError, InputError
+from reticent.identity.caller import ASKING_ROLES, Caller, check_groups
+from reticent.identity.principal import Role
+from reticent.storage.documents import Document
+from reticent.storage.files import private_folder, sync
+
+PREFIX = "rtk-"
+
+
+class _Entry(Document):
+    role: Role
+    groups: list[str]
+    expires: datetime
+
+
+class ApiKeys:
+    """The folder is read on every check, so issuing and revoking take effect at once."""
+
+    def __init__(self, pki: Path) -> None:
+        self._folder = pki / "keys"
+
+    def issue(self, role: Role, groups: Iterable[str] = (), days: float = 365) -> tuple[str, Path]:
+        """The key, which cannot be shown again, and its entry."""
+        if role not in ASKING_ROLES:
+            raise InputError(
+                f"only a reader or a curator has an API key; the role {role} needs a certificate"
+            )
+        entry = _Entry(
+            role=role, groups=check_groups(role, groups), expires=datetime.now(UTC) + timedelta(days=days)
+        )
+        key = PREFIX + secrets.token_urlsafe(32)
+        private_folder(self._folder)
+        entry.write(self._path(key))
+        return key, self._path(key)
+
+    def identify(self, key: str, institution: str) -> Caller:
+        path = self._path(key)
+        entry = _Entry.read(path)
+        if entry is None or entry.expires < datetime.now(UTC):
+            raise AuthenticationError("the API key is unknown, revoked or out of date; ask for a new one")
+        return Caller(institution, entry.role, f"key:{path.stem[:16]}", frozenset(entry.groups))
+
+    def holds(self, entry: Path) -> bool:
+        return entry.resolve().parent == self._folder.resolve() and entry.is_file()
+
+    def revoke(self, entry: Path) -> None:
+        (self._folder / entry.name).unlink()
+        sync(self._folder)
+
+    def _path(self, key: str) -> Path:
+        # A key is 256 random bits, so a fast hash with no salt is enough.
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"

@@ -1,0 +1,92 @@
+"""Who is asking, and whether the request is within the limits: one answer for gRPC and HTTPS."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import grpc
+from cryptography import x509
+from google.protobuf.message import Message
+
+from reticent.errors import AuthenticationError, LimitError, PolicyError
+from reticent.identity import Caller, Credential, Role, keys
+from reticent.identity.caller import ASKING_ROLES
+from reticent.rpc.guard import Rule, identity_of
+from reticent.rpc.quota import Quota
+from reticent.serving.oidc import Issuer
+from reticent.settings.serving import Serving
+
+_OWN_SERVICES = (Role.SILO, Role.AUDITOR, Role.RETRIEVER, Role.EXPERT)
+
+
+class Access:
+    def __init__(self, settings: Serving, credential: Credential) -> None:
+        self.settings, self.credential, self.limits = settings, credential, settings.limits
+        self.quota = Quota(self.limits.requests_per_minute, self.limits.concurrent_requests)
+        self._institution = credential.principal.institution
+        self._keys = keys.ApiKeys(credential.folder)
+        self._issuer = settings.oidc and Issuer(settings.oidc)
+
+    def rule(self, *roles: Role, any_member: bool = False, large: bool = False) -> Rule:
+        """For a gRPC method. `large` leaves the size of its message to gRPC's own limit."""
+        return Rule(roles, None if any_member else self._institution, partial(self._metered, large=large))
+
+    def caller(self, context: grpc.ServicerContext) -> Caller:
+        """For a gRPC handler. Another member could write any group into a certificate, so its have none."""
+        caller = identity_of(context)
+        return caller if caller.institution == self._institution else replace(caller, groups=frozenset())
+
+    def identify(self, certificate: bytes | None, authorization: str) -> Caller:
+        """For HTTPS. A certificate decides alone, since OpenAI's clients send some key in any case."""
+        if certificate is not None:
+            return self._holder_of(x509.load_der_x509_certificate(certificate))
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise AuthenticationError("show a client certificate, or send `Authorization: Bearer` with a key")
+        if self._issuer is None or token.startswith(keys.PREFIX):
+            return self._keys.identify(token, self._institution)
+        return self._issuer.identify(token, self._institution)
+
+    def is_metered(self, caller: Caller) -> bool:
+        """The institution's own services are not: no limit may blunt an audit."""
+        return caller.role not in _OWN_SERVICES or caller.institution != self._institution
+
+    def check_message(self, size: int) -> None:
+        if size > self.limits.message_bytes:
+            raise LimitError(f"a message may have {self.limits.message_bytes} bytes; send less at a time")
+
+    def check_prompt(self, *parts: str) -> None:
+        if (length := sum(map(len, parts))) > (limit := self.limits.prompt_characters):
+            raise LimitError(f"a prompt may have {limit} characters, and this has {length}; shorten it")
+
+    def check_texts(self, count: int) -> None:
+        if count > self.limits.texts:
+            raise LimitError(f"one call may hold {self.limits.texts} texts, not {count}; send it in parts")
+
+    def check_output(self, tokens: int) -> None:
+        if tokens > self.limits.output_tokens:
+            raise LimitError(f"an answer may have {self.limits.output_tokens} tokens; ask for no more")
+
+    def _holder_of(self, certificate: x509.Certificate) -> Caller:
+        try:
+            principal = self.credential.trust.identify(certificate)
+        except PolicyError as error:
+            raise AuthenticationError(str(error)) from None
+        if principal.institution != self._institution or principal.role not in ASKING_ROLES:
+            raise PolicyError(
+                f"{principal} may not ask here; use a certificate of this institution's readers"
+            )
+        return Caller.claimed_by(certificate)
+
+    @contextmanager
+    def _metered(self, caller: Caller, request: object, *, large: bool) -> Iterator[None]:
+        if not self.is_metered(caller):
+            yield
+            return
+        # Another member could issue itself any number of certificates.
+        own = caller.institution == self._institution
+        with self.quota.admitted(caller.name if own else f"member:{caller.institution}"):
+            if not large and isinstance(request, Message):
+                self.check_message(request.ByteSize())
+            yield

@@ -1,0 +1,157 @@
+"""The OpenAI-compatible routes. A request is verified and counted before its body is read."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Executor
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from prometheus_client import Counter
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as Http
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from reticent.errors import AuthenticationError, InputError, NotFoundError, RateError, ReticentError, RunError
+from reticent.identity import Caller
+from reticent.monitoring.logs import log_fault
+from reticent.serving.access import Access
+from reticent.serving.backend import Answer, Backend, Question
+from reticent.serving.requests import ChatRequest, CompletionRequest, Request
+from reticent.serving.responses import Reply, event, refusal
+from reticent.serving.stopping import answer_until
+
+log = logging.getLogger(__name__)
+REQUESTS = Counter("reticent_https_requests", "HTTPS requests answered", ["route", "status"])
+
+BODY_SECONDS = 30.0
+
+# From the thread that answers: pieces of text, and then the whole answer or an error.
+_Event = str | Answer | ReticentError
+# Its stack holds the caller's place in the quota.
+_Handler = Callable[[Http, Caller, ExitStack], Awaitable[Response]]
+
+
+def make_app(access: Access, backend: Backend, workers: Executor) -> Starlette:
+    endpoint = _Endpoint(access, backend, workers)
+    handlers: dict[str, tuple[str, _Handler]] = {
+        "/v1/models": ("GET", endpoint.models),
+        "/v1/models/{name:path}": ("GET", endpoint.models),
+        "/v1/completions": ("POST", partial(endpoint.complete, CompletionRequest)),
+        "/v1/chat/completions": ("POST", partial(endpoint.complete, ChatRequest)),
+    }
+    routes = [
+        Route(path, partial(endpoint.guarded, path, handler), methods=[method])
+        for path, (method, handler) in handlers.items()
+    ]
+    unknown = NotFoundError("offered here: GET /v1/models, POST /v1/completions, POST /v1/chat/completions")
+    return Starlette(routes=routes, exception_handlers={HTTPException: lambda *_: _refuse(unknown)})
+
+
+class _Endpoint:
+    def __init__(self, access: Access, backend: Backend, workers: Executor) -> None:
+        self._access, self._backend, self._workers = access, backend, workers
+
+    async def guarded(self, route: str, handler: _Handler, http: Http) -> Response:
+        try:
+            certificate, authorization = http.state.certificate, http.headers.get("authorization", "")
+            caller = await run_in_threadpool(self._access.identify, certificate, authorization)
+            with ExitStack() as place:
+                place.enter_context(self._access.quota.admitted(caller.name))
+                response = await handler(http, caller, place)
+        except Exception as error:
+            response = _refuse(_explained(error))
+            log.warning("refused %s with status %d", route, response.status_code)
+        REQUESTS.labels(route, response.status_code).inc()
+        return response
+
+    async def models(self, http: Http, caller: Caller, place: ExitStack) -> Response:
+        names = await asyncio.wrap_future(self._workers.submit(self._backend.models, caller))
+        owner = self._access.credential.principal.institution
+        cards = {name: {"id": name, "object": "model", "created": 0, "owned_by": owner} for name in names}
+        if (name := http.path_params.get("name")) is None:
+            return JSONResponse({"object": "list", "data": list(cards.values())})
+        if name not in cards:
+            raise NotFoundError("no model of this name is in service; GET /v1/models lists those that are")
+        return JSONResponse(cards[name])
+
+    async def complete(self, form: type[Request], http: Http, caller: Caller, place: ExitStack) -> Response:
+        request = form.parse(await self._body(http))
+        question = request.question(self._access.limits.output_tokens)
+        self._access.check_prompt(*[turn["content"] for turn in question.messages] or [question.text])
+        self._access.check_output(question.max_tokens)
+        events = self._start(caller, request, question, place.pop_all())
+        first = await events.get()
+        if isinstance(first, ReticentError):
+            raise first
+        if request.stream:
+            chunks = _chunks(Reply(request), question, first, events)
+            return StreamingResponse(chunks, 200, {"Cache-Control": "no-store"}, "text/event-stream")
+        assert isinstance(first, Answer)
+        return JSONResponse(Reply(request).whole(first))
+
+    async def _body(self, http: Http) -> bytes:
+        self._access.check_message(int(http.headers.get("content-length", 0)))
+        body = bytearray()
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for piece in http.stream():
+                    body += piece
+                    self._access.check_message(len(body))
+        except (TimeoutError, ClientDisconnect):
+            raise InputError(f"the request's body did not come within {BODY_SECONDS:.0f} seconds") from None
+        return bytes(body)
+
+    def _start(
+        self, caller: Caller, request: Request, question: Question, place: ExitStack
+    ) -> asyncio.Queue[_Event]:
+        """The queue has no bound but `max_tokens`, so a caller that reads slowly never holds the model."""
+        events: asyncio.Queue[_Event] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def post(one: _Event) -> None:
+            if request.stream or not isinstance(one, str):
+                with suppress(RuntimeError):  # the server has stopped
+                    loop.call_soon_threadsafe(events.put_nowait, one)
+
+        def work() -> None:
+            last: _Event
+            try:
+                with place:
+                    last = answer_until(request.stop, self._backend, caller, question, post)
+            except Exception as error:
+                last = _explained(error)
+            post(last)
+
+        self._workers.submit(work)
+        return events
+
+
+async def _chunks(
+    reply: Reply, question: Question, one: _Event, events: asyncio.Queue[_Event]
+) -> AsyncIterator[str]:
+    try:
+        while isinstance(one, str):
+            yield reply.chunk(one)
+            one = await events.get()
+        yield reply.ending(one) if isinstance(one, Answer) else event(refusal(one)[1])
+    finally:
+        question.enough.set()
+
+
+def _explained(error: Exception) -> ReticentError:
+    return error if isinstance(error, ReticentError) else RunError(log_fault(log, error))
+
+
+def _refuse(error: ReticentError) -> Response:
+    status, document = refusal(error)
+    response = JSONResponse(document, status)
+    if isinstance(error, RateError):
+        response.headers["Retry-After"] = str(error.seconds)
+    if isinstance(error, AuthenticationError):
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,53 @@
+"""What the OpenAI-compatible endpoint asks of the service behind it."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from reticent.errors import InputError
+from reticent.identity import Caller
+from reticent.records.prompts import Message
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request that is within the limits."""
+
+    model: str
+    text: str = field(repr=False)  # a completion's prompt, or a chat's last user turn
+    max_tokens: int
+    messages: tuple[Message, ...] = field(default=(), repr=False)  # a chat's turns; none for a completion
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int | None = None
+    # Set once the caller has left, or a stop sequence has come: no more text is wanted.
+    enough: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
+
+    def require_greedy(self) -> None:
+        if self.temperature > 0:
+            raise InputError("this model gives its likeliest answer only; leave out `temperature`, or give 0")
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str = field(repr=False)
+    finished: bool = True  # false: it was cut at `max_tokens`
+    usage: Usage | None = None
+    extra: Mapping[str, object] = field(default_factory=dict, repr=False)  # more keys for the response
+
+
+class Backend(Protocol):
+    """Called on worker threads, and only with a caller that has been verified."""
+
+    def models(self, caller: Caller) -> Sequence[str]:
+        """The names that this caller may ask."""
+
+    def answer(self, caller: Caller, question: Question, emit: Callable[[str], None]) -> Answer:
+        """May `emit` the start of the answer's text, piece by piece. The rest is streamed at the end."""

@@ -1,0 +1,106 @@
+"""Readers who show a token of the institution's OpenID Connect provider."""
+
+import json
+import logging
+import math
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+import jwt
+
+from reticent.errors import AuthenticationError, InputError, UnavailableError
+from reticent.identity import Caller, Role
+from reticent.records.names import group_names, normalise
+from reticent.settings.serving import Oidc, check_url
+
+log = logging.getLogger(__name__)
+
+# Never a shared secret's, under which the provider's public key would sign, and never "none".
+_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)] + ["EdDSA"]
+KEYS_SECONDS = 300.0  # for which keys are believed; a key that the provider drops works no longer than this
+RETRY_SECONDS = 5.0  # between fetches, however many tokens name unknown keys
+_LEEWAY_SECONDS = 30
+_TIMEOUT_SECONDS = 5.0
+_MAX_BYTES = 1 << 20
+
+
+class Issuer:
+    def __init__(self, settings: Oidc, clock: Callable[[], float] = time.monotonic) -> None:
+        self._settings, self._clock = settings, clock
+        try:
+            self._tls = ssl.create_default_context(cafile=settings.ca)
+        except OSError:
+            raise InputError(
+                f"{settings.ca} holds no certificate that can be read; check `oidc.ca`"
+            ) from None
+        self._lock = threading.Lock()
+        self._keys: list[jwt.PyJWK] = []
+        self._fetched = self._tried = -math.inf
+
+    def identify(self, token: str, institution: str) -> Caller:
+        try:
+            claims = jwt.decode(
+                token,
+                self._key(jwt.get_unverified_header(token).get("kid")).key,
+                algorithms=_ALGORITHMS,
+                issuer=self._settings.issuer,
+                audience=self._settings.audience,
+                leeway=_LEEWAY_SECONDS,
+                options={"require": ["exp", "iss", "aud", "sub"]},
+            )
+        # The last two: the token names an algorithm that is not for this kind of key.
+        except (jwt.PyJWTError, TypeError, ValueError) as error:
+            raise AuthenticationError(
+                f"the token is refused ({type(error).__name__}); sign in again"
+            ) from None
+        groups = _groups(claims.get(self._settings.groups_claim))
+        return Caller(institution, Role.READER, f"token:{claims['sub']}", groups)
+
+    def _key(self, name: str | None) -> jwt.PyJWK:
+        with self._lock:
+            now = self._clock()
+            stale = now - self._fetched > KEYS_SECONDS
+            if (stale or self._named(name) is None) and now - self._tried >= RETRY_SECONDS:
+                self._tried = now
+                try:
+                    self._keys, self._fetched, stale = self._fetch(), now, False
+                except (httpx.HTTPError, httpx.InvalidURL, jwt.PyJWTError, ValueError, KeyError) as error:
+                    log.warning("no keys came from %s: %s", self._settings.issuer, error)
+            if stale:
+                raise UnavailableError("the identity provider's keys cannot be had for now; try again")
+            if (key := self._named(name)) is None:
+                raise AuthenticationError("the token is signed with no key of the identity provider")
+            return key
+
+    def _named(self, name: str | None) -> jwt.PyJWK | None:
+        keys = [key for key in self._keys if name is None or key.key_id == name]
+        return keys[0] if len(keys) == 1 else None
+
+    def _fetch(self) -> list[jwt.PyJWK]:
+        issuer = self._settings.issuer
+        discovery = self._get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        if discovery["issuer"] != issuer:
+            raise ValueError("it calls itself by another name; make `oidc.issuer` exactly that")
+        keys = jwt.PyJWKSet.from_dict(self._get(check_url(str(discovery["jwks_uri"])))).keys
+        return [key for key in keys if key.key_type != "oct" and key.public_key_use in (None, "sig")]
+
+    def _get(self, url: str) -> dict[str, Any]:
+        body = bytearray()
+        with httpx.stream("GET", url, verify=self._tls, timeout=_TIMEOUT_SECONDS) as response:
+            for piece in response.raise_for_status().iter_bytes():
+                body += piece
+                if len(body) > _MAX_BYTES:
+                    raise ValueError("its answer is too large")
+        if not isinstance(document := json.loads(body), dict):
+            raise ValueError("its answer is not a JSON object")
+        return document
+
+
+def _groups(claim: object) -> frozenset[str]:
+    """Each entry is one group. Split, an entry such as `x,cardiology` would grant a group that it is not."""
+    entries = [entry for entry in (claim if isinstance(claim, list) else [claim]) if isinstance(entry, str)]
+    return group_names(entry for entry in entries if not set(normalise(entry)) & set(",;"))

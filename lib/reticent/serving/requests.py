@@ -1,0 +1,135 @@
+"""OpenAI's two requests. A parameter that would not be honoured is refused, unless it changes nothing."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from reticent.errors import InputError
+from reticent.records.prompts import Message
+from reticent.serving.backend import Question
+
+DEFAULT_TOKENS = 128
+
+_NEUTRAL = {
+    "n": 1,
+    "best_of": 1,
+    "echo": False,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logit_bias": {},
+    "store": False,
+    "tools": [],
+    "response_format": {"type": "text"},
+}
+_LABELS = ("user", "metadata", "safety_identifier")  # of the request, for its sender
+
+
+class _Form(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, fields: Any) -> Any:
+        return {k: v for k, v in fields.items() if v is not None} if isinstance(fields, dict) else fields
+
+
+class _StreamOptions(_Form):
+    include_usage: bool = False
+
+
+class Request(_Form):
+    chat: ClassVar[bool]
+
+    model: str = Field(max_length=256)
+    max_tokens: int | None = Field(None, ge=1)
+    temperature: float = Field(0.0, ge=0, le=2)
+    top_p: float = Field(1.0, gt=0, le=1)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field([], max_length=4)
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_what_changes_nothing(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        idle = [*_LABELS, *(key for key, neutral in _NEUTRAL.items() if fields.get(key) == neutral)]
+        if fields.get("logprobs") is False:  # for a completion, 0 asks for them
+            idle.append("logprobs")
+        return {key: value for key, value in fields.items() if key not in idle}
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_several(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError as error:  # its own message quotes the prompt
+            fault = error.errors()[0]
+        where = ".".join(str(step)[:40] for step in fault["loc"]) or "the body"
+        cause = "it is not offered; leave it out" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise InputError(f"{where}: {cause.removeprefix('Value error, ')}")
+
+    def question(self, most_tokens: int) -> Question:
+        """`most_tokens` bounds only the default, for a request that names no number."""
+        text, messages, tokens = self._asked()
+        tokens = tokens or min(DEFAULT_TOKENS, most_tokens)
+        return Question(self.model, text, tokens, messages, self.temperature, self.top_p, self.seed)
+
+    def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
+        raise NotImplementedError
+
+
+class CompletionRequest(Request):
+    chat = False
+
+    prompt: str = Field(repr=False)
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _one_prompt(cls, prompt: Any) -> Any:
+        if isinstance(prompt, list) and len(prompt) != 1:
+            raise ValueError("give one prompt a request, as text")
+        return prompt[0] if isinstance(prompt, list) else prompt
+
+    def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
+        return self.prompt, (), self.max_tokens
+
+
+class _Turn(_Form):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str = Field(repr=False)
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _join_parts(cls, content: Any) -> Any:
+        if not isinstance(content, list):
+            return content
+        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+            raise ValueError("only text is offered")
+        return "".join(part["text"] for part in content)
+
+
+class ChatRequest(Request):
+    chat = True
+
+    messages: list[_Turn] = Field(min_length=1, max_length=1000, repr=False)
+    max_completion_tokens: int | None = Field(None, ge=1)
+
+    @field_validator("messages")
+    @classmethod
+    def _ends_with_a_question(cls, turns: list[_Turn]) -> list[_Turn]:
+        if turns[-1].role != "user":
+            raise ValueError("the last message must be the user's")
+        return turns
+
+    def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
+        messages = tuple(
+            Message(role="system" if turn.role == "developer" else turn.role, content=turn.content)
+            for turn in self.messages
+        )
+        return self.messages[-1].content, messages, self.max_completion_tokens or self.max_tokens

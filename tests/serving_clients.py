@@ -1,0 +1,74 @@
+"""Clients of the OpenAI-compatible endpoint, and an identity provider on loopback."""
+
+import json
+import ssl
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import jwt
+import openai
+from cryptography.hazmat.primitives.asymmetric import ec
+
+
+def client_tls(pki, pem=None):
+    context = ssl.create_default_context(cafile=pki / "root.crt")
+    if pem:
+        context.load_cert_chain(pem)
+    return context
+
+
+def openai_client(address, pki, *, key="unused", pem=None):
+    """The official client, with an API key or a token, or with a certificate's file."""
+    http = openai.DefaultHttpxClient(verify=client_tls(pki, pem), trust_env=False)
+    return openai.OpenAI(base_url=f"https://{address}/v1", api_key=key, http_client=http, max_retries=0)
+
+
+class Provider:
+    """Publishes its keys as OpenID Connect says, and signs tokens."""
+
+    def __init__(self, url):
+        self.url, self.keys, self.fetches, self.up = url, {}, 0, True
+        self.add_key("first")
+
+    def add_key(self, name):
+        self.keys[name] = ec.generate_private_key(ec.SECP256R1())
+
+    def token(self, kid="first", key=None, algorithm="ES256", **changes):
+        claims = {"iss": self.url, "aud": "reticent", "sub": "ada", "exp": time.time() + 600} | changes
+        claims = {name: value for name, value in claims.items() if value is not None}
+        key = None if algorithm == "none" else key or self.keys[kid]
+        return jwt.encode(claims, key, algorithm, {"kid": kid})
+
+    def document(self, path):
+        if path == "/.well-known/openid-configuration":
+            return {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+        self.fetches += 1
+        to_jwk = jwt.algorithms.ECAlgorithm.to_jwk
+        return {"keys": [to_jwk(key.public_key(), True) | {"kid": kid} for kid, key in self.keys.items()]}
+
+
+@contextmanager
+def identity_provider(pem):
+    """`pem` holds a key, and a certificate for 127.0.0.1."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if provider.up else 503)
+            self.end_headers()
+            self.wfile.write(json.dumps(provider.document(self.path)).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(pem)
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        provider = Provider(f"https://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield provider
+        finally:
+            server.shutdown()
