@@ -1,5 +1,6 @@
 """The `Inference` interface. Importing it does not import torch."""
 
-from reticent.inference.interface import Inference, Query, Scores
+from reticent.inference.decoding import GREEDY, Decoding, Piece
+from reticent.inference.interface import Inference, Query, Scores, stream
 
-__all__ = ["Inference", "Query", "Scores"]
+__all__ = ["GREEDY", "Decoding", "Inference", "Piece", "Query", "Scores", "stream"]

@@ -1,4 +1,4 @@
-"""Greedy decoding: the likeliest token each time, with none of a model's own penalties or sampling."""
+"""Running a model one token at a time, and greedy decoding on top of that."""
 
 from collections.abc import Generator, Sequence
 
@@ -11,7 +11,8 @@ from reticent.models.causal import CausalModel
 from reticent.models.padding import pad
 
 # Yields the states [rows, width] that predict the next tokens, and is sent the tokens [rows] chosen.
-Steps = Generator[Tensor, Tensor, None]
+# Beam search sends a pair instead: the row that each new row continues, and its token.
+Steps = Generator[Tensor, Tensor | tuple[Tensor, Tensor], None]
 
 
 def decode(model: CausalModel, steps: Steps, count: int, end: int | None) -> list[list[int]]:
@@ -29,6 +30,9 @@ def whole_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
     while True:
         states = model.states(pad(rows, model.device)[0])
         tokens = yield torch.stack([states[i, len(row) - 1] for i, row in enumerate(rows)])
+        if isinstance(tokens, tuple):
+            parents, tokens = tokens
+            rows = [list(rows[parent]) for parent in parents.tolist()]
         for row, token in zip(rows, tokens.tolist(), strict=True):
             row.append(token)
 
@@ -41,12 +45,21 @@ def cached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
     cache = None
     while True:
         states, cache = model.cached_states(tokens, cache, attention_mask=mask, position_ids=positions)
-        tokens = (yield states[:, -1])[:, None]
+        chosen = yield states[:, -1]
+        if isinstance(chosen, tuple):
+            parents, chosen = chosen
+            cache.reorder_cache(parents)
+            mask, positions = mask[parents], positions[parents]
+        tokens = chosen[:, None]
         mask, positions = functional.pad(mask, (0, 1), value=1), positions[:, -1:] + 1
 
 
-def _likeliest(model: CausalModel, states: Tensor) -> Tensor:
-    best, tokens = model.logits(states).max(dim=1)
-    if best.isnan().any():
+def next_logits(model: CausalModel, states: Tensor) -> Tensor:
+    logits = model.logits(states).float()
+    if logits.amax(dim=1).isnan().any():
         raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
-    return tokens
+    return logits
+
+
+def _likeliest(model: CausalModel, states: Tensor) -> Tensor:
+    return next_logits(model, states).argmax(dim=1)

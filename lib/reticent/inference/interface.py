@@ -1,11 +1,13 @@
 """What an auditor may ask of anything that answers questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
+
+from reticent.inference.decoding import GREEDY, Decoding, Piece
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,8 @@ class Scores:
 
     logprobs: NDArray[np.float32]
     greedy: NDArray[np.bool_]  # the token was the likeliest one
-    # Mean and variance of the log-probability under the model's own distribution; empty unless asked for.
+    # Mean and variance of the log-probability under the model's own distribution. Empty unless they
+    # were asked for, and the model has them.
     vocab_mean: NDArray[np.float32]
     vocab_variance: NDArray[np.float32]
 
@@ -33,10 +36,41 @@ class Query:
 
 
 class Inference(Protocol):
-    def generate(self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False) -> list[str]:
-        """The greedy continuation of each prompt. With `base`, that of the model before fine-tuning."""
+    def generate(
+        self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        """The continuation of each prompt. With `base`, that of the model before fine-tuning.
+
+        A model that cannot decode as asked raises `InputError`.
+        """
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
         """For each query, the scores of each of its continuations."""
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
+        """The text of `generate`, as it comes. Any thread may take the next piece, or drop the rest."""
+
+
+@runtime_checkable
+class Tokenizing(Protocol):
+    def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
+        """For each text, the character at which each of its tokens ends. Empty if the model cannot say."""
+
+
+def stream(
+    inference: Inference, prompt: str, max_new_tokens: int, decoding: Decoding = GREEDY
+) -> Iterator[Piece]:
+    """Streams from any model. One that cannot stream gives its whole text as one piece, with no counts."""
+    if isinstance(inference, Streaming):
+        return inference.stream(prompt, max_new_tokens, decoding=decoding)
+    (text,) = inference.generate([prompt], max_new_tokens, decoding=decoding)
+    return iter([Piece(text, "stop")])
+
+
+def token_ends(inference: Inference, texts: Sequence[str]) -> list[list[int]]:
+    return inference.token_ends(texts) if isinstance(inference, Tokenizing) else []

@@ -1,0 +1,64 @@
+"""How tokens are chosen, and when a text ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from reticent.errors import InputError
+
+MAX_BEAMS = 16
+MAX_STOPS = 16
+MAX_STOP_CHARACTERS = 256
+
+Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Greedy by default. None of a model's own penalties or sampling settings ever apply."""
+
+    temperature: float = 0  # above 0, tokens are sampled
+    top_p: float = 1
+    seed: int | None = None  # with the prompt, it fixes a sample, whatever else is in the batch
+    beams: int = 1
+    stop: tuple[str, ...] = ()  # the text ends before the first of these
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.temperature <= 100:
+            raise InputError("temperature must be from 0 to 100")
+        if not 0 <= self.top_p <= 1:
+            raise InputError("top_p must be from 0 to 1")
+        if self.seed is not None and not -(2**63) <= self.seed < 2**63:
+            raise InputError("seed must fit in 64 bits")
+        if not 1 <= self.beams <= MAX_BEAMS:
+            raise InputError(f"beams must be from 1 to {MAX_BEAMS}")
+        if self.beams > 1 and self.temperature:
+            raise InputError("beam search does not sample; set temperature to 0, or beams to 1")
+        if len(self.stop) > MAX_STOPS or not all(0 < len(s) <= MAX_STOP_CHARACTERS for s in self.stop):
+            raise InputError(f"give at most {MAX_STOPS} stop texts, of 1 to {MAX_STOP_CHARACTERS} characters")
+
+
+GREEDY = Decoding()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The next part of a streamed text. The last piece alone has `finish`, and the counts."""
+
+    text: str
+    finish: Finish | None = None
+    prompt_tokens: int = 0
+    new_tokens: int = 0
+
+
+def before_stop(text: str, stop: Sequence[str]) -> str:
+    """`text` up to the stop text that is complete first."""
+    found = [(at + len(one), at) for one in stop if (at := text.find(one)) >= 0]
+    return text[: min(found)[1]] if found else text
+
+
+def settled(text: str, stop: Sequence[str]) -> str:
+    """The start of `text` that no later token can change: no half of a character, or of a stop text."""
+    text = text.rstrip("\N{REPLACEMENT CHARACTER}")
+    held = (size for one in stop for size in range(1, len(one)) if text.endswith(one[:size]))
+    return text[: len(text) - max(held, default=0)]
