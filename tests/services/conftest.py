@@ -17,10 +17,12 @@ def serve_aggregator():
     """The real service, on a thread. Gives its `Host` and its metrics' address."""
 
     @contextmanager
-    def serve(members):
+    def serve(members, **settings):
         listen, metrics = free_addresses(2)
         pki, stop = members.pki("host"), threading.Event()
-        config = AggregatorConfig(pki=pki, state=pki.parent / Role.AGGREGATOR, listen=listen, metrics=metrics)
+        config = AggregatorConfig(
+            pki=pki, state=pki.parent / Role.AGGREGATOR, listen=listen, metrics=metrics, **settings
+        )
         thread = threading.Thread(target=run, args=(config, stop))
         thread.start()
         host = Host(name="host", address=listen)

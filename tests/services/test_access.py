@@ -169,3 +169,13 @@ def test_health_and_metrics_answer(members, served):
 def test_a_pinned_root_is_never_replaced_in_silence(members, tmp_path):
     with pytest.raises(InputError, match="another root is already pinned for a"):
         Trust(members.pki("b")).pin(Authority.create(tmp_path / "other", "a").root)
+
+
+def test_an_institutions_analysts_share_one_rate_and_its_silo_is_not_slowed(members, serve_aggregator):
+    with serve_aggregator(members, analyst_requests_per_minute=2) as (host, _):
+        authority = members.authorities["a"]
+        links = [channel(members, host, authority.issue(Role.ANALYST).read_bytes()) for _ in range(3)]
+        assert [answer(link)[0] for link in links] == [Code.OK, Code.OK, Code.RESOURCE_EXHAUSTED]
+        assert "2 requests a minute" in answer(links[0])[1]
+        assert answer(channel(members, host, members.credential("b", Role.ANALYST).pem()))[0] == Code.OK
+        assert GrpcLink(host, members.credential("a")).poll("", 0).version

@@ -10,7 +10,7 @@ import pytest
 
 from reticent.errors import InputError, ProtocolError, RateError
 from reticent.identity import Role
-from reticent.inference import Query
+from reticent.inference import Decoding, Query
 from reticent.rpc.quota import MAX_IN_PROGRESS, Quota
 from reticent.serving import app, https
 from serving_clients import client_tls
@@ -40,6 +40,8 @@ def test_both_faces_hold_the_same_limits_on_size(site):
         assert refused.value.status_code == 413
         with pytest.raises(InputError, match=cause):
             inference.generate([prompt], tokens)
+        with pytest.raises(InputError, match=cause):
+            list(inference.stream(prompt, tokens))
         assert complete(client, "x" * 100, max_tokens=10) and inference.generate(["x" * 100] * 3, 10)
     with pytest.raises(openai.APIStatusError, match="100 characters"):
         client.chat.completions.create(model="echo", messages=[{"role": "user", "content": "x" * 60}] * 2)
@@ -49,8 +51,13 @@ def test_both_faces_hold_the_same_limits_on_size(site):
     ):
         with pytest.raises(InputError, match=cause):
             inference.score([query])
-    with pytest.raises(InputError, match="3 texts"):
-        inference.generate(["x"] * 4, 1)
+    for too_many in (
+        lambda: inference.generate(["x"] * 4, 1),
+        lambda: inference.generate(["x"], 1, decoding=Decoding(beams=4)),
+        lambda: inference.token_ends(["x"] * 4),
+    ):
+        with pytest.raises(InputError, match="3 texts"):
+            too_many()
     with pytest.raises(ProtocolError, match="larger than max"):
         inference.generate(["x" * (33 << 20)], 1)
     assert complete(client, "w " * 50) == "w " * 10 and inference.score([Query("x", ("y",))])

@@ -1,6 +1,6 @@
 """The `Inference` service for callers of every kind: each gets its own view, within the limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import grpc
@@ -19,18 +19,30 @@ class ServedInference(InferenceServiceServicer):
         self._access, self._find = access, find
 
     def Generate(self, request: wire.GenerateRequest, context: grpc.ServicerContext) -> wire.GenerateResponse:
-        access, caller = self._access, self._access.caller(context)
-        if access.is_metered(caller):
-            access.check_texts(len(request.prompts))
-            access.check_output(request.max_new_tokens)
-            for prompt in request.prompts:
-                access.check_prompt(prompt)
-        return InferenceServicer(partial(self._find, caller)).Generate(request, context)
+        count = len(request.prompts) * max(request.decoding.beams, 1)
+        servicer = self._checked(context, request.prompts, count, request.max_new_tokens)
+        return servicer.Generate(request, context)
+
+    def Stream(
+        self, request: wire.StreamRequest, context: grpc.ServicerContext
+    ) -> Iterator[wire.StreamResponse]:
+        servicer = self._checked(context, [request.prompt], request.decoding.beams, request.max_new_tokens)
+        return servicer.Stream(request, context)
+
+    def Tokenize(self, request: wire.TokenizeRequest, context: grpc.ServicerContext) -> wire.TokenizeResponse:
+        return self._checked(context, request.texts, len(request.texts)).Tokenize(request, context)
 
     def Score(self, request: wire.ScoreRequest, context: grpc.ServicerContext) -> wire.ScoreResponse:
+        longest = [query.prompt + max(query.continuations, key=len, default="") for query in request.queries]
+        count = sum(len(query.continuations) or 1 for query in request.queries)
+        return self._checked(context, longest, count).Score(request, context)
+
+    def _checked(
+        self, context: grpc.ServicerContext, prompts: Sequence[str], texts: int, new_tokens: int = 0
+    ) -> InferenceServicer:
         access, caller = self._access, self._access.caller(context)
         if access.is_metered(caller):
-            access.check_texts(sum(len(query.continuations) or 1 for query in request.queries))
-            for query in request.queries:
-                access.check_prompt(query.prompt, max(query.continuations, key=len, default=""))
-        return InferenceServicer(partial(self._find, caller)).Score(request, context)
+            access.check_texts(texts)
+            access.check_prompt(max(prompts, key=len, default=""))
+            access.check_output(new_tokens)
+        return InferenceServicer(partial(self._find, caller))

@@ -1,9 +1,10 @@
-"""Ending an answer before a stop sequence, however its text is cut into pieces."""
+"""Ending any backend's answer before a stop sequence, however its text is cut into pieces."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reticent.identity import Caller
+from reticent.inference.decoding import before_stop, settled
 from reticent.serving.backend import Answer, Backend, Question
 
 
@@ -12,29 +13,20 @@ def answer_until(
 ) -> Answer:
     """The pieces given to `send` add up to the answer's text."""
     text, sent = "", 0
-    held = max(map(len, stops), default=1) - 1  # this much may yet turn out to begin a stop sequence
-    end: int | None = None
 
-    def release(limit: int) -> None:
+    def release(certain: str) -> None:
         nonlocal sent
-        if limit > sent:
-            send(text[sent:limit])
-            sent = limit
+        if len(certain) > sent:
+            send(certain[sent:])
+            sent = len(certain)
 
     def emit(piece: str) -> None:
-        nonlocal text, end
-        if end is not None:
-            return
+        nonlocal text
         text += piece
-        # The sequence that is complete first decides, as it would if the text came a character at a time.
-        found = [(at + len(stop), at) for stop in stops if (at := text.find(stop, sent)) >= 0]
-        if found:
-            end = min(found)[1]
+        if (kept := before_stop(text, stops)) != text:
             question.enough.set()
-        release(len(text) - held if end is None else end)
+        release(settled(text, stops) if kept == text else kept)
 
     answer = backend.answer(caller, question, emit)
-    emit(answer.text[len(text) :])
-    if end is None:
-        release(len(text))
-    return replace(answer, text=text[:end], finished=answer.finished or end is not None)
+    release(kept := before_stop(answer.text, stops))
+    return replace(answer, text=kept, finished=answer.finished or kept != answer.text)
