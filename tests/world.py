@@ -74,8 +74,9 @@ class Silo:
             self.journal.keep_update(self.world.update(self.name, held.round + 1))
         elif held is not None:
             candidate = Candidate(model_digest=held.digest.hex(), contributors=held.contributors)
+            finding = self.world.findings.get((self.name, held.round), Finding.FINDING_PASS)
             verdict = Statement(
-                job=self.world.job, verdict=Verdict(candidate=candidate, finding=Finding.FINDING_PASS)
+                job=self.world.job, round=held.round, verdict=Verdict(candidate=candidate, finding=finding)
             )
             self.link.post(sign(self.world.members.credential(self.name, Role.AUDITOR), verdict))
 
@@ -84,14 +85,15 @@ class Silo:
 
 
 class World:
-    def __init__(self, members, folder, least, *, rounds=1, values=16, link=DirectLink, sizes=None):
+    def __init__(self, members, folder, least, *, rounds=1, values=16, link=DirectLink, sizes=None, **job):
         """`least` maps each silo to its site's least number of contributors."""
         self.members, self.folder, self.values, self.names = members, folder, values, sorted(least)
         self.sizes = sizes or {name: 100 * (1 + position) for position, name in enumerate(self.names)}
         self.now, self.job, self.trainings = 0.0, secrets.token_hex(16), Counter()
         self.store = JobStore(folder / "host")
         self.restart_aggregator()
-        job = Job(task="text", model="none", rounds=rounds, silos=self.names, deadlines=DEADLINES)
+        job = Job(task="text", model="none", rounds=rounds, silos=self.names, deadlines=DEADLINES, **job)
+        self.findings = {}  # by silo and round, where an auditor does not pass the model
         self.coordinator.submit("host", self.job, job.model_dump_json())
         self.silos = {name: Silo(self, name, least[name], link(self, name)) for name in self.names}
 

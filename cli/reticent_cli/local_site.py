@@ -41,7 +41,7 @@ def local_policy(
     )
     return policy.model_copy(
         update={
-            "models": (job.model,) if policy.models is None and job.model else policy.models,
+            "models": job.models if policy.models is None else policy.models,
             "peers": tuple(silos) if policy.peers is None else policy.peers,
             "datasets": {job.dataset: dataset},
         }

@@ -9,19 +9,21 @@ from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
 from reticent.records import deal, read_records
+from reticent.release import decide, stops_the_job
 from reticent.report import Report, RoundReport
 from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.database import Database
 from reticent.storage.documents import Document
+from reticent.v1.statement_pb2 import Finding, Signed, Statement, Verdict
 from reticent_auditor.auditor import Auditor
 from reticent_cli.local_site import local_policy
 from reticent_cli.run_folder import RunFolder
 from reticent_cli.terminal import Bars, bars
 from reticent_silo.admission import admit_work
 from reticent_silo.job_folder import JobFolder
-from reticent_silo.outcome import conclude
+from reticent_silo.outcome import Outcome, conclude
 from reticent_silo.site_state import SiteState
 
 SITE = "local"
@@ -65,23 +67,28 @@ def _run(
     work = Work(job, policy, site, folder, journal)
     timings_path = folder.root / "timings.json"
     seconds = (Timings.read(timings_path) or Timings(seconds={})).seconds
+    credential = _auditor_credential(folder.root / "pki")
+    ask = partial(Auditor(credential, folder.root).audit, folder.job, policy=policy.audit, progress=progress)
     held = journal.checkpoint()
     assert held is not None
-    while held.round < job.rounds:
+    while True:
+        if held.round == job.rounds or (held.round and work.audits_every_round):
+            shown.show("job", "auditing", held.round, job.rounds + 1)
+            passed = _last_passed(job, folder, held.round - 1)
+            outcome = work.examine(held, ask, progress, passed.round if passed else 0)
+            if held.round == job.rounds or (job.stop_on_leak and stops_the_job(_verdict(outcome))):
+                break
         number, began = held.round + 1, time.monotonic()
         shown.show("job", f"round {number} of {job.rounds}", held.round, job.rounds + 1)
         weights = journal.weights(held) + work.train(held, progress)
         seconds[number] = time.monotonic() - began
         Timings(seconds=seconds).write(timings_path)
         held = journal.advance(weights, number, (SITE,), (SITE,))
-    shown.show("job", "auditing", job.rounds, job.rounds + 1)
-    credential = _auditor_credential(folder.root / "pki")
-    ask = partial(Auditor(credential, folder.root).audit, folder.job, policy=policy.audit, progress=progress)
-    outcome = work.examine(held, ask, progress)
     site.ledger.close(folder.job)
+    withheld = decide([SITE], {SITE: _verdict(outcome)}) == "withheld"
     return conclude(
-        outcome,
-        site=SITE,
+        passed if withheld and passed else outcome,
+        site=site,
         trust=credential.trust,
         job=job,
         folder=folder,
@@ -92,6 +99,15 @@ def _run(
         declined={},
         out=out,
     )
+
+
+def _verdict(outcome: Outcome) -> Verdict:
+    return Statement.FromString(Signed.FromString(outcome.verdict).body).verdict
+
+
+def _last_passed(job: Job, folder: JobFolder, latest: int) -> Outcome | None:
+    outcomes = (Outcome.read(folder.outcome(n)) for n in range(latest if job.stop_on_leak else 0, 0, -1))
+    return next((one for one in outcomes if one and _verdict(one).finding == Finding.FINDING_PASS), None)
 
 
 def _auditor_credential(pki: Path) -> Credential:

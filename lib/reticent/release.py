@@ -64,6 +64,11 @@ def _gravity(verdict: Verdict) -> tuple[bool, bool, bool]:
     return objects, objects and not verdict.waived, verdict.finding == Finding.FINDING_FAIL
 
 
+def stops_the_job(verdict: Verdict) -> bool:
+    """With `stop_on_leak`. An inconclusive round is not released, but a later one may be."""
+    return verdict.finding == Finding.FINDING_FAIL and not verdict.waived
+
+
 def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decision:
     """A waiver lifts only its own site's veto."""
     needed = set(contributors)

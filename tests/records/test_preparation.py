@@ -145,7 +145,7 @@ def test_dealing_is_even_whole_and_the_same_in_any_row_order(tmp_path):
     records = notes(300, 4) + [Record(f"00{n}", f"00{n}", f'"é"\n\u2028{n}') for n in range(7)]
     paths = [tmp_path / name / "records.jsonl" for name in "abc"]
     counts = deal(records + records[:20], paths, deduplicate=True)
-    hands = [list(read_records(Dataset(path=path))) for path in paths]
+    hands = [list(read_records(Dataset(path=path, dealt=True))) for path in paths]
     assert sorted(counts) == [102, 102, 103]
     assert counts == list(map(len, hands))
     assert {record for hand in hands for record in hand} == set(records)

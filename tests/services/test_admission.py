@@ -37,13 +37,23 @@ def test_a_job_is_declined_with_the_rule_that_it_broke(change, rule):
         admit(ALLOWING | change)
 
 
+def test_a_private_job_must_be_charged_to_one_population_in_its_unit():
+    job = Job(task="text", model="m", dataset="notes", privacy={"epsilon": 1})
+    for populations, rule in (
+        ({"patients": {"unit": "subject"}}, "counts the privacy of patients by subject"),
+        ({"patients": {}, "staff": {}}, "names none of them"),
+    ):
+        with pytest.raises(PolicyError, match=rule):
+            admit_work(SitePolicy(**ALLOWING, populations=populations), job)
+
+
 def test_a_peer_must_be_pinned_as_well_as_listed():
     with pytest.raises(PolicyError, match="no root is pinned for c"):
         admit(ALLOWING, pinned="ab")
 
 
-@pytest.mark.parametrize("key", ["audit", "min_contributors", "data", "privacy", "defences"])
-def test_a_job_can_neither_touch_the_policy_nor_claim_a_protection_that_would_not_run(key):
+@pytest.mark.parametrize("key", ["audit", "min_contributors", "data", "populations"])
+def test_a_job_cannot_touch_the_policy(key):
     with pytest.raises(ValidationError, match=key):
         Job.model_validate({"task": "text", "model": "m", key: {"epsilon": 1}})
 

@@ -58,6 +58,13 @@ class Job(Settings):
     deadlines: Deadlines = Deadlines()
     privacy: Privacy | None = None
     defences: Defences = Defences()
+    stop_on_leak: bool = False  # stop when a round's audit fails, and release the last round that passed
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """Every pretrained model that the job loads."""
+        encoder = self.retrieval.encoder if self.task == "retrieval_qa" else ""
+        return tuple(name for name in (self.model, encoder) if name)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -91,6 +98,8 @@ class Job(Settings):
                 "`privacy` cannot go with `defences.early_stopping`, which picks weights by private records "
                 "that ε does not cover; fix the epochs instead"
             )
+        if self.stop_on_leak:
+            yield "`privacy` cannot go with `stop_on_leak`, which picks weights by audits outside ε"
         if self.defences.near_duplicates and self.privacy.unit == "record":
             yield (
                 "`defences.near_duplicates` lets one record decide whether another is kept, which voids "

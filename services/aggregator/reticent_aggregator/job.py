@@ -2,8 +2,9 @@
 
 Stage     Ends when                                          Then
 INVITING  each silo has answered, or is away or late         TRAINING, if those that accepted are enough
-TRAINING  the last round is over                             AUDITING
-AUDITING  each contributor's verdict is in, or time is up    RELEASED, WITHHELD or UNENFORCED
+TRAINING  the last round is over; with `stop_on_leak`, any   AUDITING
+AUDITING  each contributor's verdict is in, or time is up    RELEASED, WITHHELD or UNENFORCED; or TRAINING,
+                                                             if rounds remain and no audit failed
 any       too few silos are left, or a contributor leaves    DECLINED or FAILED, with the cause
 """
 
@@ -12,7 +13,7 @@ from collections.abc import Mapping
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError
 from reticent.identity import Trust
-from reticent.release import decide, verdicts_on
+from reticent.release import Decision, decide, stops_the_job, verdicts_on
 from reticent.rounds.chunks import Chunks
 from reticent.rounds.phases import PHASE_OF, UNFINISHED
 from reticent.settings.job import Job
@@ -76,7 +77,8 @@ class RunningJob:
             self.status.left.setdefault(said.author, said.leave.reason[:2000])
             self.record.faulted |= not said.leave.refusal
         elif kind == "verdict":
-            if self.status.stage != Stage.STAGE_AUDITING or said.author not in self.contributors:
+            audited = self.status.round - 1 if self.status.stage == Stage.STAGE_AUDITING else None
+            if said.round != audited or said.author not in self.contributors:
                 raise StaleError(f"no verdict is due from {said.author}")
             if said.author not in self.status.verdicts:
                 self.status.verdicts[said.author].CopyFrom(signed)
@@ -212,14 +214,10 @@ class RunningJob:
     def _open_round(self, now: float) -> None:
         chunks = Chunks(max((self.record.accepted[silo].values for silo in self.members), default=0))
         self.relay, self.traffic, self._stage_began = Relay(chunks), RoundSummary(), now
-        if self.status.round <= self._job.rounds:
+        if self.status.stage == Stage.STAGE_TRAINING:
             self.round = Round(self.record, self._job.deadlines, self.attendance, chunks, now)
         else:
-            self.round, self.status.stage, self.status.phase = (
-                None,
-                Stage.STAGE_AUDITING,
-                Phase.PHASE_UNSPECIFIED,
-            )
+            self.round, self.status.phase = None, Phase.PHASE_UNSPECIFIED
 
     def _close_round(self, finished: Round, now: float) -> None:
         signed = list(self.record.decoding.values())
@@ -234,6 +232,8 @@ class RunningJob:
         self.record.ClearField("decoding")
         self.record.ClearField("pinned")
         self.record.decodable = False
+        if self._job.stop_on_leak or self.status.round == self._job.rounds:
+            self.status.stage = Stage.STAGE_AUDITING
         self.status.round, self.status.attempt = self.status.round + 1, 0
         self._open_round(now)
 
@@ -248,11 +248,34 @@ class RunningJob:
         stuck = bool(missing) and self._stuck(now)
         self._cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
         if self.attendance.out_of_patience(stuck, now):
-            self.end(Stage.STAGE_WITHHELD, self._cause)
+            self._conclude("withheld", self._cause)
         elif not missing:
             signed = list(self.status.verdicts.values())
             candidate = Statement.FromString(signed[0].body).verdict.candidate
             verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
             agreed = self.contributors <= verdicts.keys()
-            cause = "" if agreed else "the verdicts are not all valid and about one model"
-            self.end(_STAGE_OF[decide(self.contributors, verdicts)], cause)
+            decision = decide(self.contributors, verdicts)
+            if not agreed:
+                self._conclude(decision, "the verdicts are not all valid and about one model")
+            elif self.status.round > self._job.rounds or any(map(stops_the_job, verdicts.values())):
+                self._conclude(decision, "")
+            else:
+                self._train_on(decision, now)
+
+    def _train_on(self, decision: Decision, now: float) -> None:
+        if decision == "released":
+            self.status.passed_round = self.status.round - 1
+            self.record.passed.MergeFrom(self.status.verdicts)
+        self.status.ClearField("verdicts")
+        self.status.stage = Stage.STAGE_TRAINING
+        self._open_round(now)
+
+    def _conclude(self, decision: Decision, cause: str) -> None:
+        audited, passed = self.status.round - 1, self.status.passed_round
+        if decision == "withheld" and passed:
+            self.status.ClearField("verdicts")
+            self.status.verdicts.MergeFrom(self.record.passed)
+            self.end(Stage.STAGE_RELEASED, f"round {audited} did not pass, so round {passed} is released")
+        else:
+            self.status.passed_round = audited if decision == "released" else 0
+            self.end(_STAGE_OF[decision], cause)

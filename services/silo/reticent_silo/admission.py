@@ -11,8 +11,13 @@ UNASSIGNED = "(unassigned)"
 
 
 def admit_work(policy: SitePolicy, job: Job) -> Dataset:
-    if job.model and job.model not in (policy.models or ()):
-        raise PolicyError(f"the site policy's `models` does not list {job.model}")
+    for model in job.models:
+        if model not in (policy.models or ()):
+            raise PolicyError(f"the site policy's `models` does not list {model}")
+    if job.stop_on_leak and not policy.audit.every_round:
+        raise PolicyError(
+            "`stop_on_leak` needs an audit of each round: the site policy's `audit.every_round`"
+        )
     dataset = policy.datasets.get(job.dataset)
     if dataset is None:
         raise PolicyError(f"the site policy's `datasets` has no entry for {job.dataset}")

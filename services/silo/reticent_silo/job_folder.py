@@ -19,8 +19,15 @@ class JobFolder:
         self.scratch = self.root / "scratch"
         self.weights = self.root / "weights"
         self.updates = self.root / "updates"
-        self.candidate = self.root / "candidate"
-        self.outcome = self.root / "outcome.json"
+        self.candidates = self.root / "candidates"
+        self.outcomes = self.root / "outcomes"
+
+    def candidate(self, number: int) -> Path:
+        """The model after round `number`."""
+        return self.candidates / str(number)
+
+    def outcome(self, number: int) -> Path:
+        return self.outcomes / f"{number}.json"
 
     def clear(self, *, keep_probes: bool) -> None:
         """Removes the copies of the records, and any weights that were not released."""

@@ -96,7 +96,8 @@ class Membership:
         self._stop()
         self._silo.site.ledger.close(self.id, self._silo.name)
         try:
-            outcome = None if (self._out / "report.json").exists() else Outcome.read(self._folder.outcome)
+            decided = self._folder.outcome(status.passed_round or status.round - 1)
+            outcome = None if (self._out / "report.json").exists() else Outcome.read(decided)
             if outcome is not None and status.stage in _DECIDED:
                 self._conclude(outcome, status)
         except UnavailableError:
@@ -111,7 +112,7 @@ class Membership:
         silo = self._silo
         report = conclude(
             outcome,
-            site=silo.name,
+            site=silo.site,
             trust=silo.credential.trust,
             job=self._job(),
             folder=self._folder,
@@ -148,9 +149,9 @@ class Membership:
             return
         self._task_round = status.round
         if status.stage == Stage.STAGE_TRAINING:
-            self.task = Task("training", partial(self._train, work, held))
-        elif (outcome := Outcome.read(self._folder.outcome)) is None:
-            self.task = Task("auditing", partial(self._examine, work, held))
+            self.task = Task("training", partial(self._train, work, held, status.passed_round))
+        elif (outcome := Outcome.read(self._folder.outcome(held.round))) is None:
+            self.task = Task("auditing", partial(self._examine, work, held, status.passed_round))
         else:
             self._silo.link.post(Signed.FromString(outcome.verdict))
 
@@ -183,7 +184,9 @@ class Membership:
         self._ready = work, Participant(silo.credential, terms, self._journal, silo.link, cores() + 1)
         log.info("job %s: accepted", self.id)
 
-    def _train(self, work: Work, start: Checkpoint, progress: Progress) -> None:
+    def _train(self, work: Work, start: Checkpoint, passed: int, progress: Progress) -> None:
+        if start.round and work.audits_every_round and self._silo.name in start.contributors:
+            self._examine(work, start, passed, progress)
         update = work.train(start, progress)
         try:
             Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
@@ -194,8 +197,8 @@ class Membership:
             ) from None
         self._journal.keep_update(update)
 
-    def _examine(self, work: Work, final: Checkpoint, progress: Progress) -> None:
-        work.examine(final, partial(self._silo.desk.ask, self.id, progress), progress)
+    def _examine(self, work: Work, model: Checkpoint, passed: int, progress: Progress) -> None:
+        work.examine(model, partial(self._silo.desk.ask, self.id, progress), progress, passed)
 
     def _explain(self, error: Exception) -> Leave:
         """What the consortium is told. Most errors may name the site's files, rows or columns, and stay."""

@@ -11,17 +11,19 @@ from reticent.identity import Trust
 from reticent.identity.pem import PEM
 from reticent.release import Evidence, decide, model_digest, verdicts_on, word_for
 from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, Utility, write_report
-from reticent.report.model import PrivacyReport
+from reticent.report.model import PrivacyReport, RoundAudit
 from reticent.settings.job import Job
 from reticent.storage.documents import Document
 from reticent.storage.files import needing_space, sync
 from reticent.v1.statement_pb2 import Candidate, Signed
 from reticent_silo.job_folder import JobFolder
+from reticent_silo.site_state import SiteState
 
 
 class Outcome(Document):
     """What the site's own audit left behind."""
 
+    round: int
     candidate: bytes  # a serialized Candidate
     verdict: bytes  # a serialized Signed
     audit: Audit
@@ -29,12 +31,13 @@ class Outcome(Document):
     utility: Utility | None
     data: DataReport
     privacy: PrivacyReport | None
+    earlier_withheld: int
 
 
 def conclude(
     outcome: Outcome,
     *,
-    site: str,
+    site: SiteState,
     trust: Trust,
     job: Job,
     folder: JobFolder,
@@ -55,17 +58,25 @@ def conclude(
         )
         for name in candidate.contributors
     }
-    silos[site] = SiloReport(
-        privacy=outcome.privacy, audit=outcome.audit, utility=outcome.utility, data=outcome.data
+    audited = filter(None, (Outcome.read(folder.outcome(number + 1)) for number in range(job.rounds)))
+    silos[site.name] = SiloReport(
+        privacy=outcome.privacy,
+        audit=outcome.audit,
+        utility=outcome.utility,
+        data=outcome.data,
+        history=[RoundAudit.of(one.round, one.audit, one.utility) for one in audited],
+        earlier_withheld=outcome.earlier_withheld,
     )
     missing = {name: "no valid verdict came" for name in candidate.contributors if name not in verdicts}
+    decision = decide(candidate.contributors, verdicts)
     report = Report(
-        verdict=decide(candidate.contributors, verdicts),
+        verdict=decision,
         model_digest=candidate.model_digest,
         job={"id": folder.job, **job.model_dump(mode="json")},
         base_model=outcome.base_model,
         utility=outcome.utility,
         rounds=rounds,
+        released_round=outcome.round if outcome.round < job.rounds and decision != "withheld" else None,
         silos=silos,
         declined={**missing, **declined},
     )
@@ -75,7 +86,9 @@ def conclude(
         out.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(out / "model", ignore_errors=True)
         if report.verdict != "withheld":
-            copy_model(folder.candidate, out / "model", candidate.model_digest)
+            copy_model(folder.candidate(outcome.round), out / "model", candidate.model_digest)
+        if report.verdict == "released":
+            site.attempts.released(folder.job)
         evidence.write(out / "verdicts.json", mode=0o644)
         write_report(report, out)
         sync(out)

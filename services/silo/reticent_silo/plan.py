@@ -61,7 +61,7 @@ def make_plan(
         raise PolicyError("too few subjects to set some aside for `defences.early_stopping`; leave it out")
     trained_parts = partial(learner.trained_parts, long_records=policy.data.long_records)
     probes = make_probes(prepared.train, prepared.held_out, policy.audit, trained_parts, job)
-    check_auditable(probes, policy.audit)
+    check_auditable(probes, policy.audit, looks=job.rounds if job.stop_on_leak else 1)
     return Plan(
         base=learner.identity,
         probes=probes,

@@ -1,12 +1,18 @@
-"""What a site keeps across all of its jobs: the hold-out key, and the ledger of what was trained on whom."""
+"""What a site keeps across all of its jobs: the hold-out key, the ledger, and the attempts that failed."""
 
 import secrets
 from pathlib import Path
 
 from reticent.privacy.ledger import Ledger
 from reticent.storage.database import Database
+from reticent_silo.attempts import Attempts
 
-_MIGRATIONS = (("CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",),)
+_MIGRATIONS = (
+    (
+        "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+        "CREATE TABLE unreleased (job TEXT, site TEXT, sketch BLOB NOT NULL, PRIMARY KEY (job, site))",
+    ),
+)
 
 
 class SiteState:
@@ -14,6 +20,7 @@ class SiteState:
         self.name = name
         self.ledger = Ledger(folder)
         self._database = Database(folder / "site.sqlite", _MIGRATIONS)
+        self.attempts = Attempts(self._database, name)
         self._database.write("INSERT OR IGNORE INTO secrets VALUES ('holdout', ?)", secrets.token_bytes(32))
 
     def holdout_key(self) -> bytes:

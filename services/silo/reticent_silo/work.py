@@ -2,15 +2,15 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 from prometheus_client import Counter, Gauge
 
-from reticent.audit import Audit, Probes
+from reticent.audit import Audit, Claim, Look, Probes
 from reticent.errors import PolicyError
 from reticent.inference import Inference
 from reticent.privacy.budget import Entry
@@ -21,11 +21,12 @@ from reticent.report import DataReport, Utility
 from reticent.rounds.journal import Checkpoint, Journal, Weights
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
-from reticent.storage.files import needing_space, sync
+from reticent.storage.files import needing_space, private_folder, sync
 from reticent.training.tasks import open_learner
 from reticent.v1.statement_pb2 import Candidate, Signed
 from reticent_silo.account import Account
 from reticent_silo.admission import admit_work, population_of
+from reticent_silo.attempts import sketch
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.outcome import Outcome
 from reticent_silo.plan import Plan, at_this_site, make_plan
@@ -35,7 +36,11 @@ log = logging.getLogger(__name__)
 ROUNDS = Counter("reticent_rounds_trained", "Rounds that this silo has trained")
 SPEED = Gauge("reticent_training_tokens_per_second", "In the latest round")
 
-AskAuditor = Callable[[Candidate, Probes, Inference], tuple[Signed, Audit]]
+
+class AskAuditor(Protocol):
+    def __call__(
+        self, candidate: Candidate, probes: Probes, inference: Inference, *, look: Look
+    ) -> tuple[Signed, Audit]: ...
 
 
 class Work:
@@ -45,7 +50,8 @@ class Work:
         """Prepares the job, or takes it up where it stopped."""
         dataset = admit_work(policy, job)
         job = at_this_site(job, policy)
-        self._job, self._folder, self._journal = job, folder, journal
+        self._job, self._site, self._folder, self._journal = job, site, folder, journal
+        self.audits_every_round = policy.audit.every_round
         self._learner = open_learner(job)
         self.initial = self._learner.weights()
         with needing_space(folder.root):
@@ -83,39 +89,57 @@ class Work:
         )
         log.info("job %s: trained round %d", self._folder.job, number)
         ROUNDS.inc()
-        SPEED.set(stats.tokens / stats.seconds)
+        if stats.tokens:  # under DP they are not counted
+            SPEED.set(stats.tokens / stats.seconds)
         return self._learner.weights() - before
 
-    def examine(self, final: Checkpoint, ask: AskAuditor, progress: Progress) -> Outcome:
-        if final.round != self._job.rounds:
-            raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked to audit earlier")
-        self._learner.load(self._journal.weights(final))
-        base, folder = self.plan.base, self._folder
+    def examine(self, model: Checkpoint, ask: AskAuditor, progress: Progress, passed: int = 0) -> Outcome:
+        """Has a round's model audited, once. Of earlier candidates, only round `passed`'s is kept."""
+        job, folder = self._job, self._folder
+        if model.round != job.rounds and not self.audits_every_round:
+            raise PolicyError(f"the site accepted {job.rounds} rounds, and was asked to audit earlier")
+        if (outcome := Outcome.read(folder.outcome(model.round))) is not None:
+            return outcome
+        self._learner.load(self._journal.weights(model))
+        privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
+        claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
+        look = Look(round=model.round, rounds=job.rounds, may_stop=job.stop_on_leak, claim=claim)
+        records = sketch(chain(self._prepared.train, self._prepared.held_out), self._site.holdout_key())
         with needing_space(folder.root):
-            shutil.rmtree(folder.candidate, ignore_errors=True)
-            self._learner.save(folder.candidate)
-            for path in (*folder.candidate.iterdir(), folder.candidate):
-                sync(path)
-            candidate = Candidate(
-                model_digest=model_digest(folder.candidate),
-                base_model=base.name,
-                base_revision=base.revision,
-                base_digest=base.weights_digest,
-                tokenizer_digest=base.tokenizer_digest,
-                contributors=final.contributors,
-            )
-            verdict, audit = ask(candidate, self.plan.probes, self._learner.inference())
+            candidate = self._save_candidate(model, passed)
+            earlier = self._site.attempts.begin(folder.job, records)
+            verdict, audit = ask(candidate, self.plan.probes, self._learner.inference(), look=look)
             outcome = Outcome(
+                round=model.round,
                 candidate=candidate.SerializeToString(),
                 verdict=verdict.SerializeToString(),
                 audit=audit,
-                base_model=asdict(base),
+                base_model=asdict(self.plan.base),
                 utility=self._utility(progress),
                 data=self._data(),
-                privacy=self._account.guarantee(self._job.privacy.delta) if self._job.privacy else None,
+                privacy=privacy,
+                earlier_withheld=earlier,
             )
-            outcome.write(folder.outcome)
+            private_folder(folder.outcomes)
+            outcome.write(folder.outcome(model.round))
         return outcome
+
+    def _save_candidate(self, model: Checkpoint, passed: int) -> Candidate:
+        base, folder, target = self.plan.base, self._folder, self._folder.candidate(model.round)
+        for earlier in private_folder(folder.candidates).iterdir():
+            if earlier == target or earlier != folder.candidate(passed):
+                shutil.rmtree(earlier)
+        self._learner.save(target)
+        for path in (*target.iterdir(), target, folder.candidates):
+            sync(path)
+        return Candidate(
+            model_digest=model_digest(target),
+            base_model=base.name,
+            base_revision=base.revision,
+            base_digest=base.weights_digest,
+            tokenizer_digest=base.tokenizer_digest,
+            contributors=model.contributors,
+        )
 
     def _utility(self, progress: Progress) -> Utility | None:
         return self._learner.utility(self._encode("held-out", self._prepared.held_out), progress)

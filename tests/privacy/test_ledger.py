@@ -1,0 +1,192 @@
+"""The budget is real."""
+
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from reticent.errors import InputError, PolicyError
+from reticent.privacy.accountant import epsilon
+from reticent.privacy.budget import Entry, held, spent
+from reticent.privacy.ledger import FILE, Ledger
+from reticent.privacy.mechanism import Mechanism
+from reticent.rounds.journal import Checkpoint
+from reticent.settings.policy import Population
+from reticent.storage.database import Database
+from reticent_cli.main import app
+from reticent_silo.account import Account
+from reticent_silo.site_state import SiteState
+
+# Four rounds of it cost 1.7; two such jobs 3.1, and three 3.8.
+ROUND = Mechanism("subject", 2.0, 0.05, 60, 1.0, 50)
+PATIENTS = Population(unit="subject", epsilon=3.5)
+START = Checkpoint(0, b"start")
+
+
+def entry(job, site="a", mechanism=ROUND, rounds=4, population="patients"):
+    return Entry(job, site, "notes", population, mechanism, rounds)
+
+
+def noise():
+    return np.random.default_rng().normal(size=4).astype(np.float32)
+
+
+def test_cost_adds_up_across_rounds_and_jobs_and_stops_at_the_cap(tmp_path):
+    ledger, costs = Ledger(tmp_path), [0.0]
+    for job in "12":
+        ledger.reserve(entry(job), PATIENTS)
+        for number in (1, 2, 3, 4):
+            ledger.charge(job, "a", number, b"start")
+            costs.append(spent(Ledger(tmp_path).entries(), 1e-5))
+        ledger.close(job)
+    assert costs == sorted(set(costs)) and costs[4] == epsilon(ROUND, 4, 1e-5) and costs[-1] <= 3.5
+    with pytest.raises(PolicyError, match=r"past the site policy's cap of 3\.5"):
+        ledger.reserve(entry("3"), PATIENTS)
+    ledger.reserve(entry("3", population="staff"), PATIENTS)
+    assert [one.population for one in ledger.entries()] == ["patients", "patients", "staff"]
+
+
+def test_only_rounds_that_never_began_are_given_back(tmp_path):
+    ledger = Ledger(tmp_path)
+    for job in "12":
+        ledger.reserve(entry(job), PATIENTS)
+    ledger.charge("1", "a", 1, b"start")
+    ledger.close("1")
+    ledger.close("2")
+    assert held(ledger.entries(), 1e-5) == epsilon(ROUND, 1, 1e-5)
+    for job, number in (("1", 2), ("unknown", 1)):
+        with pytest.raises(PolicyError, match="no reservation"):
+            ledger.charge(job, "a", number, b"start")
+    ledger.reserve(entry("3"), PATIENTS)
+    ledger.reserve(entry("1"), PATIENTS)
+    with pytest.raises(PolicyError, match="cap"):
+        ledger.reserve(entry("2"), PATIENTS)
+    with pytest.raises(PolicyError, match="no reservation"):
+        ledger.charge("1", "a", 5, b"start")
+
+
+def test_nothing_follows_a_job_that_only_its_tight_price_let_in(tmp_path):
+    ledger, tight = Ledger(tmp_path), Population(unit="subject", epsilon=epsilon(ROUND, 4, 1e-5))
+    for site in "abc":
+        ledger.reserve(entry("1", site), tight)
+    ledger.charge("1", "b", 1, b"start")
+    ledger.close("1")
+    with pytest.raises(PolicyError, match="cap"):
+        ledger.reserve(entry("2", mechanism=replace(ROUND, noise_multiplier=50.0)), tight)
+
+
+def test_units_do_not_add_and_terms_do_not_change(tmp_path):
+    ledger = Ledger(tmp_path)
+    ledger.reserve(entry("1"), PATIENTS)
+    with pytest.raises(PolicyError, match="another unit"):
+        ledger.reserve(entry("2", mechanism=replace(ROUND, unit="record")), Population(unit="record"))
+    with pytest.raises(PolicyError, match="other terms"):
+        ledger.reserve(entry("1", rounds=40), PATIENTS)
+
+
+def test_one_charge_pays_for_one_update(tmp_path):
+    def account():
+        return Account(SiteState(tmp_path, "a"), entry("1"), PATIENTS, tmp_path / "updates")
+
+    update = account().pay_for(START, noise)
+    np.testing.assert_array_equal(account().pay_for(START, noise), update)
+    with pytest.raises(PolicyError, match="from another model"):
+        account().pay_for(Checkpoint(0, b"other"), noise)
+    shutil.rmtree(tmp_path / "updates")
+    with pytest.raises(PolicyError, match="its update is lost"):
+        account().pay_for(START, noise)
+    assert account().guarantee(1e-5).steps == ROUND.steps
+
+
+def train_for_ever(folder):
+    account = Account(
+        SiteState(folder, "a"), entry("1", rounds=10**4), Population(unit="subject"), folder / "u"
+    )
+    sent = os.open(folder / "sent", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    lines = (folder / "sent").read_text().splitlines()
+    # Like a silo that was killed before it noted the round as done, it begins with the last one that left.
+    for number in range(int(lines[-1].split()[0]) if lines else 0, 10**4):
+        update = account.pay_for(Checkpoint(number, b"start"), noise)
+        os.write(sent, f"{number} {update.tobytes().hex()}\n".encode())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_kill_9_never_lowers_the_ledger_nor_lets_out_an_update_that_it_lacks(tmp_path):
+    draw, charged = random.Random(0), 0
+    for _ in range(30):
+        process = multiprocessing.get_context("fork").Process(target=train_for_ever, args=(tmp_path,))
+        before = (tmp_path / "sent").stat().st_size if charged else 0
+        process.start()
+        while process.is_alive() and not (
+            (tmp_path / "sent").exists() and (tmp_path / "sent").stat().st_size > before
+        ):
+            time.sleep(0.002)
+        time.sleep(draw.uniform(0, 0.03))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        sent = set((tmp_path / "sent").read_text().splitlines())
+        (now,) = Ledger(tmp_path).entries()
+        assert now.charged >= max(charged, len(sent))
+        assert len(sent) == len({line.split()[0] for line in sent}), "a round gave two updates"
+        charged = now.charged
+
+
+def try_to_reserve(folder, job, barrier):
+    barrier.wait()
+    try:
+        Ledger(folder).reserve(entry(job), PATIENTS)
+    except PolicyError:
+        os._exit(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_jobs_at_once_cannot_overspend(tmp_path):
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(6)
+    processes = [context.Process(target=try_to_reserve, args=(tmp_path, job, barrier)) for job in "123456"]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert sorted(process.exitcode for process in processes) == [0, 0, 2, 2, 2, 2]
+    assert held(Ledger(tmp_path).entries(), 1e-5) <= 3.5
+
+
+def test_a_newer_ledger_is_refused(tmp_path):
+    Database(tmp_path / FILE, [()] * 99)
+    with pytest.raises(InputError, match="upgrade Reticent"):
+        Ledger(tmp_path)
+
+
+def test_budget_show_tells_of_reservations_and_of_training_without_dp(tmp_path):
+    def budget(*arguments):
+        return (
+            CliRunner()
+            .invoke(app, ["budget", *arguments, "--state", str(tmp_path)], catch_exceptions=False)
+            .stdout
+        )
+
+    assert "Nothing is charged" in budget("show") and not list(tmp_path.iterdir())
+    ledger = Ledger(tmp_path)
+    ledger.reserve(entry("1"), PATIENTS)
+    ledger.reserve(entry("2", mechanism=None), PATIENTS)
+    for job in "12":
+        ledger.charge(job, "a", 1, b"start")
+    shown = json.loads(budget("show", "--json"))["populations"]["patients"]
+    assert (shown["epsilon"], shown["epsilon_with_reserved"]) == tuple(
+        epsilon(ROUND, n, 1e-5) for n in (1, 4)
+    )
+    assert (shown["cap"], shown["jobs_without_dp"]) == (3.5, 1)
+    assert "No ε bounds" in budget("show")
+    budget("release", "1")
+    after = json.loads(budget("show", "--json"))["populations"]["patients"]
+    assert after["epsilon_with_reserved"] == after["epsilon"] == shown["epsilon"]
