@@ -63,7 +63,7 @@ def test_every_form_of_an_instruction_is_one_chat(read, row, options):
 
 @pytest.mark.parametrize("messages", ["Zqx", ["Zqx"], [{"role": "Zqx", "content": "x"}], {"Zqx": "x"}])
 def test_a_broken_chat_is_named_without_its_text(read, messages):
-    with pytest.raises(InputError, match="line 1: the messages must be") as error:
+    with pytest.raises(InputError, match="record 1: the messages must be") as error:
         read(INSTRUCT, [{"messages": messages}] * 2)
     assert "Zqx" not in str(error.value)
 
