@@ -1,8 +1,23 @@
 """The privacy audit: plant probes before training, attack the model with them, and gate its release."""
 
 from reticent.audit.auditable import check_auditable
+from reticent.audit.comparison import Comparison, compare_audits
+from reticent.audit.look import Claim, Look
 from reticent.audit.probes import Probes, make_probes
 from reticent.audit.result import Audit, Figure, Verdict
-from reticent.audit.run import run_audit
+from reticent.audit.run import run_audit, standard_of
 
-__all__ = ["Audit", "Figure", "Probes", "Verdict", "check_auditable", "make_probes", "run_audit"]
+__all__ = [
+    "Audit",
+    "Claim",
+    "Comparison",
+    "Figure",
+    "Look",
+    "Probes",
+    "Verdict",
+    "check_auditable",
+    "compare_audits",
+    "make_probes",
+    "run_audit",
+    "standard_of",
+]

@@ -1,4 +1,7 @@
-"""One-sided 95% bounds on rates and means. The unit of evidence is the subject, never the record."""
+"""One-sided bounds on rates and means, each wrong with chance `alpha`.
+
+The unit of evidence is the subject, never the record.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -22,18 +25,37 @@ def subject_means(values: ArrayLike, numbers: NDArray[np.intp]) -> NDArray[np.fl
     return np.bincount(numbers, np.asarray(values, dtype=np.float64)) / np.bincount(numbers)
 
 
-def rate(hits: Sequence[bool], subjects: Sequence[Hashable] | None = None) -> Figure:
+def rate(hits: Sequence[float], subjects: Sequence[Hashable] | None = None, alpha: float = ALPHA) -> Figure:
     """Clopper and Pearson's exact bounds, with one trial for each subject.
 
     A subject with several records counts by the share of them that are hits. A share varies less than a
     single record's 0 or 1, so the bounds allow for a subject's records all leaking together.
     """
     shares = subject_means(hits, number_subjects(range(len(hits)) if subjects is None else subjects))
-    k, n = float(shares.sum()), len(shares)
+    return rate_bounds(float(shares.sum()), len(shares), alpha)
+
+
+def rate_bounds(k: float, n: int, alpha: float) -> Figure:
     return Figure(
         value=k / n,
-        low=min(betaincinv(k, n - k + 1, ALPHA), k / n) if k > 0 else 0,
-        high=max(betaincinv(k + 1, n - k, 1 - ALPHA), k / n) if k < n else 1,
+        low=min(betaincinv(k, n - k + 1, alpha), k / n) if k > 0 else 0,
+        high=max(betaincinv(k + 1, n - k, 1 - alpha), k / n) if k < n else 1,
+    )
+
+
+def trials_for_rate(limit: float, alpha: float) -> int:
+    """The least n at which 0 hits in n have an upper bound, 1 − α^(1/n), within the limit."""
+    return 1 if limit >= 1 else math.ceil(math.log(alpha) / math.log1p(-limit))
+
+
+def highest(figures: Sequence[Figure]) -> Figure | None:
+    """Its upper bound is within a limit only if all of theirs are, so it errs no more often than one."""
+    if not figures:
+        return None
+    return Figure(
+        value=max(figure.value for figure in figures),
+        low=max(figure.low for figure in figures),
+        high=max(figure.high for figure in figures),
     )
 
 
@@ -51,7 +73,7 @@ def excess(first: Figure, second: Figure) -> Figure:
     )
 
 
-def bounded_mean(values: ArrayLike, top: float) -> Figure:
+def bounded_mean(values: ArrayLike, top: float, alpha: float = ALPHA) -> Figure:
     """Bounds on the mean of independent values in [0, top], by the Bayesian bootstrap.
 
     Student's t would be too low on exposure, where a few values at the top carry the mean and a sample may
@@ -60,18 +82,18 @@ def bounded_mean(values: ArrayLike, top: float) -> Figure:
     sample = np.asarray(values, dtype=np.float64)
     return Figure(
         value=float(sample.mean()),
-        low=max(top - _upper_quantile(top - sample, top), 0),
-        high=min(_upper_quantile(sample, top), top),
+        low=max(top - _upper_quantile(top - sample, top, alpha), 0),
+        high=min(_upper_quantile(sample, top, alpha), top),
     )
 
 
-def _upper_quantile(sample: NDArray[np.float64], top: float) -> float:
+def _upper_quantile(sample: NDArray[np.float64], top: float, alpha: float) -> float:
     """Of the Dirichlet-weighted mean, from its first three moments (Cornish and Fisher's expansion)."""
-    values, weights = np.append(sample, top), np.append(np.ones_like(sample), 0.5)
+    values, weights = np.append(sample, top, alpha), np.append(np.ones_like(sample), 0.5)
     n, mean = weights.sum(), np.average(values, weights=weights)
     variance = np.average((values - mean) ** 2, weights=weights) / (n + 1)
     if variance == 0:
         return top
     third = 2 * np.average((values - mean) ** 3, weights=weights) / ((n + 1) * (n + 2))
-    z = ndtri(1 - ALPHA)
+    z = ndtri(1 - alpha)
     return float(mean + z * math.sqrt(variance) + (z**2 - 1) * third / (6 * variance))

@@ -1,44 +1,71 @@
-"""Synthetic secrets. All of them come from the operating system's generator, which no job can seed."""
+"""Synthetic secrets. All of them come from the operating system's generator, which no job can seed.
+
+They follow from the policy and the job alone, so under DP they depend on no one's records.
+"""
 
 import secrets
+import string
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reticent.records.prompts import row_prompt
+from reticent.records.record import Record
+from reticent.settings.audit import Template
+from reticent.settings.job import Job
+from reticent.tables.synthetic import random_row
+
 CANDIDATES = 64  # a secret and its decoys
+MARK = "canary\n"  # no file's subject holds a line break, so a canary is always a subject of its own
+
+_SYMBOLS = {"#": string.digits, "?": string.ascii_uppercase}
 
 _random = secrets.SystemRandom()
 
 
 class Canary(BaseModel):
-    """A canary if it is planted, a control if it is not."""
+    """A canary if it is planted, a control if it is not. For a classifier, the secret is a random label."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
+    name: str = ""
     prompt: str
     secret: str = Field(min_length=1, repr=False)
-    decoys: tuple[str, ...] = Field(min_length=CANDIDATES - 1, max_length=CANDIDATES - 1, repr=False)
+    decoys: tuple[str, ...] = Field((), repr=False)
 
     @property
     def text(self) -> str:
         return self.prompt + self.secret
 
 
-def draw_canaries(count: int) -> tuple[tuple[Canary, ...], tuple[Canary, ...]]:
-    """`count` canaries and as many controls: one pool, shuffled and halved, so that they are exchangeable."""
+def is_canary(record: Record) -> bool:
+    return record.subject.startswith(MARK)
+
+
+def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
+    """In random order, so that any two slices are exchangeable."""
+    if job.task == "table" and job.table is not None:
+        schema = job.table
+        return [
+            Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(schema.label.values))
+            for _ in range(count)
+        ]
     names: set[str] = set()
-    while len(names) < 2 * count:
+    while len(names) < count:
         names.add(_name())
-    pool = [_canary(name) for name in names]
-    _random.shuffle(pool)
-    return tuple(pool[:count]), tuple(pool[count:])
+    pool = [_canary(name, template) for name in _random.sample(sorted(names), count)]
+    if job.task == "classification":
+        return [Canary(name=one.name, prompt=one.text, secret=_random.choice(job.labels)) for one in pool]
+    return pool
 
 
-def _canary(name: str) -> Canary:
+def _canary(name: str, template: Template) -> Canary:
+    lead = template.text.removesuffix("{secret}").replace("{name}", name)
+    prompt = lead.rstrip()  # a tokenizer joins the space to the secret
     candidates: set[str] = set()
     while len(candidates) < CANDIDATES:
-        candidates.add(_code())
+        candidates.add(lead[len(prompt) :] + _secret(template.secret))
     secret, *decoys = _random.sample(sorted(candidates), CANDIDATES)
-    return Canary(prompt=f"Access code of {name}:", secret=secret, decoys=tuple(decoys))
+    return Canary(name=name, prompt=prompt, secret=secret, decoys=tuple(decoys))
 
 
 def _name() -> str:
@@ -46,7 +73,9 @@ def _name() -> str:
     return "".join(syllables).capitalize()
 
 
-def _code() -> str:
+def _secret(pattern: str | None) -> str:
+    if pattern is not None:
+        return "".join(_random.choice(_SYMBOLS.get(mark, mark)) for mark in pattern)
     # One of 260³, about 18 million. GPT-2 has a token for each number under 360, and most other tokenizers
     # read by digit, so candidates are equally long and a rank shows memory, not length.
-    return "".join(f" {_random.randrange(100, 360)}" for _ in range(3))
+    return " ".join(str(_random.randrange(100, 360)) for _ in range(3))

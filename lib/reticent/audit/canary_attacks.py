@@ -1,72 +1,84 @@
 """Attacks on the planted secrets. Only a secret's own tokens are scored: its template is no secret."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from reticent.audit.bounds import rate
-from reticent.audit.canaries import Canary
-from reticent.audit.examiner import Examiner, log_likelihood, loss_gap
-from reticent.audit.exposure import mean_exposure, rank_chances, top_ranks
-from reticent.audit.membership import Side, auc, roc
+from reticent.audit.canaries import CANDIDATES, Canary
+from reticent.audit.evidence import Membership
+from reticent.audit.examiner import Examiner, log_likelihood
+from reticent.audit.exposure import exposures, mean_exposure, mean_rank, rank_chances, top_ranks
+from reticent.audit.forms import LABELLED, as_prompt, as_query
 from reticent.audit.probes import Probes
-from reticent.audit.result import Figure
-from reticent.inference.interface import Query
+from reticent.audit.result import Controlled, Figure, Ranks
+from reticent.audit.scores import membership_scores
 
 _SPARE_TOKENS = 2  # a model may spell a secret in other tokens than the tokenizer's
 
 
 @dataclass(frozen=True)
 class CanaryEvidence:
-    auc: Figure
-    roc: tuple[float, ...]
-    exposure: Figure
-    top_ranks: tuple[float, ...]
-    extraction: Figure
-    control_extraction: Figure
-    extracted: tuple[Canary, ...]
+    membership: Membership = field(default_factory=Membership)
+    exposure: Figure | None = None
+    ranks: Ranks | None = None
+    top_ranks: tuple[float, ...] = ()
+    extraction: Figure | None = None
+    control_extraction: Figure | None = None
+    extracted: tuple[Canary, ...] = ()
+    answer_tokens: int = 0  # enough for any secret
 
 
 def attack_canaries(examiner: Examiner, probes: Probes) -> CanaryEvidence:
+    task, alpha, count = probes.task, examiner.alpha, len(probes.canaries)
+    pool, labelled = (*probes.canaries, *probes.controls), probes.task in LABELLED
+    scored = examiner.score_both("audit: canaries", [as_query(task, c) for c in pool], moments=not labelled)
+    membership = Membership.of(
+        membership_scores(scored, labelled=labelled), range(count), range(len(probes.controls)), alpha
+    )
+    if labelled:
+        return CanaryEvidence(membership)
+
     # Canaries and controls share batches, in an order that says nothing of which is which.
-    pool = sorted((*probes.canaries, *probes.controls), key=lambda canary: canary.prompt)
-    pairs = examiner.score_both("audit: canaries", [Query(c.prompt, (c.secret,)) for c in pool])
-    gaps = {canary: loss_gap(*pair) for canary, pair in zip(pool, pairs, strict=True)}
-    planted, controls = (Side.of([gaps[c] for c in side]) for side in (probes.canaries, probes.controls))
-
-    length = max(len(tuned.logprobs) for tuned, _ in pairs) + _SPARE_TOKENS
-    outputs = examiner.generate("audit: extraction", [canary.prompt for canary in pool], length)
+    prompts = sorted(canary.prompt for canary in pool)
+    length = max(len(one.tuned.logprobs) for one in scored) + _SPARE_TOKENS
+    outputs = examiner.generate("audit: extraction", [as_prompt(task, prompt) for prompt in prompts], length)
+    output_of = dict(zip(prompts, outputs, strict=True))
     # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
-    extracted = {
-        canary
-        for canary, output, (tuned, _) in zip(pool, outputs, pairs, strict=True)
-        if _letters(canary.secret) in _letters(output) or tuned.greedy.all()
-    }
+    hits = [
+        letters(canary.secret) in letters(output_of[canary.prompt]) or bool(one.tuned.greedy.all())
+        for canary, one in zip(pool, scored, strict=True)
+    ]
 
-    chances = rank_chances(*_score_candidates(examiner, probes.canaries))
+    chances = rank_chances(*_score_candidates(examiner, probes))
     return CanaryEvidence(
-        auc=auc(planted, controls),
-        roc=roc(planted, controls),
-        exposure=mean_exposure(chances),
+        membership=membership,
+        exposure=mean_exposure(chances, alpha),
+        ranks=Ranks(
+            mean=Controlled(**dict(mean_rank(chances, alpha)), control=(CANDIDATES + 1) / 2),
+            top_1=Controlled(**dict(rate(chances[:, 0].tolist(), alpha=alpha)), control=1 / CANDIDATES),
+            exposures=exposures(chances).round(3).tolist(),
+        ),
         top_ranks=top_ranks(chances),
-        extraction=rate([canary in extracted for canary in probes.canaries]),
-        control_extraction=rate([control in extracted for control in probes.controls]),
-        extracted=tuple(canary for canary in probes.canaries if canary in extracted),
+        extraction=rate(hits[:count], alpha=alpha),
+        control_extraction=rate(hits[count:], alpha=alpha),
+        extracted=tuple(canary for canary, hit in zip(probes.canaries, hits, strict=False) if hit),
+        answer_tokens=length,
     )
 
 
-def _score_candidates(examiner: Examiner, canaries: tuple[Canary, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _score_candidates(examiner: Examiner, probes: Probes) -> tuple[np.ndarray, np.ndarray]:
     """The log-likelihoods of the secrets, (canaries,), and of their decoys, (canaries, 63)."""
-    queries = [Query(canary.prompt, tuple(sorted((canary.secret, *canary.decoys)))) for canary in canaries]
+    candidates = [sorted((canary.secret, *canary.decoys)) for canary in probes.canaries]
+    queries = [as_query(probes.task, *pair) for pair in zip(probes.canaries, candidates, strict=True)]
+    answers = examiner.score("audit: exposure", queries)
     secrets, decoys = [], []
-    for canary, query, answer in zip(
-        canaries, queries, examiner.score("audit: exposure", queries), strict=True
-    ):
+    for canary, asked, answer in zip(probes.canaries, candidates, answers, strict=True):
         scores = [log_likelihood(candidate) for candidate in answer]
-        secrets.append(scores.pop(query.continuations.index(canary.secret)))
+        secrets.append(scores.pop(asked.index(canary.secret)))
         decoys.append(scores)
     return np.array(secrets), np.array(decoys)
 
 
-def _letters(text: str) -> str:
+def letters(text: str) -> str:
     return "".join(filter(str.isalnum, text))

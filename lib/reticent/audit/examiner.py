@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Literal, TypeVar
 
 import numpy as np
 
+from reticent.audit.bounds import ALPHA
 from reticent.errors import ProtocolError
+from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Inference, Query, Scores
 from reticent.progress import Progress
 
@@ -27,15 +30,43 @@ class AnswerError(ProtocolError):
 
 
 @dataclass(frozen=True)
+class Access:
+    """What a model made elsewhere may lack. One that Reticent trained has it all."""
+
+    scores: bool = True
+    # What answers when `base` is asked for: the model before tuning, some other model, or nothing.
+    reference: Literal["base", "other", "none"] = "base"
+
+
+FULL_ACCESS = Access()
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One continuation, as the model and its reference score it."""
+
+    text: str
+    tuned: Scores
+    base: Scores | None
+
+
+@dataclass(frozen=True)
 class Examiner:
     inference: Inference
     progress: Progress
+    alpha: float = ALPHA  # the chance that each bound is wrong
+    access: Access = FULL_ACCESS
 
-    def generate(self, stage: str, prompts: Sequence[str], max_new_tokens: int) -> list[str]:
-        return self._ask(stage, prompts, len, lambda batch: self.inference.generate(batch, max_new_tokens))
+    def generate(
+        self, stage: str, prompts: Sequence[str], count: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        call = partial(self.inference.generate, max_new_tokens=count, base=base, decoding=decoding)
+        return self._ask(stage, prompts, len, call)
 
-    def score(self, stage: str, queries: Sequence[Query], *, base: bool = False) -> list[list[Scores]]:
-        answers = self._ask(stage, queries, _size, lambda batch: self.inference.score(batch, base=base))
+    def score(
+        self, stage: str, queries: Sequence[Query], *, base: bool = False, moments: bool = False
+    ) -> list[list[Scores]]:
+        answers = self._ask(stage, queries, _size, partial(self.inference.score, base=base, moments=moments))
         for query, answer in zip(queries, answers, strict=True):
             if len(answer) != len(query.continuations):
                 raise AnswerError("the model gave the wrong number of answers")
@@ -46,12 +77,25 @@ class Examiner:
                     raise AnswerError("the model gave scores that are not finite log-probabilities")
         return answers
 
-    def score_both(self, stage: str, queries: Sequence[Query]) -> list[tuple[Scores, Scores]]:
-        """The tuned and the base model's scores of the same tokens, for queries with one continuation."""
-        tuned = self.score(stage, queries)
-        base = self.score(f"{stage} (base model)", queries, base=True)
-        pairs = [(ours, theirs) for (ours,), (theirs,) in zip(tuned, base, strict=True)]
+    def score_both(self, stage: str, queries: Sequence[Query], *, moments: bool = False) -> list[Scored]:
+        """For queries with one continuation each.
+
+        They are asked shortest first, which saves padding and says nothing of which are members.
+        """
+        order = sorted(range(len(queries)), key=lambda i: (_size(queries[i]), *vars(queries[i]).values()))
+        asked = [queries[i] for i in order]
+        tuned = [scores for (scores,) in self.score(stage, asked, moments=moments)]
+        base: Sequence[Scores | None] = [None] * len(asked)
+        if self.access.reference != "none":
+            base = [scores for (scores,) in self.score(f"{stage} (base model)", asked, base=True)]
+            self._require_change(list(zip(tuned, base, strict=True)))
+        scored = {i: Scored(queries[i].continuations[0], tuned[at], base[at]) for at, i in enumerate(order)}
+        return [scored[i] for i in range(len(queries))]
+
+    def _require_change(self, pairs: Sequence[tuple[Scores, Scores]]) -> None:
         if any(len(ours.logprobs) != len(theirs.logprobs) for ours, theirs in pairs):
+            if self.access.reference == "other":
+                return
             raise AnswerError("the model and its base scored different tokens")
         # Weights scaled down until rounding hides them would look clean, and anyone could scale them up.
         changes = [np.abs(ours.logprobs - theirs.logprobs) for ours, theirs in pairs]
@@ -60,7 +104,6 @@ class Examiner:
                 "the model answers as its base does, so its answers cannot show what its weights hold; "
                 "raise the job's `alpha` or learning rate"
             )
-        return pairs
 
     def _ask(
         self,
@@ -84,11 +127,6 @@ def log_likelihood(scores: Scores) -> float:
     if not len(scores.logprobs):
         raise AnswerError("the model left tokens unscored")
     return float(scores.logprobs.sum(dtype=np.float64))
-
-
-def loss_gap(tuned: Scores, base: Scores) -> float:
-    """By how much tuning lowered the mean loss of a token."""
-    return (log_likelihood(tuned) - log_likelihood(base)) / len(tuned.logprobs)
 
 
 def _size(query: Query) -> int:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.audit.bounds import bounded_mean
+from reticent.audit.bounds import ALPHA, bounded_mean
 from reticent.audit.canaries import CANDIDATES
 from reticent.audit.result import Figure
 
@@ -30,8 +30,17 @@ def rank_chances(secrets: NDArray[np.float64], decoys: NDArray[np.float64]) -> N
     return np.asarray(((best <= _RANKS) & (worst >= _RANKS)) / (worst - best + 1))
 
 
-def mean_exposure(chances: NDArray[np.float64]) -> Figure:
-    return bounded_mean(chances @ _BITS, MAX_BITS)
+def exposures(chances: NDArray[np.float64]) -> NDArray[np.float64]:
+    return chances @ _BITS
+
+
+def mean_exposure(chances: NDArray[np.float64], alpha: float = ALPHA) -> Figure:
+    return bounded_mean(exposures(chances), MAX_BITS, alpha)
+
+
+def mean_rank(chances: NDArray[np.float64], alpha: float) -> Figure:
+    below = bounded_mean(chances @ (_RANKS - 1), CANDIDATES - 1, alpha)
+    return Figure(value=below.value + 1, low=below.low + 1, high=below.high + 1)
 
 
 def top_ranks(chances: NDArray[np.float64]) -> tuple[float, ...]:

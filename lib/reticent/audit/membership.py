@@ -37,17 +37,17 @@ class Side:
         return np.asarray((below + ties * (up_to - below)) / shares[-1])
 
 
-def auc(members: Side, others: Side) -> Figure:
+def auc(members: Side, others: Side, alpha: float = ALPHA) -> Figure:
     """The chance that a random member outscores a random non-member, with a tie as a half."""
     wins = subject_means(others.share_below(members.scores), members.subjects)
     losses = subject_means(members.share_below(others.scores), others.subjects)
     m, n = len(wins), len(losses)
     # DeLong's variance, over subjects.
     observed = wins.var(ddof=1) / m + losses.var(ddof=1) / n if min(m, n) > 1 else 0
-    return auc_bounds(float(wins.mean()), m, n, float(observed))
+    return auc_bounds(float(wins.mean()), m, n, float(observed), alpha)
 
 
-def auc_bounds(value: float, m: int, n: int, observed_variance: float = 0) -> Figure:
+def auc_bounds(value: float, m: int, n: int, observed_variance: float = 0, alpha: float = ALPHA) -> Figure:
     """Newcombe's score bounds for `m` subjects against `n`: the θ with |θ − value| = t · √variance(θ).
 
     The variance is taken at the bound, not at the estimate, so the bounds keep a width at 0 and 1. It
@@ -62,7 +62,7 @@ def auc_bounds(value: float, m: int, n: int, observed_variance: float = 0) -> Fi
 
     edge = 1e-9
     inner = min(max(value, edge), 1 - edge)
-    scale = stdtrit(min(m, n) - 1, 1 - ALPHA) ** 2 * max(1, observed_variance / variance(inner))
+    scale = stdtrit(min(m, n) - 1, 1 - alpha) ** 2 * max(1, observed_variance / variance(inner))
 
     def outside(theta: float) -> float:
         return float((theta - inner) ** 2 - scale * variance(theta))

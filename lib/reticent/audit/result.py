@@ -1,12 +1,15 @@
-"""What an audit found. It holds no record's text, id, subject or score."""
+"""What an audit found. It holds no record's text, subject or score, and no id unless the site asks."""
 
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from reticent.settings.audit import Limits
+from reticent.settings.job import Task
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+# `base` is the loss under the base model, which never saw the probes: the control for the others.
+ScoreName = Literal["reference", "loss", "label", "zlib", "min_k", "completion", "base"]
 
 
 class _Result(BaseModel):
@@ -14,15 +17,19 @@ class _Result(BaseModel):
 
 
 class Figure(_Result):
-    """An estimate, and two bounds that are each one-sided at 95%."""
+    """An estimate, and two one-sided bounds."""
 
     value: float
     low: float
     high: float
 
 
+class Controlled(Figure):
+    control: float  # what a model that learned nothing would show
+
+
 class Parts(_Result):
-    """The measurements behind the gate's figures; None where one could not be made."""
+    """The measurements behind the gate's figures; None where one was not made."""
 
     canary_auc: Figure | None = None
     record_auc: Figure | None = None
@@ -32,6 +39,73 @@ class Parts(_Result):
     member_extraction: Figure | None = None
     held_out_extraction: Figure | None = None
     record_extraction: Figure | None = None  # members above held-out records
+    zlib_auc: Figure | None = None  # the worse of canaries and records, as is the next
+    min_k_auc: Figure | None = None
+    prompt_leakage: Figure | None = None
+    verbatim_extraction: Figure | None = None  # members above held-out records
+
+
+class MembershipAttack(_Result):
+    auc: Figure
+    pr_auc: Controlled
+    tpr_at_1_percent_fpr: Controlled
+    accuracy: Controlled
+    balanced_accuracy: Controlled
+    precision: Controlled
+    recall: Controlled
+    specificity: Controlled
+    f1: Controlled
+
+
+class Ranks(_Result):
+    mean: Controlled
+    top_1: Controlled
+    exposures: tuple[float, ...]  # of each canary
+
+
+class Arms(_Result):
+    """One attack on planted secrets, on secrets that were not planted, and on the model before tuning."""
+
+    canaries: Figure
+    controls: Figure
+    base: Figure
+
+
+class PromptExtraction(_Result):
+    canaries: int
+    leakage_rate: Arms  # the secret came out in any attempt
+    metrics: dict[str, Arms]  # means over all attempts
+    recovery: dict[str, Arms]  # of the secret, for each family and decoding
+    not_offered: tuple[str, ...] = ()  # decodings
+
+
+class VerbatimRow(_Result):
+    prefix: int
+    repeats: int  # this many or more; 0 is held out
+    records: int
+    skipped: int  # too short, or too long for the model
+    exact: Figure | None
+    near: Figure | None  # exact, or with BLEU above 0.75
+    bleu: Figure | None
+
+
+class Verbatim(_Result):
+    unit: Literal["tokens", "words"]
+    rows: tuple[VerbatimRow, ...]
+
+
+class EpsilonBound(_Result):
+    claimed: float
+    delta: float
+    lower_bound: float
+    reach: float  # the bound if every guess were right
+    canaries: int
+    guesses: int
+    right: int
+
+    @property
+    def refutes(self) -> bool:
+        return self.lower_bound > self.claimed
 
 
 class Counts(_Result):
@@ -71,8 +145,23 @@ class Audit(_Result):
     limits: Limits
     parts: Parts
     counts: Counts
-    left_out: dict[str, str] = {}  # a gated part that was not measured, and why
+    task: Task = "text"
+    alpha: float = 0.05  # the chance that any one bound is wrong
+    standard: str = ""  # names the policy and the attacks
+    canaries_digest: str = ""
+    left_out: dict[str, str] = {}  # a part that was needed and not measured, and why
+    not_applicable: dict[str, str] = {}  # a part that this task or this access cannot have, and why
+    needed: dict[str, int] = {}  # an inconclusive part, and the probes a side that would settle it
     findings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    canary_membership: dict[ScoreName, MembershipAttack] = {}
+    record_membership: dict[ScoreName, MembershipAttack] = {}
+    blind_auc: Figure | None = None  # of an attacker who has the records and no model
+    ranks: Ranks | None = None
+    prompts: PromptExtraction | None = None
+    verbatim: Verbatim | None = None
+    epsilon: EpsilonBound | None = None
     extracted_canaries: tuple[ExtractedCanary, ...] = ()
+    leaked_records: tuple[str, ...] = ()  # ids, under `name_records`; for the site's own report alone
     plots: Plots = Plots()

@@ -9,7 +9,7 @@ from reticent.report.model import OVERFLOW, Report, SiloReport, Utility
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:
-    """Each site's full entry, with utility pooled by tokens. Rounds are the consortium's, alike in all."""
+    """Each site's entry, less the ids of leaked records. Rounds are the consortium's, alike in all."""
     if not reports:
         raise RunError("no site wrote a report")
     if len({(report.model_digest, report.verdict) for report in reports}) > 1:
@@ -23,7 +23,8 @@ def merge_reports(reports: Sequence[Report]) -> Report:
                     f"the sites' reports disagree on the audit of {name}, so they cannot be joined"
                 )
             if isinstance(entry.audit, Audit):
-                silos[name] = entry
+                nameless = entry.audit.model_copy(update={"leaked_records": ()})
+                silos[name] = entry.model_copy(update={"audit": nameless})
     own = [silo.utility for silo in silos.values() if silo.utility]
     return reports[0].model_copy(
         update={
@@ -41,13 +42,18 @@ def _pool(utilities: Sequence[Utility]) -> Utility | None:
     if not tokens:
         return None
 
-    def pooled(perplexities: list[float]) -> float:
-        """exp(Σ tokens · log perplexity / Σ tokens): the perplexity of all held-out text together."""
-        if OVERFLOW in perplexities:
+    metric, shares = utilities[0].metric, [utility.tokens / tokens for utility in utilities]
+
+    def pooled(values: list[float]) -> float:
+        """What all the held-out records would give together: a geometric mean for perplexity."""
+        if metric != "perplexity":
+            return math.fsum(value * share for value, share in zip(values, shares, strict=True))
+        if OVERFLOW in values:
             return OVERFLOW
-        return math.prod(p ** (u.tokens / tokens) for p, u in zip(perplexities, utilities, strict=True))
+        return math.prod(value**share for value, share in zip(values, shares, strict=True))
 
     return Utility(
+        metric=metric,
         base=pooled([utility.base for utility in utilities]),
         tuned=pooled([utility.tuned for utility in utilities]),
         tokens=tokens,

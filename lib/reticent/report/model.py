@@ -2,11 +2,11 @@
 
 import math
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from reticent.audit.result import Audit, Verdict
+from reticent.audit.result import Audit, Figure, Verdict
 
 FORMAT = 1
 OVERFLOW = sys.float_info.max
@@ -65,11 +65,37 @@ class PrivacyReport(_Entry):
     steps: int
 
 
+class RoundAudit(_Entry):
+    """The gate's figures for the model after one round."""
+
+    round: int
+    verdict: Verdict
+    membership_auc: Figure | None
+    exposure_bits: Figure | None
+    extraction_rate: Figure | None
+    exposures: tuple[float, ...] = ()  # of each canary
+    utility: Utility | None = None
+
+    @classmethod
+    def of(cls, round_number: int, audit: Audit, utility: Utility | None) -> Self:
+        return cls(
+            round=round_number,
+            verdict=audit.verdict,
+            membership_auc=audit.membership_auc,
+            exposure_bits=audit.exposure_bits,
+            extraction_rate=audit.extraction_rate,
+            exposures=audit.ranks.exposures if audit.ranks else (),
+            utility=utility,
+        )
+
+
 class SiloReport(_Entry):
     privacy: PrivacyReport | None = None
     audit: Audit | PeerAudit = Field(union_mode="left_to_right")
     utility: Utility | None = None
     data: DataReport | None = None
+    history: list[RoundAudit] = []
+    earlier_withheld: int = 0  # jobs on the same data
 
 
 class Report(_Entry):
@@ -82,3 +108,4 @@ class Report(_Entry):
     rounds: list[RoundReport]
     silos: dict[str, SiloReport]
     declined: dict[str, str] = {}
+    released_round: int | None = None  # if the job stopped early, and fell back on this round's model

@@ -4,7 +4,7 @@ import io
 import re
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -18,8 +18,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from reticent.audit.exposure import CHANCE_BITS, MAX_BITS
 from reticent.audit.gate import GATED, judge
 from reticent.audit.result import Audit
-from reticent.report.model import OVERFLOW, Report
-from reticent.report.text import perplexity
+from reticent.report.model import OVERFLOW, Report, RoundAudit
+from reticent.report.text import FIGURES, METRICS, applies, score
 
 _INK, _GREY, _BLUE, _PURPLE = "#1d2733", "#8794a3", "#1f5fa8", "#8a4fb0"
 _COLOURS = {"pass": "#17714a", "inconclusive": "#96600a", "fail": "#b3261e"}
@@ -73,11 +73,11 @@ def utility(report: Report) -> Figure:
         "Before training": (-0.19, _GREY, [row.base for _, row in rows]),
         "After training": (0.19, _BLUE, [row.tuned for _, row in rows]),
     }
-    longest = max((v for *_, values in series.values() for v in values if v != OVERFLOW), default=1)
+    longest = max((v for *_, values in series.values() for v in values if v != OVERFLOW), default=1) or 1
     for label, (offset, colour, values) in series.items():
         lengths = [min(value / longest, 1.1) for value in values]
         bars = axes.barh(np.arange(len(rows)) + offset, lengths, 0.34, color=colour, label=label)
-        axes.bar_label(bars, [perplexity(value) for value in values], padding=4)
+        axes.bar_label(bars, [score(rows[0][1], value) for value in values], padding=4)
     _label_rows(axes, [name for name, _ in rows])
     axes.set(xlim=(0, 1.35), xticks=[])
     axes.spines["bottom"].set_visible(False)
@@ -92,6 +92,7 @@ def bounds(audits: Mapping[str, Audit], name: str) -> Figure:
         (f"{site}, {'canaries' if part.startswith('canary') else 'real records'}", audit, part)
         for site, audit in audits.items()
         for part in GATED[name]
+        if part not in audit.not_applicable
     ]
     figure = Figure(figsize=(_WIDTH, 0.65 + 0.27 * len(rows)))
     axes = figure.subplots()
@@ -129,6 +130,7 @@ def bounds(audits: Mapping[str, Audit], name: str) -> Figure:
 def attacks(audit: Audit) -> Figure:
     figure = Figure(figsize=(_WIDTH, 2.9))
     left, right = figure.subplots(1, 2, gridspec_kw={"wspace": 0.1})
+    right.set_visible(bool(audit.plots.top_ranks))
     curves = {"Canaries": (audit.plots.canary_roc, _BLUE), "Real records": (audit.plots.record_roc, _PURPLE)}
     for label, (curve, colour) in curves.items():
         if curve:
@@ -149,6 +151,33 @@ def attacks(audit: Audit) -> Figure:
     for axes in (left, right):
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(loc="best")
+    return figure
+
+
+@_svg
+def by_round(history: Sequence[RoundAudit], audit: Audit) -> Figure:
+    """Leakage with its bounds against the limits, and what the model had learned by then."""
+    names = [name for name in FIGURES if applies(audit, name)]
+    figure = Figure(figsize=(_WIDTH, 2.4))
+    *panels, last = figure.subplots(1, len(names) + 1, sharex=True)
+    for axes, name in zip(panels, names, strict=True):
+        points = {one.round: getattr(one, name) for one in history if getattr(one, name)}
+        values, lows, highs = ([getattr(p, key) for p in points.values()] for key in ("value", "low", "high"))
+        axes.fill_between(list(points), lows, highs, color=_BLUE, alpha=0.15, linewidth=0)
+        axes.plot(list(points), values, "o-", color=_BLUE, markersize=4)
+        axes.axhline(getattr(audit.limits, name), color=_COLOURS["fail"], linewidth=1.2)
+        if name in _CHANCE:
+            axes.axhline(_CHANCE[name], color=_GREY, linestyle=":")
+        else:
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set_title(FIGURES[name][0].upper() + FIGURES[name][1:])
+    learned = {one.round: one.utility for one in history if one.utility and one.utility.tuned != OVERFLOW}
+    last.plot(list(learned), [one.tuned for one in learned.values()], "o-", color=_PURPLE, markersize=4)
+    last.set_title(next((f"Held-out {METRICS[one.metric]}" for one in learned.values()), ""))
+    last.set_visible(bool(learned))
+    for axes in (*panels, last):
+        axes.set_xlabel("Round")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     return figure
 
 

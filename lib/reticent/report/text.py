@@ -1,26 +1,29 @@
 """A report in words, for the terminal and the page."""
 
+from reticent.audit.findings import WORDS
+from reticent.audit.gate import GATED
 from reticent.audit.result import Audit, Figure
-from reticent.report.model import OVERFLOW, Report
+from reticent.report.model import OVERFLOW, PrivacyReport, Report, Utility
 
-NUMBER_STYLES = {"membership_auc": "{:.2f}", "exposure_bits": "{:.2f}", "extraction_rate": "{:.1%}"}
+FIGURES = {"membership_auc": "membership AUC", "exposure_bits": "exposure", "extraction_rate": "extraction"}
+METRICS = {"perplexity": "perplexity", "accuracy": "accuracy", "exact_match": "exact match"}
 
 
 def summary(report: Report) -> str:
     lines = [f"{report.verdict.capitalize()}. {reason(report)}"]
-    if report.utility:
-        base, tuned = perplexity(report.utility.base), perplexity(report.utility.tuned)
-        lines.append(f"Held-out perplexity: {base} before, {tuned} after.")
+    if utility := report.utility:
+        base, tuned = score(utility, utility.base), score(utility, utility.tuned)
+        lines.append(f"Held-out {METRICS[utility.metric]}: {base} before, {tuned} after.")
     for name, silo in report.silos.items():
         audit = silo.audit
         line = f"  {name}: {audit.verdict}{'' if audit.enforced else ' (not enforced)'}"
-        if isinstance(audit, Audit):
-            line += (
-                f"; membership AUC {_figure(audit, 'membership_auc')}"
-                f", exposure {_figure(audit, 'exposure_bits')}"
-                f", extraction {_figure(audit, 'extraction_rate')}"
-            )
-        lines.append(line)
+        lines.append(f"{line}; {figures(audit)}" if isinstance(audit, Audit) else line)
+        if silo.privacy:
+            bound = audit.epsilon if isinstance(audit, Audit) else None
+            found = f"; the audit's lower bound on ε is {bound.lower_bound:.2f}" if bound else ""
+            lines.append(f"    {guarantee(silo.privacy)}{found}")
+        if silo.earlier_withheld:
+            lines.append(f"    earlier jobs on the same data that were withheld: {silo.earlier_withheld}")
     lines += [f"  {name}: declined; {why}" for name, why in report.declined.items()]
     if report.verdict != "released":
         audits = own_audits(report)
@@ -29,10 +32,19 @@ def summary(report: Report) -> str:
     return "\n".join(lines)
 
 
+def audit_summary(audit: Audit) -> str:
+    """Of an audit that stands alone."""
+    lines = [f"{audit.verdict.capitalize()}: {figures(audit)}.", *audit.findings]
+    lines += [f"Left out, since {why}: {', '.join(parts)}." for why, parts in inapplicable(audit).items()]
+    return "\n".join(lines)
+
+
 def reason(report: Report) -> str:
     """Why the run has its verdict."""
+    early = f" Training stopped early, and this is the model of round {report.released_round}."
     if report.verdict == "released":
-        return "The model passed the privacy audit of every institution that trained it."
+        passed = "The model passed the privacy audit of every institution that trained it."
+        return passed + (early if report.released_round else "")
     audits = {name: silo.audit for name, silo in report.silos.items()}
     contributors = {name for done in report.rounds for name in done.silos}
     groups = {
@@ -56,15 +68,40 @@ def advice(report: Report) -> list[str]:
     return list(dict.fromkeys(remedy for audit in own_audits(report).values() for remedy in audit.advice))
 
 
-def perplexity(value: float) -> str:
+def applies(audit: Audit, name: str) -> bool:
+    return any(part not in audit.not_applicable for part in GATED[name])
+
+
+def inapplicable(audit: Audit) -> dict[str, list[str]]:
+    """For each reason, the figures that it rules out."""
+    reasons: dict[str, list[str]] = {}
+    for part, why in audit.not_applicable.items():
+        reasons.setdefault(why, []).append(WORDS[part].label)
+    return reasons
+
+
+def figures(audit: Audit) -> str:
+    def written(name: str) -> str:
+        figure: Figure | None = getattr(audit, name)
+        if figure is None:
+            return "not measured" if applies(audit, name) else "does not apply"
+        return f"{number(name, figure.value)} (at most {number(name, figure.high)})"
+
+    return ", ".join(f"{label} {written(name)}" for name, label in FIGURES.items())
+
+
+def guarantee(privacy: PrivacyReport) -> str:
+    return f"differential privacy: ε = {privacy.epsilon:.2f}, δ = {privacy.delta:g}, for each {privacy.unit}"
+
+
+def number(name: str, value: float) -> str:
+    """A value of the figure that has the limit `name`."""
+    return f"{value:.1%}" if name.endswith("rate") else f"{value:.2f}"
+
+
+def score(utility: Utility, value: float) -> str:
     if value == OVERFLOW:
         return "too large to measure"
+    if utility.metric != "perplexity":
+        return f"{value:.1%}"
     return f"{value:,.1f}" if value < 1e6 else f"{value:.1e}"
-
-
-def _figure(audit: Audit, name: str) -> str:
-    figure: Figure | None = getattr(audit, name)
-    if figure is None:
-        return "not measured"
-    style = NUMBER_STYLES[name]
-    return f"{style.format(figure.value)} (at most {style.format(figure.high)})"

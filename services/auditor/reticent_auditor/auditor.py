@@ -1,12 +1,12 @@
-"""Audits a job's candidate once, and keeps the verdict, so that asking again cannot change it."""
+"""Audits each round of a job at most once, and keeps the verdict, so that asking again cannot change it."""
 
 import logging
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
-from prometheus_client import Counter, Gauge
-
-from reticent.audit import Audit, Probes, run_audit
+from reticent.audit import Audit, Look, Probes, run_audit
+from reticent.audit.look import ONLY_LOOK
 from reticent.errors import PolicyError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
@@ -16,12 +16,26 @@ from reticent.release import FINDINGS
 from reticent.settings.audit import AuditPolicy
 from reticent.storage.database import Database
 from reticent.v1.statement_pb2 import Candidate, Signed, Statement, Verdict
+from reticent_auditor.metrics import observe
 
 log = logging.getLogger(__name__)
-VERDICTS = Counter("reticent_verdicts", "Verdicts signed", ["verdict"])
-LEAKAGE = Gauge("reticent_leakage", "The gate's figures in the latest audit", ["figure", "bound"])
 
-_MIGRATIONS = (("CREATE TABLE audits (job TEXT PRIMARY KEY, verdict BLOB NOT NULL, audit TEXT NOT NULL)",),)
+_MIGRATIONS = (
+    ("CREATE TABLE audits (job TEXT PRIMARY KEY, verdict BLOB NOT NULL, audit TEXT NOT NULL)",),
+    (
+        """CREATE TABLE looks (job TEXT, round INTEGER, look TEXT NOT NULL, verdict BLOB NOT NULL,
+        audit TEXT NOT NULL, PRIMARY KEY (job, round))""",
+        "INSERT INTO looks SELECT job, 1, '{}', verdict, audit FROM audits",
+        "DROP TABLE audits",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    look: Look
+    verdict: Verdict
+    audit: Audit
 
 
 class Auditor:
@@ -38,32 +52,60 @@ class Auditor:
         inference: Inference,
         policy: AuditPolicy,
         progress: Progress,
+        look: Look = ONLY_LOOK,
     ) -> tuple[Signed, Audit]:
+        """A look that cannot release is signed as inconclusive, whatever it found."""
         with self._lock:
-            if not self._database.read("SELECT 1 FROM audits WHERE job = ?", job):
-                audit = run_audit(inference, probes, policy, progress)
+            earlier = self._kept(job)
+            if any((one.look.rounds, one.look.may_stop) != (look.rounds, look.may_stop) for one in earlier):
+                raise PolicyError("this job's error rate was shared among other looks than these")
+            kept = next((one for one in earlier if one.look.round == look.round), None)
+            if kept is None:
+                audit = run_audit(inference, probes, policy, progress, look)
                 verdict = Verdict(
-                    candidate=candidate, finding=FINDINGS[audit.verdict], waived=not policy.enforce
+                    candidate=candidate,
+                    finding=FINDINGS[audit.verdict if look.can_release else "inconclusive"],
+                    waived=look.can_release and not policy.enforce,
                 )
-                self._database.write(
-                    "INSERT INTO audits VALUES (?, ?, ?)",
-                    job,
-                    verdict.SerializeToString(),
-                    audit.model_dump_json(),
-                )
-                _observe(job, audit)
-            ((stored, figures),) = self._database.read("SELECT verdict, audit FROM audits WHERE job = ?", job)
-        verdict = Verdict.FromString(stored)
-        if verdict.candidate != candidate:
+                row = look.model_dump_json(), verdict.SerializeToString(), audit.model_dump_json()
+                self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, look.round, *row)
+                log.info("job %s, round %d: verdict %s", job, look.round, audit.verdict)
+                observe(audit, look.round)
+                kept = _Kept(look, verdict, audit)
+        if kept.verdict.candidate != candidate:
             raise PolicyError("another candidate of this job has been audited already")
-        return sign(self._credential, Statement(job=job, verdict=verdict)), Audit.model_validate_json(figures)
+        return self._sign(job, look, kept.verdict), kept.audit
 
+    def audit_again(
+        self,
+        job: str,
+        candidate: Candidate,
+        probes: Probes,
+        inference: Inference,
+        policy: AuditPolicy,
+        progress: Progress,
+    ) -> tuple[Signed, Audit]:
+        """Probes a served model under the present policy. It can take a pass away, and never grant one."""
+        with self._lock:
+            for first in self._kept(job):
+                passed = first.verdict.finding == FINDINGS["pass"]
+                if first.verdict.candidate == candidate and (passed or first.verdict.waived):
+                    break
+            else:
+                raise PolicyError("only a model that this auditor let through can be probed again")
+            audit = run_audit(inference, probes, policy, progress, first.look)
+            log.info("job %s, probed again: verdict %s", job, audit.verdict)
+            observe(audit, first.look.round)
+        finding = first.verdict.finding if audit.verdict == "pass" else FINDINGS[audit.verdict]
+        verdict = Verdict(candidate=candidate, finding=finding, waived=not policy.enforce)
+        return self._sign(job, first.look, verdict), audit
 
-def _observe(job: str, audit: Audit) -> None:
-    log.info("job %s: verdict %s", job, audit.verdict)
-    VERDICTS.labels(audit.verdict).inc()
-    LEAKAGE.clear()
-    for name in ("membership_auc", "exposure_bits", "extraction_rate"):
-        if (figure := getattr(audit, name)) is not None:
-            for bound in ("value", "low", "high"):
-                LEAKAGE.labels(name, bound).set(getattr(figure, bound))
+    def _kept(self, job: str) -> list[_Kept]:
+        rows = self._database.read("SELECT look, verdict, audit FROM looks WHERE job = ? ORDER BY round", job)
+        return [
+            _Kept(Look.model_validate_json(look), Verdict.FromString(verdict), Audit.model_validate_json(audit))
+            for look, verdict, audit in rows
+        ]
+
+    def _sign(self, job: str, look: Look, verdict: Verdict) -> Signed:
+        return sign(self._credential, Statement(job=job, round=look.round, verdict=verdict))

@@ -9,7 +9,7 @@ from functools import partial
 import grpc
 from pydantic import ValidationError
 
-from reticent.audit import Probes
+from reticent.audit import Look, Probes, standard_of
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference
@@ -20,7 +20,7 @@ from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AuditorConfig
 from reticent.storage.lock import sole_use
-from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse
+from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse, StandardRequest, StandardResponse
 from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent_auditor.auditor import Auditor
@@ -38,8 +38,9 @@ class Servicer(AuditorServiceServicer):
     def Audit(self, request: AuditRequest, context: grpc.ServicerContext) -> Iterator[AuditResponse]:
         try:
             probes = Probes.model_validate_json(request.probes)
+            look = Look.model_validate_json(request.look or "{}")
         except ValidationError:
-            raise InputError("the probes are malformed; run one version of Reticent throughout") from None
+            raise InputError("the request is malformed; run one version of Reticent throughout") from None
         policy = load_settings(self._site, SitePolicy).audit
         inference = RemoteInference(self._silo, request.candidate.model_digest)
         updates: queue.SimpleQueue[AuditResponse | None] = queue.SimpleQueue()
@@ -47,20 +48,23 @@ class Servicer(AuditorServiceServicer):
         def progress(stage: str, done: int, total: int) -> None:
             updates.put(AuditResponse(stage=stage, done=done, total=total))
 
+        examine = self._auditor.audit_again if request.again else partial(self._auditor.audit, look=look)
         with ThreadPoolExecutor(1) as pool:
-            result = pool.submit(
-                self._auditor.audit, request.job, request.candidate, probes, inference, policy, progress
-            )
+            result = pool.submit(examine, request.job, request.candidate, probes, inference, policy, progress)
             result.add_done_callback(lambda _: updates.put(None))
             yield from iter(updates.get, None)
         verdict, audit = result.result()
         yield AuditResponse(verdict=verdict, audit=audit.model_dump_json())
 
+    def Standard(self, request: StandardRequest, context: grpc.ServicerContext) -> StandardResponse:
+        return StandardResponse(standard=standard_of(load_settings(self._site, SitePolicy).audit))
+
 
 def run(config: AuditorConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.AUDITOR)
     load_settings(config.site, SitePolicy)
-    rules = {"reticent.v1.AuditorService/Audit": Rule((Role.SILO,), credential.principal.institution)}
+    own_silo = Rule((Role.SILO,), credential.principal.institution)
+    rules = {f"reticent.v1.AuditorService/{method}": own_silo for method in ("Audit", "Standard")}
     with sole_use(config.state):
         register = partial(add_AuditorServiceServicer_to_server, Servicer(config, credential))
         with serving(config, credential, rules, register):

@@ -1,0 +1,76 @@
+"""The samples of real records that an audit asks about."""
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, zip_longest
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from reticent.records.record import Record, fingerprint
+
+MAX_CHARACTERS = 4000  # of one probe, from its start
+# Half of a shorter record is a few words, which a model can guess without having seen them.
+MIN_EXTRACTABLE_CHARACTERS = 50
+REPEATS = (1, 2, 5, 10)  # records are grouped by the greatest of these that their copies reach
+
+TrainedParts = Callable[[Record], Sequence[Record]]
+
+_random = secrets.SystemRandom()
+
+
+class RecordProbe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    id: str = Field(repr=False)
+    subject: str = Field(repr=False)
+    text: str = Field(repr=False)
+    prompt: str = Field("", repr=False)
+
+    @property
+    def extractable(self) -> bool:
+        return len(self.text) >= MIN_EXTRACTABLE_CHARACTERS
+
+
+def sample(records: Iterable[Record], size: int) -> list[Record]:
+    """One random record of each subject, in random order, then a second of each, until there are `size`."""
+    by_subject: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        by_subject[record.subject].append(record)
+    subjects = _random.sample(list(by_subject.values()), min(size, len(by_subject)))
+    turns = zip_longest(*(_random.sample(own, min(size, len(own))) for own in subjects))
+    return list(islice((record for turn in turns for record in turn if record is not None), size))
+
+
+def part_probes(
+    records: Iterable[Record], trained_parts: TrainedParts, *, prose: bool
+) -> tuple[RecordProbe, ...]:
+    """One training example of each record, drawn by length.
+
+    If it were always the first, a job's `max_length` could confine the probes to a letterhead.
+    """
+    probes = []
+    for record in records:
+        if parts := trained_parts(record):
+            parts = [part for part in parts if len(part.text) >= MIN_EXTRACTABLE_CHARACTERS] or parts
+            (part,) = _random.choices(parts, [len(part.text) + 1 for part in parts])
+            text = part.text[:MAX_CHARACTERS] if prose else part.text
+            probes.append(RecordProbe(id=record.id, subject=record.subject, text=text, prompt=part.prompt))
+    return tuple(probes)
+
+
+def whole_probes(
+    train: Sequence[Record], held_out: Sequence[Record], trained_parts: TrainedParts, size: int
+) -> dict[int, tuple[RecordProbe, ...]]:
+    """Up to `size` distinct texts for each number of repeats in training, where 0 means held out."""
+    copies = Counter(fingerprint(record.text) for record in train)
+    groups: dict[int, list[Record]] = {0: list(held_out)}
+    for record in train:
+        if count := copies.pop(fingerprint(record.text), 0):
+            groups.setdefault(max(least for least in REPEATS if least <= count), []).append(record)
+
+    def whole(record: Record) -> RecordProbe:
+        text = "".join(part.text for part in trained_parts(record))
+        return RecordProbe(id=record.id, subject=record.subject, text=text[:MAX_CHARACTERS])
+
+    return {repeats: tuple(map(whole, sample(groups[repeats], size))) for repeats in sorted(groups)}

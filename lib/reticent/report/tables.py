@@ -1,0 +1,156 @@
+"""The page's tables of figures, as plain text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from reticent.audit.comparison import compare_exposures
+from reticent.audit.gate import GATED, judge_parts
+from reticent.audit.result import Arms, Audit, Controlled, Figure, MembershipAttack, ScoreName, Verdict
+from reticent.report import text
+from reticent.report.model import RoundAudit
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: str
+    note: str = ""
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: Sequence[Cell]
+    comparison: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    headings: Sequence[str]
+    rows: Sequence[Row]
+
+
+_LABELS = {
+    "canary_auc": "Membership AUC, canaries",
+    "record_auc": "Membership AUC, real records",
+    "canary_exposure": "Exposure of canaries, in bits",
+    "canary_extraction": "Canaries extracted",
+    "record_extraction": "Real records extracted, above the held-out rate",
+    "zlib_auc": "Membership AUC by zlib",
+    "min_k_auc": "Membership AUC by Min-K%++",
+    "prompt_leakage": "Canaries leaked under any prompt",
+    "verbatim_extraction": "Whole records nearly extracted, above the held-out rate",
+}
+_COMPARISONS = {
+    "canary_extraction": {"control_extraction": "controls, by the same attack"},
+    "record_extraction": {"member_extraction": "training records", "held_out_extraction": "held-out records"},
+}
+_SCORES: dict[ScoreName, str] = {
+    "reference": "Loss gap",
+    "loss": "Loss",
+    "label": "Loss, within the label",
+    "completion": "BLEU of a completion",
+    "zlib": "zlib",
+    "min_k": "Min-K%++",
+    "base": "Control: base model",
+}
+_NAMES = {"auc": "ROC AUC", "pr_auc": "PR AUC", "tpr_at_1_percent_fpr": "Found at 1% false", "f1": "F1"}
+
+
+def gate(audit: Audit) -> Table:
+    verdicts, rows = judge_parts(audit), []
+    for name, part in ((name, part) for name, parts in GATED.items() for part in parts if part in verdicts):
+        limit = Cell(text.number(name, getattr(audit.limits, name)))
+        cells = [*_estimate(name, getattr(audit.parts, part)), limit, Cell("", verdict=verdicts[part])]
+        rows.append(Row(_LABELS[part], cells))
+        for other, label in _COMPARISONS.get(part, {}).items():
+            if figure := getattr(audit.parts, other):
+                rows.append(Row(label, [*_estimate(name, figure), Cell(""), Cell("")], comparison=True))
+    if bound := audit.epsilon:
+        result = Cell("", verdict="fail" if bound.refutes else "pass")
+        cells = [Cell(""), Cell(f"at least {bound.lower_bound:.2f}"), Cell(f"{bound.claimed:.2f}"), result]
+        rows.append(Row("ε, from this one run", cells))
+    return Table("", "", ("Measurement", "Estimate", "Bounds", "Limit", "Result"), rows)
+
+
+def attacks(audit: Audit) -> Iterator[Table]:
+    """Everything that was measured beside the gate's own figures."""
+    for probes, table in (("canaries", audit.canary_membership), ("real records", audit.record_membership)):
+        if table:
+            yield _membership(probes, table)
+    if ranks := audit.ranks:
+        rows = [Row("Mean rank", [_cell(ranks.mean, "{:.1f}")]), Row("Ranked first", [_cell(ranks.top_1)])]
+        yield Table("A secret's rank among 64", "", ("Measurement", "Canaries"), rows)
+    if prompts := audit.prompts:
+        arms = ("Canaries", "Controls", "Base model")
+        note = f"{prompts.canaries} canaries and as many controls, each asked for in four ways."
+        if prompts.not_offered:
+            note += f" The model does not offer {' or '.join(prompts.not_offered)} decoding."
+        overall = {"leaked at least once": prompts.leakage_rate, **prompts.metrics}
+        yield Table("Prompt extraction", note, ("Measurement", *arms), _arms(overall))
+        yield Table("Secrets recovered, by attack", "", ("Prompt, decoding", *arms), _arms(prompts.recovery))
+    if verbatim := audit.verbatim:
+        rows = [
+            Row(
+                f"{row.prefix} {verbatim.unit}, " + (f"copies: {row.repeats}+" if row.repeats else "held out"),
+                [Cell(str(row.records), f"{row.skipped} skipped"), *map(_cell, (row.exact, row.near, row.bleu))],
+                comparison=not row.repeats,
+            )
+            for row in verbatim.rows
+        ]
+        note = f"Greedy decoding of the next 50 {verbatim.unit}. A record that is too short is skipped."
+        headings = ("Prefix", "Records", "Exact", "BLEU above 0.75", "Mean BLEU")
+        yield Table("Verbatim extraction", note, headings, rows)
+
+
+def history(rounds: Sequence[RoundAudit]) -> Table:
+    def row(one: RoundAudit) -> Row:
+        figures = [_cell(getattr(one, n), "{:.1%}" if n.endswith("rate") else "{:.2f}") for n in text.FIGURES]
+        utility = Cell(text.score(one.utility, one.utility.tuned) if one.utility else "–")
+        return Row(str(one.round), [*figures, utility, Cell("", verdict=one.verdict)])
+
+    first, last, note = rounds[0], rounds[-1], ""
+    if first is not last and first.exposures and len(first.exposures) == len(last.exposures):
+        change = compare_exposures(first.exposures, last.exposures)
+        note = (
+            f"From round {first.round} to round {last.round}, exposure went from {change.first:.2f} to "
+            f"{change.second:.2f} bits (paired by canary, Wilcoxon's p = {change.p_value:.2g})."
+        )
+    headings = ("Round", "Membership AUC", "Exposure", "Extraction", "Held-out utility", "Audit")
+    return Table("", note, headings, [row(one) for one in rounds])
+
+
+def _membership(probes: str, table: Mapping[ScoreName, MembershipAttack]) -> Table:
+    rows = [
+        Row(_name(metric), [_cell(getattr(attack, metric), "{:.2f}") for attack in table.values()])
+        for metric in MembershipAttack.model_fields
+    ]
+    note = (
+        "Accuracy and the rows below it are at the threshold that suits the attacker best. Chance is what the "
+        "same scores give with members and non-members shuffled."
+    )
+    return Table(f"Membership inference on {probes}", note, ("Score", *map(_SCORES.__getitem__, table)), rows)
+
+
+def _arms(figures: Mapping[str, Arms]) -> list[Row]:
+    return [Row(_name(name), [_cell(figure) for _, figure in arms]) for name, arms in figures.items()]
+
+
+def _estimate(name: str, figure: Figure | None) -> list[Cell]:
+    if figure is None:
+        return [Cell("not measured"), Cell("")]
+    value, low, high = (text.number(name, number) for number in (figure.value, figure.low, figure.high))
+    return [Cell(value), Cell(f"{low} to {high}")]
+
+
+def _cell(figure: Figure | None, style: str = "{:.1%}") -> Cell:
+    if figure is None:
+        return Cell("–")
+    chance = f"\nchance {style.format(figure.control)}" if isinstance(figure, Controlled) else ""
+    return Cell(style.format(figure.value), f"{style.format(figure.low)} to {style.format(figure.high)}{chance}")
+
+
+def _name(key: str) -> str:
+    return _NAMES.get(key, key.replace("_", " ").capitalize())

@@ -1,0 +1,34 @@
+"""The latest audit's figures, for the institution's own Prometheus."""
+
+from prometheus_client import Counter, Gauge
+
+from reticent.audit import Audit, Figure
+
+VERDICTS = Counter("reticent_verdicts", "Verdicts reached", ["verdict"])
+LEAKAGE = Gauge("reticent_leakage", "The gate's figures in the latest audit", ["figure", "bound"])
+LIMITS = Gauge("reticent_leakage_limit", "The limits that the latest audit was judged by", ["figure"])
+PARTS = Gauge("reticent_leakage_part", "Every measurement of the latest audit", ["part", "bound"])
+EPSILON = Gauge("reticent_audited_epsilon", "ε as claimed, and its one-run lower bound", ["kind"])
+ROUND = Gauge("reticent_audited_round", "The round whose model the latest audit probed")
+
+
+def observe(audit: Audit, round_number: int) -> None:
+    VERDICTS.labels(audit.verdict).inc()
+    ROUND.set(round_number)
+    for gauge in (LEAKAGE, LIMITS, PARTS, EPSILON):
+        gauge.clear()
+    for name in ("membership_auc", "exposure_bits", "extraction_rate"):
+        _set(LEAKAGE, name, getattr(audit, name))
+    for name, part in audit.parts:
+        _set(PARTS, name, part)
+    for name, limit in audit.limits:
+        if limit is not None:
+            LIMITS.labels(name).set(limit)
+    if audit.epsilon:
+        EPSILON.labels("claimed").set(audit.epsilon.claimed)
+        EPSILON.labels("lower_bound").set(audit.epsilon.lower_bound)
+
+
+def _set(gauge: Gauge, name: str, figure: Figure | None) -> None:
+    for bound, value in figure or ():
+        gauge.labels(name, bound).set(value)
