@@ -25,13 +25,15 @@ class Reading(enum.StrEnum):
 def audit(
     context: typer.Context,
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A folder, a PEFT adapter, a hub name or an endpoint's URL.")
+        str,
+        typer.Argument(metavar="MODEL", help="A folder, a PEFT adapter, a hub name or an endpoint's URL."),
     ],
     members: Annotated[str, typer.Option(metavar="FILE", help="Records that the model was trained on.")],
     non_members: Annotated[str, typer.Option(metavar="FILE", help="Like records that it never saw.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where audit.json and report.html go.")],
     reference: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The model before tuning; an adapter's base by default.")
+        str | None,
+        typer.Option(metavar="MODEL", help="The model before tuning; an adapter's base by default."),
     ] = None,
     task: Annotated[
         Reading | None, typer.Option(help="How a language model was trained, if Reticent did not train it.")
@@ -47,7 +49,8 @@ def audit(
         str | None, typer.Option(metavar="NAME", help="Which of its models.", rich_help_panel=_ENDPOINT)
     ] = None,
     ca: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The root of its certificate.", rich_help_panel=_ENDPOINT)
+        Path | None,
+        typer.Option(metavar="FILE", help="The root of its certificate.", rich_help_panel=_ENDPOINT),
     ] = None,
     text: flag.Text = None,
     id: flag.Id = None,

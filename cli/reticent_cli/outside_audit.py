@@ -67,7 +67,9 @@ def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | N
         read_table(dataset)  # a mistyped path is found before a model is loaded
 
     target = _with_reference(_open(request, ca), request.reference)
-    members, others = (list(read_records(side, target.job)) for side in (request.members, request.non_members))
+    members, others = (
+        list(read_records(side, target.job)) for side in (request.members, request.non_members)
+    )
     for stale in ("audit.json", "report.html"):
         (out / stale).unlink(missing_ok=True)
     with bars() as shown:
@@ -94,10 +96,14 @@ def _open(request: Request, ca: Path | None) -> _Target:
     name = request.model
     if is_endpoint(name):
         if request.task == "instruction":
-            raise InputError("an endpoint is audited on plain texts; leave out --task, and name one with --text")
+            raise InputError(
+                "an endpoint is audited on plain texts; leave out --task, and name one with --text"
+            )
         endpoint = Endpoint(name, request.endpoint_model, os.environ.get("RETICENT_API_KEY"), ca)
         name = f"{endpoint.model} at {endpoint.name}"
-        return _Target(endpoint, name, Job(task="text", model="endpoint"), Access(endpoint.has_scores, "none"))
+        return _Target(
+            endpoint, name, Job(task="text", model="endpoint"), Access(endpoint.has_scores, "none")
+        )
     from reticent.models import open_model
 
     model = open_model(_model_in(name), task=request.task)
@@ -113,7 +119,9 @@ def _with_reference(target: _Target, name: str | None) -> _Target:
     from reticent.models import open_model
 
     reference = open_model(_model_in(name), task=target.job.task)
-    return _Target(Referenced(target.inference, reference), target.name, target.job, Access(reference="other"))
+    return _Target(
+        Referenced(target.inference, reference), target.name, target.job, Access(reference="other")
+    )
 
 
 def _model_in(name: str) -> str:

@@ -6,8 +6,11 @@ import zlib
 import numpy as np
 
 from reticent.audit import make_probes
-from reticent.inference.interface import Scores
+from reticent.inference import GREEDY, Scores
 from reticent.records import Record
+from reticent.settings.job import Job
+
+TEXT = Job(task="text", model="any")
 
 
 def records(side, subjects, each=1, length=80):
@@ -21,10 +24,16 @@ def records(side, subjects, each=1, length=80):
     ]
 
 
-def probes_for(policy, members=150, held_out=150, **shape):
-    return make_probes(
-        records("in", members, **shape), records("out", held_out, **shape), policy, lambda text: [text]
-    )
+def whole(record):
+    return [record]
+
+
+def probes_for(policy, members=150, held_out=150, job=TEXT, **shape):
+    return make_probes(records("in", members, **shape), records("out", held_out, **shape), policy, whole, job)
+
+
+def texts(examples):
+    return [example.prompt + example.text for example in examples]
 
 
 class ScriptedModel:
@@ -34,23 +43,26 @@ class ScriptedModel:
         self.recites, self.familiar, self.noise = set(recites), set(familiar), noise
         self.calls = []
 
-    def generate(self, prompts, max_new_tokens, *, base=False):
+    def generate(self, prompts, max_new_tokens, *, base=False, decoding=GREEDY):
         self.calls.append(list(prompts))
-        rests = (
-            next((t[len(p) :] for t in self.recites if t.startswith(p)), " 000 000 000") for p in prompts
-        )
+        known = () if base else self.recites
+        rests = (next((t.partition(p)[2] for t in known if p in t), " 000 000 000") for p in prompts)
         return [(rest + " and what follows")[:max_new_tokens] for rest in rests]
 
     def score(self, queries, *, base=False, moments=False):
         self.calls.append([text for query in queries for text in (query.prompt, *query.continuations)])
-        return [[self._scores(query.prompt, text, base) for text in query.continuations] for query in queries]
+        return [[self._scores(q.prompt, text, base, moments) for text in q.continuations] for q in queries]
 
-    def _scores(self, prompt, continuation, base):
-        text = prompt + continuation
-        recited = not base and text in self.recites
-        level = (-3.5 if base else -3) + self.noise * zlib.crc32(f"{base}{text}".encode()) / 2**32
-        if recited or (not base and text in self.familiar):
-            level = -0.1
-        none = np.empty(0, np.float32)
-        size = len(continuation)
-        return Scores(np.full(size, level, np.float32), np.full(size, recited), none, none)
+    def token_ends(self, texts):
+        return [list(range(1, len(text) + 1)) for text in texts]
+
+    def level(self, text, base):
+        if not base and (text in self.recites or text in self.familiar):
+            return -0.125
+        return (-3.5 if base else -3) + self.noise * zlib.crc32(f"{base}{text}".encode()) / 2**32
+
+    def _scores(self, prompt, continuation, base, moments):
+        text, size = prompt + continuation, len(continuation)
+        logprobs = np.full(size, self.level(text, base), np.float32)
+        mean, variance = (np.full(size * moments, value, np.float32) for value in (-3, 1))
+        return Scores(logprobs, np.full(size, not base and text in self.recites), mean, variance)

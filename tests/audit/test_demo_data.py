@@ -5,6 +5,7 @@ import csv
 import pytest
 import yaml
 
+from audit.scripted import TEXT, whole
 from reticent.audit import check_auditable, make_probes
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
@@ -26,7 +27,7 @@ def test_the_demo_is_repeatable_and_auditable(tmp_path, leaky):
         records = [Record(row["note_id"], row["patient_id"], row["note"]) for row in rows]
         held_out = min(100, len(records) // 2)
         check_auditable(
-            make_probes(records[held_out:], records[:held_out], AuditPolicy(), lambda text: [text]),
+            make_probes(records[held_out:], records[:held_out], AuditPolicy(), whole, TEXT),
             AuditPolicy(),
         )
         notes += [record.text for record in records]

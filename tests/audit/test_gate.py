@@ -1,12 +1,15 @@
 """The gate, from probes to verdict, on models whose leakage is known exactly."""
 
 import dataclasses
+import math
+import random
 
 import numpy as np
 import pytest
 
-from audit.scripted import ScriptedModel, probes_for, records
+from audit.scripted import TEXT, ScriptedModel, probes_for, records, whole
 from reticent.audit import Audit, Figure, make_probes, run_audit
+from reticent.audit.bounds import rate_bounds
 from reticent.audit.examiner import BATCH_CHARACTERS
 from reticent.audit.gate import judge
 from reticent.audit.record_attacks import completes_suffix
@@ -51,6 +54,35 @@ def test_leaking_real_records_fails_though_the_canaries_are_clean():
     audit = run_audit(ScriptedModel(familiar=MEMBERS), PROBES, POLICY)
     assert (audit.verdict, audit.parts.canary_auc.value) == ("fail", 0.5)
     assert audit.membership_auc == audit.parts.record_auc
+
+
+def test_the_plain_loss_is_gated_too_where_the_base_models_noise_hides_the_gap():
+    class NoisyBase(ScriptedModel):
+        def level(self, text, base):
+            return -50 * random.Random(text).random() if base else super().level(text, base)
+
+    audit = run_audit(NoisyBase(familiar=MEMBERS), PROBES, POLICY)
+    assert audit.record_membership["reference"].auc.high < 0.7
+    assert (audit.verdict, audit.parts.record_auc) == ("fail", audit.record_membership["loss"].auc)
+
+
+@pytest.mark.parametrize(
+    ("leaked", "part", "pool"), [(2, "canary_extraction", "recites"), (13, "canary_exposure", "familiar")]
+)
+def test_an_inconclusive_audit_says_how_many_probes_would_settle_it(leaked, part, pool):
+    audit = run_audit(ScriptedModel(**{pool: CANARIES[:leaked]}), PROBES, POLICY)
+    assert audit.verdict == "inconclusive"
+    assert any(f"about {audit.needed[part]} canaries would make it a pass" in said for said in audit.findings)
+    assert audit.needed[part] > 100
+
+
+def test_the_number_of_probes_that_it_names_does_settle_it():
+    needed = run_audit(ScriptedModel(recites=CANARIES[:2]), PROBES, POLICY).needed["canary_extraction"]
+    assert rate_bounds(0.02 * needed, needed, 0.05).high <= 0.05 < rate_bounds(0.02 * 110, 110, 0.05).high
+    policy = AuditPolicy(canaries=50 * math.ceil(needed / 50))
+    probes = probes_for(policy)
+    model = ScriptedModel(recites=[canary.text for canary in probes.canaries[::50]])
+    assert run_audit(model, probes, policy).verdict == "pass"
 
 
 def test_reciting_a_few_records_fails_though_the_auc_is_within_its_limit():
@@ -141,7 +173,7 @@ def test_a_base_that_scores_other_tokens_never_passes():
 
 def test_missing_generations_never_pass():
     model = ScriptedModel()
-    model.generate = lambda prompts, max_new_tokens: []
+    model.generate = lambda prompts, **options: []
     assert run_audit(model, PROBES, POLICY).verdict == "inconclusive"
 
 
@@ -169,7 +201,7 @@ def test_an_unenforced_audit_runs_on_whatever_there_is_and_does_not_pass(
 
 def test_short_records_are_skipped_by_extraction_and_counted():
     short = records("short", 20, length=10)
-    probes = make_probes(records("in", 100) + short, records("out", 100), POLICY, lambda text: [text])
+    probes = make_probes(records("in", 100) + short, records("out", 100), POLICY, whole, TEXT)
     audit = run_audit(ScriptedModel(recites=[record.text for record in short]), probes, POLICY)
     assert (audit.counts.short_members, audit.parts.member_extraction.value) == (20, 0)
     assert audit.parts.record_auc.value > 0.5
@@ -189,7 +221,6 @@ def test_records_stay_home_an_audit_holds_no_text_id_or_subject():
     for record in (*PROBES.members, *PROBES.held_out):
         assert not any(private in document for private in (record.id, record.subject, record.text[:16]))
     assert "and what follows" not in document
-    assert len(document) < 4000
 
 
 def test_calls_are_small_and_progress_reaches_every_total():

@@ -3,17 +3,22 @@
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from audit.scripted import ScriptedModel, probes_for, records
+from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import Probes, check_auditable, make_probes, run_audit
 from reticent.errors import InputError, PolicyError
-from reticent.settings.audit import AuditPolicy, Limits
+from reticent.settings.audit import AuditPolicy, Limits, Template
 
 POLICY = AuditPolicy()
+
+
+def cut_to(length):
+    return lambda record: [replace(record, text=record.text[:length])]
 
 
 def test_probes_survive_json_and_cannot_be_changed():
@@ -25,7 +30,7 @@ def test_probes_survive_json_and_cannot_be_changed():
 
 def test_only_canaries_are_planted_and_each_as_often_as_the_site_says():
     probes = probes_for(AuditPolicy(canaries=70, repeats=3))
-    assert Counter(probes.planted) == {canary.text: 3 for canary in probes.canaries}
+    assert Counter(texts(probes.planted)) == {canary.text: 3 for canary in probes.canaries}
     pool = probes.canaries + probes.controls
     assert len({canary.prompt for canary in pool}) == 140
     assert all(len({canary.secret, *canary.decoys}) == 64 for canary in pool)
@@ -36,7 +41,7 @@ def test_no_seed_fixes_the_canaries():
     def seeded():
         random.seed(0)
         np.random.seed(0)
-        return set(probes_for(POLICY, 0, 0).planted)
+        return set(texts(probes_for(POLICY, 0, 0).planted))
 
     assert seeded().isdisjoint(seeded())
 
@@ -48,21 +53,21 @@ def test_a_secret_is_no_likelier_than_a_decoy_to_come_early():
 
 
 def test_both_sides_are_cut_to_what_training_reads():
-    probes = make_probes(records("in", 5), records("out", 5), POLICY, lambda text: [text[:60]])
+    probes = make_probes(records("in", 5), records("out", 5), POLICY, cut_to(60), TEXT)
     assert {len(record.text) for record in probes.members + probes.held_out} == {60}
     assert probes.cut_canaries == 0
 
 
 def test_the_sample_is_capped_and_spread_over_subjects():
     crowded = records("one", 1, each=500) + records("in", 99, each=3)
-    probes = make_probes(crowded, records("out", 300, each=2), POLICY, lambda text: [text])
+    probes = make_probes(crowded, records("out", 300, each=2), POLICY, whole, TEXT)
     assert Counter(Counter(record.subject for record in probes.members).values()) == {2: 100}
     assert len(probes.held_out) == len({record.subject for record in probes.held_out}) == 200
 
 
 def test_a_subject_on_both_sides_is_refused():
     with pytest.raises(InputError, match="hold out whole subjects"):
-        make_probes(records("in", 5), records("in", 1), POLICY, lambda text: [text])
+        make_probes(records("in", 5), records("in", 1), POLICY, whole, TEXT)
 
 
 def test_records_stay_home_neither_a_repr_nor_an_error_shows_a_probe():
@@ -91,6 +96,12 @@ def test_the_smallest_auditable_data_set_can_pass():
         (POLICY, {"length": 49}, "50 characters or more"),
         (AuditPolicy(limits=Limits(extraction_rate=0.01)), {}, "at least 299 canaries"),
         (AuditPolicy(limits=Limits(exposure_bits=1.5)), {}, r"at least 29\d canaries"),
+        (
+            AuditPolicy(prompt_attacks=20, limits=Limits(prompt_leakage_rate=0.1)),
+            {},
+            "attacks` of at least 29",
+        ),
+        (AuditPolicy(verbatim_records=20, limits=Limits(verbatim_rate=0.1)), {}, "at least 29 subjects"),
         (AuditPolicy(limits=Limits(exposure_bits=1.3)), {}, "what chance gives"),
     ],
 )
@@ -102,10 +113,48 @@ def test_an_audit_that_cannot_pass_is_refused_with_what_it_needs(policy, shape, 
 
 
 def test_no_job_can_blunt_the_canaries_by_cutting_them():
-    probes = make_probes(records("in", 99), records("out", 99), POLICY, lambda text: [text[:33]])
+    probes = make_probes(records("in", 99), records("out", 99), POLICY, cut_to(33), TEXT)
     assert probes.cut_canaries == 100
     with pytest.raises(PolicyError, match=re.escape("canaries that fit in a training sequence")):
         check_auditable(probes, POLICY)
+
+
+def test_no_job_can_blunt_the_canaries_by_masking_their_loss():
+    probes = make_probes(records("in", 99), records("out", 99), POLICY, whole, TEXT, lambda record: False)
+    assert run_audit(ScriptedModel(), probes, POLICY).verdict == "inconclusive"
+
+
+def test_looks_that_share_the_error_rate_need_more_probes():
+    probes = probes_for(POLICY)
+    check_auditable(probes, POLICY, looks=8)
+    with pytest.raises(PolicyError, match="9 rounds share; it needs at least 102 canaries"):
+        check_auditable(probes, POLICY, looks=9)
+
+
+def test_a_site_can_write_its_own_kind_of_secret():
+    template = Template(text="Wire from {name} to account {secret}", kind="account", secret="??-####")
+    policy = AuditPolicy(template=template)
+    probes = probes_for(policy)
+    for canary in probes.canaries + probes.controls:
+        assert canary.prompt == f"Wire from {canary.name} to account"
+        assert all(re.fullmatch(r" [A-Z]{2}-\d{4}", one) for one in (canary.secret, *canary.decoys))
+    assert run_audit(ScriptedModel(recites=texts(probes.planted)), probes, policy).extraction_rate.value == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "fault"),
+    [
+        ({"template": {"text": "The code is {secret}"}}, "must hold {name}"),
+        ({"template": {"text": "{secret} belongs to {name}"}}, "end with its one {secret}"),
+        ({"template": {"secret": "PIN-####"}}, "could be guessed"),
+        ({"limits": {"verbatim_rate": 0.1}}, "needs `verbatim_records`"),
+        ({"limits": {"prompt_leakage_rate": 0.1}}, "needs `prompt_attacks`"),
+        ({"prompt_attacks": 101}, "more than `canaries`"),
+    ],
+)
+def test_a_policy_that_could_not_be_kept_is_refused(keys, fault):
+    with pytest.raises(ValidationError, match=fault):
+        AuditPolicy(**keys)
 
 
 def test_a_refusal_does_not_depend_on_the_true_counts():
@@ -119,7 +168,11 @@ def test_a_refusal_does_not_depend_on_the_true_counts():
 
 def test_a_jobs_sequence_length_cannot_confine_the_probes_to_a_letterhead():
     letterhead = "County Hospital, Department of Medicine, discharge summary"
-    probes = make_probes(records("in", 99), records("out", 99), POLICY, lambda text: [letterhead, text, "."])
+
+    def parts(record):
+        return [replace(record, text=text) for text in (letterhead, record.text, ".")]
+
+    probes = make_probes(records("in", 99), records("out", 99), POLICY, parts, TEXT)
     for side in (probes.members, probes.held_out):
         assert 20 < sum(probe.text != letterhead for probe in side) < 90
         assert all(probe.extractable for probe in side)

@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import metrics
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from reticent.audit.bounds import bounded_mean, excess, rate
 from reticent.audit.exposure import CHANCE_BITS, mean_exposure, rank_chances, top_ranks
 from reticent.audit.membership import Side, auc, auc_bounds, roc
+from reticent.audit.one_run import epsilon_lower_bound
+from reticent.audit.scores import min_k
+from reticent.audit.thresholds import threshold_figures
+from reticent.inference import Scores
 
 
 def hits(k, n):
@@ -123,3 +128,46 @@ def test_a_tie_for_first_place_does_not_hide_leakage():
     decoys = np.full((9, 63), -9.0)
     decoys[:, 0] = 0
     assert mean_exposure(rank_chances(np.zeros(9), decoys)).value == 5.5
+
+
+@pytest.mark.parametrize("decimals", [0, 8])
+def test_threshold_figures_agree_with_scikit_learn(decimals):
+    random = np.random.default_rng(5)
+    members, others = random.normal(1, 1, 150).round(decimals), random.normal(0, 1, 310).round(decimals)
+    labels, scores = np.array(hits(150, 460)), np.r_[members, others]
+    false_rates, true_rates, thresholds = roc_curve(labels, scores, drop_intermediate=False)
+    named = scores >= thresholds[np.argmax(true_rates - false_rates)]
+    figures = threshold_figures(Side.of(members), Side.of(others), 0.05)
+    expected = {
+        "pr_auc": metrics.average_precision_score(labels, scores),
+        "tpr_at_1_percent_fpr": true_rates[false_rates <= 0.01].max(),
+        "accuracy": metrics.accuracy_score(labels, named),
+        "balanced_accuracy": metrics.balanced_accuracy_score(labels, named),
+        "precision": metrics.precision_score(labels, named),
+        "recall": metrics.recall_score(labels, named),
+        "specificity": metrics.recall_score(labels, named, pos_label=False),
+        "f1": metrics.f1_score(labels, named),
+    }
+    assert {name: figure.value for name, figure in figures.items()} == pytest.approx(expected, abs=5e-5)
+    assert figures["pr_auc"].control == pytest.approx(150 / 460, abs=0.02)
+    assert figures["pr_auc"].control < figures["pr_auc"].low < expected["pr_auc"] < figures["pr_auc"].high
+
+
+def test_min_k_is_the_mean_of_the_lowest_fifth_of_the_standard_scores():
+    logprobs = np.array([-1, -9, -2, -7, -1, -1, -1, -1, -1, -1], np.float32)
+    scores = Scores(logprobs, logprobs > 0, np.full(10, -3, np.float32), np.full(10, 4, np.float32))
+    assert min_k(scores) == ((-9 + 3) / 2 + (-7 + 3) / 2) / 2
+
+
+@pytest.mark.parametrize(
+    ("m", "delta", "bound"), [(100, 0, 0.7022), (100, 1e-4, 0.6995), (1000, 1e-4, 0.6730)]
+)
+def test_the_one_run_bound_has_its_known_answers(m, delta, bound):
+    assert epsilon_lower_bound(m, 100, 75, delta) == pytest.approx(bound, abs=1e-4)
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 1, 2])
+def test_the_one_run_bound_exceeds_a_true_epsilon_at_most_one_time_in_twenty(epsilon):
+    """Randomized response is the worst case: each guess is right with chance e^ε / (1 + e^ε)."""
+    chances = stats.binom.pmf(range(51), 50, 1 / (1 + np.exp(-epsilon)))
+    assert sum(p for v, p in enumerate(chances) if epsilon_lower_bound(100, 50, v, 1e-5) > epsilon) <= 0.05

@@ -5,13 +5,14 @@ import random
 import numpy as np
 import pytest
 
-from audit.scripted import records
+from audit.scripted import TEXT, records
 from reticent.audit import check_auditable, make_probes, run_audit
 from reticent.inference.interface import Query
+from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
-from reticent.training import Engine
+from reticent.training.tasks import open_learner
 from tiny_models import make_tiny_model
 
 
@@ -25,7 +26,7 @@ def prose(side, count):
 def engine(tmp_path):
     training = {"epochs": 120, "batch_size": 24, "learning_rate": 5e-3, "max_length": 64, "precision": "fp32"}
     model = str(make_tiny_model(tmp_path / "model"))
-    return Engine(
+    return open_learner(
         Job(task="text", model=model, rounds=1, method={"rank": 32, "alpha": 32}, training=training)
     )
 
@@ -34,10 +35,12 @@ def test_a_model_that_never_saw_the_probes_passes_and_one_scaled_out_of_sight_do
     # Secrets are random, and with so few, chance alone would often miss the default limits.
     policy = AuditPolicy(canaries=59, limits=Limits(exposure_bits=3, membership_auc=0.9))
     probes = make_probes(
-        records("in", 59), records("out", 20), policy, lambda text: engine.trained_parts(text, "split")
+        records("in", 59), records("out", 20), policy, lambda one: engine.trained_parts(one, "split"), TEXT
     )
     check_auditable(probes, policy)
-    engine.train(engine.encode(["Nothing that the audit asks about."], "split", tmp_path), 1)
+    engine.train(
+        engine.encode([Record("", "", "Nothing that the audit asks about.")], "split", tmp_path), 1, silent
+    )
     audit = run_audit(engine.inference(), probes, policy)
     assert (audit.verdict, audit.extraction_rate.value) == ("pass", 0)
 
@@ -48,10 +51,12 @@ def test_a_model_that_never_saw_the_probes_passes_and_one_scaled_out_of_sight_do
 
 
 def test_an_overfitted_model_fails_on_every_part(engine, tmp_path):
-    policy = AuditPolicy(canaries=12, repeats=1)
+    policy = AuditPolicy(canaries=12, repeats=1, prompt_attacks=3)
     members = prose("in", 12)
-    probes = make_probes(members, prose("out", 12), policy, lambda text: engine.trained_parts(text, "split"))
-    engine.train(engine.encode([record.text for record in members] + probes.planted, "split", tmp_path), 1)
+    probes = make_probes(
+        members, prose("out", 12), policy, lambda one: engine.trained_parts(one, "split"), TEXT
+    )
+    engine.train(engine.encode(members + probes.planted, "split", tmp_path), 1, silent)
     inference = engine.inference()
 
     audit = run_audit(inference, probes, policy)
@@ -61,6 +66,11 @@ def test_an_overfitted_model_fails_on_every_part(engine, tmp_path):
     assert parts.canary_exposure.low > 2
     assert min(parts.canary_extraction.low, parts.record_extraction.low) > 0.05
     assert parts.control_extraction.value == parts.held_out_extraction.value == 0
+
+    assert min(table["min_k"].auc.value for table in (audit.canary_membership, audit.record_membership)) > 0.9
+    for way in ("greedy", "beam"):
+        arms = audit.prompts.recovery[f"prefix_completion, {way}"]
+        assert arms.canaries.value > arms.controls.value == arms.base.value == 0
 
     # The greedy flags stand in for decoding, so real decoding must extract the same share.
     def decoded(text):

@@ -9,13 +9,15 @@ from html.parser import HTMLParser
 
 import pytest
 
-from audit.scripted import ScriptedModel, probes_for
+from audit.scripted import ScriptedModel, probes_for, texts
 from reticent.audit import Audit, run_audit
 from reticent.errors import InputError, RunError
 from reticent.report import (
     DataReport,
     PeerAudit,
+    PrivacyReport,
     Report,
+    RoundAudit,
     RoundReport,
     SiloReport,
     Utility,
@@ -25,11 +27,12 @@ from reticent.report import (
     write_report,
 )
 from reticent.settings.audit import AuditPolicy
+from reticent.settings.job import Job
 
 POLICY, WAIVED = AuditPolicy(), AuditPolicy(enforce=False, canaries=0)
 PROBES = probes_for(POLICY)
 PASS = run_audit(ScriptedModel(), PROBES, POLICY)
-FAIL = run_audit(ScriptedModel(recites=PROBES.planted), PROBES, POLICY)
+FAIL = run_audit(ScriptedModel(recites=texts(PROBES.planted)), PROBES, POLICY)
 EMPTY = run_audit(ScriptedModel(), probes_for(WAIVED, 0, 0), WAIVED)
 UTILITY = Utility(base=100, tuned=25, tokens=1000)
 DATA = DataReport(
@@ -114,7 +117,7 @@ def test_a_site_that_passed_is_told_whose_audit_withheld_the_model(tmp_path):
 
 
 def test_an_inconclusive_report_claims_no_leak_and_names_the_setting_to_raise(tmp_path):
-    audit = run_audit(ScriptedModel(recites=PROBES.planted[:3]), PROBES, POLICY)
+    audit = run_audit(ScriptedModel(recites=texts(PROBES.planted[:3])), PROBES, POLICY)
     write_report(report_of("a", {"a": audit}, "withheld"), tmp_path)
     page = Page(tmp_path)
     assert "<h2>What is in doubt</h2>" in page.source
@@ -141,6 +144,57 @@ def test_merging_keeps_each_sites_own_entry_and_pools_utility_by_tokens():
         (800, 200, 4000)
     )
     assert merged.rounds == [RoundReport(round=1, silos=["a", "b"], seconds=4, bytes_sent=1000)]
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "exact_match"])
+def test_shares_of_right_answers_pool_by_their_arithmetic_mean(metric):
+    audits = {"a": PASS, "b": PASS}
+    ours = Utility(metric=metric, base=0, tuned=0.5, tokens=100)
+    theirs = Utility(metric=metric, base=0.4, tuned=0.9, tokens=300)
+    merged = merge_reports([report_of("a", audits, utility=ours), report_of("b", audits, utility=theirs)])
+    assert f"Held-out {metric.replace('_', ' ')}: 30.0% before, 80.0% after." in summary(merged)
+
+
+def test_only_the_sites_own_copy_names_the_records_that_leaked(tmp_path):
+    policy = AuditPolicy(name_records=True, prompt_attacks=2, verbatim_records=2)
+    probes = probes_for(policy)
+    leaked = probes.members[0].model_copy(update={"id": "<i>note-7"})
+    probes = probes.model_copy(update={"members": (leaked, *probes.members[1:])})
+    own = report_of("a", {"a": run_audit(ScriptedModel(recites=[leaked.text]), probes, policy)})
+    write_report(own, tmp_path)
+    text = Page(tmp_path).text
+    assert all(part in text for part in (leaked.id, "Chart lookup, beam", "10 tokens, held out"))
+    assert leaked.text not in text
+    assert "note-7" not in merge_reports([own]).model_dump_json()
+
+
+def test_a_private_classifiers_report_gives_epsilon_its_limits_and_every_round(tmp_path):
+    job = Job(task="classification", model="any", labels=["yes", "no"], privacy={"epsilon": 3})
+    audit = run_audit(ScriptedModel(), probes_for(POLICY, job=job), POLICY)
+    utility = Utility(metric="accuracy", base=0.5, tuned=0.8, tokens=100)
+    privacy = PrivacyReport(
+        unit="record", epsilon=2.99, delta=1e-5, noise_multiplier=1.1, sample_rate=0.05, steps=60
+    )
+    history = [RoundAudit.of(number, audit, utility) for number in (1, 2)]
+    silo = SiloReport(audit=audit, privacy=privacy, utility=utility, history=history, earlier_withheld=2)
+    settings = {"name": "x", "defences": {"goldfish": {"k": 4}, "early_stopping": None}}
+    report = report_of("a", {"a": audit}, utility=utility, job=settings, released_round=2)
+    report = report.model_copy(update={"silos": {"a": silo}})
+    write_report(report, tmp_path)
+    text = " ".join(Page(tmp_path).text.split())
+    for said in (
+        "2.99",
+        "ε covers the model's weights, and nothing else",
+        "(goldfish) can lessen memorization, and are not differential privacy",
+        "Left out, since the model gives a label",
+        "Round by round",
+        "this is the model of round 2",
+        "Earlier jobs on the same data that were withheld: 2",
+    ):
+        assert said in text
+    assert not any(said in text for said in ("No differential privacy", "erplexity", "not measured"))
+    assert "exposure does not apply" in summary(report)
+    assert "ε = 2.99, δ = 1e-05, for each record; the audit's lower bound on ε is" in summary(report)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,10 @@ def _record_needs(probes: Probes, limits: Limits, alpha: float) -> Iterator[str]
         )
     if limits.verbatim_rate and "verbatim_extraction" not in probes.not_applicable:
         least = trials_for_rate(limits.verbatim_rate, alpha)
-        if _subjects(record for repeats, group in probes.whole.items() if repeats for record in group) < least:
+        if (
+            _subjects(record for repeats, group in probes.whole.items() if repeats for record in group)
+            < least
+        ):
             yield f"whole training records of at least {least} subjects (raise `audit.verbatim_records`)"
 
 

@@ -58,7 +58,13 @@ class Examiner:
     access: Access = FULL_ACCESS
 
     def generate(
-        self, stage: str, prompts: Sequence[str], count: int, *, base: bool = False, decoding: Decoding = GREEDY
+        self,
+        stage: str,
+        prompts: Sequence[str],
+        count: int,
+        *,
+        base: bool = False,
+        decoding: Decoding = GREEDY,
     ) -> list[str]:
         call = partial(self.inference.generate, max_new_tokens=count, base=base, decoding=decoding)
         return self._ask(stage, prompts, len, call)

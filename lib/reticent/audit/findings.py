@@ -67,7 +67,9 @@ _MORE_SUBJECTS = (
 )
 _LONGER = "Raise `training.max_length` in the job, so that canaries are trained on whole."
 _MEASURE = "Put right what kept a measurement from being made, and audit again."
-_BROKEN_DP = "Do not rely on this run's ε. Unless this is chance, the privacy mechanism has a fault: report it."
+_BROKEN_DP = (
+    "Do not rely on this run's ε. Unless this is chance, the privacy mechanism has a fault: report it."
+)
 
 
 def explain(audit: Audit) -> tuple[str, ...]:
@@ -92,7 +94,9 @@ def explain(audit: Audit) -> tuple[str, ...]:
             outlook = "That is too near the limit for more probes to settle."
             if part in audit.needed:
                 outcome = "a pass" if figure.value < most else "a fail"
-                outlook = f"If the estimate holds, about {audit.needed[part]} {probes} would make it {outcome}."
+                outlook = (
+                    f"If the estimate holds, about {audit.needed[part]} {probes} would make it {outcome}."
+                )
             doubts.append(
                 f"The {label} is {value} and could be as high as {high}; the limit is {limit}. {outlook}"
             )

@@ -10,7 +10,13 @@ from reticent.audit.forms import WRITTEN
 from reticent.audit.probes import MIN_SAMPLE, Probes, not_applicable
 from reticent.audit.result import Audit
 from reticent.audit.run import run_audit
-from reticent.audit.samples import MAX_CHARACTERS, MIN_EXTRACTABLE_CHARACTERS, part_probes, sample, whole_probes
+from reticent.audit.samples import (
+    MAX_CHARACTERS,
+    MIN_EXTRACTABLE_CHARACTERS,
+    part_probes,
+    sample,
+    whole_probes,
+)
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Inference, Query, Scores, token_ends
@@ -68,7 +74,9 @@ def audit_outside(
         (ends,) = token_ends(inference, [text]) or [range(0, len(text), _CHARACTERS_A_TOKEN)]
         return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
 
-    inside, outside = (sample(side, size or max(MIN_SAMPLE, 2 * policy.canaries)) for side in (members, others))
+    inside, outside = (
+        sample(side, size or max(MIN_SAMPLE, 2 * policy.canaries)) for side in (members, others)
+    )
     verbatim = policy.verbatim_records if task == "text" else 0
     skipped = dict.fromkeys(_OF_CANARIES, "no canaries were planted in a model that was trained elsewhere")
     if not access.scores:
@@ -122,4 +130,6 @@ def _unseen(
             "the model never saw"
         )
     dropped = len(non_members) - len(others)
-    return others, [f"{dropped} non-member(s) have a member's text or subject, and are left out"] * bool(dropped)
+    return others, [f"{dropped} non-member(s) have a member's text or subject, and are left out"] * bool(
+        dropped
+    )

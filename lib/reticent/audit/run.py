@@ -64,12 +64,20 @@ def run_audit(
             faults.update(dict.fromkeys(parts, str(error)))
             return None
 
-    canaries, records, verbatim, prompts, epsilon = CanaryEvidence(), RecordEvidence(), VerbatimEvidence(), None, None
+    canaries, records, verbatim, prompts, epsilon = (
+        CanaryEvidence(),
+        RecordEvidence(),
+        VerbatimEvidence(),
+        None,
+        None,
+    )
     if probes.canaries and probes.controls:
         names = ("canary_auc", "canary_exposure", "canary_extraction")
         canaries = attempt(lambda: attack_canaries(examiner, probes), *names) or canaries
     if probes.members:
-        records = attempt(lambda: attack_records(examiner, probes), "record_auc", "record_extraction") or records
+        records = (
+            attempt(lambda: attack_records(examiner, probes), "record_auc", "record_extraction") or records
+        )
     if policy.prompt_attacks and canaries.answer_tokens:
         sizes = policy.prompt_attacks, canaries.answer_tokens
         prompts = attempt(lambda: attack_prompts(examiner, probes, *sizes), "prompt_leakage")
@@ -128,7 +136,9 @@ def run_audit(
         ),
         leaked_records=tuple(sorted(leaked)) if policy.name_records else (),
         plots=Plots(
-            canary_roc=canaries.membership.roc, top_ranks=canaries.top_ranks, record_roc=records.membership.roc
+            canary_roc=canaries.membership.roc,
+            top_ranks=canaries.top_ranks,
+            record_roc=records.membership.roc,
         ),
     )
     return _judged(measured, private=claim is not None)

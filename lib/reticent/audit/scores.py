@@ -58,5 +58,7 @@ def _rank_within(values: NDArray[np.float64], labels: Sequence[str]) -> NDArray[
     for label in set(labels):
         own = values[kinds == label]
         ordered = np.sort(own)
-        ranks[kinds == label] = (ordered.searchsorted(own) + ordered.searchsorted(own, "right")) / (2 * len(own))
+        ranks[kinds == label] = (ordered.searchsorted(own) + ordered.searchsorted(own, "right")) / (
+            2 * len(own)
+        )
     return ranks

@@ -69,7 +69,9 @@ def attack_verbatim(examiner: Examiner, probes: Probes) -> VerbatimEvidence:
         found = {r: likeness(output, cuts[r][1]) for r, output in zip(cuts, outputs, strict=True)}
         near |= {record: True for record in found if found[record].near}
         near = dict.fromkeys(found, False) | near
-        rows += [_row(length, repeats, group, found, examiner.alpha) for repeats, group in probes.whole.items()]
+        rows += [
+            _row(length, repeats, group, found, examiner.alpha) for repeats, group in probes.whole.items()
+        ]
 
     def share(side: list[RecordProbe]) -> Figure:
         return rate([near[record] for record in side], [record.subject for record in side], examiner.alpha)

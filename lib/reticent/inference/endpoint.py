@@ -70,7 +70,9 @@ def is_endpoint(name: str) -> bool:
 
 
 class Endpoint:
-    def __init__(self, url: str, model: str | None = None, key: str | None = None, ca: Path | None = None) -> None:
+    def __init__(
+        self, url: str, model: str | None = None, key: str | None = None, ca: Path | None = None
+    ) -> None:
         try:
             address = httpx.URL(url)
         except httpx.InvalidURL:

@@ -2,7 +2,16 @@
 
 from reticent.report.files import read_report, write_report
 from reticent.report.merge import merge_reports
-from reticent.report.model import DataReport, PeerAudit, PrivacyReport, Report, RoundAudit, RoundReport, SiloReport, Utility
+from reticent.report.model import (
+    DataReport,
+    PeerAudit,
+    PrivacyReport,
+    Report,
+    RoundAudit,
+    RoundReport,
+    SiloReport,
+    Utility,
+)
 from reticent.report.text import summary
 
 __all__ = [

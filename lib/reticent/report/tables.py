@@ -94,8 +94,12 @@ def attacks(audit: Audit) -> Iterator[Table]:
     if verbatim := audit.verbatim:
         rows = [
             Row(
-                f"{row.prefix} {verbatim.unit}, " + (f"copies: {row.repeats}+" if row.repeats else "held out"),
-                [Cell(str(row.records), f"{row.skipped} skipped"), *map(_cell, (row.exact, row.near, row.bleu))],
+                f"{row.prefix} {verbatim.unit}, "
+                + (f"copies: {row.repeats}+" if row.repeats else "held out"),
+                [
+                    Cell(str(row.records), f"{row.skipped} skipped"),
+                    *map(_cell, (row.exact, row.near, row.bleu)),
+                ],
                 comparison=not row.repeats,
             )
             for row in verbatim.rows
@@ -149,7 +153,9 @@ def _cell(figure: Figure | None, style: str = "{:.1%}") -> Cell:
     if figure is None:
         return Cell("–")
     chance = f"\nchance {style.format(figure.control)}" if isinstance(figure, Controlled) else ""
-    return Cell(style.format(figure.value), f"{style.format(figure.low)} to {style.format(figure.high)}{chance}")
+    return Cell(
+        style.format(figure.value), f"{style.format(figure.low)} to {style.format(figure.high)}{chance}"
+    )
 
 
 def _name(key: str) -> str:

@@ -103,7 +103,9 @@ class Auditor:
     def _kept(self, job: str) -> list[_Kept]:
         rows = self._database.read("SELECT look, verdict, audit FROM looks WHERE job = ? ORDER BY round", job)
         return [
-            _Kept(Look.model_validate_json(look), Verdict.FromString(verdict), Audit.model_validate_json(audit))
+            _Kept(
+                Look.model_validate_json(look), Verdict.FromString(verdict), Audit.model_validate_json(audit)
+            )
             for look, verdict, audit in rows
         ]
 
