@@ -59,7 +59,7 @@ def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | N
         raise InputError(f"{out} holds something other than this audit; name another folder with --out")
     if is_endpoint(request.model) and not send_records:
         raise PolicyError(
-            "this audit would send real records to an endpoint; if its operator may see them, add --send-records"
+            "real records would go to the endpoint; if its operator may see them, add --send-records"
         )
     if request.reference and is_endpoint(request.reference):
         raise InputError("--reference takes a folder or a hub name, and not an endpoint")

@@ -45,7 +45,7 @@ def _canary_needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Iterator
     if min(len(probes.canaries), len(probes.controls)) < max(counts):
         yield f"at least {max(counts)} canaries (raise `audit.canaries`)"
     if probes.cut_canaries:
-        yield "canaries that fit in a training sequence (raise `training.max_length`, or shorten the template)"
+        yield "canaries that fit in a training sequence whole (raise `training.max_length`)"
     if limits.prompt_leakage_rate and "prompt_leakage" not in skipped:
         least = trials_for_rate(limits.prompt_leakage_rate, alpha)
         if policy.prompt_attacks < least:

@@ -62,7 +62,7 @@ _CLEAN_DATA = (
     "Look for records that repeat with small changes, such as copied-forward notes, and remove them."
 )
 _MORE_CANARIES = "Narrow the bounds on canaries: raise `audit.canaries` in the site policy."
-_MORE_SUBJECTS = (
+MORE_SUBJECTS = (
     "Narrow the bounds on real records: add subjects, or raise `audit.holdout` or `audit.canaries`."
 )
 _LONGER = "Raise `training.max_length` in the job, so that canaries are trained on whole."
@@ -118,7 +118,7 @@ def advise(audit: Audit, *, private: bool) -> tuple[str, ...]:
         (_CLEAN_DATA, failed & real),
         (_USE_DP, failed and not private and audit.task != "retrieval_qa"),
         (_MORE_CANARIES, not failed and unsettled - real and audit.counts.canaries),
-        (_MORE_SUBJECTS, not failed and unsettled & real),
+        (MORE_SUBJECTS, not failed and unsettled & real),
         (_LONGER, audit.counts.cut_canaries),
         (_MEASURE, audit.left_out),
     )

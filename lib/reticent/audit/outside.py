@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from reticent.audit.blind import SUSPICIOUS_AUC, blind_auc
 from reticent.audit.examiner import Access
+from reticent.audit.findings import MORE_SUBJECTS
 from reticent.audit.forms import WRITTEN
 from reticent.audit.probes import MIN_SAMPLE, Probes, not_applicable
 from reticent.audit.result import Audit
@@ -28,6 +29,7 @@ from reticent.settings.job import Task
 log = logging.getLogger(__name__)
 
 _CHARACTERS_A_TOKEN = 4  # for a model that does not show its tokens
+_MORE_RECORDS = "Narrow the bounds: give records of more subjects, and raise `--sample`."
 _OF_CANARIES = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
 
 
@@ -65,7 +67,7 @@ def audit_outside(
     progress: Progress = silent,
 ) -> Audit:
     """Probes the first `max_length` tokens of up to `size` records a side."""
-    others, warnings = _unseen(members, non_members, task)
+    others, warnings = _unseen(members, non_members)
 
     def start_of(record: Record) -> list[Record]:
         if task not in WRITTEN:
@@ -108,21 +110,20 @@ def audit_outside(
         )
     elif access.reference == "none":
         warnings.append(
-            "there is no model to compare with, so the loss gap, often the strongest attack, cannot be tried; "
+            "there is no model to compare with, so the loss gap, often the best attack, cannot be tried; "
             "name the model before tuning with --reference"
         )
     for warning in warnings:
         log.warning("%s", warning)
     audit = run_audit(inference, probes, policy, progress, access=access)
-    return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings)})
+    advice = tuple(_MORE_RECORDS if remedy == MORE_SUBJECTS else remedy for remedy in audit.advice)
+    return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings), "advice": advice})
 
 
-def _unseen(
-    members: Sequence[Record], non_members: Sequence[Record], task: Task
-) -> tuple[list[Record], list[str]]:
-    """A non-member that shares a member's text or subject would hide leakage. Equal rows of a table are not."""
+def _unseen(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[list[Record], list[str]]:
+    """A non-member that shares a member's text or subject would hide leakage."""
     subjects = {record.subject for record in members}
-    texts = {fingerprint(record.content) for record in members if task != "table"}
+    texts = {fingerprint(record.content) for record in members}
     others = [r for r in non_members if r.subject not in subjects and fingerprint(r.content) not in texts]
     if not others:
         raise InputError(

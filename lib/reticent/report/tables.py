@@ -132,8 +132,8 @@ def _membership(probes: str, table: Mapping[ScoreName, MembershipAttack]) -> Tab
         for metric in MembershipAttack.model_fields
     ]
     note = (
-        "Accuracy and the rows below it are at the threshold that suits the attacker best. Chance is what the "
-        "same scores give with members and non-members shuffled."
+        "Accuracy and the rows below it are at the threshold that suits the attacker best. Chance is what "
+        "the same scores give with members and non-members shuffled."
     )
     return Table(f"Membership inference on {probes}", note, ("Score", *map(_SCORES.__getitem__, table)), rows)
 
