@@ -12,7 +12,6 @@ from reticent.records.prompts import row_prompt
 from reticent.records.record import Record
 from reticent.settings.audit import Template
 from reticent.settings.job import Job
-from reticent.tables.synthetic import random_row
 
 CANDIDATES = 64  # a secret and its decoys
 MARK = "canary\n"  # no file's subject holds a line break, so a canary is always a subject of its own
@@ -44,6 +43,8 @@ def is_canary(record: Record) -> bool:
 def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     """In random order, so that any two slices are exchangeable."""
     if job.task == "table" and job.table is not None:
+        from reticent.tables.synthetic import random_row  # training imports this module, and tables training
+
         schema = job.table
         return [
             Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(schema.label.values))
