@@ -89,7 +89,7 @@ def bounded_mean(values: ArrayLike, top: float, alpha: float = ALPHA) -> Figure:
 
 def _upper_quantile(sample: NDArray[np.float64], top: float, alpha: float) -> float:
     """Of the Dirichlet-weighted mean, from its first three moments (Cornish and Fisher's expansion)."""
-    values, weights = np.append(sample, top, alpha), np.append(np.ones_like(sample), 0.5)
+    values, weights = np.append(sample, top), np.append(np.ones_like(sample), 0.5)
     n, mean = weights.sum(), np.average(values, weights=weights)
     variance = np.average((values - mean) ** 2, weights=weights) / (n + 1)
     if variance == 0:
