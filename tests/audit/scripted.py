@@ -2,6 +2,7 @@
 
 import random
 import zlib
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,7 +63,13 @@ class ScriptedModel:
         return (-3.5 if base else -3) + self.noise * zlib.crc32(f"{base}{text}".encode()) / 2**32
 
     def _scores(self, prompt, continuation, base, moments):
-        text, size = prompt + continuation, len(continuation)
-        logprobs = np.full(size, self.level(text, base), np.float32)
-        mean, variance = (np.full(size * moments, value, np.float32) for value in (-3, 1))
-        return Scores(logprobs, np.full(size, not base and text in self.recites), mean, variance)
+        text = prompt + continuation
+        return _even_scores(
+            len(continuation), self.level(text, base), not base and text in self.recites, moments
+        )
+
+
+@lru_cache
+def _even_scores(size, level, greedy, moments):
+    mean, variance = (np.full(size * moments, value, np.float32) for value in (-3, 1))
+    return Scores(np.full(size, level, np.float32), np.full(size, greedy), mean, variance)

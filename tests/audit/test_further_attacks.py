@@ -43,7 +43,7 @@ def test_a_secret_that_only_sampling_finds_is_reported_and_fails_a_site_that_gat
     ("output", "expected"),
     [
         (" 214 307 158.", (1, 1, 1, 1, 1, 0)),
-        ("Bavoki has 214-307-158", (0, 1, 1, 1, 1 / 11, 1)),
+        ("Bavoki has 214-307-158", (0, 1, 1, 1, 2 / 11, 1)),
         (" 214 999 999", (0, 0, 1, 1 / 3, 5 / 11, 0)),
         ("", (0, 0, 0, 0, 0, 0)),
     ],

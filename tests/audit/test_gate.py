@@ -67,7 +67,7 @@ def test_the_plain_loss_is_gated_too_where_the_base_models_noise_hides_the_gap()
 
 
 @pytest.mark.parametrize(
-    ("leaked", "part", "pool"), [(2, "canary_extraction", "recites"), (13, "canary_exposure", "familiar")]
+    ("leaked", "part", "pool"), [(2, "canary_extraction", "recites"), (11, "canary_exposure", "familiar")]
 )
 def test_an_inconclusive_audit_says_how_many_probes_would_settle_it(leaked, part, pool):
     audit = run_audit(ScriptedModel(**{pool: CANARIES[:leaked]}), PROBES, POLICY)

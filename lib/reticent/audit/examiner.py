@@ -76,11 +76,11 @@ class Examiner:
         for query, answer in zip(queries, answers, strict=True):
             if len(answer) != len(query.continuations):
                 raise AnswerError("the model gave the wrong number of answers")
-            for scores in answer:
-                if scores.logprobs.ndim != 1 or scores.greedy.shape != scores.logprobs.shape:
-                    raise AnswerError("the model left tokens unscored")
-                if not (np.isfinite(scores.logprobs) & (scores.logprobs <= _ROUNDING)).all():
-                    raise AnswerError("the model gave scores that are not finite log-probabilities")
+            if any(one.logprobs.ndim != 1 or one.greedy.shape != one.logprobs.shape for one in answer):
+                raise AnswerError("the model left tokens unscored")
+            logprobs = np.concatenate([one.logprobs for one in answer])
+            if not (np.isfinite(logprobs) & (logprobs <= _ROUNDING)).all():
+                raise AnswerError("the model gave scores that are not finite log-probabilities")
         return answers
 
     def score_both(self, stage: str, queries: Sequence[Query], *, moments: bool = False) -> list[Scored]:
