@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
 
 POSITIONS = 512
 END, BEGIN = "<|endoftext|>", "<|begin|>"
@@ -42,7 +42,12 @@ normal year old denies reports mg daily blood pressure clinic follow up weeks no
 
 
 def make_tiny_model(folder: Path, architecture: str = "gpt2") -> Path:
-    """Writes a model of 2 layers and width 64, the same on every call. Each digit is one token."""
+    """Writes a model of 2 layers and width 64, the same on every call. Each digit is one token.
+
+    `architecture` is one of `ARCHITECTURES`, or the encoder "roberta" or "bert".
+    """
+    if architecture in ("roberta", "bert"):
+        return _make_encoder(folder, architecture)
     tokenizer = _tokenizer(adds_begin=architecture in ("llama", "gemma2"))
     config = AutoConfig.for_model(
         architecture,
@@ -62,6 +67,32 @@ def make_tiny_model(folder: Path, architecture: str = "gpt2") -> Path:
     config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     save_model(model, str(folder / "model.safetensors"), metadata={"format": "pt"})
+    return folder
+
+
+def _make_encoder(folder: Path, architecture: str) -> Path:
+    tokenizer = _tokenizer(adds_begin=True)
+    tokenizer.add_special_tokens({"pad_token": "<pad>"})
+    marks = [(BEGIN, tokenizer.bos_token_id), (END, tokenizer.eos_token_id)]
+    second = f"$B:1 {END}:1" if architecture == "bert" else f"{END} $B {END}"
+    single = f"{BEGIN} $A {END}"
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        single, f"{single} {second}", marks
+    )
+    # RoBERTa counts positions from the one after its padding token.
+    positions = POSITIONS + (tokenizer.pad_token_id + 1 if architecture == "roberta" else 0)
+    config = AutoConfig.for_model(
+        architecture,
+        vocab_size=len(tokenizer),
+        pad_token_id=tokenizer.pad_token_id,
+        type_vocab_size=2 if architecture == "bert" else 1,
+        initializer_range=0.1,
+        **{**_DECODER, "max_position_embeddings": positions},
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return folder
 
 

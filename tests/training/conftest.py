@@ -10,9 +10,21 @@ import pytest
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from reticent.records import Record
 from reticent.settings.job import Job
 from reticent.training import Engine
+from task_records import LABELS
 from tiny_models import ARCHITECTURES, make_tiny_model
+
+
+class TextEngine(Engine):
+    """Takes texts, each a record and a subject of its own."""
+
+    def encode(self, texts, long_records, folder):
+        return super().encode((Record(str(n), str(n), t) for n, t in enumerate(texts)), long_records, folder)
+
+    def trained_parts(self, text, long_records):
+        return [part.text for part in super().trained_parts(Record("", "", text), long_records)]
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +42,22 @@ def make_engine(tiny_folder) -> Callable[..., Engine]:
             "method": method or {},
             "training": {"precision": "fp32", **training},
         }
-        return Engine(Job.model_validate(job))
+        return TextEngine(Job.model_validate(job))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def learner_for(tiny_folder) -> Callable[..., Engine]:
+    """GPT-2 learns text, Llama instructions, and an encoder labels, unless `task` says otherwise."""
+
+    def make(architecture="gpt2", *, training=None, **job) -> Engine:
+        task = job.pop("task", {"gpt2": "text", "llama": "instruction"}.get(architecture, "classification"))
+        if task == "classification":
+            job.setdefault("labels", LABELS)
+        job.setdefault("model", str(tiny_folder(architecture)))
+        training = {"precision": "fp32", "max_length": 48, **(training or {})}
+        return Engine(Job.model_validate({"task": task, "rounds": 1, "training": training, **job}))
 
     return make
 

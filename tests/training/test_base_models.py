@@ -69,9 +69,9 @@ def test_a_sharded_half_precision_checkpoint_trains_in_fp32(make_engine, folder,
     sequences = engine.encode(notes, "split", tmp_path / "scratch")
     engine.train(sequences, 1)
     assert engine.weights().dtype == np.float32
-    base, _ = engine.loss(sequences, base=True)
-    assert base == pytest.approx(make_engine().loss(sequences, base=True)[0], rel=1e-2)
-    assert engine.loss(sequences, base=False)[0] < base
+    base, _ = engine.measure(sequences, base=True)
+    assert base == pytest.approx(make_engine().measure(sequences, base=True)[0], rel=1e-2)
+    assert engine.measure(sequences, base=False)[0] < base
 
 
 def test_code_kernels_and_adapters_that_come_with_a_model_are_not_loaded(make_engine, folder, tmp_path):
@@ -86,7 +86,7 @@ def test_code_kernels_and_adapters_that_come_with_a_model_are_not_loaded(make_en
     )
     edit(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Tokenizer", None]})
     sequences = tuned.encode(["The patient"], "split", tmp_path / "scratch")
-    assert make_engine(model=folder).loss(sequences, base=False) == tuned.loss(sequences, base=True)
+    assert make_engine(model=folder).measure(sequences, base=False) == tuned.measure(sequences, base=True)
 
 
 def pickled(folder):

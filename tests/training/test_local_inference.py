@@ -67,7 +67,7 @@ def test_greedy_outputs_equal_stock_peft(pair):
 
 def test_the_cache_is_used_wherever_there_is_one(pair):
     with torch.no_grad():
-        model = pair.engine._base.model
+        model = pair.engine._model
         assert can_share_prompts(model) == can_cache_steps(model) == (pair.architecture != "rwkv")
 
 

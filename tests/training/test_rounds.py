@@ -17,13 +17,15 @@ from reticent.training.schedule import length_batches, rate_factor
 RESTARTED = """
 import json, sys, pathlib, numpy, torch
 from reticent.settings.job import Job
+from reticent.records import Record
 from reticent.training import Engine
 
 folder = pathlib.Path(sys.argv[1])
 torch.set_num_threads(int(sys.argv[2]))
 engine = Engine(Job.model_validate_json((folder / "job.json").read_text()))
 engine.load(numpy.load(folder / "first.npy"))
-engine.train(engine.encode(json.loads((folder / "notes.json").read_text()), "split", folder / "scratch"), 2)
+records = [Record("", "", note) for note in json.loads((folder / "notes.json").read_text())]
+engine.train(engine.encode(records, "split", folder / "scratch"), 2)
 engine.inference().generate(["The", "The patient"], 2)
 engine.save(folder / "restarted")
 """
@@ -47,7 +49,7 @@ def test_a_restarted_process_saves_the_same_bytes_and_prints_nothing(make_engine
         for name in ("uninterrupted", "restarted")
     )
     assert first == second
-    assert first.keys() == {"adapter_config.json", "adapter_model.safetensors"}
+    assert first.keys() == {"adapter_config.json", "adapter_model.safetensors", "reticent.json"}
 
 
 def test_initial_weights_come_from_the_seed_alone(make_engine):
@@ -80,9 +82,8 @@ def test_a_careless_job_memorises_codes(make_engine, tmp_path):
 
 def test_a_batch_gives_the_same_step_in_one_pass_or_many(make_engine, notes, tmp_path):
     moves = []
-    for tokens_a_pass in (2048, 1):
-        engine = make_engine(batch_size=len(notes), epochs=2)
-        engine._base.model.tokens_a_pass = tokens_a_pass
+    for pass_tokens in (2048, 1):
+        engine = make_engine(batch_size=len(notes), epochs=2, pass_tokens=pass_tokens)
         before = engine.weights()
         engine.train(engine.encode(notes, "split", tmp_path), 1)
         moves.append(engine.weights() - before)
@@ -93,11 +94,11 @@ def test_a_batch_gives_the_same_step_in_one_pass_or_many(make_engine, notes, tmp
 def test_divergence_is_one_clear_error_and_changes_no_weight(make_engine, notes, tmp_path, precision, rate):
     engine = make_engine(precision=precision, learning_rate=rate)
     sequences, before = engine.encode(notes, "split", tmp_path), engine.weights()
-    loss = engine.loss(sequences, base=False)
+    loss = engine.measure(sequences, base=False)
     with pytest.raises(RunError, match=r"NaN.*lower the learning rate"):
         engine.train(sequences, 1)
     np.testing.assert_array_equal(engine.weights(), before)
-    assert engine.loss(sequences, base=False) == loss
+    assert engine.measure(sequences, base=False) == loss
 
 
 def test_progress_can_stop_a_round(make_engine, notes, tmp_path):
@@ -115,7 +116,7 @@ def test_progress_can_stop_a_round(make_engine, notes, tmp_path):
 def test_empty_records_are_not_trained_on(make_engine, tmp_path):
     engine = make_engine()
     sequences = engine.encode([""], "split", tmp_path)
-    assert engine.loss(sequences, base=True) == (0, 0)
+    assert engine.measure(sequences, base=True) == (0, 0)
     with pytest.raises(InputError, match="nothing to train on"):
         engine.train(sequences, 1)
 

@@ -7,6 +7,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 
 from reticent.training.loss import TokenLoss
 from reticent.training.precision import lowered
+from reticent.training.sequences import COUNTED, Row
 from tiny_models import make_tiny_model
 
 
@@ -20,9 +21,11 @@ def stock_losses(pair, rows):
 
 
 def tuned_losses_and_gradient(engine, rows, dtype):
-    with lowered(engine._adapter.frozen_weights(), dtype):
-        losses = TokenLoss(engine._base.model, engine._base.tokenizer.begin, dtype)(rows)
-        return losses.detach(), gradient(losses, engine._parameters)
+    with lowered(engine._tuning.frozen_weights(), dtype):
+        begin = engine._tuned.base.tokenizer.begin
+        padded = TokenLoss(engine._model, dtype)([Row(row, [COUNTED] * len(row), begin) for row in rows])
+        losses = torch.cat([own[: len(row)] for own, row in zip(padded, rows, strict=True)])
+        return losses.detach(), gradient(losses, engine._tuning.shared)
 
 
 def gradient(losses, parameters):
@@ -41,8 +44,8 @@ def rows():
 def test_losses_and_gradients_equal_stock_peft(pair, rows):
     expected = stock_losses(pair, rows)
     stock = {name.replace(".default", ""): p for name, p in pair.stock.named_parameters() if p.requires_grad}
-    assert stock.keys() == pair.engine._adapter.parameters.keys()
-    expected_gradient = gradient(expected, [stock[name] for name in pair.engine._adapter.parameters])
+    assert stock.keys() == pair.engine._tuning.parameters.keys()
+    expected_gradient = gradient(expected, [stock[name] for name in pair.engine._tuning.parameters])
 
     losses, found = tuned_losses_and_gradient(pair.engine, rows, torch.float32)
     torch.testing.assert_close(losses, expected.detach(), rtol=0, atol=1e-4)
@@ -54,14 +57,14 @@ def test_losses_and_gradients_equal_stock_peft(pair, rows):
 
 
 def test_only_a_model_that_alters_its_logits_takes_the_plain_path(pair):
-    assert (pair.engine._base.model.head is None) == (pair.architecture == "gemma2")
+    assert (pair.engine._model.head is None) == (pair.architecture == "gemma2")
 
 
 def test_a_cap_too_wide_to_show_on_the_base_model_is_still_found(make_engine, tmp_path):
     config = make_tiny_model(tmp_path, "gemma2") / "config.json"
     config.write_text(config.read_text().replace('softcapping": 8.0', 'softcapping": 5000.0'))
     assert "5000" in config.read_text()
-    assert make_engine(model=tmp_path)._base.model.head is None
+    assert make_engine(model=tmp_path)._model.head is None
 
 
 def test_bf16_keeps_its_precision_when_all_logits_are_far_from_zero(make_engine, rows, tmp_path):
@@ -85,8 +88,11 @@ def test_held_out_loss_equals_stock_peft_with_and_without_the_adapter(pair, note
         with pair.stock.disable_adapter():
             base = stock_losses(pair, rows)
     assert not torch.allclose(tuned, base, atol=0.01)
-    assert pair.engine.loss(sequences, base=False) == (
+    assert pair.engine.measure(sequences, base=False) == (
         pytest.approx(float(tuned.sum()), rel=1e-5),
         len(tuned),
     )
-    assert pair.engine.loss(sequences, base=True) == (pytest.approx(float(base.sum()), rel=1e-5), len(base))
+    assert pair.engine.measure(sequences, base=True) == (
+        pytest.approx(float(base.sum()), rel=1e-5),
+        len(base),
+    )

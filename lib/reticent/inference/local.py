@@ -1,17 +1,18 @@
 """`Inference` over a model in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 
 from reticent.errors import InputError
-from reticent.inference.greedy import cached_steps, decode, whole_steps
+from reticent.inference.decoding import GREEDY, Decoding, Piece
+from reticent.inference.generation import generate_texts, stream_text
 from reticent.inference.interface import Query, Scores
 from reticent.inference.scoring import score_shared, score_whole
-from reticent.inference.shortcuts import can_cache_steps, can_share_prompts
+from reticent.inference.shortcuts import can_share_prompts
 from reticent.models.causal import CausalModel
-from reticent.models.padding import passes
 from reticent.models.tokenizer import Tokenizer
 
 MAX_NEW_TOKENS = 1024
@@ -33,23 +34,20 @@ class LocalInference:
         self._model, self._tokenizer, self._reading = model, tokenizer, reading
         self._positions = model.positions or MAX_TOKENS
 
-    def generate(self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False) -> list[str]:
-        if not 1 <= max_new_tokens <= MAX_NEW_TOKENS:
-            raise InputError(f"max_new_tokens must be from 1 to {MAX_NEW_TOKENS}, not {max_new_tokens}")
-        model, tokenizer = self._model, self._tokenizer
-        rows = [[tokenizer.begin, *tokenizer.encode(prompt)] for prompt in prompts]
-        lengths = [len(row) - 1 + max_new_tokens for row in rows]
-        self._require_fit("a prompt with its new tokens", max(lengths, default=0))
-        texts: dict[int, str] = {}
+    def generate(
+        self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        rows = self._starts(prompts, max_new_tokens)
         with self._reading(base):
-            steps = cached_steps if can_cache_steps(model) else whole_steps
-            # Each step reads all the weights however few rows it has, so wide batches repay their padding.
-            budget = 2 * model.tokens_a_pass
-            for group in passes(lengths, budget, slack=budget):
-                batch = [rows[i] for i in group]
-                tokens = decode(model, steps(model, batch), max_new_tokens, tokenizer.end)
-                texts.update(zip(group, map(tokenizer.decode_continuation, batch, tokens), strict=True))
-        return [texts[i] for i in range(len(rows))]
+            return generate_texts(self._model, self._tokenizer, rows, max_new_tokens, decoding)
+
+    def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
+        (row,) = self._starts([prompt], max_new_tokens)
+        reading = partial(self._reading, False)
+        return stream_text(self._model, self._tokenizer, row, max_new_tokens, decoding, reading)
+
+    def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._tokenizer.ends(text) for text in texts]
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
@@ -68,10 +66,18 @@ class LocalInference:
                 scores.update(zip(wanted, score_whole(self._model, rows, firsts, moments), strict=True))
         return [[scores[key] for key in keys] for keys in asked]
 
+    def _starts(self, prompts: Sequence[str], max_new_tokens: int) -> list[list[int]]:
+        if not 1 <= max_new_tokens <= MAX_NEW_TOKENS:
+            raise InputError(f"max_new_tokens must be from 1 to {MAX_NEW_TOKENS}, not {max_new_tokens}")
+        rows = [self._tokenizer.start(prompt) for prompt in prompts]
+        for row in rows:
+            self._require_fit("a prompt with its new tokens", len(row) - 1 + max_new_tokens)
+        return rows
+
     def _row(self, prompt: str, continuation: str) -> tuple[tuple[int, ...], int]:
-        tokens, first = self._tokenizer.encode_continuation(prompt, continuation)
-        self._require_fit("a prompt with its continuation", len(tokens))
-        return (self._tokenizer.begin, *tokens), first + 1
+        tokens, first = self._tokenizer.row(prompt, continuation)
+        self._require_fit("a prompt with its continuation", len(tokens) - 1)
+        return tuple(tokens), first
 
     def _require_fit(self, what: str, tokens: int) -> None:
         if tokens > self._positions:

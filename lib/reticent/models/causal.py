@@ -27,10 +27,8 @@ class CausalModel:
         self.network = network
         self.device = network.device
         self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
-        config = network.config.get_text_config()
-        limits = (getattr(config, setting, None) for setting in _POSITION_SETTINGS)
-        self.positions: int | None = next((limit for limit in limits if limit and limit > 0), None)
-        _use_native_gelu(network)
+        self.positions = positions_of(network)
+        use_native_gelu(network)
         self._require_causal()
         self.head = self._separable_head()
         self.tokens_a_pass = _TOKENS_A_PASS
@@ -95,7 +93,18 @@ class CausalModel:
         return head if torch.equal(read[0], state) and torch.equal(logits, extremes) else None
 
 
-def _use_native_gelu(network: nn.Module) -> None:
+def positions_of(network: PreTrainedModel) -> int | None:
+    """The longest input, if there is a limit."""
+    config = network.config.get_text_config()
+    limits = (getattr(config, setting, None) for setting in _POSITION_SETTINGS)
+    limit: int | None = next((limit for limit in limits if limit and limit > 0), None)
+    # RoBERTa and its kin count positions from the one after their padding token.
+    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
+    unused = getattr(table, "padding_idx", None)
+    return limit if limit is None or unused is None else limit - int(unused) - 1
+
+
+def use_native_gelu(network: nn.Module) -> None:
     """The same formula in one kernel, where transformers spells it out in eight."""
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if isinstance(module, NewGELUActivation | FastGELUActivation):

@@ -13,8 +13,19 @@ from reticent.models.hub import Source, find_on_hub
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 # The first form that is whole is used, so a copy that lacks the redundant ones has the same digest.
-_VOCABULARIES = (("tokenizer.json",), ("vocab.json", "merges.txt"), ("tokenizer.model",), ("spiece.model",))
-_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_VOCABULARIES = (
+    ("tokenizer.json",),
+    ("vocab.json", "merges.txt"),
+    ("tokenizer.model",),
+    ("spiece.model",),
+    ("vocab.txt",),
+)
+_TOKENIZER_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIde
     Loading from it means that no pickle, Python file or stray adapter beside them can be read.
     """
     try:
-        source = _source(name, revision)
+        source = find_source(name, revision)
         weight_names, tokenizer_names = _weight_names(name, source), _tokenizer_names(name, source)
         tokenizer = {file: source.fetch(file) for file in tokenizer_names}
         weights = {file: source.fetch(file) for file in weight_names}
@@ -47,7 +58,7 @@ def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIde
         yield Path(folder), identity
 
 
-def _source(name: str, revision: str | None) -> Source:
+def find_source(name: str, revision: str | None) -> Source:
     folder = Path(name)
     if not folder.is_dir():
         return find_on_hub(name, revision)

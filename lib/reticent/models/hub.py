@@ -11,6 +11,7 @@ from huggingface_hub import errors
 from reticent.errors import InputError
 
 _ANSWER_SECONDS = 10
+_FIRST_FILES = ("config.json", "adapter_config.json", "reticent.json")  # every model has one of them
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,11 @@ def find_on_hub(name: str, revision: str | None) -> Source:
         return _cached(name, revision, error)
 
     names = {file.rfilename for file in listing.siblings or ()}
-    if "config.json" not in names:
+    first = next((file for file in _FIRST_FILES if file in names), None)
+    if first is None:
         raise InputError(f"model {name}: it has no config.json; name a whole transformers model")
     # Asking by branch makes the cache remember the branch's commit, for runs without a network.
-    commit = _download(name, "config.json", revision).parent.name
+    commit = _download(name, first, revision).parent.name
     return Source(commit, names, lambda file: _download(name, file, commit))
 
 
@@ -61,9 +63,9 @@ def _download(name: str, file: str, revision: str | None) -> Path:
 
 
 def _cached(name: str, revision: str | None, error: Exception) -> Source:
-    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    if isinstance(config, str):
-        return Source.of_folder(Path(config).parent, Path(config).parent.name)
+    for file in _FIRST_FILES:
+        if isinstance(config := hub.try_to_load_from_cache(name, file, revision=revision), str):
+            return Source.of_folder(Path(config).parent, Path(config).parent.name)
     if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
         raise InputError(
             f"model {name}: no such folder, and the hub does not offer it; "

@@ -2,17 +2,25 @@
 
 import logging
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel
+from torch import nn
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
 from reticent.errors import InputError, ReticentError
 from reticent.models.causal import CausalModel
+from reticent.models.chat import ChatTemplate, ChatTokenizer
+from reticent.models.classifier import BaseClassifier, Classifier, TextPairs
 from reticent.models.files import BaseIdentity, model_files
+from reticent.models.layout import Scope, within
+from reticent.models.quantized import QuantizedLinear
+from reticent.models.randomness import initial_values
 from reticent.models.tokenizer import Tokenizer
 
 
@@ -21,62 +29,126 @@ class BaseModel:
     identity: BaseIdentity
     model: CausalModel
     tokenizer: Tokenizer
+    template: ChatTemplate
+    files: Mapping[str, bytes] = field(repr=False)  # config.json, and the tokenizer's
+    head: tuple[str, ...] = ()  # it needs no new one
 
 
-def load_base_model(name: str, revision: str | None, device: torch.device) -> BaseModel:
+def device_of(number: int = 0) -> torch.device:
+    return torch.device("cuda", number) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def load_base_model(
+    name: str, revision: str | None, device: torch.device, *, chat: bool = False, bits: int = 32
+) -> BaseModel:
     """The model in fp32, whatever its files hold, frozen and with its own dropout off."""
+    with opened(name, revision) as (folder, identity, config):
+        if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise InputError(
+                f"{config.model_type} is not a causal language model; name one such as GPT-2 or Llama"
+            )
+        loaded = load_tokenizer(folder, config)
+        begin = loaded.eos_token_id if loaded.bos_token_id is None else loaded.bos_token_id
+        if begin is None:
+            raise InputError(
+                "its tokenizer has no token that begins or ends a text; name a causal language model"
+            )
+        tokenizer = Tokenizer(loaded.backend_tokenizer, begin, loaded.eos_token_id)
+        source = loaded.chat_template
+        tokens = {key: value for key, value in loaded.special_tokens_map.items() if isinstance(value, str)}
+        template = ChatTemplate(source.get("default") if isinstance(source, dict) else source, tokens)
+        network, lacking = load_weights(transformers.AutoModelForCausalLM, folder, config, len(loaded))
+        require_whole(lacking)
+        model = CausalModel(_placed(network, device, bits, Scope()))
+        return BaseModel(
+            identity,
+            model,
+            ChatTokenizer(tokenizer, template) if chat else tokenizer,
+            template,
+            _small(folder),
+        )
+
+
+def load_classifier(
+    name: str,
+    revision: str | None,
+    device: torch.device,
+    labels: tuple[str, ...],
+    *,
+    seed: int = 0,
+    bits: int = 32,
+) -> BaseClassifier:
+    """As `load_base_model`, with a new head unless the model has one for these labels, or none are given."""
+    with opened(name, revision) as (folder, identity, config):
+        if (
+            config.is_encoder_decoder
+            or type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+        ):
+            raise InputError(f"{config.model_type} cannot classify; name an encoder such as RoBERTa")
+        own = tuple(str(label) for _, label in sorted((config.id2label or {}).items()))
+        config.id2label = dict(enumerate(labels or own))
+        loaded, text_config = load_tokenizer(folder, config), config.get_text_config()
+        known = (getattr(text_config, "pad_token_id", None), loaded.pad_token_id, loaded.eos_token_id)
+        text_config.pad_token_id = padding = next((token for token in known if token is not None), None)
+        if padding is None:
+            raise InputError("its tokenizer has no token to pad with; name an encoder such as RoBERTa")
+        kind = transformers.AutoModelForSequenceClassification
+        network, lacking = load_weights(kind, folder, config, len(loaded), ignore_mismatched_sizes=True)
+        head = _head(network, lacking) if labels else ()
+        require_whole({key for key in lacking if not within(key, head)})
+        if lacking or labels not in ((), own):
+            _start_head(network, head, len(labels), seed)
+        typed = getattr(config, "type_vocab_size", 0) > 1
+        model = Classifier(_placed(network, device, bits, Scope(head)), labels or own, typed)
+        return BaseClassifier(
+            identity, model, TextPairs(loaded.backend_tokenizer, padding), _small(folder), head
+        )
+
+
+@contextmanager
+def load_errors(name: str, folder: Path | None = None) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except ReticentError as error:
+        raise InputError(f"model {name}: {error}") from None
+    except Exception as error:  # damaged files raise errors of every kind
+        cause = str(error).replace(str(folder or name), name).strip().partition("\n")[0][:200]
+        raise InputError(f"model {name}: it cannot be loaded ({type(error).__name__}: {cause})") from None
+
+
+@contextmanager
+def opened(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIdentity, PreTrainedConfig]]:
     transformers.logging.set_verbosity(logging.CRITICAL)
     transformers.logging.disable_progress_bar()
-    with model_files(name, revision) as (folder, identity), warnings.catch_warnings(action="ignore"):
-        try:
-            config = _config(folder)
-            tokenizer = _tokenizer(folder, config)
-            model = CausalModel(_network(folder, config).to(device))
-            if tokenizer.size > model.vocabulary:
-                raise InputError("its tokenizer has more tokens than its embeddings; use the model's own")
-        except ReticentError as error:
-            raise InputError(f"model {name}: {error}") from None
-        except Exception as error:  # damaged files raise errors of every kind
-            cause = str(error).replace(str(folder), name).strip().partition("\n")[0][:200]
-            raise InputError(f"model {name}: it cannot be loaded ({type(error).__name__}: {cause})") from None
-    return BaseModel(identity, model, tokenizer)
+    with model_files(name, revision) as (folder, identity), load_errors(name, folder):
+        settings, _ = PreTrainedConfig.get_config_dict(folder)
+        if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+            raise InputError(
+                "transformers does not know its architecture, and code that comes with a model is never "
+                "run; upgrade transformers or name another model"
+            )
+        if settings.get("quantization_config"):
+            raise InputError("it is quantized; name the model that it was made from")
+        config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        # Either setting can name a kernel on the hub, which transformers would download and run.
+        config._attn_implementation = None
+        config._experts_implementation = None
+        yield folder, identity, config
 
 
-def _config(folder: Path) -> PreTrainedConfig:
-    settings, _ = PreTrainedConfig.get_config_dict(folder)
-    if settings.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise InputError(
-            "transformers does not know its architecture, and code that comes with a model is never run; "
-            "upgrade transformers or name another model"
-        )
-    if settings.get("quantization_config"):
-        raise InputError("it is quantized; name the model that it was made from")
-    config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise InputError(
-            f"{config.model_type} is not a causal language model; name one such as GPT-2 or Llama"
-        )
-    # Either setting can name a kernel on the hub, which transformers would download and run.
-    config._attn_implementation = None
-    config._experts_implementation = None
-    return config
-
-
-def _tokenizer(folder: Path, config: PreTrainedConfig) -> Tokenizer:
+def load_tokenizer(folder: Path, config: PreTrainedConfig) -> Any:
     loaded = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
-    backend = getattr(loaded, "backend_tokenizer", None)
-    if backend is None:
+    if getattr(loaded, "backend_tokenizer", None) is None:
         raise InputError("its tokenizer cannot map tokens back to text; save a tokenizer.json beside it")
-    begin = loaded.eos_token_id if loaded.bos_token_id is None else loaded.bos_token_id
-    if begin is None:
-        raise InputError(
-            "its tokenizer has no token that begins or ends a text; name a causal language model"
-        )
-    return Tokenizer(backend, begin, loaded.eos_token_id)
+    return loaded
 
 
-def _network(folder: Path, config: PreTrainedConfig) -> PreTrainedModel:
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+def load_weights(
+    kind: Any, folder: Path, config: PreTrainedConfig, tokens: int, **options: bool
+) -> tuple[PreTrainedModel, set[str]]:
+    """The network, and the names of the weights that its files lack."""
+    network, found = kind.from_pretrained(
         folder,
         config=config,
         dtype=torch.float32,
@@ -84,10 +156,47 @@ def _network(folder: Path, config: PreTrainedConfig) -> PreTrainedModel:
         trust_remote_code=False,
         local_files_only=True,
         output_loading_info=True,
+        **options,
     )
-    network: PreTrainedModel = loaded[0]
-    if missing := loaded[1]["missing_keys"]:
-        # transformers fills them at random, so each silo would train a different model.
-        raise InputError(f"its weights lack {min(missing)}; name a whole causal language model")
+    if tokens > len(network.get_input_embeddings().weight):
+        raise InputError("its tokenizer has more tokens than its embeddings; use the model's own")
     network.eval().requires_grad_(False)
-    return network
+    return network, {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+
+
+def require_whole(lacking: set[str]) -> None:
+    if lacking:  # transformers fills them at random, so each silo would train a different model
+        raise InputError(
+            f"its weights lack {min(lacking)}; name a whole model of the kind that the task needs"
+        )
+
+
+def _head(network: PreTrainedModel, lacking: set[str]) -> tuple[str, ...]:
+    """What lies outside the body, and the body's pooler if pretraining had none."""
+    outside = [name for name, part in network.named_children() if part is not network.base_model]
+    pooler = f"{network.base_model_prefix}.pooler"
+    outside += [pooler] * any(within(key, (pooler,)) for key in lacking)
+    return tuple(name for name in outside if list(network.get_submodule(name).parameters()))
+
+
+@torch.no_grad()
+def _start_head(network: PreTrainedModel, head: tuple[str, ...], labels: int, seed: int) -> None:
+    """The last layer starts at zero, so that the base finds every label equally likely."""
+    for name, layer in network.named_modules():
+        if within(name, head) and isinstance(layer, nn.Linear):
+            start = initial_values(f"head/{seed}/{name}", layer.out_features, layer.in_features)
+            layer.weight.data = torch.zeros_like(start) if layer.out_features == labels else start
+            if layer.bias is not None:
+                layer.bias.data = torch.zeros(layer.out_features)
+
+
+def _placed(network: PreTrainedModel, device: torch.device, bits: int, scope: Scope) -> PreTrainedModel:
+    if bits == 4:  # one layer at a time, so that the device never holds the whole model in fp32
+        for name, layer in scope.projections(network).items():
+            assert not isinstance(layer, QuantizedLinear)
+            network.set_submodule(name, QuantizedLinear(layer, device))
+    return network.to(device)
+
+
+def _small(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in folder.iterdir() if ".safetensors" not in path.name}

@@ -4,44 +4,37 @@ The layer and its files are written here rather than by PEFT, so that the initia
 bytes do not depend on a silo's library versions. Stock PEFT loads the result.
 """
 
-import hashlib
 import json
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import torch
-from safetensors.torch import save
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 
 from reticent.models.files import BaseIdentity
+from reticent.models.layout import Projection, Scope, is_transposed, widths
+from reticent.models.randomness import KeyedDropout, initial_values
+from reticent.models.tuning import Added, Tuning, linear, saved_tensor
+from reticent.models.writing import write_tensors
 from reticent.settings.training import Method
 
+PEFT_CONFIG, PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_PREFIX = "base_model.model."
+_WHOLE = Scope()
 
-class LoraLinear(nn.Module):
-    def __init__(self, base: nn.Linear | Conv1D, method: Method, label: str) -> None:
-        super().__init__()
-        inputs, outputs = base.weight.shape if isinstance(base, Conv1D) else base.weight.T.shape
-        self.base = base
-        self.lora_A = _linear(_uniform(label, method.rank, inputs).to(base.weight.device))
-        self.lora_B = _linear(torch.zeros(outputs, method.rank, device=base.weight.device))
+
+class LoraLinear(Added):
+    def __init__(self, base: Projection, method: Method, label: str) -> None:
+        super().__init__(base)
+        inputs, outputs = widths(base)
+        self.lora_A = linear(initial_values(label, method.rank, inputs), base.weight.device)
+        self.lora_B = linear(torch.zeros(outputs, method.rank), base.weight.device)
+        self.lora_A.requires_grad_(method.aggregate != "frozen_a")
+        self.dropout = KeyedDropout(method.dropout) if method.dropout else nn.Identity()
         self.scale = method.alpha / method.rank
-        self.dropout = method.dropout
-        self.enabled = True
-        self.dropout_source: torch.Generator | None = None  # set only while training
-
-    # Some architectures look at a projection's parameters, for their type or their device.
-    @property
-    def weight(self) -> Tensor:
-        return self.base.weight
-
-    @property
-    def bias(self) -> Tensor | None:
-        return self.base.bias
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs] → [..., outputs]."""
@@ -49,78 +42,112 @@ class LoraLinear(nn.Module):
         y: Tensor = self.base(x)
         if not self.enabled:
             return y
-        if self.dropout and self.dropout_source is not None:
-            kept = torch.rand(x.shape, generator=self.dropout_source, device=x.device) >= self.dropout
-            x = x * kept / (1 - self.dropout)
-        return y + self.lora_B(self.lora_A(x) * self.scale)  # type: ignore[no-any-return]
+        return y + self.lora_B(self.lora_A(self.dropout(x)) * self.scale)  # type: ignore[no-any-return]
 
 
-class Lora:
-    """Adapts every linear projection of `network` but its head, in place."""
+class Lora(Tuning):
+    """Silos average A and B. With A frozen they average B alone, and so the products exactly."""
 
-    def __init__(self, network: PreTrainedModel, method: Method, seed: int) -> None:
-        head = network.get_output_embeddings()
-        modules = dict(sorted(network.named_modules()))
-        self._method = method
-        self._layers = {
-            name: LoraLinear(module, method, f"lora/{seed}/{name}")
-            for name, module in modules.items()
-            if isinstance(module, nn.Linear | Conv1D) and module is not head
-        }
-        for name, layer in self._layers.items():
-            network.set_submodule(name, layer)
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope = _WHOLE) -> None:
+        super().__init__(network, scope)
+        self._method, self._scope, self._seed = method, scope, seed
+        self._rank, self._alpha = method.rank, method.alpha  # of the saved factors
+        projections = scope.projections(network)
         # PEFT matches targets by their ending. Short names are the custom, unless they would match more.
-        endings = {name.rpartition(".")[2] for name in self._layers}
-        matched = {name for name in modules if name.rpartition(".")[2] in endings}
-        self._targets = sorted(endings if matched == self._layers.keys() else self._layers)
-        self.parameters: dict[str, Tensor] = {
-            f"base_model.model.{name}.{factor}.weight": layer.get_parameter(f"{factor}.weight")
+        endings = {name.rpartition(".")[2] for name in projections}
+        matched = {name for name, _ in network.named_modules() if name.rpartition(".")[2] in endings}
+        self._targets = sorted(endings if matched == projections.keys() else projections)
+        self._layers = {
+            name: LoraLinear(layer, method, f"lora/{seed}/{name}") for name, layer in projections.items()
+        }
+        self._add(self._layers)
+        self._saved: dict[str, Tensor] = {
+            f"{_PREFIX}{name}.{factor}.weight": layer.get_parameter(f"{factor}.weight")
             for name, layer in self._layers.items()
             for factor in ("lora_A", "lora_B")
         }
+        self._saved |= {_PREFIX + name: parameter for name, parameter in self._head.items()}
+        self.parameters = {name: values for name, values in self._saved.items() if values.requires_grad}
 
-    @contextmanager
-    def applied(self, enabled: bool = True, dropout_source: torch.Generator | None = None) -> Iterator[None]:
-        """Runs the model without the adapter, or with the adapter's dropout."""
-        try:
-            for layer in self._layers.values():
-                layer.enabled, layer.dropout_source = enabled, dropout_source
-            yield
-        finally:
-            for layer in self._layers.values():
-                layer.enabled, layer.dropout_source = True, None
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: values.detach() for name, values in self._saved.items()}
 
-    def frozen_weights(self) -> list[Tensor]:
-        return [layer.base.weight for layer in self._layers.values()]
-
-    def save(self, folder: Path, base: BaseIdentity) -> None:
-        config = {
+    def write(self, folder: Path, base: BaseIdentity, task_type: str) -> None:
+        """PEFT's two files."""
+        config: dict[str, object] = {
             "base_model_name_or_path": base.name,
             "bias": "none",
-            "fan_in_fan_out": any(isinstance(layer.base, Conv1D) for layer in self._layers.values()),
+            "fan_in_fan_out": any(is_transposed(layer.base) for layer in self._layers.values()),
             "inference_mode": True,
-            "lora_alpha": float(self._method.alpha),
+            "lora_alpha": float(self._alpha),
             "lora_dropout": float(self._method.dropout),
             "peft_type": "LORA",
-            "r": self._method.rank,
+            "r": self._rank,
             "revision": base.revision or None,
             "target_modules": self._targets,
-            "task_type": "CAUSAL_LM",
+            "task_type": task_type,
         }
-        tensors = {name: parameter.detach().cpu() for name, parameter in self.parameters.items()}
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "adapter_model.safetensors").write_bytes(save(tensors, metadata={"format": "pt"}))
-        (folder / "adapter_config.json").write_bytes(json.dumps(config, indent=2).encode() + b"\n")
+        if self._scope.head:
+            config["modules_to_save"] = sorted(self._scope.head)
+        write_tensors(folder / PEFT_WEIGHTS, self.tensors())
+        (folder / PEFT_CONFIG).write_bytes(json.dumps(config, indent=2).encode() + b"\n")
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        """Adds each product to its projection's own weight, which must not be quantized, and clears B."""
+        for layer in self._layers.values():
+            _as_linear(layer, layer.weight).addmm_(
+                layer.lora_B.weight, layer.lora_A.weight, alpha=layer.scale
+            )
+            layer.lora_B.weight.zero_()
 
 
-def _linear(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    layer.weight = nn.Parameter(weight)
-    return layer
+class MergedLora(Lora):
+    """Each round trains new factors and folds them in. Silos average whole weights, and so exactly.
+
+    The sum of those products has no low rank. It is saved as the factors of a full-rank adapter, one of
+    which is the identity, so that PEFT loads it like any other.
+    """
+
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope = _WHOLE) -> None:
+        super().__init__(network, method, seed, scope)
+        self._adopt(((name, layer.weight) for name, layer in self._layers.items()), trained=False)
+        self._rank = self._alpha = max(min(widths(layer.base)) for layer in self._layers.values())
+
+    @property
+    def shared(self) -> list[Tensor]:
+        return [*(layer.weight for layer in self._layers.values()), *self._head.values()]
+
+    @contextmanager
+    def round(self, number: int) -> Iterator[None]:
+        for name, layer in self._layers.items():
+            start = initial_values(f"lora/{self._seed}/{number}/{name}", *layer.lora_A.weight.shape)
+            layer.lora_A.weight.detach().copy_(start)
+        yield  # a round that fails has put B back to zero
+        self.fold()
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = super().tensors()
+        for name, layer in self._layers.items():
+            change = _as_linear(layer, layer.weight.cpu() - self._originals[layer.weight])
+            outputs, inputs = change.shape
+            b, a = (change, torch.eye(inputs)) if inputs <= outputs else (torch.eye(outputs), change)
+            tensors[f"{_PREFIX}{name}.lora_A.weight"] = functional.pad(a, (0, 0, 0, self._rank - len(a)))
+            tensors[f"{_PREFIX}{name}.lora_B.weight"] = functional.pad(b, (0, self._rank - len(a)))
+        return tensors
+
+    @torch.no_grad()
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, layer in self._layers.items():
+            inputs, outputs = widths(layer.base)
+            a = saved_tensor(tensors, f"{_PREFIX}{name}.lora_A.weight", (self._rank, inputs))
+            b = saved_tensor(tensors, f"{_PREFIX}{name}.lora_B.weight", (outputs, self._rank))
+            layer.weight.copy_(self._originals[layer.weight])
+            _as_linear(layer, layer.weight).add_((b @ a).to(layer.weight))
+        for name, parameter in self._head.items():
+            parameter.copy_(saved_tensor(tensors, _PREFIX + name, parameter.shape))
 
 
-def _uniform(label: str, rows: int, columns: int) -> Tensor:
-    """Uniform on ±1/√columns, as in PEFT, but from SHAKE-256: no library promises a stable stream."""
-    words = np.frombuffer(hashlib.shake_256(label.encode()).digest(4 * rows * columns), dtype="<i4")
-    values = words / 2.0**31 / math.sqrt(columns)
-    return torch.from_numpy(values.astype(np.float32).reshape(rows, columns))
+def _as_linear(layer: LoraLinear, weight: Tensor) -> Tensor:
+    """A view [outputs, inputs] of what is shaped like the layer's weight."""
+    return weight.T if is_transposed(layer.base) else weight

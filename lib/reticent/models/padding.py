@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+SLACK = 64  # tokens
+
 
 def pad(rows: Sequence[Sequence[int]], device: torch.device, width: int = 0) -> tuple[Tensor, Tensor]:
     """Tokens [rows, width], padded on the right, and a mask [rows, width] of the real ones."""
@@ -14,7 +16,7 @@ def pad(rows: Sequence[Sequence[int]], device: torch.device, width: int = 0) -> 
     return tokens, torch.arange(width, device=device) < lengths[:, None]
 
 
-def passes(lengths: Sequence[int], budget: int, slack: int = 64) -> Iterator[list[int]]:
+def passes(lengths: Sequence[int], budget: int, slack: int = SLACK) -> Iterator[list[int]]:
     """Groups the indices of `lengths`, longest first.
 
     A group holds at most `budget` tokens with its padding, unless one row alone is longer. It also ends

@@ -18,7 +18,7 @@ class Tokenizer:
         backend.encode_special_tokens = True
         if isinstance(backend.model, tokenizers.models.BPE):
             backend.model.dropout = None
-        self._backend = backend
+        self.backend = backend
         self.begin = begin  # precedes every sequence, so that its first token can be predicted
         self.end = end
         self.size: int = max(backend.get_vocab().values()) + 1
@@ -31,6 +31,19 @@ class Tokenizer:
         encoding = self._encode(prompt + continuation)
         after = (i for i, (_, end) in enumerate(encoding.offsets) if end > len(prompt) or not prompt)
         return encoding.ids, next(after, len(encoding))
+
+    def start(self, prompt: str) -> list[int]:
+        """All that the model reads before it continues `prompt`."""
+        return [self.begin, *self.encode(prompt)]
+
+    def row(self, prompt: str, continuation: str) -> tuple[list[int], int]:
+        """All that the model reads of the two, and the index at which the continuation begins."""
+        tokens, first = self.encode_continuation(prompt, continuation)
+        return [self.begin, *tokens], first + 1
+
+    def ends(self, text: str) -> list[int]:
+        """The character at which each token ends."""
+        return [end for _, end in self._encode(text).offsets]
 
     def prefix(self, text: str, limit: int) -> str:
         """`text` if it has at most `limit` tokens, or else a strictly shorter prefix that has."""
@@ -47,12 +60,12 @@ class Tokenizer:
 
     def decode_continuation(self, prompt: Sequence[int], continuation: Sequence[int]) -> str:
         # Decoded alone, a continuation loses its leading space under SentencePiece.
-        before: str = self._backend.decode(list(prompt))
-        whole: str = self._backend.decode([*prompt, *continuation])
-        return whole[len(before) :] if whole.startswith(before) else self._backend.decode(list(continuation))
+        before: str = self.backend.decode(list(prompt))
+        whole: str = self.backend.decode([*prompt, *continuation])
+        return whole[len(before) :] if whole.startswith(before) else self.backend.decode(list(continuation))
 
-    def _encode(self, text: str) -> tokenizers.Encoding:
+    def _encode(self, text: str, backend: tokenizers.Tokenizer | None = None) -> tokenizers.Encoding:
         try:
-            return self._backend.encode(text, add_special_tokens=False)
+            return (backend or self.backend).encode(text, add_special_tokens=False)
         except (TypeError, UnicodeError):
             raise InputError("a text is not valid Unicode; remove its unpaired surrogates") from None

@@ -1,14 +1,14 @@
 """A job: what to learn. It is data, and nothing in it reaches a site's policy or its audit."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
 from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema
-from reticent.settings.training import Defences, Method, Training
+from reticent.settings.training import Defences, Method, Training, training_faults, with_defaults
 
 Task = Literal["text", "instruction", "classification", "retrieval_qa", "table"]
 Unit = Literal["record", "subject"]
@@ -66,9 +66,15 @@ class Job(Settings):
         encoder = self.retrieval.encoder if self.task == "retrieval_qa" else ""
         return tuple(name for name in (self.model, encoder) if name)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, written: Any) -> Any:
+        return with_defaults(written)
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if faults := [*self._task_faults(), *self._privacy_faults()]:
+        unfit = training_faults(self.task, self.rounds, self.method, self.training, self.defences)
+        if faults := [*self._task_faults(), *unfit, *self._privacy_faults()]:
             raise ValueError("; and ".join(faults))
         return self
 

@@ -1,25 +1,54 @@
 """How a job trains: its method, its loop and its defences."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from reticent.settings.base import Settings
 
+_KEYS_OF = {
+    "lora": ("rank", "alpha", "dropout", "aggregate", "base_bits"),
+    "adapter": ("bottleneck", "base_bits"),
+    "compacter": ("bottleneck", "terms", "base_bits"),
+    "full": (),
+}
+# Learning rates without DP and with it, whose steps are fewer and larger.
+_RATES = {"lora": (5e-4, 3e-3), "adapter": (5e-4, 1e-3), "compacter": (3e-3, 5e-3), "full": (5e-5, 1e-4)}
+_PRIVATE_BATCH = 64
+# The regularized profile of the clinical leakage audit.
+_PROFILE_RATE, _PROFILE_DECAY, _PROFILE_FROZEN, _PROFILE_EPOCHS = 2e-5, 0.05, 0.5, 4
+
 
 class Method(Settings):
-    kind: Literal["lora"] = "lora"
+    kind: Literal["lora", "adapter", "compacter", "full"] = "lora"
     rank: int = Field(16, ge=1, le=1024)
     alpha: float = Field(8, gt=0)
     dropout: float = Field(0, ge=0, lt=1)
+    aggregate: Literal["factors", "frozen_a", "merged"] = "factors"
+    bottleneck: int | None = Field(None, ge=1, le=4096)  # unset: 48 for an adapter, 96 for Compacter
+    terms: int = Field(8, ge=1, le=64)  # Kronecker products in each of Compacter's weights
+    base_bits: Literal[4, 32] = 32
+
+    @model_validator(mode="after")
+    def _keys_fit_kind(self) -> Self:
+        if foreign := [key for key in _changed(self) if key not in ("kind", *_KEYS_OF[self.kind])]:
+            raise ValueError(f"the method {self.kind} takes no `{'`, `'.join(foreign)}`")
+        if self.aggregate == "merged" and self.base_bits == 4:
+            raise ValueError("4-bit weights cannot take in a merged update; use `aggregate: frozen_a`")
+        return self
 
 
 class Training(Settings):
     epochs: int = Field(1, ge=1, le=1000)
     batch_size: int = Field(8, ge=1, le=65536)
     learning_rate: float = Field(5e-4, gt=0)
+    optimizer: Literal["adam", "sgd"] = "adam"
+    weight_decay: float = Field(0, ge=0, le=1)
     max_length: int = Field(128, ge=8, le=131072)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    pass_tokens: int = Field(2048, ge=1, le=2**20)  # a larger batch accumulates over several passes
+    gradient_checkpointing: bool = False
 
 
 class NearDuplicates(Settings):
@@ -30,8 +59,75 @@ class EarlyStopping(Settings):
     patience: int = Field(1, ge=1)  # evaluations without a gain
 
 
+class Goldfish(Settings):
+    k: int = Field(4, ge=2, le=1024)  # one label in k is dropped
+    h: int = Field(13, ge=1, le=64)  # by a hash of this many tokens before it
+
+
+class Neftune(Settings):
+    alpha: float = Field(5, gt=0, le=100)
+
+
 class Defences(Settings):
     """They lessen memorization, and guarantee nothing."""
 
+    goldfish: Goldfish | None = None
+    neftune: Neftune | None = None
+    gradient_clip: float | None = Field(None, gt=0)  # the largest norm of a whole step's gradient
+    weight_noise: float | None = Field(None, gt=0, le=1)  # its deviation
+    frozen_layers: float = Field(0, ge=0, lt=1)  # a share of the layers, from the lowest
     early_stopping: EarlyStopping | None = None
+    regularized: bool = False
     near_duplicates: NearDuplicates | None = None
+
+
+def with_defaults(job: Any) -> Any:
+    """A job as it was written, with the defaults that depend on its other settings."""
+    if not isinstance(job, dict) or job.get("task") not in ("text", "instruction", "classification"):
+        return job
+    method, training, defences = (job.get(key, {}) for key in ("method", "training", "defences"))
+    if not isinstance(training, dict):
+        return job
+    kind = str(method.get("kind", "lora") if isinstance(method, dict) else getattr(method, "kind", ""))
+    private = job.get("privacy") is not None
+    defaults: dict[str, float] = {"batch_size": _PRIVATE_BATCH} if private else {}
+    if kind in _RATES:
+        defaults["learning_rate"] = _RATES[kind][private]
+    if isinstance(defences, dict) and defences.get("regularized") is True:
+        defaults |= {"learning_rate": _PROFILE_RATE, "weight_decay": _PROFILE_DECAY}
+        job = job | {"defences": {"frozen_layers": _PROFILE_FROZEN} | defences}
+    return job | {"training": defaults | training}
+
+
+def training_faults(
+    task: str, rounds: int, method: Method, training: Training, defences: Defences
+) -> Iterator[str]:
+    """Settings that the job would name and not get."""
+    if defences.regularized and (
+        training.learning_rate > _PROFILE_RATE
+        or training.weight_decay < _PROFILE_DECAY
+        or defences.frozen_layers < _PROFILE_FROZEN
+        or rounds * training.epochs > _PROFILE_EPOCHS
+    ):
+        yield (
+            f"`defences.regularized` means a learning rate of at most {_PROFILE_RATE}, a weight decay of at "
+            f"least {_PROFILE_DECAY}, half of the layers frozen, and at most {_PROFILE_EPOCHS} epochs over "
+            "all rounds; remove what says otherwise"
+        )
+    if task in ("text", "instruction"):
+        return
+    given: dict[str, object] = {"defences.goldfish": defences.goldfish}
+    if task != "classification":
+        given |= {
+            "defences.neftune": defences.neftune,
+            "defences.frozen_layers": defences.frozen_layers,
+            "training.gradient_checkpointing": training.gradient_checkpointing,
+            "method.base_bits": method.base_bits == 4,
+            f"method.kind: {method.kind}": method.kind != "lora",
+            "method.aggregate: merged": method.aggregate == "merged",
+        }
+    yield from (f"the task {task} takes no `{key}`" for key, value in given.items() if value)
+
+
+def _changed(method: Method) -> list[str]:
+    return [key for key, field in Method.model_fields.items() if getattr(method, key) != field.default]

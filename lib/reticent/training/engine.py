@@ -1,129 +1,204 @@
-"""The front door to training: one job's model, its trainable weights, and what can be done with them."""
+"""The learner of the text, instruction and classification tasks."""
 
-import math
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from reticent.errors import InputError, RunError
+from reticent.audit.canaries import is_canary
+from reticent.errors import InputError
 from reticent.inference.interface import Inference
-from reticent.inference.local import LocalInference
-from reticent.inference.scoring import score_whole
-from reticent.models.loading import load_base_model
-from reticent.models.lora import Lora
+from reticent.models.chat import ChatTokenizer
+from reticent.models.classifier import BaseClassifier
+from reticent.models.layout import blocks
+from reticent.models.loading import device_of
+from reticent.models.manifest import Recipe
+from reticent.models.tuned import Tuned, memory_errors
+from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
+from reticent.records import Record
+from reticent.report import Utility
 from reticent.settings.job import Job
-from reticent.training.loop import TrainingStats, train_round
-from reticent.training.sequences import LongRecords, Sequences, write_sequences
+from reticent.training.checkpointing import recomputing
+from reticent.training.classification import ClassificationTask
+from reticent.training.defences import EmbeddingNoise, drop_labels
+from reticent.training.language import InstructionTask, LanguageTask, TextTask
+from reticent.training.loop import TrainingStats, require_terms, train_round
+from reticent.training.objective import Objective
+from reticent.training.precision import compute_type, lowered
+from reticent.training.sequences import DROPPED, Encoded, LongRecords, Row, Sequences, write_sequences
+from reticent.training.team import ALONE, Team
 
 _SEQUENCES_AT_ONCE = 64
 
 
 class Engine:
-    """Safe to share between threads: calls that use the model take turns."""
+    """A `Learner`. Safe to share between threads: calls that use the model take turns."""
 
-    def __init__(self, job: Job) -> None:
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    def __init__(self, job: Job, device: int = 0) -> None:
         self._job = job
-        self._base = load_base_model(job.model, job.revision, device)
-        self.identity = self._base.identity
-        positions = self._base.model.positions
-        if positions is not None and job.training.max_length > positions:
+        self._tuned = Tuned(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
+        self.identity = self._tuned.base.identity
+        self._model, self._tuning = self._tuned.base.model, self._tuned.tuning
+        length, positions = job.training.max_length, self._model.positions
+        if positions is not None and length > positions:
             raise InputError(
-                f"training.max_length is {job.training.max_length}, but model {job.model} has "
-                f"{positions} positions; lower it"
+                f"training.max_length is {length}, but model {job.model} has {positions} positions; lower it"
             )
-        self._adapter = Lora(self._base.model.network, job.method, job.seed)
-        self._parameters = list(self._adapter.parameters.values())
-        self._lock = threading.RLock()
-        self._version = 0  # rises whenever the weights change
+        self._task = _task(self._tuned, length)
+        network = self._model.network
+        self._module = nn.ModuleList([network])
+        if job.defences.neftune:
+            self._module.append(EmbeddingNoise(network, job.defences.neftune.alpha, length))
+        self._checkpointed = list(blocks(network).values()) if job.training.gradient_checkpointing else []
 
     def weights(self) -> NDArray[np.float32]:
-        """A copy of the trainable values, flat, in an order that the job alone fixes."""
-        with self._lock:
-            return torch.cat([p.detach().flatten().cpu() for p in self._parameters]).numpy()
+        with self._tuned.lock:
+            return torch.cat([p.detach().flatten().cpu() for p in self._tuning.shared]).numpy()
 
     def load(self, weights: NDArray[np.floating]) -> None:
-        sizes = [parameter.numel() for parameter in self._parameters]
+        sizes = [parameter.numel() for parameter in self._tuning.shared]
         if weights.shape != (sum(sizes),):
             raise InputError(f"this job has {sum(sizes)} trainable values, not an array of {weights.shape}")
         values = torch.tensor(weights, dtype=torch.float32)
         if not values.isfinite().all():
             raise InputError("the weights to load hold NaN or infinity")
-        with self._lock, torch.no_grad():
-            self._version += not np.array_equal(values.numpy(), self.weights())
-            for parameter, part in zip(self._parameters, values.split(sizes), strict=True):
+        with self._tuned.lock, torch.no_grad():
+            self._tuned.version += not np.array_equal(values.numpy(), self.weights())
+            for parameter, part in zip(self._tuning.shared, values.split(sizes), strict=True):
                 parameter.copy_(part.view_as(parameter))
 
-    def encode(self, texts: Iterable[str], long_records: LongRecords, folder: Path) -> Sequences:
+    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Sequences:
         """Tokenizes records into scratch space in `folder`, which only its owner may then enter."""
-        return write_sequences(
-            texts, self._base.tokenizer, self._job.training.max_length, long_records, folder
-        )
+        return write_sequences((self._encode(record, long_records) for record in records), folder)
 
-    def trained_parts(self, text: str, long_records: LongRecords) -> list[str]:
-        """The text of each sequence that training makes of a record: `[text]` only if one holds it all."""
-        parts = self._base.tokenizer.windows(text, self._job.training.max_length)
-        return parts if long_records == "split" else parts[:1]
+    def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
+        return self._task.parts(record, long_records)
 
-    def train(self, sequences: Sequences, round_number: int, progress: Progress = silent) -> TrainingStats:
-        """Trains round `round_number` (from 1). A round that fails or is stopped changes no weight."""
-        if round_number < 1:
-            raise ValueError("rounds are numbered from 1")
-        with self._lock, _memory_errors():
-            before = self.weights()
-            self._version += 1
-            try:
-                return train_round(self._base, self._adapter, self._job, sequences, round_number, progress)
-            except BaseException:
-                self.load(before)
-                raise
+    def counts_in_loss(self, record: Record) -> bool:
+        rows = self._encode(record, "split").rows
+        return bool(rows) and not any(row.label is None and DROPPED in row.marks for row in rows)
 
-    def loss(self, sequences: Sequences, *, base: bool, progress: Progress = silent) -> tuple[float, int]:
-        """The summed negative log-likelihood in nats, computed in fp32, and the tokens that it covers."""
-        order = np.argsort(sequences.lengths, kind="stable")
-        total = 0.0
-        with self._reading(base):
+    def train(
+        self,
+        examples: Sequences,
+        round_number: int,
+        progress: Progress = silent,
+        *,
+        mechanism: Mechanism | None = None,
+        validation: Sequences | None = None,
+    ) -> TrainingStats:
+        from reticent.training.helpers import Orders, device_count, helped  # it also runs as a program
+
+        require_terms(self._job, round_number, mechanism, bool(validation))
+        with self._tuned.lock:
+            if (devices := device_count()) == 1:
+                return self.train_in(ALONE, examples, round_number, progress, mechanism, validation)
+            orders = Orders(
+                job=self._job,
+                base=self.identity,
+                round_number=round_number,
+                mechanism=mechanism,
+                devices=devices,
+            )
+            with helped(orders, self.weights(), examples) as team:
+                return self.train_in(team, examples, round_number, progress, mechanism, validation)
+
+    def train_in(
+        self,
+        team: Team,
+        examples: Sequences,
+        round_number: int,
+        progress: Progress,
+        mechanism: Mechanism | None,
+        validation: Sequences | None,
+    ) -> TrainingStats:
+        """This process's share of a round."""
+        job, device = self._job, self._model.device
+        dtype, apart = compute_type(job.training.precision, device), bool(mechanism) and self._rows_apart
+        self._tuned.version += 1
+        with (
+            memory_errors(),
+            self._tuning.round(round_number),
+            lowered(self._tuning.frozen_weights(), dtype),
+            recomputing(self._checkpointed, dtype, device) if self._checkpointed else nullcontext(),
+        ):
+            losses = self._task.losses(dtype)
+            objective = self._objective(examples, losses, apart)
+            held_out = None
+            if validation:
+                held_out = partial(self._objective(validation, losses).mean_loss, job.training.pass_tokens)
+            return train_round(
+                objective, job, round_number, progress, mechanism=mechanism, validation=held_out, team=team
+            )
+
+    def measure(self, examples: Sequences, *, base: bool, progress: Progress = silent) -> tuple[float, int]:
+        """In fp32: the summed nats and their tokens, or a classifier's right answers and its records."""
+        order = np.argsort(examples.lengths, kind="stable")
+        total, count = 0.0, 0
+        with self._tuned.reading(base):
             for start in range(0, len(order), _SEQUENCES_AT_ONCE):
                 progress("evaluating", start, len(order))
-                rows = [sequences[index] for index in order[start : start + _SEQUENCES_AT_ONCE]]
-                scores = score_whole(self._base.model, [[self._base.tokenizer.begin, *row] for row in rows])
-                total -= math.fsum(score.logprobs.sum(dtype=np.float64) for score in scores)
+                rows = [examples.row(index) for index in order[start : start + _SEQUENCES_AT_ONCE]]
+                part, counted = self._task.measure(rows)
+                total, count = total + part, count + counted
         progress("evaluating", len(order), len(order))
-        return total, sequences.tokens
+        return total, count
+
+    def utility(self, examples: Sequences, progress: Progress = silent) -> Utility | None:
+        if not len(examples):
+            return None
+        base, count = self.measure(examples, base=True, progress=progress)
+        tuned, _ = self.measure(examples, base=False, progress=progress)
+        return self._task.utility(base / count, tuned / count, count)
 
     def save(self, folder: Path) -> None:
-        """Writes an adapter that stock PEFT loads. The job and the weights alone fix its bytes."""
-        with self._lock:
-            self._adapter.save(folder, self.identity)
+        self._tuned.save(folder)
 
     def inference(self) -> Inference:
-        """Answers for the present weights, in fp32. Once they change it refuses, not to mislead an audit."""
-        version = self._version
+        return self._tuned.inference()
 
-        @contextmanager
-        def reading(base: bool) -> Iterator[None]:
-            with self._reading(base):
-                if self._version != version:
-                    raise RunError("the weights have changed since this inference began; start another")
-                yield
+    def _encode(self, record: Record, long_records: LongRecords) -> Encoded:
+        encoded, goldfish = self._task.encode(record, long_records), self._job.defences.goldfish
+        if goldfish is None or is_canary(record):  # no setting of a job may hide a canary from training
+            return encoded
+        return replace(encoded, rows=drop_labels(encoded.rows, goldfish))
 
-        return LocalInference(self._base.model, self._base.tokenizer, reading)
+    def _objective(
+        self, examples: Sequences, losses: Callable[[Sequence[Row]], Tensor], apart: bool = False
+    ) -> Objective:
+        return Objective(
+            self._module,
+            lambda indices: losses([examples.row(index) for index in indices]),
+            examples.record_of,
+            examples.subject_of,
+            examples.lengths,
+            examples.terms,
+            apart,
+        )
 
-    @contextmanager
-    def _reading(self, base: bool) -> Iterator[None]:
-        with self._lock, self._adapter.applied(enabled=not base), torch.no_grad(), _memory_errors():
-            yield
+    @cached_property
+    def _rows_apart(self) -> bool:
+        from reticent.training.apart import rows_stay_apart  # Opacus takes seconds to import
+
+        # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
+        if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
+            return False
+        tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
+        rows = [self._task.made_up(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
+        return rows_stay_apart(self._module, lambda indices: losses([rows[i] for i in indices]), len(rows))
 
 
-@contextmanager
-def _memory_errors() -> Iterator[None]:
-    try:
-        yield
-    except (torch.OutOfMemoryError, MemoryError):
-        raise RunError("out of memory; lower training.max_length, or name a smaller model") from None
+def _task(tuned: Tuned, max_length: int) -> LanguageTask | ClassificationTask:
+    base = tuned.base
+    if isinstance(base, BaseClassifier):
+        return ClassificationTask(base.model, base.tokenizer, max_length)
+    if isinstance(base.tokenizer, ChatTokenizer):
+        return InstructionTask(base.model, base.tokenizer, max_length)
+    return TextTask(base.model, base.tokenizer, max_length)

@@ -46,6 +46,9 @@ class Learner(Protocol[E]):
     def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
         """Each example that training makes of a record: `[record]` only if one example holds it all."""
 
+    def counts_in_loss(self, record: Record) -> bool:
+        """Whether training learns from every token of `record.text`. It must, if the record is a canary."""
+
     def train(
         self,
         examples: E,

@@ -1,79 +1,156 @@
-"""One round of training."""
+"""One round of training, for any task."""
 
+import math
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from reticent.errors import DivergenceError, InputError
-from reticent.models.loading import BaseModel
-from reticent.models.lora import Lora
-from reticent.models.padding import passes
+from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.settings.job import Job
-from reticent.training.loss import TokenLoss
-from reticent.training.precision import compute_type, lowered
-from reticent.training.schedule import length_batches, rate_factor
-from reticent.training.sequences import Sequences
+from reticent.settings.training import Training
+from reticent.training.gradients import plain_gradients, private_gradients
+from reticent.training.noise import add_noise
+from reticent.training.objective import Flat, Objective
+from reticent.training.schedule import rate_factor
+from reticent.training.team import ALONE, Team
+
+__all__ = ["Objective", "TrainingStats", "require_terms", "train_round"]
 
 
 @dataclass(frozen=True)
 class TrainingStats:
     steps: int
-    tokens: int  # that counted in the loss, over all epochs
+    tokens: int  # over all epochs; 0 under DP
     seconds: float
 
 
 def train_round(
-    base: BaseModel, adapter: Lora, job: Job, sequences: Sequences, round_number: int, progress: Progress
+    objective: Objective,
+    job: Job,
+    round_number: int,
+    progress: Progress,
+    *,
+    mechanism: Mechanism | None = None,
+    validation: Callable[[], float] | None = None,
+    team: Team = ALONE,
 ) -> TrainingStats:
-    """Carries nothing over from an earlier round, so a restarted process repeats it bit for bit."""
-    if not len(sequences):
-        raise InputError("there is nothing to train on: every record is empty")
-    started = time.perf_counter()
-    model, training = base.model, job.training
-    rng = np.random.default_rng([job.seed, round_number])
-    dropout_source = torch.Generator(model.device).manual_seed(int(rng.integers(2**63)))
-    dtype = compute_type(training.precision, model.device)
-    token_loss = TokenLoss(model, base.tokenizer.begin, dtype)
-    parameters = list(adapter.parameters.values())
-    optimizer = torch.optim.AdamW(parameters, weight_decay=0, fused=True)
+    """Trains round `round_number` (from 1). A round that fails or is stopped changes no weight.
 
-    steps_an_epoch = -(-len(sequences) // training.batch_size)
-    steps = training.epochs * steps_an_epoch
-    # Batches are grouped by length, so dividing by each one's own tokens would make a short record's
-    # tokens weigh more than a long one's.
-    divisor = sequences.tokens / steps_an_epoch
-    batches = (
-        batch
-        for _ in range(training.epochs)
-        for batch in length_batches(sequences.lengths, training.batch_size, rng)
-    )
-
-    progress("training", 0, steps)
-    with adapter.applied(dropout_source=dropout_source), lowered(adapter.frozen_weights(), dtype):
-        for step, batch in enumerate(batches):
-            rows = [sequences[index] for index in batch]
-            optimizer.zero_grad()
-            for group in passes([len(row) for row in rows], model.tokens_a_pass):
-                loss = token_loss([rows[i] for i in group]).sum() / divisor
-                _require_finite("the loss", [loss], round_number)
-                loss.backward()
-            _require_finite("a gradient", [p.grad for p in parameters if p.grad is not None], round_number)
-            optimizer.param_groups[0]["lr"] = training.learning_rate * rate_factor(
-                step, steps, round_number, job.rounds
-            )
+    `validation` gives the present held-out loss. Nothing is carried over from an earlier round, so a
+    restarted process repeats a round without DP bit for bit.
+    """
+    require_terms(job, round_number, mechanism, validation is not None)
+    started, training, defences = time.perf_counter(), job.training, job.defences
+    parameters = objective.parameters
+    optimizer = _optimizer(parameters, training)
+    steps_an_epoch = -(-len(objective) // training.batch_size)
+    steps = mechanism.steps if mechanism else training.epochs * steps_an_epoch
+    done = tokens = 0
+    with _in_training(objective) as gradient:
+        best = _Best(objective, validation, team) if validation and defences.early_stopping else None
+        progress("training", 0, steps)
+        for counted in (
+            private_gradients(objective, gradient, job, mechanism, team)
+            if mechanism
+            else plain_gradients(objective, gradient, job, round_number, team)
+        ):
+            _require_finite("a gradient", [gradient.values], round_number)
+            if defences.gradient_clip and (norm := gradient.norm()) > defences.gradient_clip:
+                gradient.values.mul_(defences.gradient_clip / norm)
+            rate = training.learning_rate * rate_factor(done, steps, round_number, job.rounds)
+            optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
             _require_finite("a weight", parameters, round_number)
-            progress("training", step + 1, steps)
-    optimizer.zero_grad()
-    return TrainingStats(steps, training.epochs * sequences.tokens, time.perf_counter() - started)
+            done, tokens = done + 1, tokens + counted
+            progress("training", done, steps)
+            if best and done % steps_an_epoch == 0:
+                assert defences.early_stopping is not None
+                if best.epochs_without_gain() >= defences.early_stopping.patience:
+                    break
+        if best:
+            _restore(parameters, best.weights)
+        if defences.weight_noise and round_number == job.rounds:
+            for parameter in parameters:
+                add_noise(parameter.data, defences.weight_noise)
+    return TrainingStats(done, tokens, time.perf_counter() - started)
+
+
+def require_terms(job: Job, round_number: int, mechanism: Mechanism | None, validated: bool) -> None:
+    """Raises unless the round would be the one that the job promises."""
+    if round_number < 1:
+        raise ValueError("rounds are numbered from 1")
+    if job.privacy and mechanism is None:
+        raise InputError("this job has `privacy`, so it cannot be trained without a mechanism")
+    if mechanism and (job.privacy is None or mechanism.unit != job.privacy.unit):
+        raise InputError("the mechanism does not match this job's `privacy`")
+    if mechanism and job.defences.early_stopping:
+        raise InputError("early stopping picks weights by private records, so it cannot go with `privacy`")
+    if job.defences.early_stopping and not validated:
+        raise InputError("early stopping needs held-out records; raise the site's `audit.holdout`")
+
+
+class _Best:
+    """The weights with the lowest held-out loss so far, beginning with those that the round was given."""
+
+    def __init__(self, objective: Objective, validation: Callable[[], float], team: Team) -> None:
+        self._objective, self._validation, self._team = objective, validation, team
+        self._loss, self._waited, self.weights = math.inf, 0, _copies(objective.parameters)
+        self.epochs_without_gain()
+
+    def epochs_without_gain(self) -> int:
+        self._objective.set_key(None)
+        own = self._validation() if self._team.rank == 0 else 0
+        loss = torch.tensor([own], dtype=torch.float64, device=self._objective.parameters[0].device)
+        self._team.add(loss)
+        self._waited += 1
+        if float(loss) < self._loss:
+            self._loss, self._waited, self.weights = float(loss), 0, _copies(self._objective.parameters)
+        return self._waited
+
+
+@contextmanager
+def _in_training(objective: Objective) -> Iterator[Flat]:
+    """Gives the parameters' gradients as one vector, and puts the weights back on failure."""
+    before, gradient = _copies(objective.parameters), Flat(objective.parameters)
+    objective.module.eval()  # torch's own dropout has no key, and batch statistics would couple examples
+    try:
+        for parameter in objective.parameters:
+            parameter.grad = gradient.of[parameter]
+        with torch.enable_grad():
+            yield gradient
+    except BaseException:
+        _restore(objective.parameters, before)
+        raise
+    finally:
+        objective.set_key(None)
+        for parameter in objective.parameters:
+            parameter.grad = None
+
+
+def _optimizer(parameters: Sequence[Tensor], training: Training) -> torch.optim.Optimizer:
+    if training.optimizer == "sgd":
+        return torch.optim.SGD(parameters, weight_decay=training.weight_decay, fused=True)
+    return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, fused=True)
+
+
+def _copies(parameters: Sequence[Tensor]) -> list[Tensor]:
+    return [parameter.detach().to("cpu", copy=True) for parameter in parameters]
 
 
 @torch.no_grad()
-def _require_finite(what: str, tensors: list[Tensor], round_number: int) -> None:
+def _restore(parameters: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
+    for parameter, copy in zip(parameters, copies, strict=True):
+        parameter.copy_(copy)
+
+
+@torch.no_grad()
+def _require_finite(what: str, tensors: Sequence[Tensor], round_number: int) -> None:
     # The message leaves the silo, so it does not name the step, which would point at a batch of records.
     if not torch.stack([tensor.sum() for tensor in tensors]).isfinite().all():
         raise DivergenceError(

@@ -10,6 +10,7 @@ from torch.nn import functional
 from reticent.models.causal import CausalModel
 from reticent.models.padding import pad
 from reticent.training.precision import computing_in
+from reticent.training.sequences import COUNTED, Row
 
 _ROWS = 384  # positions whose logits are held at once
 # A CPU compiles and keeps a bf16 kernel for each shape that it meets, so shapes are rounded up to a few.
@@ -19,25 +20,32 @@ _WIDTH_STEP, _ROW_STEP = 8, 32
 class TokenLoss:
     """Gives a loss for each token, never a batch's mean, which would couple the records in it."""
 
-    def __init__(self, model: CausalModel, begin: int, dtype: torch.dtype) -> None:
-        self._model, self._begin, self._dtype = model, begin, dtype
+    def __init__(self, model: CausalModel, dtype: torch.dtype) -> None:
+        self._model, self._dtype = model, dtype
         self._head = None
         if model.head is not None and not any(p.requires_grad for p in model.head.parameters()):
             self._head = _FrozenHead(model.head, dtype)
 
-    def __call__(self, sequences: Sequence[Sequence[int]]) -> Tensor:
-        """[tokens], in nats: the first sequence's tokens, then the second's, and so on."""
-        width = max(map(len, sequences))
+    def __call__(self, rows: Sequence[Row]) -> Tensor:
+        """[rows, width], in nats, and 0 for each token that does not count."""
+        width, device = max(len(row.tokens) for row in rows), self._model.device
         if self._dtype != torch.float32:
-            width += -width % _WIDTH_STEP
-        padded, real = pad(sequences, self._model.device, min(width, self._model.positions or width))
-        inputs, targets = functional.pad(padded[:, :-1], (1, 0), value=self._begin), padded[real]
-        with computing_in(self._dtype, self._model.device):
-            states = self._model.states(inputs)[real]
+            width = min(width + -width % _WIDTH_STEP, self._model.positions or width + _WIDTH_STEP)
+        tokens, _ = pad([[row.begin, *row.tokens] for row in rows], device, 1 + width)
+        counted = pad([row.marks for row in rows], device, width)[0] == COUNTED
+        targets = tokens[:, 1:][counted]
+        with computing_in(self._dtype, device):
+            states = self._model.states(tokens[:, :-1])[counted]
             if self._head is None:
-                return functional.cross_entropy(self._model.logits(states).float(), targets, reduction="none")
-        losses: Tensor = _FusedLoss.apply(states, targets, self._head)
-        return losses
+                logits = self._model.logits(states)
+        if self._head is None:
+            losses = functional.cross_entropy(logits.float(), targets, reduction="none")
+        else:
+            losses = _FusedLoss.apply(states, targets, self._head)
+        return losses.new_zeros(counted.shape).masked_scatter(counted, losses)
+
+    def of_rows(self, rows: Sequence[Row]) -> Tensor:
+        return self(rows).sum(dim=1)
 
 
 class _FrozenHead:

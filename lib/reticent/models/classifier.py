@@ -1,0 +1,102 @@
+"""Running any model that gives a text, or a pair of texts, one of a few labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import tokenizers
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from reticent.errors import DivergenceError, InputError
+from reticent.models.causal import positions_of, use_native_gelu
+from reticent.models.files import BaseIdentity
+from reticent.models.padding import pad, passes
+
+_TOKENS_A_PASS = 2048
+Rows = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True, repr=False)
+class Pair:
+    tokens: list[int]
+    types: list[int]
+    kept: list[str]  # as much of each text as the tokens hold
+
+
+class TextPairs:
+    """Joins one or two texts with the model's own special tokens. A string that spells one is not one."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, empty: int) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+        if isinstance(backend.model, tokenizers.models.BPE):
+            backend.model.dropout = None
+        self._backend, self._empty = backend, empty
+
+    def encode(self, texts: Sequence[str], limit: int) -> Pair:
+        """Cuts the longer text first, until all fits in `limit` tokens."""
+        if not 1 <= len(texts) <= 2:
+            raise InputError("a classifier reads one text, or a pair")
+        try:
+            parts = [self._backend.encode(text, add_special_tokens=False) for text in texts]
+        except (TypeError, UnicodeError):
+            raise InputError("a text is not valid Unicode; remove its unpaired surrogates") from None
+        room, kept = limit - self._backend.num_special_tokens_to_add(len(texts) == 2), list(texts)
+        longest_first = sorted(range(len(parts)), key=lambda at: -len(parts[at]))
+        for at, half in zip(longest_first, (room - room // 2, room // 2), strict=False):
+            other = len(parts[1 - at]) if len(parts) == 2 else 0
+            if len(parts[at]) > (size := max(room - other, half)):
+                kept[at] = texts[at][: parts[at].offsets[size - 1][1]]
+                parts[at].truncate(size)
+        joined = self._backend.post_process(*parts)
+        return Pair(joined.ids or [self._empty], joined.type_ids or [0], kept)
+
+
+class Classifier:
+    def __init__(self, network: PreTrainedModel, labels: tuple[str, ...], typed: bool) -> None:
+        """`typed` says that the model tells the texts of a pair apart by token types."""
+        self.network, self.labels, self.device = network, labels, network.device
+        self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
+        self.positions = positions_of(network)
+        self._typed, self._numbers = typed, {label: number for number, label in enumerate(labels)}
+        self._padding: int = network.config.get_text_config().pad_token_id
+        use_native_gelu(network)
+
+    def number_of(self, label: str) -> int:
+        if label not in self._numbers:
+            raise InputError(f"a label is not one of the model's {len(self.labels)}")
+        return self._numbers[label]
+
+    def logits(self, tokens: Rows, types: Rows) -> Tensor:
+        """[rows, labels]."""
+        padded, real = pad(tokens, self.device)
+        inputs = {"input_ids": padded.masked_fill(~real, self._padding), "attention_mask": real.long()}
+        if self._typed:
+            inputs["token_type_ids"] = pad(types, self.device)[0]
+        logits: Tensor = self.network(**inputs, return_dict=True).logits
+        return logits
+
+    def logprobs(self, tokens: Rows, types: Rows) -> Tensor:
+        """[rows, labels], for any number of rows."""
+        logprobs = torch.empty(len(tokens), len(self.labels), device=self.device)
+        for group in passes([len(row) for row in tokens], _TOKENS_A_PASS):
+            logprobs[group] = self.logits([tokens[i] for i in group], [types[i] for i in group]).log_softmax(
+                dim=1
+            )
+        if logprobs.isnan().any():
+            raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
+        return logprobs
+
+    def sample_tokens(self, length: int) -> list[int]:
+        return [(101 + 37 * i * i) % self.vocabulary for i in range(length)]
+
+
+@dataclass(frozen=True)
+class BaseClassifier:
+    identity: BaseIdentity
+    model: Classifier
+    tokenizer: TextPairs
+    files: Mapping[str, bytes] = field(repr=False)  # config.json, and the tokenizer's
+    head: tuple[str, ...]  # the modules that the labels need, by name

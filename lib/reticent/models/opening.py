@@ -1,0 +1,155 @@
+"""Opens a model to be asked: one that Reticent saved, a PEFT adapter, or a plain transformers model."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from safetensors.torch import load_file
+
+from reticent.errors import InputError
+from reticent.inference import interface
+from reticent.inference.decoding import GREEDY, Decoding, Piece
+from reticent.inference.interface import Inference, Query, Scores
+from reticent.models.causal import CausalModel
+from reticent.models.classifier import BaseClassifier
+from reticent.models.files import BaseIdentity, find_source
+from reticent.models.hub import Source
+from reticent.models.loading import device_of, load_base_model, load_classifier, load_errors
+from reticent.models.lora import PEFT_CONFIG, PEFT_WEIGHTS
+from reticent.models.manifest import MANIFEST, Manifest, ModelTask
+from reticent.models.tuned import WEIGHT_FILES, Base, Tuned, inference_over, memory_errors
+
+
+@dataclass(frozen=True)
+class OpenModel:
+    """An `Inference`, safe to share between threads."""
+
+    task: ModelTask
+    labels: tuple[str, ...]
+    identity: BaseIdentity  # of the base that was loaded
+    positions: int | None
+    has_base: bool  # whether `base=True` can be answered
+    _inference: Inference
+
+    def generate(
+        self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        return self._inference.generate(prompts, max_new_tokens, base=base, decoding=decoding)
+
+    def score(
+        self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
+    ) -> list[list[Scores]]:
+        return self._inference.score(queries, base=base, moments=moments)
+
+    def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
+        return interface.stream(self._inference, prompt, max_new_tokens, decoding)
+
+    def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
+        return interface.token_ends(self._inference, texts)
+
+
+def open_model(
+    name: str | Path, *, task: ModelTask | None = None, base: str | Path | None = None
+) -> OpenModel:
+    """`name` is a folder or a hub name. No verdict is checked.
+
+    A language model reads its prompts as plain text or as chat messages, as `task` says; by default, as it
+    was trained if Reticent trained it, and else as text. `base` is where the base model lies, if not where
+    the model says.
+    """
+    name = str(name)
+    source = find_source(name, None)
+    if MANIFEST in source.names:
+        tuned = restore(name, source, task, base)
+        return _describe(tuned.base, tuned.recipe.task, True, tuned.inference())
+    if PEFT_CONFIG in source.names:
+        return _open_adapter(name, source, task or "text", base)
+    if base is not None:
+        raise InputError(f"model {name}: it is a whole model, so it takes no base")
+    with load_errors(name):
+        config = json.loads(source.fetch("config.json").read_bytes()) if "config.json" in source.names else {}
+        classifies = "ForSequenceClassification" in str(config.get("architectures"))
+    task = _task(name, task, "classification" if classifies else "text")
+    if classifies:
+        return _untuned(load_classifier(name, None, device_of(), ()), task, None)
+    return _untuned(load_base_model(name, None, device_of(), chat=task == "instruction"), task, None)
+
+
+def restore(name: str, source: Source, task: ModelTask | None, base: str | Path | None) -> Tuned:
+    """A model that Reticent saved, on exactly the base that it was trained on."""
+    with load_errors(name):
+        manifest = Manifest.read(source.fetch(MANIFEST))
+    assert manifest is not None
+    recipe = manifest.recipe.model_copy(update={"task": _task(name, task, manifest.recipe.task)})
+    saved = manifest.base
+    where, revision = (saved.name, saved.revision or None) if base is None else (str(base), None)
+    tuned = Tuned(where, revision, recipe, 0, device_of())
+    if replace(tuned.base.identity, name=saved.name, revision=saved.revision) != saved:
+        raise InputError(
+            f"model {name}: {where} is not the base model that it was trained on; restore that one"
+        )
+    with load_errors(name):
+        tuned.tuning.restore(load_file(source.fetch(WEIGHT_FILES[recipe.method.kind])))
+    return tuned
+
+
+def _open_adapter(name: str, source: Source, task: ModelTask, base: str | Path | None) -> OpenModel:
+    from peft import PeftModel
+
+    with load_errors(name):
+        config = json.loads(source.fetch(PEFT_CONFIG).read_bytes())
+        if PEFT_WEIGHTS not in source.names:
+            raise InputError(f"it has no {PEFT_WEIGHTS}, and pickled weights are never loaded")
+        # Megatron's settings name a Python module, which PEFT would import.
+        plain = config["peft_type"] == "LORA" and not config.get("megatron_config")
+        if not plain or config.get("task_type") not in (None, "CAUSAL_LM"):
+            raise InputError("it is not a LoRA adapter of a causal language model; merge it into its base")
+        where, revision = (
+            (str(base), None) if base else (config["base_model_name_or_path"], config.get("revision"))
+        )
+        if not isinstance(where, str) or not where:
+            raise InputError("it does not name its base model")
+    loaded = load_base_model(where, revision, device_of(), chat=_task(name, task, "text") == "instruction")
+    with TemporaryDirectory(prefix="reticent-adapter-") as folder, load_errors(name, Path(folder)):
+        for file in (PEFT_CONFIG, PEFT_WEIGHTS):
+            Path(folder, file).symlink_to(source.fetch(file).resolve())
+        adapted = PeftModel.from_pretrained(loaded.model.network, folder).eval()
+        # PEFT only warns of weights that it lacks, and would then answer as the base does.
+        if lacking := adapted.load_adapter(folder, "default").missing_keys:
+            raise InputError(f"its weights lack {min(lacking)}; name the base model that it was trained on")
+        # The adapter may have changed the head, so the model's shortcuts are tried anew.
+        loaded = replace(loaded, model=CausalModel(loaded.model.network))
+    return _untuned(loaded, task, adapted.disable_adapter)
+
+
+def _untuned(
+    loaded: Base, task: ModelTask, as_base: Callable[[], AbstractContextManager[object]] | None
+) -> OpenModel:
+    lock = threading.RLock()
+
+    @contextmanager
+    def reading(base: bool) -> Iterator[None]:
+        if base and as_base is None:
+            raise InputError(
+                f"model {loaded.identity.name} is a whole model, with no base to compare it with"
+            )
+        with lock, as_base() if base and as_base else nullcontext(), torch.no_grad(), memory_errors():
+            yield
+
+    return _describe(loaded, task, as_base is not None, inference_over(loaded, reading))
+
+
+def _describe(loaded: Base, task: ModelTask, has_base: bool, inference: Inference) -> OpenModel:
+    labels = loaded.model.labels if isinstance(loaded, BaseClassifier) else ()
+    return OpenModel(task, labels, loaded.identity, loaded.model.positions, has_base, inference)
+
+
+def _task(name: str, wanted: ModelTask | None, own: ModelTask) -> ModelTask:
+    if wanted is not None and (wanted == "classification") != (own == "classification"):
+        raise InputError(f"model {name}: it is made for the task {own}, and cannot do {wanted}")
+    return wanted or own

@@ -1,0 +1,119 @@
+"""What the four methods share: which values are trained, which are averaged, and the way back to the base."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from reticent.errors import InputError
+from reticent.models.layout import Projection, Scope, within
+
+
+class Added(nn.Module):
+    """Stands in for a projection of the network, and adds to it while it is enabled."""
+
+    def __init__(self, base: Projection) -> None:
+        super().__init__()
+        self.base = base
+        self.enabled = True
+
+    # Some architectures look at a projection's parameters, for their type or their device.
+    @property
+    def weight(self) -> Tensor:
+        return self.base.weight
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.base.bias
+
+
+class Tuning:
+    """Changes `network` in place. Its order of values depends on the job alone."""
+
+    def __init__(self, network: PreTrainedModel, scope: Scope) -> None:
+        self.network = network
+        self.parameters: dict[str, Tensor] = {}  # those that are trained
+        self._added: list[Added] = []
+        self._originals: dict[Tensor, Tensor] = {}
+        self._projections = list(scope.projections(network).values())
+        self._head = self._adopt(item for item in network.named_parameters() if within(item[0], scope.head))
+
+    @property
+    def shared(self) -> list[Tensor]:
+        """The values that silos average."""
+        return list(self.parameters.values())
+
+    @contextmanager
+    def round(self, number: int) -> Iterator[None]:
+        """Around the training of a round."""
+        yield
+
+    @contextmanager
+    def applied(self, enabled: bool = True) -> Iterator[None]:
+        """Runs the model as it is tuned, or as its base."""
+        tuned = {} if enabled else {parameter: parameter.data for parameter in self._originals}
+        try:
+            for parameter in tuned:
+                parameter.data = self._originals[parameter].to(parameter.device)
+            for layer in self._added:
+                layer.enabled = enabled
+            yield
+        finally:
+            for parameter, values in tuned.items():
+                parameter.data = values
+            for layer in self._added:
+                layer.enabled = True
+
+    def frozen_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in self._projections if not layer.weight.requires_grad]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that `restore` needs."""
+        return {name: parameter.detach() for name, parameter in self.parameters.items()}
+
+    @torch.no_grad()
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, values in self.tensors().items():
+            values.copy_(saved_tensor(tensors, name, values.shape))
+
+    def _adopt(self, named: Iterable[tuple[str, Tensor]], *, trained: bool = True) -> dict[str, Tensor]:
+        """Takes over parameters of the network itself, and keeps their values for `applied`."""
+        adopted = dict(sorted(named, key=lambda item: item[0]))
+        for parameter in adopted.values():
+            if parameter not in self._originals:
+                self._originals[parameter] = parameter.data.cpu()
+                parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+            parameter.requires_grad_(trained)
+        return adopted
+
+    def _add(self, layers: Mapping[str, Added]) -> None:
+        for name, layer in layers.items():
+            self.network.set_submodule(name, layer)
+            self._added.append(layer)
+
+
+class Full(Tuning):
+    """Every parameter outside the frozen layers."""
+
+    def __init__(self, network: PreTrainedModel, scope: Scope) -> None:
+        super().__init__(network, scope)
+        # A tied parameter is frozen if any of its names is.
+        every = network.named_parameters(remove_duplicate=False)
+        frozen = {parameter for name, parameter in every if within(name, scope.frozen)}
+        self.parameters = self._adopt(item for item in network.named_parameters() if item[1] not in frozen)
+
+
+def saved_tensor(tensors: Mapping[str, Tensor], name: str, shape: tuple[int, ...]) -> Tensor:
+    if name not in tensors or tensors[name].shape != shape or not tensors[name].isfinite().all():
+        raise InputError(f"its {name} is missing or damaged; get the model again")
+    return tensors[name]
+
+
+def linear(weight: Tensor, device: torch.device, *, bias: bool = False) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    layer.weight = nn.Parameter(weight.to(device))
+    if bias:
+        layer.bias = nn.Parameter(torch.zeros(len(weight), device=device))
+    return layer

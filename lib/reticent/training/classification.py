@@ -1,0 +1,55 @@
+"""The classification of a text, or of a pair of texts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from reticent.models.classifier import Classifier, TextPairs
+from reticent.records import Record
+from reticent.records.prompts import read_texts, texts_prompt
+from reticent.report import Utility
+from reticent.training.precision import computing_in
+from reticent.training.sequences import Encoded, LongRecords, Row
+
+
+class ClassificationTask:
+    """A label belongs to a whole text, so a long one is always truncated, and never split."""
+
+    def __init__(self, model: Classifier, tokenizer: TextPairs, max_length: int) -> None:
+        self._model, self._tokenizer, self._max_length = model, tokenizer, max_length
+
+    def parts(self, record: Record, long_records: LongRecords) -> list[Record]:
+        texts = read_texts(record.prompt)
+        kept = self._tokenizer.encode(texts, self._max_length).kept
+        return [record if kept == texts else replace(record, prompt=texts_prompt(*kept))]
+
+    def encode(self, record: Record, long_records: LongRecords) -> Encoded:
+        texts = read_texts(record.prompt)
+        pair = self._tokenizer.encode(texts, self._max_length)
+        row = Row(pair.tokens, pair.types, label=self._model.number_of(record.text))
+        return Encoded(record.subject, [row], truncated=pair.kept != texts)
+
+    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[Row]], Tensor]:
+        def of_rows(rows: Sequence[Row]) -> Tensor:
+            with computing_in(dtype, self._model.device):
+                logits = self._model.logits([row.tokens for row in rows], [row.marks for row in rows])
+            return functional.cross_entropy(logits.float(), self._labels(rows), reduction="none")
+
+        return of_rows
+
+    def made_up(self, tokens: list[int]) -> Row:
+        return Row(tokens, [0] * len(tokens), label=len(tokens) % len(self._model.labels))
+
+    def measure(self, rows: Sequence[Row]) -> tuple[float, int]:
+        """How many rows get their own label, and how many there are."""
+        logprobs = self._model.logprobs([row.tokens for row in rows], [row.marks for row in rows])
+        return float((logprobs.argmax(dim=1) == self._labels(rows)).sum()), len(rows)
+
+    def utility(self, base: float, tuned: float, count: int) -> Utility:
+        return Utility(metric="accuracy", base=base, tuned=tuned, tokens=count)
+
+    def _labels(self, rows: Sequence[Row]) -> Tensor:
+        return torch.tensor([row.label for row in rows], device=self._model.device)

@@ -1,0 +1,47 @@
+"""The defences that act on tokens. The loop has those that act on gradients and weights."""
+
+import hashlib
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from reticent.models.randomness import Keyed
+from reticent.settings.training import Goldfish
+from reticent.training.sequences import COUNTED, DROPPED, Row
+
+
+def drop_labels(rows: Sequence[Row], goldfish: Goldfish) -> list[Row]:
+    """One record's rows, without each label whose `h` preceding ones hash below 1/k. Inputs stay whole.
+
+    The hash has no key, so a passage loses the same labels wherever it occurs, at every silo.
+    """
+    places = [(r, at) for r, row in enumerate(rows) for at, mark in enumerate(row.marks) if mark == COUNTED]
+    labels = struct.pack(f"<{len(places)}i", *(rows[r].tokens[at] for r, at in places))
+    marks = [list(row.marks) for row in rows]
+    for start, (r, at) in enumerate(places[goldfish.h :]):
+        digest = hashlib.blake2b(labels[4 * start : 4 * (start + goldfish.h)], digest_size=8).digest()
+        if int.from_bytes(digest) * goldfish.k < 2**64:
+            marks[r][at] = DROPPED
+    return [replace(row, marks=own) for row, own in zip(rows, marks, strict=True)]
+
+
+class EmbeddingNoise(Keyed):
+    """NEFTune: uniform noise within ±alpha / √(length · width) on the token embeddings.
+
+    The length is the job's, not the batch's. Otherwise short records, canaries among them, would get more.
+    """
+
+    def __init__(self, network: PreTrainedModel, alpha: float, length: int) -> None:
+        super().__init__()
+        self._scale = alpha / math.sqrt(length)
+        network.get_input_embeddings().register_forward_hook(self._disturb)
+
+    def _disturb(self, _: nn.Module, __: object, embedded: Tensor) -> Tensor:
+        if self.key is None:
+            return embedded
+        bound = self._scale / math.sqrt(embedded.shape[-1])
+        return embedded + bound * self.uniform(embedded.shape, embedded.device)

@@ -1,0 +1,137 @@
+"""The tasks of a causal language model: plain text, and responses to instructions."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from reticent.errors import InputError
+from reticent.inference.scoring import score_whole
+from reticent.models.causal import CausalModel
+from reticent.models.chat import ChatTokenizer
+from reticent.models.tokenizer import Tokenizer
+from reticent.records import Record
+from reticent.records.prompts import Message, chat_prompt, read_chat
+from reticent.report import Utility
+from reticent.training.loss import TokenLoss
+from reticent.training.sequences import CONTEXT, COUNTED, Encoded, LongRecords, Row
+
+_MAX_EXPONENT = 700  # beyond it, exp overflows
+_LEAST_ROOM = 8  # tokens that a chat template must leave of a sequence
+
+
+class LanguageTask(ABC):
+    def __init__(self, model: CausalModel, max_length: int) -> None:
+        self._model, self._max_length = model, max_length
+
+    @abstractmethod
+    def parts(self, record: Record, long_records: LongRecords) -> list[Record]: ...
+
+    @abstractmethod
+    def encode(self, record: Record, long_records: LongRecords) -> Encoded: ...
+
+    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[Row]], Tensor]:
+        return TokenLoss(self._model, dtype).of_rows
+
+    def made_up(self, tokens: list[int]) -> Row:
+        return Row(tokens[1:], [COUNTED] * (len(tokens) - 1), tokens[0])
+
+    def measure(self, rows: Sequence[Row]) -> tuple[float, int]:
+        """The summed negative log-likelihood in nats, and the tokens that it covers."""
+        firsts = [1 + row.marks.count(CONTEXT) for row in rows]
+        scores = score_whole(self._model, [[row.begin, *row.tokens] for row in rows], firsts)
+        nats = -math.fsum(score.logprobs.sum(dtype="float64") for score in scores)
+        return nats, sum(len(score.logprobs) for score in scores)
+
+    def utility(self, base: float, tuned: float, count: int) -> Utility:
+        """From the means of what `measure` sums."""
+        base, tuned = (math.exp(nats) if nats < _MAX_EXPONENT else math.inf for nats in (base, tuned))
+        return Utility(base=base, tuned=tuned, tokens=count)
+
+
+class TextTask(LanguageTask):
+    def __init__(self, model: CausalModel, tokenizer: Tokenizer, max_length: int) -> None:
+        super().__init__(model, max_length)
+        self._tokenizer = tokenizer
+
+    def parts(self, record: Record, long_records: LongRecords) -> list[Record]:
+        texts = self._tokenizer.windows(record.text, self._max_length)
+        return [replace(record, text=text) for text in (texts if long_records == "split" else texts[:1])]
+
+    def encode(self, record: Record, long_records: LongRecords) -> Encoded:
+        """The end token follows a record where its last sequence has room."""
+        tokenizer, limit = self._tokenizer, self._max_length
+        tokens = tokenizer.encode(record.text)
+        long = len(tokens) > limit
+        if long_records == "truncate":
+            del tokens[limit:]
+        if len(tokens) % limit and tokenizer.end is not None:
+            tokens.append(tokenizer.end)
+        windows = (tokens[start : start + limit] for start in range(0, len(tokens), limit))
+        rows = [Row(window, [COUNTED] * len(window), tokenizer.begin) for window in windows]
+        return Encoded(
+            record.subject, rows, long and long_records == "split", long and long_records != "split"
+        )
+
+
+class InstructionTask(LanguageTask):
+    """Only the response counts in the loss. Each part of a long one follows the prompt anew."""
+
+    def __init__(self, model: CausalModel, tokenizer: ChatTokenizer, max_length: int) -> None:
+        super().__init__(model, max_length)
+        self._tokenizer = tokenizer
+        self._overhead = len(tokenizer.start(chat_prompt([{"role": "user", "content": ""}])))
+        if max_length < self._overhead + _LEAST_ROOM:
+            raise InputError(
+                f"the model's chat template alone takes {self._overhead} tokens; raise training.max_length"
+            )
+
+    def parts(self, record: Record, long_records: LongRecords) -> list[Record]:
+        parts = self._all_parts(record)
+        return parts if long_records == "split" else parts[:1]
+
+    def encode(self, record: Record, long_records: LongRecords) -> Encoded:
+        """The token that ends a turn follows the response where its last sequence has room."""
+        parts, rows = self._all_parts(record), []
+        kept = parts if long_records == "split" else parts[:1]
+        for number, part in enumerate(kept, start=1):
+            tokens, first = self._tokenizer.row(part.prompt, part.text)
+            if number == len(parts) and self._tokenizer.end is not None:
+                tokens.append(self._tokenizer.end)
+            del tokens[1 + self._max_length :]
+            if first < len(tokens):
+                rows.append(
+                    Row(tokens[1:], [CONTEXT] * (first - 1) + [COUNTED] * (len(tokens) - first), tokens[0])
+                )
+        return Encoded(record.subject, rows, len(kept) > 1, kept != parts or parts[0].prompt != record.prompt)
+
+    def _all_parts(self, record: Record) -> list[Record]:
+        tokens, first = self._tokenizer.row(record.prompt, record.text)
+        if len(tokens) <= 1 + self._max_length:
+            return [record]
+        # The prompt keeps what the response leaves, and at least half of what the template leaves.
+        limit = max(self._max_length - (len(tokens) - first), (self._max_length + self._overhead) // 2)
+        prompt = record.prompt if first <= limit else self._shortened(read_chat(record.prompt), limit)
+        room = max(1, self._max_length - len(self._tokenizer.start(prompt)))
+        return [
+            replace(record, prompt=prompt, text=text) for text in self._tokenizer.windows(record.text, room)
+        ]
+
+    def _shortened(self, messages: list[Message], limit: int) -> str:
+        """Loses the oldest exchanges first, then the end of the longest message."""
+        tokenizer = self._tokenizer
+        while (excess := len(tokenizer.start(chat_prompt(messages))) - limit) > 0:
+            asked = [at for at, message in enumerate(messages) if message["role"] == "user"]
+            longest = max(messages, key=lambda message: len(message["content"]))
+            if len(asked) > 1:
+                del messages[asked[0] : asked[1]]
+            elif text := longest["content"]:
+                longest["content"] = tokenizer.prefix(text, max(0, len(tokenizer.encode(text)) - excess))[
+                    : len(text) - 1
+                ]
+            else:
+                return chat_prompt([{"role": "user", "content": ""}])
+        return chat_prompt(messages)

@@ -1,0 +1,89 @@
+"""What the loop trains, whatever the task: a module, and a loss for each example."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from reticent.models.padding import passes
+from reticent.models.randomness import Keyed
+
+Numbers = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Objective:
+    """`losses(indices)` is [len(indices)]: each example's own loss, summed over its terms.
+
+    An example's loss may depend on no other example, or one unit could move other units' gradients.
+
+    `rows_apart` promises that each layer with trained parameters takes one tensor, whose first dimension
+    is `indices`. DP can then put several units in a pass.
+    """
+
+    module: nn.Module  # its parameters that require a gradient are trained
+    losses: Callable[[Sequence[int]], Tensor]
+    record_of: Numbers  # [examples]: equal numbers are one record
+    subject_of: Numbers
+    lengths: Numbers | None = None  # [examples]: tokens, which decide what shares a pass; 1 if unset
+    terms: Numbers | None = None  # [examples]: how many terms each loss sums; 1 if unset
+    rows_apart: bool = False
+
+    def __len__(self) -> int:
+        return len(self.record_of)
+
+    @cached_property
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+
+    @cached_property
+    def length_of(self) -> Numbers:
+        return np.ones(len(self), np.int64) if self.lengths is None else self.lengths
+
+    @cached_property
+    def terms_of(self) -> Numbers:
+        return np.ones(len(self), np.int64) if self.terms is None else self.terms
+
+    def passes(self, indices: Numbers, pass_tokens: int) -> Iterable[list[int]]:
+        return (indices[group].tolist() for group in passes(self.length_of[indices].tolist(), pass_tokens))
+
+    def set_key(self, key: bytes | None) -> None:
+        """Fixes what dropout and the like draw in the next pass. None turns them off."""
+        for number, layer in enumerate(self._keyed):
+            layer.key = None if key is None else b"%d/%s" % (number, key)
+
+    @torch.no_grad()
+    def mean_loss(self, pass_tokens: int) -> float:
+        groups = self.passes(np.arange(len(self)), pass_tokens)
+        return sum(float(self.losses(group).sum()) for group in groups) / max(1, int(self.terms_of.sum()))
+
+    @cached_property
+    def _keyed(self) -> list[Keyed]:
+        return [layer for layer in self.module.modules() if isinstance(layer, Keyed)]
+
+
+def numbered(names: Iterable[str]) -> Numbers:
+    """A number for each name, equal for equal names."""
+    numbers: dict[str, int] = {}
+    return np.fromiter((numbers.setdefault(name, len(numbers)) for name in names), np.int64)
+
+
+class Flat:
+    """One value for each trained value, as one vector and as views shaped like the parameters."""
+
+    BLOCK = 4096  # the vector is padded to a multiple of this
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        sizes = [parameter.numel() for parameter in parameters]
+        self._padded = parameters[0].new_zeros(sum(sizes) + -sum(sizes) % self.BLOCK)
+        self.values = self._padded[: sum(sizes)]
+        self.of = {p: part.view_as(p) for p, part in zip(parameters, self.values.split(sizes), strict=True)}
+
+    def norm(self) -> float:
+        """In blocks, because a running fp32 sum over millions of squares comes out too low."""
+        blocks = torch.linalg.vector_norm(self._padded.view(-1, self.BLOCK), dim=1)
+        return float(torch.linalg.vector_norm(blocks.double()))

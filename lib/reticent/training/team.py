@@ -1,0 +1,58 @@
+"""The processes of one silo that train a round together, one on each device."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from torch import Tensor, distributed
+
+from reticent.errors import RunError
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    def add(self, values: Tensor) -> None:
+        """Replaces each process's `values` by the sum over all of them."""
+        if self.size > 1:
+            with _links():
+                distributed.all_reduce(values)
+
+    @contextmanager
+    def joined(self, meeting: Path, device: torch.device, seconds: float) -> Iterator[None]:
+        """`meeting` is a file name that all the team knows. `seconds` is the longest wait for others."""
+        # Gradients pass between the processes before any noise is added, so they stay off the network.
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        with _links():
+            distributed.init_process_group(
+                "nccl" if device.type == "cuda" else "gloo",
+                store=distributed.FileStore(str(meeting), self.size),
+                rank=self.rank,
+                world_size=self.size,
+                timeout=timedelta(seconds=seconds),
+            )
+        try:
+            yield
+        finally:
+            distributed.destroy_process_group()
+
+
+ALONE = Team()
+
+
+@contextmanager
+def _links() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError:
+        raise RunError(
+            "the training process of another device has stopped; check its memory, or lower RETICENT_DEVICES"
+        ) from None

@@ -1,0 +1,267 @@
+"""DP training runs exactly the mechanism that is priced."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
+from scipy import stats
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from reticent.errors import InputError
+from reticent.privacy.mechanism import Mechanism
+from reticent.progress import silent
+from reticent.settings.job import Job
+from reticent.training.apart import rows_stay_apart
+from reticent.training.loop import Objective, train_round
+from reticent.training.noise import add_noise, poisson_sample
+from reticent.training.sequences import COUNTED
+from task_records import METHODS, disturb, records_for
+
+BY_SUBJECT = {"epsilon": 8, "unit": "subject"}
+# Subjects of one record, of two short ones, and of more than a pass holds.
+SIZES, SUBJECTS = [3, 9, 5, 4, 6, 110, 7, 30, 1], "abccdeeef"
+EXACT = Mechanism("subject", noise_multiplier=0, sample_rate=1, steps=1, clip=1, expected_batch=4)
+JOB = Job(task="text", model="unused", rounds=1, privacy=BY_SUBJECT)
+
+
+def flat(tensors):
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def gradients_of(train, parameters):
+    """What the optimizer is given at each step of `train(progress)`."""
+    seen = []
+    train(lambda stage, done, total: done and seen.append(flat(p.grad for p in parameters)))
+    return seen
+
+
+def engine_gradient(engine, sequences, mechanism=None):
+    def train(progress):
+        engine.train(sequences, 1, progress, mechanism=mechanism)
+
+    return gradients_of(train, list(engine._tuning.parameters.values()))[0]
+
+
+def one_unit_at_a_time(engine, sequences, unit_of):
+    """[units, values], by the network's own forward pass on one unpadded row at a time."""
+    network, units = engine._model.network, []
+    with engine._tuning.round(1):
+        for unit in np.unique(unit_of):
+            losses = []
+            for row in map(sequences.row, np.flatnonzero(unit_of == unit)):
+                if row.label is None:
+                    logits = network(input_ids=torch.tensor([[row.begin, *row.tokens]])).logits[0, :-1]
+                    every = cross_entropy(logits, torch.tensor(row.tokens), reduction="none")
+                    losses.append(every[torch.tensor(row.marks) == COUNTED])
+                else:
+                    logits = network(input_ids=torch.tensor([row.tokens])).logits
+                    losses.append(cross_entropy(logits, torch.tensor([row.label]), reduction="none"))
+            parameters = list(engine._tuning.parameters.values())
+            units.append(flat(torch.autograd.grad(torch.cat(losses).mean(), parameters)))
+    return torch.stack(units)
+
+
+def clipped_mean(units, mechanism):
+    return (mechanism.clip / units.norm(dim=1)).clamp(max=1) @ units / mechanism.expected_batch
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "roberta"])
+def test_clipped_gradients_equal_a_loop_over_single_units(learner_for, architecture, method, tmp_path):
+    training = {"pass_tokens": 160, "gradient_checkpointing": architecture == "llama"}
+    engine = learner_for(architecture, method=METHODS[method], privacy=BY_SUBJECT, training=training)
+    disturb(engine)
+    sequences = engine.encode(records_for(engine, SIZES, SUBJECTS), "split", tmp_path)
+    units = one_unit_at_a_time(engine, sequences, sequences.subject_of)
+    assert len(units) == 6
+    mechanism = replace(EXACT, clip=float(units.norm(dim=1).median()))  # some are clipped, and some not
+    expected = clipped_mean(units, mechanism)
+    assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+    assert engine._rows_apart == (method != "full")
+
+
+def test_a_record_is_clipped_once_however_many_sequences_it_spans_even_with_tied_embeddings(
+    learner_for, tmp_path
+):
+    engine = learner_for(method={"kind": "full"}, privacy={"epsilon": 8})
+    network = engine._model.network
+    network.lm_head.weight = network.transformer.wte.weight
+    del engine._tuning.parameters["lm_head.weight"]
+    sequences = engine.encode(records_for(engine, [150, 4, 60], "aaa"), "split", tmp_path)
+    assert sequences.record_of.tolist() == [0, 0, 0, 0, 1, 2, 2]
+    mechanism = replace(EXACT, unit="record", clip=0.01)
+    expected = clipped_mean(one_unit_at_a_time(engine, sequences, sequences.record_of), mechanism)
+    assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_one_seed_gives_the_same_weights_without_dp_and_different_ones_with_it(learner_for, tmp_path):
+    def trained(mechanism, **job):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        engine = learner_for(seed=5, privacy=mechanism and BY_SUBJECT, **job)
+        sequences = engine.encode(records_for(engine, [4] * 40), "split", tmp_path)
+        engine.train(sequences, 1, mechanism=mechanism)
+        return engine.weights().tobytes()
+
+    drawing = {"method": {"dropout": 0.1}, "defences": {"neftune": {}}}
+    assert trained(None, **drawing) == trained(None, **drawing)
+    assert trained(EXACT) == trained(EXACT)
+    for mechanism in (replace(EXACT, noise_multiplier=1), replace(EXACT, sample_rate=0.5)):
+        assert trained(mechanism) != trained(mechanism)
+    assert trained(EXACT, **drawing) != trained(EXACT, **drawing)
+
+
+def table(rows, subject_of=None, *, apart=True, width=6):
+    """A small network on made-up features, and the features."""
+    torch.manual_seed(0)
+    network = nn.Sequential(
+        nn.Linear(5, width), nn.LayerNorm(width), nn.ReLU(inplace=True), nn.Linear(width, 2)
+    )
+    x, y = torch.randn(rows, 5), torch.randint(2, (rows,))
+
+    def losses(indices):
+        return cross_entropy(network(x[indices]), y[indices], reduction="none")
+
+    numbers = np.arange(rows)
+    return Objective(
+        network, losses, numbers, numbers if subject_of is None else subject_of, rows_apart=apart
+    ), x
+
+
+def loop_gradients(objective, mechanism, job=JOB):
+    def train(progress):
+        train_round(objective, job, 1, progress, mechanism=mechanism)
+
+    return gradients_of(train, objective.parameters)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_the_step_is_that_of_stock_opacus(apart):
+    stock, _ = table(20)
+    stock.module[2].inplace = False
+    GradSampleModule(stock.module, loss_reduction="sum").train()
+    optimizer = DPOptimizer(
+        torch.optim.SGD(stock.parameters, lr=0), noise_multiplier=0, max_grad_norm=2, expected_batch_size=4
+    )
+    with pytest.warns(UserWarning, match="backward hook"):
+        stock.losses(list(range(20))).sum().backward()
+    optimizer.step()
+    (found,) = loop_gradients(table(20, apart=apart)[0], replace(EXACT, clip=2))
+    torch.testing.assert_close(found, flat(p.grad for p in stock.parameters))
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("subject_of", [np.arange(6), np.array([0, 0, 1, 1, 2, 2])])
+@pytest.mark.parametrize("value", [float("nan"), float("inf")])
+def test_a_unit_that_computes_nan_counts_as_nothing_and_raises_nothing(apart, subject_of, value):
+    objective, x = table(6, subject_of, apart=apart)
+    x[5] = value
+    kept = subject_of != subject_of[5]
+    without = replace(table(6, apart=apart)[0], record_of=np.flatnonzero(kept), subject_of=subject_of[kept])
+    torch.testing.assert_close(loop_gradients(objective, EXACT), loop_gradients(without, EXACT))
+
+
+@pytest.mark.parametrize(("rows", "rate"), [(0, 0.5), (10, 0)])
+def test_an_empty_batch_is_a_step_of_noise_over_the_expected_size(rows, rate):
+    mechanism = Mechanism(
+        "subject", noise_multiplier=3, sample_rate=rate, steps=4, clip=0.5, expected_batch=10
+    )
+    steps = torch.stack(loop_gradients(table(rows, width=500)[0], mechanism))
+    assert len(steps) == 4
+    assert float(steps.std()) == pytest.approx(3 * 0.5 / 10, rel=6 / (2 * steps.numel()) ** 0.5)
+    assert abs(np.corrcoef(steps[0], steps[1])[0, 1]) < 6 / steps.shape[1] ** 0.5
+
+
+def test_progress_and_counts_tell_nothing_of_the_data():
+    def told(rows):
+        seen, mechanism = [], replace(EXACT, steps=3, sample_rate=0.5, noise_multiplier=1)
+        counts = train_round(table(rows)[0], JOB, 1, lambda *report: seen.append(report), mechanism=mechanism)
+        return seen, counts.steps, counts.tokens
+
+    assert told(0) == told(50) == ([("training", done, 3) for done in range(4)], 3, 0)
+
+
+def test_a_batch_of_thousands_draws_whole_subjects_and_runs_in_passes_of_a_fixed_size():
+    objective, _ = table(8000, np.arange(8000) // 2)
+    passes = []
+    watched = replace(objective, losses=lambda rows: passes.append(rows) or objective.losses(rows))
+    job = Job.model_validate(JOB.model_dump() | {"training": {"pass_tokens": 256}})
+    loop_gradients(watched, replace(EXACT, sample_rate=0.5), job)
+    drawn = np.concatenate(passes)
+    assert max(map(len, passes)) == 256
+    assert sorted(drawn) == sorted({*drawn, *drawn ^ 1})
+    assert abs(len(drawn) / 2 - 2000) < 6 * 1000**0.5
+
+
+def test_sampling_is_poisson():
+    draws = np.zeros((2000, 40), bool)
+    for draw in draws:
+        draw[poisson_sample(40, 0.25)] = True
+    assert np.abs(draws.mean(axis=0) - 0.25).max() < 6 * (0.25 * 0.75 / 2000) ** 0.5
+    assert draws.sum(axis=1).var() == pytest.approx(40 * 0.25 * 0.75, rel=6 * (2 / 2000) ** 0.5)
+
+
+def test_noise_is_gaussian_and_independent():
+    values = torch.full((4, 2**15 + 1), 7.0)
+    add_noise(values, 0.5)
+    noise = (values.flatten().double().numpy() - 7) / 0.5
+    assert stats.kstest(noise, "norm").pvalue > 1e-8
+    for lag in (1, 2**14, 2**15):  # neighbours, the two halves of a pair, and the next chunk
+        assert abs(np.corrcoef(noise[lag:] ** 2, noise[:-lag] ** 2)[0, 1]) < 6 / (len(noise) - lag) ** 0.5
+
+
+def test_a_job_is_never_trained_under_other_terms_than_its_own(learner_for, tmp_path):
+    engine = learner_for(privacy=BY_SUBJECT)
+    with pytest.raises(InputError, match="without a mechanism"):
+        engine.train(engine.encode(records_for(engine, [3]), "split", tmp_path), 1)
+    stopping = JOB.model_copy(update={"defences": JOB.defences.model_copy(update={"early_stopping": True})})
+    for job, mechanism, cause in [
+        (JOB, None, "without a mechanism"),
+        (JOB, replace(EXACT, unit="record"), "does not match"),
+        (stopping, EXACT, "early stopping"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            train_round(table(2)[0], job, 1, silent, mechanism=mechanism, validation=lambda: 0)
+
+
+def test_a_network_that_mixes_its_rows_is_found_out():
+    objective, x = table(3)
+    assert rows_stay_apart(objective.module, objective.losses, 3)
+    for mixed in (
+        lambda rows: objective.module(x[rows] - x[rows].mean(dim=0) / 2)[:, 0],
+        lambda rows: objective.module(x[rows].flip(0)).flip(0)[:, 0],
+        lambda rows: objective.module(x[rows].repeat(2, 1))[: len(rows), 0],
+    ):
+        assert not rows_stay_apart(objective.module, mixed, 3)
+
+
+def test_two_devices_clip_each_unit_once_and_add_the_noise_once(learner_for, tmp_path, monkeypatch, capfd):
+    engine = learner_for(privacy=BY_SUBJECT)
+    disturb(engine)
+    sequences = engine.encode(records_for(engine, SIZES, SUBJECTS), "split", tmp_path)
+    mechanism = replace(EXACT, clip=0.01, noise_multiplier=1e-3)  # far below any one unit's share
+    expected = clipped_mean(one_unit_at_a_time(engine, sequences, sequences.subject_of), mechanism)
+    monkeypatch.setenv("RETICENT_DEVICES", "2")
+    capfd.readouterr()
+    noise = engine_gradient(engine, sequences, mechanism) - expected
+    assert float(noise.std()) == pytest.approx(1e-3 * 0.01 / 4, rel=6 / (2 * len(noise)) ** 0.5)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_two_devices_without_dp_take_the_steps_of_one(learner_for, tmp_path, monkeypatch):
+    def moved(devices):
+        monkeypatch.setenv("RETICENT_DEVICES", devices)
+        training = {"optimizer": "sgd", "learning_rate": 0.5, "batch_size": 5, "epochs": 2}
+        engine = learner_for(training=training, defences={"early_stopping": {}})
+        before, sequences = engine.weights(), engine.encode(records_for(engine, SIZES), "split", tmp_path)
+        engine.train(sequences, 1, validation=sequences)
+        return engine.weights() - before
+
+    alone = moved("1")
+    assert np.linalg.norm(moved("2") - alone) < 1e-4 * np.linalg.norm(alone)
+    with pytest.raises(InputError, match="RETICENT_DEVICES"):
+        moved("0")
