@@ -1,8 +1,8 @@
-"""Real tokens a second in LoRA training, beside transformers' Trainer with PEFT. Prints JSON.
+"""Real tokens a second in LoRA training, with DP and without, beside Trainer and Opacus. Prints JSON.
 
 Every contender gets the same model, tokens, adapter, batch size and precision, and no dropout. Notes are
 cut to seeded random lengths, since nearly all of MTSamples would fill every sequence and hide the cost of
-padding. The two Trainer runs differ only in length grouping.
+padding. Each contender runs one epoch in a process of its own, after a step to warm up.
 """
 
 import argparse
@@ -10,16 +10,25 @@ import contextlib
 import csv
 import gzip
 import json
+import multiprocessing
 import os
 import random
+import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from unittest import mock
 
 import torch
+from opacus import PrivacyEngine
 from peft import LoraConfig, get_peft_model
+from torch.nn.functional import cross_entropy
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -29,31 +38,98 @@ from transformers import (
 )
 
 from reticent.models.files import model_files
-from reticent.settings.job import Job
+from reticent.models.layout import Scope, widths
+from reticent.models.loading import device_of, load_base_model
+from reticent.privacy.mechanism import Mechanism
+from reticent.records import Record
+from reticent.settings.job import Job, Privacy
 from reticent.settings.training import Training
-from reticent.training import Engine
+from reticent.training import Engine, Sequences
+from reticent.training.language import TextTask
 from reticent.training.precision import compute_type
 
+T = TypeVar("T")
+Rows = list[list[int]]  # each with its begin token
 
-def read_notes(count: int) -> list[str]:
+
+@dataclass(frozen=True)
+class Run:
+    tokens: int
+    seconds: float
+    cpu_seconds: float
+    peak_mib: int
+
+
+def timed(work: Callable[[], int]) -> Run:
+    started, cpu = time.perf_counter(), time.process_time()
+    tokens = work()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+        peak = torch.cuda.max_memory_allocated()
+    return Run(tokens, time.perf_counter() - started, time.process_time() - cpu, peak >> 20)
+
+
+def apart(work: Callable[..., T], *arguments: Any) -> T:
+    """In a process of its own, for a peak memory of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def read_notes(count: int) -> list[Record]:
     path = Path(os.environ.get("RETICENT_DATA", "../shared/data"), "mtsamples", "mtsamples.csv.gz")
     if not path.is_file():
         sys.exit(f"{path} is missing; set RETICENT_DATA to the folder that holds mtsamples/")
     with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
         notes = sorted({row["transcription"] for row in csv.DictReader(file)} - {""})
     rng = random.Random(0)
-    return [" ".join(note.split()[: rng.randint(5, 80)]) for note in rng.sample(notes, count)]
+    texts = [" ".join(note.split()[: rng.randint(5, 80)]) for note in rng.sample(notes, count)]
+    return [Record(str(number), str(number), text) for number, text in enumerate(texts)]
 
 
-def time_engine(job: Job, notes: list[str], scratch: Path) -> tuple[float, list[list[int]]]:
-    """The seconds for one epoch, and the sequences that it trained on."""
-    engine = Engine(job)
-    engine.train(engine.encode(notes[: job.training.batch_size], "truncate", scratch), 1)  # warm-up
-    sequences = engine.encode(notes, "truncate", scratch)
-    return engine.train(sequences, 1).seconds, [sequences[i] for i in range(len(sequences))]
+def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, Rows, int, dict[str, Any]]:
+    """The job, its rows, the operations that a token needs, and the machine."""
+    bf16 = compute_type(training.precision, device_of()) == torch.bfloat16
+    training = training.model_copy(update={"precision": "bf16" if bf16 else "fp32"})
+    job, base = Job(task="text", model=model, training=training), load_base_model(model, None, device_of())
+    task = TextTask(base.model, base.tokenizer, training.max_length)
+    rows = [[row.begin, *row.tokens] for note in notes for row in task.encode(note, "truncate").rows]
+    # A frozen weight takes part in two products, and a trained one in three. Attention is left out.
+    shapes = [widths(layer) for layer in Scope().projections(base.model.network).values()]
+    frozen = sum(a * b for a, b in shapes) + base.model.network.get_output_embeddings().weight.numel()
+    operations = 4 * frozen + 6 * job.method.rank * sum(map(sum, shapes))
+
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    a, b = (torch.randn(2048, 2048, dtype=dtype, device=device_of()) for _ in range(2))
+    products = [timed(lambda: (a @ b).numel()) for _ in range(6)]
+    machine = {
+        "device": device_of().type,
+        "threads": torch.get_num_threads(),
+        "matmul_gflops": round(2 * 2048**3 / min(run.seconds for run in products) / 1e9, 1),
+        "matmul_gflop_per_cpu_second": round(2 * 2048**3 / min(run.cpu_seconds for run in products) / 1e9, 1),
+    }
+    return job, rows, operations, machine
 
 
-def time_trainer(job: Job, rows: list[list[int]], scratch: Path, **options: Any) -> float:
+def run_engine(job: Job, notes: list[Record], scratch: Path) -> Run:
+    engine, size = Engine(job), job.training.batch_size
+    first, sequences = (engine.encode(part, "truncate", scratch) for part in (notes[:2], notes))
+    mechanism = (
+        Mechanism("record", 1, size / len(notes), len(notes) // size, 1, size) if job.privacy else None
+    )
+    engine.train(first, 1, mechanism=mechanism and replace(mechanism, steps=1, sample_rate=1))
+
+    def epoch() -> int:
+        # Under DP the engine keeps no count, so the rows that it reads are watched.
+        with mock.patch.object(Sequences, "row", autospec=True, side_effect=Sequences.row) as read:
+            engine.train(sequences, 1, mechanism=mechanism)
+        return sum(int(sequences.lengths[call.args[1]]) for call in read.call_args_list)
+
+    return timed(epoch)
+
+
+def stock_parts(job: Job, rows: Rows) -> tuple[Any, Any, Any]:
+    """A PEFT model, a collator that pads each batch to its longest row, and the examples."""
     with model_files(job.model, job.revision) as (folder, _):
         tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
@@ -61,13 +137,14 @@ def time_trainer(job: Job, rows: list[list[int]], scratch: Path, **options: Any)
     for module in base.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
-    lora = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=job.method.rank,
-        lora_alpha=int(job.method.alpha),
-        target_modules="all-linear",
-    )
-    model = get_peft_model(base, lora)
+    rank, alpha = job.method.rank, int(job.method.alpha)
+    lora = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=alpha, target_modules="all-linear")
+    examples = [{"input_ids": row, "labels": row} for row in rows]
+    return get_peft_model(base, lora), DataCollatorForSeq2Seq(tokenizer), examples
+
+
+def run_trainer(job: Job, rows: Rows, scratch: Path, **options: Any) -> Run:
+    model, collator, examples = stock_parts(job, rows)
     arguments = TrainingArguments(
         str(scratch),
         num_train_epochs=1,
@@ -80,47 +157,89 @@ def time_trainer(job: Job, rows: list[list[int]], scratch: Path, **options: Any)
         disable_tqdm=True,
         **options,
     )
-    begin = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    examples = [{"input_ids": [begin, *row], "labels": [begin, *row]} for row in rows]
+    Trainer(model, arguments, collator, examples[:2]).train()
+    trainer = Trainer(model, arguments, collator, examples)
 
-    def epoch(data: Any) -> float:
-        trainer = Trainer(model, arguments, DataCollatorForSeq2Seq(tokenizer), data)
-        started = time.perf_counter()
+    def epoch() -> int:
         trainer.train()
-        return time.perf_counter() - started
+        return sum(len(row) - 1 for row in rows)
 
-    epoch(examples[: job.training.batch_size])  # warm-up
-    return epoch(examples)
+    return timed(epoch)
+
+
+def run_opacus(job: Job, rows: Rows) -> Run:
+    """The loop of Opacus's tutorial, with a loss for each example, and its default, seeded noise."""
+    torch.manual_seed(0)
+    model, collator, examples = stock_parts(job, rows)
+    device = device_of()
+    model, optimizer, batches = PrivacyEngine().make_private(
+        module=model.to(device).train(),
+        optimizer=torch.optim.AdamW([p for p in model.parameters() if p.requires_grad]),
+        data_loader=torch.utils.data.DataLoader(examples, job.training.batch_size, collate_fn=collator),
+        noise_multiplier=1,
+        max_grad_norm=1,
+    )
+
+    def step(batch: Any) -> int:
+        batch = batch.to(device)
+        labels = batch["labels"][:, 1:]
+        with torch.autocast(device.type, torch.bfloat16, enabled=job.training.precision == "bf16"):
+            logits = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
+        losses = cross_entropy(logits[:, :-1].float().flatten(0, 1), labels.flatten(), reduction="none")
+        counts = (labels >= 0).sum(dim=1)
+        optimizer.zero_grad()
+        (losses.view_as(labels).sum(dim=1) / counts).mean().backward()
+        optimizer.step()
+        return int(counts.sum())
+
+    step(collator(examples[:2]))
+    return timed(lambda: sum(map(step, batches)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--notes", type=int, default=128)
+    parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    parser.add_argument("--skip", nargs="*", default=[], choices=["trainer", "trainer_grouped", "opacus"])
     options = parser.parse_args()
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    bf16 = compute_type(options.precision, device) == torch.bfloat16
-    job = Job(task="text", model=options.model, training=Training(precision="bf16" if bf16 else "fp32"))
+    notes = read_notes(options.notes)
+    training = Training(precision=options.precision, batch_size=options.batch_size)
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        scratch = Path(folder)
-        ours, rows = time_engine(job, read_notes(options.notes), scratch)
-        peers = {
-            "trainer": time_trainer(job, rows, scratch),
-            "trainer_grouped": time_trainer(job, rows, scratch, train_sampling_strategy="group_by_length"),
+        job, rows, operations, machine = apart(prepare, options.model, training, notes)
+        private, scratch = job.model_copy(update={"privacy": Privacy(epsilon=8)}), Path(folder)
+        grouped = partial(run_trainer, train_sampling_strategy="group_by_length")
+        contenders = {
+            "reticent": partial(run_engine, job, notes, scratch),
+            "reticent_dp": partial(run_engine, private, notes, scratch),
+            "trainer": partial(run_trainer, job, rows, scratch),
+            "trainer_grouped": partial(grouped, job, rows, scratch),
+            "opacus": partial(run_opacus, job, rows),
         }
-    tokens = sum(map(len, rows))
+        runs = {name: apart(work) for name, work in contenders.items() if name not in options.skip}
+
+    def figures(speeds: dict[str, float], limit: float) -> dict[str, Any]:
+        ours = {name: "reticent_dp" if name == "opacus" else "reticent" for name in list(speeds)[2:]}
+        return {
+            "tokens": {name: round(speed, 1) for name, speed in speeds.items()},
+            "speedup_over": {name: round(speeds[own] / speeds[name], 2) for name, own in ours.items()},
+            "dp_time_over_plain": round(speeds["reticent"] / speeds["reticent_dp"], 2),
+            "share_of_matmul_limit": {n: round(s * operations / limit / 1e9, 2) for n, s in speeds.items()},
+        }
+
     result = {
         "model": job.model,
-        "device": device.type,
-        "threads": torch.get_num_threads(),
+        **machine,
         "precision": job.training.precision,
         "batch_size": job.training.batch_size,
         "sequences": len(rows),
-        "tokens": tokens,
-        "tokens_per_second": {name: round(tokens / s, 1) for name, s in {"reticent": ours, **peers}.items()},
-        "speedup_over": {name: round(seconds / ours, 2) for name, seconds in peers.items()},
+        "per_second": figures({n: r.tokens / r.seconds for n, r in runs.items()}, machine["matmul_gflops"]),
+        "per_cpu_second": figures(
+            {n: r.tokens / r.cpu_seconds for n, r in runs.items()}, machine["matmul_gflop_per_cpu_second"]
+        ),
+        "peak_mib": {name: run.peak_mib for name, run in runs.items()},
     }
     print(json.dumps(result, indent=2))
 
