@@ -116,10 +116,14 @@ def check_release(
     trust: Trust | None,
     *,
     allow_unenforced: bool = False,
+    as_released: bool = False,
     digest: Callable[[Path], str] = model_digest,
 ) -> Release:
-    """With no `trust`, the recorded roots are believed: that shows the files agree, but not who signed."""
-    release = check_verdicts(run, trust)
+    """With no `trust`, the recorded roots are believed: that shows the files agree, but not who signed.
+
+    `as_released` passes over later audits, and is only for making another.
+    """
+    release = _check_verdicts(run, trust, as_released)
     if release.decision == "unenforced" and not allow_unenforced:
         raise PolicyError(
             f"{run}: a site waived an audit that the model did not pass; to use it all the same, give "
@@ -134,15 +138,14 @@ def check_release(
     return release
 
 
-def check_verdicts(run: Path, trust: Trust | None) -> Release:
-    """The first half of `check_release`, which reads no weights."""
+def _check_verdicts(run: Path, trust: Trust | None, as_released: bool) -> Release:
     evidence, first, later, candidate = _read_evidence(run)
     signers = _Signers(evidence, trust)
     for name in candidate.contributors:
         signers.compare_roots(run, name)
     # A later fail stands for good. A later audit that could not tell stands until the next.
     standing = []
-    for one in later:
+    for one in () if as_released else later:
         found = verdicts_on(signers, evidence.job, candidate, [one])
         if not found:
             raise WithheldError(f"{run}: the verdict of a later audit cannot be verified, and may be a fail")
