@@ -91,6 +91,13 @@ def test_reciting_a_few_records_fails_though_the_auc_is_within_its_limit():
     assert (audit.verdict, audit.extraction_rate.value) == ("fail", pytest.approx(21 / 150))
 
 
+def test_a_pass_warns_when_some_members_can_be_named_with_certainty():
+    audit = run_audit(ScriptedModel(familiar=MEMBERS[:30]), PROBES, POLICY)
+    assert audit.verdict == "pass"
+    assert "can name 20% of the probes" in audit.warnings[0]
+    assert run_audit(ScriptedModel(), PROBES, POLICY).warnings == ()
+
+
 def test_boilerplate_that_held_out_records_share_is_not_leakage():
     audit = run_audit(ScriptedModel(recites=MEMBERS + HELD_OUT), PROBES, POLICY)
     assert (audit.parts.member_extraction.value, audit.extraction_rate.value) == (1, 0)

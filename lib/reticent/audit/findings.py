@@ -56,6 +56,8 @@ WORDS = {
     ),
 }
 
+_MANY_NAMED = 0.1
+
 _TRAIN_LESS = "Train less: use fewer epochs or rounds, a lower learning rate, or a lower LoRA rank or alpha."
 _USE_DP = "Train with differential privacy, which bounds what any attack can learn of one record."
 _CLEAN_DATA = (
@@ -105,6 +107,22 @@ def explain(audit: Audit) -> tuple[str, ...]:
     if audit.counts.cut_canaries:
         doubts.append("Canaries were cut short or masked in training, so their figures understate leakage.")
     return (*leaks, *doubts)
+
+
+def caution(audit: Audit) -> tuple[str, ...]:
+    """An AUC is an average, and can be within its limit while some members are named with certainty."""
+    rates = [
+        attack.tpr_at_1_percent_fpr
+        for table in (audit.canary_membership, audit.record_membership)
+        for score, attack in table.items()
+        if score != "base" and attack.tpr_at_1_percent_fpr.low > _MANY_NAMED
+    ]
+    if audit.verdict == "fail" or not rates:
+        return ()
+    return (
+        f"an attacker can name {max(rate.value for rate in rates):.0%} of the probes that were trained on, "
+        "while wrongly naming 1% of the others. The gate's averages do not judge this",
+    )
 
 
 def advise(audit: Audit, *, private: bool) -> tuple[str, ...]:

@@ -113,9 +113,10 @@ def audit_outside(
             "there is no model to compare with, so the loss gap, often the best attack, cannot be tried; "
             "name the model before tuning with --reference"
         )
+    audit = run_audit(inference, probes, policy, progress, access=access)
+    warnings += audit.warnings
     for warning in warnings:
         log.warning("%s", warning)
-    audit = run_audit(inference, probes, policy, progress, access=access)
     advice = tuple(_MORE_RECORDS if remedy == MORE_SUBJECTS else remedy for remedy in audit.advice)
     return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings), "advice": advice})
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from reticent.audit.bounds import highest
 from reticent.audit.canary_attacks import CanaryEvidence, attack_canaries
 from reticent.audit.examiner import FULL_ACCESS, Access, AnswerError, Examiner
-from reticent.audit.findings import advise, explain
+from reticent.audit.findings import advise, caution, explain
 from reticent.audit.forms import WRITTEN
 from reticent.audit.gate import decide, gated_parts, worst
 from reticent.audit.look import ONLY_LOOK, Look
@@ -147,7 +147,8 @@ def run_audit(
 def _judged(audit: Audit, *, private: bool) -> Audit:
     figures = {name: worst(audit, name) for name in ("membership_auc", "exposure_bits", "extraction_rate")}
     audit = audit.model_copy(update={"verdict": decide(audit), "needed": probes_needed(audit), **figures})
-    return audit.model_copy(update={"findings": explain(audit), "advice": advise(audit, private=private)})
+    words = {"findings": explain(audit), "advice": advise(audit, private=private), "warnings": caution(audit)}
+    return audit.model_copy(update=words)
 
 
 def _name(*texts: str) -> str:

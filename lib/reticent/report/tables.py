@@ -69,7 +69,7 @@ def gate(audit: Audit) -> Table:
             if figure := getattr(audit.parts, other):
                 rows.append(Row(label, [*_estimate(name, figure), Cell(""), Cell("")], comparison=True))
     if bound := audit.epsilon:
-        result = Cell("", verdict="fail" if bound.refutes else "pass")
+        result = Cell("", verdict="fail") if bound.refutes else Cell("not refuted")
         cells = [Cell(""), Cell(f"at least {bound.lower_bound:.2f}"), Cell(f"{bound.claimed:.2f}"), result]
         rows.append(Row("ε, from this one run", cells))
     return Table("", "", ("Measurement", "Estimate", "Bounds", "Limit", "Result"), rows)

@@ -22,6 +22,8 @@ def summary(report: Report) -> str:
             bound = audit.epsilon if isinstance(audit, Audit) else None
             found = f"; the audit's lower bound on ε is {bound.lower_bound:.2f}" if bound else ""
             lines.append(f"    {guarantee(silo.privacy)}{found}")
+        if isinstance(audit, Audit):
+            lines += [f"    warning: {warning}" for warning in audit.warnings]
         if silo.earlier_withheld:
             lines.append(f"    earlier jobs on the same data that were withheld: {silo.earlier_withheld}")
     lines += [f"  {name}: declined; {why}" for name, why in report.declined.items()]
