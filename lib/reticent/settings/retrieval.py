@@ -1,7 +1,35 @@
-"""What a `retrieval_qa` job retrieves with."""
+"""What a `retrieval_qa` job retrieves with, and the retriever's config."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from reticent.settings.base import ModelName, Settings
+from reticent.settings.service import ServiceConfig, Serving
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_READER = "google/flan-t5-base"
+DEFAULT_READ = 3
+MAX_READ = 100  # passages that a reader takes for one answer
+
+SearchMethod = Literal["exact", "compressed", "bm25"]
 
 
 class Retrieval(Settings):
-    encoder: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
+    encoder: ModelName = DEFAULT_ENCODER  # the one that each site's index was made with
+    passages: int = Field(DEFAULT_READ, ge=1, le=MAX_READ)  # for each question
+    train_query_encoder: bool = True
+    temperature: float = Field(0.01, ge=1e-4, le=100)  # of both softmaxes in perplexity distillation
+
+
+class RetrieverConfig(ServiceConfig):
+    """`state` holds the erasure and access logs. Keep it apart from `index`, and never roll it back."""
+
+    index: Path
+    method: SearchMethod | None = None  # unset: the index's own, and exact for a new one
+    encoder: ModelName | None = None  # likewise
+    reader: ModelName | None = DEFAULT_READER  # or a run's folder; null: search only
+    passages: int = Field(DEFAULT_READ, ge=1, le=MAX_READ)
+    allow_unenforced: bool = False
+    serving: Serving = Serving()

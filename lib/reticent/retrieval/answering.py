@@ -1,0 +1,72 @@
+"""Answers with sources. The reader is shown only what the caller's own search gave."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from reticent.errors import InputError
+from reticent.inference.decoding import GREEDY, Decoding
+from reticent.inference.interface import Query, Scores
+from reticent.retrieval.binding import Vectors
+from reticent.retrieval.documents import Answer, Hit
+from reticent.retrieval.index import OWNER, Index
+from reticent.retrieval.limits import check_k, check_queries
+from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
+
+ANSWER_TOKENS = 64
+MAX_ANSWER_TOKENS = 1024
+
+
+class Reader(Protocol):
+    """Safe to share between threads. With `base`, it is as it was before any training of Reticent's."""
+
+    def query_encoder(self, base: bool) -> Callable[[Sequence[str]], Vectors] | None:
+        """None: the index's own."""
+
+    def answer(self, question: str, passages: list[Hit], max_new_tokens: int, base: bool) -> Answer: ...
+
+    def score(
+        self, question: str, passages: list[Hit], answers: Sequence[str], base: bool
+    ) -> list[Scores]: ...
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """An index and a reader, as one caller sees them. It is an `Inference` whose prompts are questions."""
+
+    index: Index
+    reader: Reader
+    groups: Iterable[str] = ()
+    k: int = DEFAULT_READ  # 0: closed-book
+    who: str = OWNER
+
+    def ask(
+        self, questions: Sequence[str], max_new_tokens: int = ANSWER_TOKENS, *, base: bool = False
+    ) -> list[Answer]:
+        if not 1 <= max_new_tokens <= MAX_ANSWER_TOKENS:
+            raise InputError(f"an answer may have 1 to {MAX_ANSWER_TOKENS} tokens, not {max_new_tokens}")
+        check_queries(questions)
+        # Each search is made at its question's turn, so that an erasure does not wait for a long list.
+        return [self.reader.answer(one, self._find(one, base), max_new_tokens, base) for one in questions]
+
+    def generate(
+        self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        if decoding.temperature or decoding.beams > 1 or decoding.stop:
+            raise InputError("a retriever gives its likeliest answer only; ask for greedy decoding")
+        return [answer.text for answer in self.ask(prompts, max_new_tokens, base=base)]
+
+    def score(
+        self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
+    ) -> list[list[Scores]]:
+        check_queries([query.prompt for query in queries])
+        return [
+            self.reader.score(q.prompt, self._find(q.prompt, base), q.continuations, base) for q in queries
+        ]
+
+    def _find(self, question: str, base: bool) -> list[Hit]:
+        check_k(self.k, 0, MAX_READ)
+        if not self.k:
+            return []
+        embed = self.reader.query_encoder(base)
+        return self.index.search([question], self.groups, self.k, who=self.who, embed=embed)[0]

@@ -1,0 +1,51 @@
+"""Which encoder an index's vectors came from. Vectors of two encoders cannot be compared."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+Pooling = Literal["mean", "cls"]
+Vectors = NDArray[np.float32]  # [texts, dimensions]
+
+
+class Tower(BaseModel):
+    """One side of a dual encoder."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    revision: str  # the hub's commit; empty for a folder
+    digest: str  # of its weights and its tokenizer
+    prefix: str  # goes before every text
+
+
+class Binding(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    passage: Tower
+    query: Tower
+    pooling: Pooling
+    normalised: bool
+    dimensions: int
+
+    @property
+    def digest(self) -> str:
+        """Equal for encoders that compute the same, whatever they are called and wherever they lie."""
+        place = {"name", "revision"}
+        facts = self.model_dump_json(exclude={"passage": place, "query": place})
+        return f"sha256:{hashlib.sha256(facts.encode()).hexdigest()}"
+
+
+class Embedder(Protocol):
+    """A text's vector must not depend on the other texts of the call, even in its last bit."""
+
+    @property
+    def binding(self) -> Binding: ...
+
+    def passages(self, texts: Sequence[str]) -> Vectors: ...
+
+    def queries(self, texts: Sequence[str]) -> Vectors: ...

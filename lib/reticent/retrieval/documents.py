@@ -1,0 +1,114 @@
+"""A document, the passages that it is split into, and what a search gives back. No repr holds any of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from reticent.errors import InputError
+from reticent.records.limits import MAX_RECORD
+from reticent.records.names import group_names, normalise
+from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_unicode
+
+PUBLIC = "public"  # the group that every caller is in
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese: a character is a word
+
+_WORDS = 200  # some 260 tokens of English, which leaves a reader room for the question
+_CHARACTERS = 2000
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]{{1,100}}")
+_SENTENCE_END = re.compile(r"[.!?。！？][\"'”’)]*$")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Document:
+    """`readers` are group names. `subject` is the person, if any, by whom it can be erased."""
+
+    id: str
+    text: str
+    readers: frozenset[str]
+    title: str = ""
+    subject: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "readers", group_names(self.readers))
+        if not normalise(self.id):
+            raise InputError("the document has no id; fill it in")
+        if not self.text.strip():
+            raise InputError("the document has no text; fill it in")
+        if not self.readers:
+            raise InputError(
+                "the document has no readers, and nothing is public by default; name its groups, or "
+                "`public`, in a `readers` column or with --readers"
+            )
+        if any(group.startswith(("cn=", "ou=", "dc=")) for group in self.readers):
+            # Commas part groups, so every group of the directory would share `dc=example` with it.
+            raise InputError("a reader is written as an LDAP name, whose commas would part it; use its CN")
+        if len(self.readers) > MAX_GROUPS:
+            raise InputError(f"the document passes the limit of {MAX_GROUPS:,} reader groups; merge some")
+        if len(self.text) > MAX_RECORD:
+            raise InputError(f"the document passes the limit of {MAX_RECORD // 2**20} MiB; split it")
+        names = (self.id, self.title, self.subject, *self.readers)
+        if max(map(len, names)) > MAX_NAME:
+            raise InputError(f"an id, title, subject or group passes the limit of {MAX_NAME:,} characters")
+        check_unicode("".join((self.text, *names)), "the document")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Passage:
+    id: str  # its document's
+    part: int  # from 1
+    title: str
+    text: str
+    readers: tuple[str, ...]
+
+    @property
+    def content(self) -> str:
+        """What is searched."""
+        return f"{self.title}\n{self.text}" if self.title else self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    id: str = field(repr=False)
+    score: float
+    text: str = field(repr=False)
+    title: str = field(repr=False)
+    part: int
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Answer:
+    text: str
+    passages: list[Hit]
+    finished: bool = True  # false: it may have been cut at the limit of new tokens
+
+
+@dataclass(frozen=True)
+class Added:
+    documents: int = 0
+    passages: int = 0
+
+    def __add__(self, other: "Added") -> "Added":
+        return Added(self.documents + other.documents, self.passages + other.passages)
+
+
+def split(document: Document) -> list[Passage]:
+    readers = tuple(sorted(document.readers))
+    pieces = enumerate(_pieces(document.text), 1)
+    return [Passage(document.id, part, document.title, text, readers) for part, text in pieces]
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Each word is in one piece. A piece ends with a sentence or a line, if one ends in its last half."""
+    words: list[re.Match[str]] = []
+    for word in _WORD.finditer(text):
+        while words and (len(words) == _WORDS or word.end() - words[0].start() > _CHARACTERS):
+            ends = (n for n in range(len(words), len(words) // 2, -1) if _ends_sentence(words[n - 1]))
+            count = next(ends, len(words))
+            yield text[words[0].start() : words[count - 1].end()]
+            del words[:count]
+        words.append(word)
+    yield text[words[0].start() : words[-1].end()]
+
+
+def _ends_sentence(word: re.Match[str]) -> bool:
+    return word.string.startswith("\n", word.end()) or bool(_SENTENCE_END.search(word[0]))

@@ -1,0 +1,132 @@
+"""A Hugging Face dual encoder."""
+
+import json
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reticent import digests
+from reticent.errors import InputError
+from reticent.models.files import find_source
+from reticent.retrieval.binding import Binding, Pooling, Tower, Vectors
+from reticent.retrieval.networks import Network, load_encoder
+from reticent.settings.retrieval import DEFAULT_ENCODER
+
+_POOLINGS: dict[str, Pooling] = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """What a model's own files say. Without them: the plain mean, as in Contriever."""
+
+    pooling: Pooling = "mean"
+    normalised: bool = False
+    query_prefix: str = ""
+    passage_prefix: str = ""
+
+
+class Encoder:
+    """An option that is None is taken from `like`, or else from the model's sentence-transformers files."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        query_name: str | None = None,
+        pooling: Pooling | None = None,
+        query_prefix: str | None = None,
+        passage_prefix: str | None = None,
+        like: Binding | None = None,
+    ) -> None:
+        name = name or (like.passage.name if like else DEFAULT_ENCODER)
+        if like and like.query.digest != like.passage.digest:
+            query_name = query_name or like.query.name
+        self._passage = _load(name, like.passage if like else None)
+        self.query = _load(query_name, like.query if like else None) if query_name else self._passage
+        if like:
+            recipe = _Recipe(like.pooling, like.normalised, like.query.prefix, like.passage.prefix)
+        else:
+            recipe = _recipe(name)
+        dimensions = self._passage.model.config.hidden_size
+        if self.query.model.config.hidden_size != dimensions:
+            raise InputError(f"{name} and {query_name} differ in width, so they are not one dual encoder")
+        self.binding = Binding(
+            passage=_tower(
+                self._passage, recipe.passage_prefix if passage_prefix is None else passage_prefix
+            ),
+            query=_tower(self.query, recipe.query_prefix if query_prefix is None else query_prefix),
+            pooling=pooling or recipe.pooling,
+            normalised=recipe.normalised,
+            dimensions=dimensions,
+        )
+        self._lock = threading.Lock()
+
+    def passages(self, texts: Sequence[str]) -> Vectors:
+        return self._vectors(self._passage, self.binding.passage.prefix, texts)
+
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        return self._vectors(self.query, self.binding.query.prefix, texts)
+
+    def query_vector(self, text: str) -> Tensor:
+        """[dimensions], with its gradient."""
+        return self._vector(self.query, self.binding.query.prefix + text)
+
+    def _vectors(self, network: Network, prefix: str, texts: Sequence[str]) -> Vectors:
+        # One text a pass. In a batch, its rounding would depend on passages that its reader may not see.
+        vectors = np.empty((len(texts), self.binding.dimensions), np.float32)
+        for row, text in enumerate(texts):
+            with self._lock, torch.no_grad():
+                vectors[row] = self._vector(network, prefix + text).cpu().numpy()
+        return vectors
+
+    def _vector(self, network: Network, text: str) -> Tensor:
+        tokens = torch.tensor([network.tokens(text)], device=network.model.device)
+        states: Tensor = network.model(input_ids=tokens).last_hidden_state[0]
+        vector = states.mean(dim=0) if self.binding.pooling == "mean" else states[0]
+        return torch.nn.functional.normalize(vector, dim=0) if self.binding.normalised else vector
+
+
+def _load(name: str, like: Tower | None) -> Network:
+    """An index keeps the commit that it was made with, whatever the hub publishes later."""
+    name = str(Path(name).resolve()) if Path(name).is_dir() else name
+    revision = like.revision if like and like.name == name else ""
+    return load_encoder(name, revision or None)
+
+
+def _tower(network: Network, prefix: str) -> Tower:
+    base = network.identity
+    digest = digests.digest_of_all(base.weights_digest.encode(), base.tokenizer_digest.encode()).hex()
+    return Tower(name=base.name, revision=base.revision, digest=digest, prefix=prefix)
+
+
+def _recipe(name: str) -> _Recipe:
+    source = find_source(name, None)
+
+    def read(file: str) -> Any:
+        return json.loads(source.fetch(file).read_bytes())
+
+    if "modules.json" not in source.names:
+        return _Recipe()
+    try:
+        modules = {module["type"].rpartition(".")[2]: module["path"] for module in read("modules.json")}
+        settings = read(f"{Path(modules['Pooling']).name}/config.json")
+        modes = [key.removeprefix("pooling_mode_") for key, on in settings.items() if on is True]
+        modes = [mode for mode in modes if mode != "include_prompt"] or [settings["pooling_mode"]]
+        extra = "config_sentence_transformers.json"
+        prompts = (read(extra).get("prompts") if extra in source.names else None) or {}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"model {name}: its sentence-transformers files are damaged; get it again") from None
+    if (
+        modules.keys() - {"Transformer", "Pooling", "Normalize"}
+        or len(modes) != 1
+        or modes[0] not in _POOLINGS
+    ):
+        raise InputError(f"model {name}: only mean or CLS pooling, with no layer after it, is offered")
+    passage_prefix = prompts.get("passage") or prompts.get("document") or ""
+    return _Recipe(_POOLINGS[modes[0]], "Normalize" in modules, prompts.get("query") or "", passage_prefix)

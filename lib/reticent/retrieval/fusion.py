@@ -1,0 +1,84 @@
+"""Fusion-in-Decoder (Izacard and Grave, 2020): passages are encoded apart, and decoded together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reticent.inference.interface import Scores
+from reticent.models.padding import pad
+from reticent.models.tokenizer import Tokenizer
+from reticent.retrieval.documents import Hit, Passage
+from reticent.retrieval.networks import MAX_TOKENS, load_t5
+
+_PACKED_TOKENS = 256
+
+
+class Fusion:
+    """It takes one question at a time, so that no answer depends on another's padding."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        network = load_t5(name, revision)
+        self.identity, self.model = network.identity, network.model
+        config = self.model.config
+        self._start, self._end = config.pad_token_id, config.eos_token_id  # as in every T5
+        self.tokenizer = Tokenizer(network.tokenizer, self._start, self._end)
+
+    def encode(
+        self, question: str, passages: Sequence[Passage | Hit], limit: int = MAX_TOKENS
+    ) -> list[Tensor]:
+        """Each passage's states [tokens, width], within `limit` tokens. With no passage, the question's."""
+        asked = f"question: {self.tokenizer.prefix(question, limit // 2)}"
+        texts = [f"{asked} context: {f'{p.title}. ' if p.title else ''}{p.text}" for p in passages] or [asked]
+        rows = [[*self.tokenizer.encode(text)[: limit - 1], self._end] for text in texts]
+        tokens, mask = pad(rows, self.model.device)
+        states = self.model.get_encoder()(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        return [state[: len(row)] for state, row in zip(states, rows, strict=True)]
+
+    def target(self, answer: str) -> list[int]:
+        return [*self.tokenizer.encode(answer), self._end]
+
+    def log_likelihoods(self, states: Sequence[Tensor], target: Sequence[int]) -> Tensor:
+        """[tokens], given all these passages together."""
+        (distributions,) = self._distributions(torch.cat(list(states)), [target])
+        return distributions[range(len(target)), list(target)]
+
+    def generate(self, states: Sequence[Tensor], max_new_tokens: int) -> tuple[str, bool]:
+        """The greedy answer, and whether it ended by itself."""
+        fused, cache, tokens = (torch.cat(list(states))[None],), None, [self._start]
+        while len(tokens) <= max_new_tokens and tokens[-1] != self._end:
+            last = torch.tensor([tokens[-1:]], device=self.model.device)
+            output = self.model(encoder_outputs=fused, decoder_input_ids=last, cache=cache, use_cache=True)
+            cache = output.cache
+            tokens.append(int(output.logits[0, -1].argmax()))
+        return self.tokenizer.decode_continuation([], tokens[1:]).strip(), tokens[-1] == self._end
+
+    def score(self, states: Sequence[Tensor], answers: Sequence[Sequence[int]]) -> list[Scores]:
+        fused, nothing = torch.cat(list(states)), np.empty(0, np.float32)
+        at_once = max(1, _PACKED_TOKENS // max(map(len, answers), default=1))
+        scores = []
+        for start in range(0, len(answers), at_once):
+            group = answers[start : start + at_once]
+            for target, distributions in zip(group, self._distributions(fused, group), strict=True):
+                own = distributions[range(len(target) - 1), list(target[:-1])]  # all but the end of text
+                likeliest = own >= distributions[:-1].amax(dim=1)
+                scores.append(Scores(own.cpu().numpy(), likeliest.cpu().numpy(), nothing, nothing))
+        return scores
+
+    def _distributions(self, fused: Tensor, targets: Sequence[Sequence[int]]) -> Sequence[Tensor]:
+        """Log-probabilities [tokens, vocabulary] for each target.
+
+        Targets go end to end in one row, hidden from each other, so that the passages are projected only
+        once. T5's positions are relative, so this changes nothing.
+        """
+        device, lengths = self.model.device, [len(target) for target in targets]
+        tokens = [token for target in targets for token in (self._start, *target[:-1])]
+        seen = torch.block_diag(*(torch.ones(n, n, device=device).tril() for n in lengths))
+        logits: Tensor = self.model(
+            encoder_outputs=(fused[None],),
+            decoder_input_ids=torch.tensor([tokens], device=device),
+            decoder_attention_mask=(1 - seen)[None, None] * torch.finfo(fused.dtype).min,
+            use_cache=False,
+        ).logits
+        return logits[0].log_softmax(dim=-1).split(lengths)

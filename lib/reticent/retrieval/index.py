@@ -1,0 +1,217 @@
+"""The front door to an index in a folder. The retriever service is this, behind gRPC."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from reticent.errors import InputError, RunError
+from reticent.records.names import group_names, normalise
+from reticent.retrieval.binding import Binding, Embedder, Vectors
+from reticent.retrieval.documents import Added, Document, Hit, Passage, split
+from reticent.retrieval.erasures import Erasure
+from reticent.retrieval.folder import Folder, outside
+from reticent.retrieval.limits import check_k, check_queries, check_unicode
+from reticent.retrieval.receipts import Erased
+from reticent.retrieval.store import FILE, Stored, initialise, is_index
+from reticent.settings.retrieval import SearchMethod
+
+OWNER = "the folder's owner"
+
+_PASSAGES_A_COMMIT = 512
+_QUERIES_AT_ONCE = 256
+
+Batch = list[tuple[Document, list[Passage]]]
+
+
+class Index:
+    """Safe to share between threads, and a folder may be open in several processes.
+
+    `state` is the folder of the erasure and access logs. Unset, it is the one last named for this index, or
+    `spare_state` where that is gone. With `every_copy`, erasures made in copies at other paths apply too.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        state: Path | None = None,
+        spare_state: Path | None = None,
+        method: SearchMethod | None = None,
+        every_copy: bool = False,
+    ) -> None:
+        self._folder = Folder(folder, state, spare_state, every_copy)
+        design = self._folder.store.design
+        self.method, self.binding = method or design.method, design.binding
+        self.state, self.reapplied = self._folder.state, self._folder.reapplied
+        if self.binding is None and self.method != "bm25":
+            raise InputError(f"{folder} was made for bm25, and holds no vectors; add to a new index instead")
+        self._embedder: Embedder | None = None
+        self._loading = threading.Lock()
+
+    @classmethod
+    def create(
+        cls, folder: Path, state: Path, method: SearchMethod = "exact", embedder: Embedder | None = None
+    ) -> Self:
+        """For bm25 it needs no embedder, and otherwise takes the default encoder."""
+        check_vacant(folder)
+        state = outside(folder, state)
+        if embedder is None and method != "bm25":
+            embedder = _encoder(None)
+        initialise(folder, method, embedder.binding if embedder else None, state)
+        index = cls(folder, state=state, method=method)
+        if embedder:
+            index.use(embedder)
+        return index
+
+    def use(self, embedder: Embedder) -> Embedder:
+        """Takes an encoder that is already loaded, or that lies elsewhere now. It must be the index's own."""
+        if self.binding is None:
+            raise InputError(f"{self._folder.path} was made for bm25, and takes no encoder")
+        if embedder.binding.digest != self.binding.digest:
+            raise InputError(
+                f"{self._folder.path} was made with the encoder {self.binding.passage.name}, and "
+                f"{embedder.binding.passage.name} differs from it now in weights, pooling or prefixes; "
+                "use the index's own, or add the documents to a new index"
+            )
+        self._embedder = embedder
+        return embedder
+
+    def embedder(self) -> Embedder:
+        with self._loading:
+            return self._embedder or self.use(_encoder(self.binding))
+
+    def add(
+        self, documents: Iterable[Document], *, who: str = OWNER, done: Callable[[int], None] = lambda _: None
+    ) -> Added:
+        """Replaces any document with the same id. Each is stored whole, or not at all."""
+        added = Added()
+        for batch in _batches(documents):
+            stored = self._embed(batch)
+            with self._folder.entered() as store:
+                self._folder.access.write(who, "add", (store.tag("id", one.id) for one, _ in batch))
+                self._folder.finish(store.put(stored))
+            added += Added(len(batch), sum(len(passages) for _, passages in batch))
+            done(added.documents)
+        return added
+
+    def search(
+        self,
+        queries: Sequence[str],
+        groups: Iterable[str] = (),
+        k: int = 5,
+        *,
+        who: str = OWNER,
+        embed: Callable[[Sequence[str]], Vectors] | None = None,
+    ) -> list[list[Hit]]:
+        """The best k of the public passages and those of `groups`. `embed` is a trained query encoder."""
+        check_queries(queries)
+        check_k(k)
+        names, results = group_names(groups), []
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):
+            asked = queries[start : start + _QUERIES_AT_ONCE]
+            vectors = np.empty((len(asked), 0), np.float32)
+            if self.method != "bm25":
+                vectors = _checked((embed or self.embedder().queries)(asked))
+            with self._folder.entered() as store:
+                for found in self._folder.catalogue(self.method).search(asked, vectors, names, k):
+                    self._folder.access.write(
+                        who, "read", (store.tag("id", p.id) for p, _, _ in found), names
+                    )
+                    results.append([Hit(p.id, score, p.text, p.title, p.part) for p, score, _ in found])
+        return results
+
+    def public_neighbours(self, vector: Vectors, k: int) -> tuple[list[Passage], Vectors]:
+        """All that training sees of an index: the nearest public passages, and their vectors."""
+        with self._folder.entered() as store:
+            (found,) = self._folder.catalogue(self.method).search(
+                [""], _checked(vector[None]), frozenset(), k
+            )
+            return [passage for passage, _, _ in found], store.extents.vectors([at for _, _, at in found])
+
+    def erase(self, by: Literal["id", "subject"], name: str, *, who: str = OWNER) -> Erased:
+        """Logged even if nothing matches, since a backup may hold what the index does not."""
+        if not normalise(name):
+            raise InputError(f"the {by} to erase is empty; give one")
+        check_unicode(name, f"the {by}")
+        with self._folder.entered() as store:
+            # The reader takes a subject of 7.0 for 7, as a data frame meant it.
+            whole = by == "subject" and normalise(name).removesuffix(".0").isdecimal()
+            tag = store.tag(by, normalise(name).removesuffix(".0") if whole else name)
+            documents = store.documents_of(tag) if by == "subject" else [tag]
+            held = [document for document in documents if store.extents_of(document)]
+            erasure = Erasure(
+                id=secrets.token_hex(16),
+                time=datetime.now(UTC),
+                documents=tuple(document.hex() for document in documents),
+                subject=tag.hex() if by == "subject" else None,
+            )
+            self._folder.access.write(who, "erase", held)
+            passages = len(self._folder.erase(erasure).removed)
+            return Erased(store.design.id, erasure.id, erasure.time, by, name, len(held), passages)
+
+    def refresh(self) -> int:
+        """Loads the index, or takes in what other processes did. Returns the number of passages."""
+        with self._folder.entered():
+            return len(self._folder.catalogue(self.method))
+
+    def accesses(self, id: str | None = None) -> Iterator[dict[str, Any]]:
+        return self._folder.access.entries(None if id is None else self._folder.store.tag("id", id))
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _embed(self, batch: Batch) -> list[Stored]:
+        """A passage whose text is unchanged keeps its vector, so a change of policy needs no encoder."""
+        if self.binding is None:
+            return [Stored(parts, np.empty((len(parts), 0), np.float32), one.subject) for one, parts in batch]
+        known: dict[tuple[str, str], Vectors] = {}
+        with self._folder.entered() as store:
+            for document, _ in batch:
+                for extent in store.extents_of(store.tag("id", document.id)):
+                    (known[document.id, store.extents.passage(extent).content],) = store.extents.vectors(
+                        [extent.start]
+                    )
+        if new := [(p.id, p.content) for _, parts in batch for p in parts if (p.id, p.content) not in known]:
+            known.update(zip(new, _checked(self.embedder().passages([text for _, text in new])), strict=True))
+        return [
+            Stored(parts, np.array([known[p.id, p.content] for p in parts]), one.subject)
+            for one, parts in batch
+        ]
+
+
+def check_vacant(folder: Path) -> None:
+    """A crash may have left an index.sqlite with nothing in it."""
+    strangers = folder.is_dir() and any(
+        not path.name.startswith((FILE, "lost+found")) for path in folder.iterdir()
+    )
+    if folder.is_file() or strangers or is_index(folder):
+        raise InputError(f"{folder} holds something else, so no index is made there; name an empty folder")
+
+
+def _encoder(like: Binding | None) -> Embedder:
+    from reticent.retrieval.encoder import Encoder  # torch takes seconds to import
+
+    return Encoder(like=like)
+
+
+def _checked(vectors: Vectors) -> Vectors:
+    if not (np.abs(vectors) < 1e12).all():
+        raise RunError("the encoder gave a vector that is not finite; its weights are damaged")
+    return np.ascontiguousarray(vectors, np.float32)
+
+
+def _batches(documents: Iterable[Document]) -> Iterator[Batch]:
+    batch, passages = [], 0
+    for document in documents:
+        batch.append((document, split(document)))
+        passages += len(batch[-1][1])
+        if passages >= _PASSAGES_A_COMMIT:
+            yield batch
+            batch, passages = [], 0
+    if batch:
+        yield batch

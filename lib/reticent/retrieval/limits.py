@@ -1,0 +1,32 @@
+"""How much may be asked of an index. docs/retrieval.md states each of these."""
+
+from collections.abc import Sequence
+
+from reticent.errors import InputError
+
+MAX_K = 1000
+MAX_QUERY = 4096  # characters
+MAX_NAME = 1024  # characters of an id, a subject, a title or a group
+MAX_GROUPS = 1000  # of one document
+MAX_HITS_A_CALL = 2000  # queries times k, in one gRPC message
+
+
+def check_queries(queries: Sequence[str]) -> None:
+    for number, query in enumerate(queries, 1):
+        if not query.strip():
+            raise InputError(f"query {number} is empty; write a question or some words")
+        if len(query) > MAX_QUERY:
+            raise InputError(f"query {number} passes the limit of {MAX_QUERY:,} characters; shorten it")
+        check_unicode(query, f"query {number}")
+
+
+def check_k(k: int, least: int = 1, most: int = MAX_K) -> None:
+    if not least <= k <= most:
+        raise InputError(f"k must be from {least} to {most:,}, not {k}")
+
+
+def check_unicode(text: str, what: str) -> None:
+    try:
+        text.encode()
+    except UnicodeError:
+        raise InputError(f"{what} is not valid Unicode; use a UTF-8 locale") from None
