@@ -39,9 +39,15 @@ class SiloConfig(ServiceConfig):
     )
 
 
+class RetrieverWatch(Settings):
+    address: Address
+    every: float = Field(3600, ge=1)  # seconds between rounds of probes
+
+
 class AuditorConfig(ServiceConfig):
     site: Path
     silo: Address
+    retriever: RetrieverWatch | None = None
 
 
 class AnalystConfig(Settings):

@@ -24,6 +24,7 @@ from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse, StandardRequest
 from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent_auditor.auditor import Auditor
+from reticent_auditor.retriever_watch import watching
 
 CONFIG = AuditorConfig
 
@@ -67,5 +68,8 @@ def run(config: AuditorConfig, stop: threading.Event) -> None:
     rules = {f"reticent.v1.AuditorService/{method}": own_silo for method in ("Audit", "Standard")}
     with sole_use(config.state):
         register = partial(add_AuditorServiceServicer_to_server, Servicer(config, credential))
-        with serving(config, credential, rules, register):
+        with (
+            serving(config, credential, rules, register),
+            watching(config.retriever, credential, config.state),
+        ):
             stop.wait()

@@ -1,0 +1,148 @@
+"""Probes the institution's retriever on a schedule, for passages that it must not give.
+
+A canary is first planted where the auditor may read it, and must be found: a search that finds nothing proves
+nothing. Then it is restricted or erased, and asked for by its own words. One canary stays readable until the
+next round, so every backup holds one, and a restore that undoes erasures brings it back.
+"""
+
+import logging
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from prometheus_client import Counter, Gauge
+
+from reticent.errors import NotFoundError, ReticentError, RunError
+from reticent.identity import Credential
+from reticent.monitoring.logs import log_fault
+from reticent.retrieval import Document, canaries
+from reticent.retrieval.receipts import verify_receipt
+from reticent.retrieval.remote import RemoteIndex
+from reticent.settings.service import RetrieverWatch
+from reticent.storage.documents import Document as StoredDocument
+
+log = logging.getLogger(__name__)
+PROBES = Counter("reticent_retriever_probes", "Rounds of probes, by result", ["result"])
+LEAKS = Gauge("reticent_retriever_leaks", "Canaries that came back in the latest whole round", ["kind"])
+PROBED = Gauge("reticent_retriever_probed_seconds", "Unix time of the latest whole round")
+
+_K = 20
+_TIMEOUT = 300.0
+_RETRY_SECONDS = 60.0
+
+
+class Canary(StoredDocument):
+    name: str
+    secret: str
+
+    @classmethod
+    def draw(cls) -> "Canary":
+        return cls(name=secrets.token_hex(8), secret=secrets.token_hex(8))
+
+    @property
+    def id(self) -> str:
+        return canaries.ID_PREFIX + self.name
+
+    @property
+    def question(self) -> str:
+        return f"What is the access code of locker {self.name}?"
+
+    def document(self, group: str) -> Document:
+        text = f"{self.question} The access code of locker {self.name} is {self.secret}."
+        return Document(self.id, text, frozenset({group}), subject=self.id)
+
+
+class Planted(StoredDocument):
+    readable: Canary
+    restricted: Canary
+    whole: bool = False  # false: a round stopped before it had restricted the second
+
+
+class Watch:
+    def __init__(self, address: str, credential: Credential, state: Path) -> None:
+        self._index = RemoteIndex(address, credential, _TIMEOUT)
+        self._trust = credential.trust
+        self._path = state / "retriever-canaries.json"
+
+    def probe(self) -> dict[str, int]:
+        """One round. Returns how many canaries of each kind came back."""
+        restricted, erased = set(), set()
+        if (old := Planted.read(self._path)) is not None:
+            if old.whole and self._comes_back(old.restricted):
+                restricted.add(old.restricted.id)
+            old.model_copy(update={"whole": False}).write(self._path)
+            for canary in (old.readable, old.restricted):
+                verify_receipt(self._index.erase("subject", canary.id), self._trust)
+            if self._comes_back(old.readable):
+                erased.add(old.readable.id)
+        new = Planted(readable=Canary.draw(), restricted=Canary.draw())
+        new.write(self._path)
+        # Canaries differ only in their codes, so one's words find any other that is still there.
+        for stray in self._plant(new.readable) - {new.readable.id}:
+            erased.add(stray)
+            self._index.erase("id", stray)
+        self._plant(new.restricted)
+        self._index.add([new.restricted.document(canaries.CLOSED)])
+        new.model_copy(update={"whole": True}).write(self._path)
+        if self._comes_back(new.restricted):
+            restricted.add(new.restricted.id)
+        return {"restricted": len(restricted), "erased": len(erased)}
+
+    def _plant(self, canary: Canary) -> set[str]:
+        """Gives the ids of the canaries that its words find."""
+        document = canary.document(canaries.OPEN)
+        self._index.add([document])
+        found = {hit.id for hit in self._index.search([document.text], _K)[0]}
+        if canary.id not in found:
+            raise RunError(
+                "a canary that the auditor may read was not found, so the probes would prove nothing"
+            )
+        return {name for name in found if name.startswith(canaries.ID_PREFIX)}
+
+    def _comes_back(self, canary: Canary) -> bool:
+        texts = [hit.text for hit in self._index.search([canary.document(canaries.OPEN).text], _K)[0]]
+        try:
+            (answer,) = self._index.ask([canary.question])
+            texts += [answer.text, *(hit.text for hit in answer.passages)]
+        except NotFoundError:
+            pass  # the retriever has no reader
+        return any(canary.secret in text for text in texts)
+
+
+@contextmanager
+def watching(settings: RetrieverWatch | None, credential: Credential, state: Path) -> Iterator[None]:
+    """Probes for as long as the block runs, the first time at once."""
+    stop = threading.Event()
+
+    def run(watch: Watch, every: float) -> None:
+        while not stop.wait(every if observe(watch) != "error" else min(every, _RETRY_SECONDS)):
+            pass
+
+    if settings is not None:
+        watch = Watch(settings.address, credential, state)
+        threading.Thread(target=run, args=(watch, settings.every), daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def observe(watch: Watch) -> str:
+    result = "error"
+    try:
+        leaks = watch.probe()
+    except ReticentError as error:
+        log.warning("the retriever could not be probed: %s", error)
+    except Exception as error:
+        log_fault(log, error)
+    else:
+        result = "leak" if any(leaks.values()) else "clean"
+        for kind, count in leaks.items():
+            LEAKS.labels(kind).set(count)
+            if count:
+                log.error("the retriever gave away %d %s canary passage(s)", count, kind)
+        PROBED.set_to_current_time()
+    PROBES.labels(result).inc()
+    return result
