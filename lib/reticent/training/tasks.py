@@ -1,5 +1,6 @@
 """Each task's learner."""
 
+from pathlib import Path
 from typing import Any
 
 from reticent.errors import InputError
@@ -8,7 +9,12 @@ from reticent.training.engine import Engine
 from reticent.training.learner import Learner
 
 
-def open_learner(job: Job) -> Learner[Any]:
+def open_learner(job: Job, *, index: Path | None = None) -> Learner[Any]:
+    """`index` is the folder of the site's passages, for retrieval_qa."""
+    if job.task == "retrieval_qa":
+        from reticent.retrieval.learner import RetrievalLearner
+
+        return RetrievalLearner(job, index)
     if job.task in ("text", "instruction", "classification"):
         return Engine(job)
     raise InputError(f"the task {job.task} is not offered")

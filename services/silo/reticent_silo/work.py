@@ -52,7 +52,7 @@ class Work:
         job = at_this_site(job, policy)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
         self.audits_every_round = policy.audit.every_round
-        self._learner = open_learner(job)
+        self._learner = open_learner(job, index=dataset.index)
         self.initial = self._learner.weights()
         with needing_space(folder.root):
             plan = Plan.read(folder.plan)
