@@ -31,6 +31,14 @@ def exit_with_stdin() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def stop_signal() -> threading.Event:
+    """Set by SIGTERM or Ctrl-C."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
 def serve(
     service: Service,
     config: Annotated[Path, typer.Option(help="The service's config, as `reticent init` writes it.")],
@@ -45,9 +53,7 @@ def serve(
 
     reuse_buffers()
     log_as_json(service)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_signal()
     # Each service's module names the type of its config, and runs until told to stop.
     module = import_module(f"reticent_{service}.service")
     module.run(load_settings(config, module.CONFIG), stop)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from reticent.settings.base import Name, Settings
 from reticent.settings.serving import Address as Address
+from reticent.settings.serving import ModelServing
 from reticent.settings.serving import Serving as Serving
 from reticent.settings.serving import check_address as check_address
 
@@ -34,6 +35,7 @@ class SiloConfig(ServiceConfig):
     host: Host
     auditor: Address
     site_state: Path | None = None  # the hold-out key and the ledger; unset, they live in `state`
+    serving: ModelServing | None = None  # unset, the silo answers nobody but its auditor
     share_progress: bool = (
         False  # true tells the consortium how far training is, and so hints at the true size
     )

@@ -1,0 +1,85 @@
+"""The commented configs that `reticent init` writes."""
+
+ANALYST = """\
+# For `reticent job --config analyst.yaml`. Paths are relative to this file.
+pki: pki
+host: {{name: {host}, address: {address}}}
+"""
+
+AGGREGATOR = """\
+# For `reticent serve aggregator --config aggregator.yaml`. Paths are relative to this file.
+pki: pki                  # its pinned roots are the consortium's members
+state: state/aggregator
+listen: {listen}   # 0.0.0.0:PORT to be reached from other machines
+metrics: 127.0.0.1:9440
+"""
+
+SILO = """\
+# For `reticent serve silo --config silo.yaml`. Paths are relative to this file.
+pki: pki
+site: site.yaml
+state: state/silo         # finished runs are written to state/silo/runs/
+host: {{name: {host}, address: {address}}}
+listen: 127.0.0.1:{port}    # for this institution's auditor, and its readers once `serving` is set
+auditor: 127.0.0.1:{next_port}
+metrics: 127.0.0.1:{metrics}
+# Uncomment to serve released models to readers; `reticent pki issue reader` makes one.
+#serving:
+#  https: 127.0.0.1:{https}    # the OpenAI-compatible endpoint
+#  readers: [public]         # the groups that may ask
+#  allow_unenforced: false
+#  limits: {{requests_per_minute: 600, prompt_characters: 100000, output_tokens: 1024}}
+#  # oidc: {{issuer: "https://login.example.org", audience: reticent, groups_claim: groups}}
+"""
+
+AUDITOR = """\
+# For `reticent serve auditor --config auditor.yaml`. Paths are relative to this file.
+pki: pki
+site: site.yaml
+state: state/auditor
+listen: 127.0.0.1:{next_port}    # only this institution's silo is let in
+silo: 127.0.0.1:{port}
+metrics: 127.0.0.1:{next_metrics}
+"""
+
+RETRIEVER = """\
+# For `reticent serve retriever --config retriever.yaml`. Paths are relative to this file.
+pki: pki
+state: state/retriever
+index: index              # made at the first start; fill it with `reticent index add`
+listen: 127.0.0.1:{retriever}   # for this institution's readers and curators
+metrics: 127.0.0.1:{next_retriever}
+serving:
+  https: 127.0.0.1:{next_https}   # the OpenAI-compatible endpoint; remove it for gRPC alone
+  limits: {{requests_per_minute: 600, prompt_characters: 100000}}
+"""
+
+EXPERT = """\
+# For `reticent serve expert --config expert.yaml`. Paths are relative to this file.
+pki: pki                  # the silos of its pinned roots may publish, and their readers may ask
+state: state/expert
+listen: 127.0.0.1:7441    # 0.0.0.0:PORT to be reached from other machines
+metrics: 127.0.0.1:9441
+allow_unenforced: false
+serving:
+  https: 127.0.0.1:8441   # the OpenAI-compatible endpoint, for the host's own readers
+  limits: {requests_per_minute: 600, prompt_characters: 100000}
+"""
+
+SITE = """\
+# What this institution allows, and how it audits. No job can change any of it.
+# A silo declines every model, peer and data set that is not listed here.
+models: []                # such as [distilbert/distilgpt2]
+peers: []                 # the other institutions; pin their roots with `reticent pki trust`
+min_contributors: 3       # this silo takes part in no round with fewer
+datasets: {}
+#  notes: {path: notes.csv, text: note, subject: patient_id}
+data:
+  deduplicate: true
+  long_records: split     # or truncate
+audit:
+  enforce: true           # false waives this site's veto, for research
+  canaries: 100
+  repeats: 2
+  limits: {membership_auc: 0.70, exposure_bits: 2.0, extraction_rate: 0.05}
+"""

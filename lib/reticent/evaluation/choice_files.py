@@ -1,0 +1,185 @@
+"""Multiple-choice questions, in the shapes of MedQA, MedMCQA, PubMedQA and MMLU."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from string import ascii_uppercase as LETTERS
+
+from reticent.errors import InputError
+from reticent.evaluation.fields import column, text_of, texts_of
+from reticent.records import Row, Table, match_name
+from reticent.records.table import Cell
+
+DECISIONS = ("yes", "no", "maybe")
+# Options in columns of their own. `choice0` counts from 0, and so do the answers beside it.
+_SERIES = [
+    [f"{stem}{mark}" for mark in marks]
+    for stem in ("op", "option", "choice", "")
+    for marks in (LETTERS, range(26), range(1, 27))
+    if stem or marks == LETTERS
+]
+_OPTION = re.compile(r"^Option ([A-Z]):", re.MULTILINE)
+_LETTER = re.compile(r"(?:answer:\s*)?\(?([a-z])[).]?", re.IGNORECASE)
+_NUMBER = re.compile(r"[0-9]{1,2}(\.0)?")
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str = field(repr=False)
+    options: tuple[str, ...] = field(repr=False)  # empty: the answer is one of DECISIONS
+    answer: int = field(repr=False)
+    context: str = field(default="", repr=False)
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """What the model chooses among."""
+        return tuple(LETTERS[: len(self.options)]) or DECISIONS
+
+    @property
+    def wording(self) -> str:
+        lines = [f"Abstract: {self.context}"] if self.context else []
+        options = (f"{letter}. {option}" for letter, option in zip(LETTERS, self.options, strict=False))
+        return "\n".join([*lines, f"Question: {self.text}", *options])
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A question whose answer is still as the file gives it."""
+
+    row: Row
+    text: str
+    options: tuple[str, ...]
+    answer: str
+    context: str = ""
+
+
+def has_questions(table: Table) -> bool:
+    return _reader(table) is not None
+
+
+def read_questions(table: Table, first_option: int | None = None) -> list[Question]:
+    """`first_option` is 0 or 1: the number of the first option, where answers are numbers."""
+    read = _reader(table)
+    if read is None:
+        raise InputError(
+            f"{table.source}: no multiple-choice questions were found; they need the columns `question` and "
+            "`answer`, with `options`, `choices`, or a column for each option (A, B, ...)"
+        )
+    entries = [read(row) for row in table]
+    if not entries:
+        raise InputError(f"{table.source}: it holds no questions; check the export")
+    if all(entry.options and _NUMBER.fullmatch(entry.answer) for entry in entries):
+        answers = _numbered(table, entries, first_option)
+    else:
+        answers = _spelled(entries)
+    return [
+        Question(entry.text, entry.options, answer, entry.context)
+        for entry, answer in zip(entries, answers, strict=True)
+    ]
+
+
+def _reader(table: Table) -> Callable[[Row], _Entry] | None:
+    question, together = column(table, "question"), column(table, "options", "choices")
+    # MedQA's `answer` is the option's text, which two options may share.
+    answer = column(table, "answer_idx", "cop", "final_decision", "answer", "label")
+    apart, context = _option_columns(table), column(table, "contexts", "context")
+
+    def entry(row: Row, options: Cell = None, abstract: str = "") -> _Entry:
+        assert question and answer
+        return _Entry(
+            row,
+            text_of(row, row.cells[question], "the question"),
+            () if abstract else _options(row, options),
+            text_of(row, row.cells[answer], "the answer"),
+            abstract,
+        )
+
+    if question and answer and together:
+        return lambda row: entry(row, row.cells[together])
+    if question and answer and apart:
+        return lambda row: entry(row, [row.cells[name] for name in apart])
+    if question and context and column(table, "final_decision"):
+        return lambda row: entry(
+            row, None, "\n".join(texts_of(row, row.cells[context], "the abstract", "contexts"))
+        )
+    if (instances := column(table, "instances")) and (first := next(iter(table), None)):
+        cell = first.cells[instances]
+        if isinstance(cell, dict) and _OPTION.search(str(cell.get("input"))):
+            return lambda row: _recast(row, row.cells[instances])
+    return None
+
+
+def _option_columns(table: Table) -> list[str]:
+    for series in _SERIES:
+        found = list(takewhile(bool, (column(table, name) or "" for name in series)))
+        if len(found) > 1:
+            return found
+    return []
+
+
+def _options(row: Row, cell: Cell) -> tuple[str, ...]:
+    if isinstance(cell, dict):
+        by_letter = {key.upper(): option for key, option in cell.items()}
+        if set(by_letter) != set(LETTERS[: len(cell)]):
+            raise InputError(f"{row.where}: the options' keys are not A, B, C and so on; rename them")
+        cell = [by_letter[letter] for letter in sorted(by_letter)]
+    options = list(cell) if isinstance(cell, list) else []
+    while options and options[-1] is None:  # this question has fewer options than others
+        options.pop()
+    if not 2 <= len(options) <= len(LETTERS):
+        raise InputError(f"{row.where}: a question needs a list of 2 to 26 options; mend or delete the row")
+    return tuple(text_of(row, option, "an option") for option in options)
+
+
+def _recast(row: Row, instance: Cell) -> _Entry:
+    """A question that was rewritten as an instruction, with a line `Option A: ...` for each option."""
+    fields = instance if isinstance(instance, dict) else {}
+    question, *rest = _OPTION.split(text_of(row, fields.get("input"), "the input"))
+    return _Entry(
+        row,
+        re.sub(r"^question:", "", question, flags=re.IGNORECASE).strip(),
+        _options(row, dict(zip(rest[::2], map(str.strip, rest[1::2]), strict=True))),
+        text_of(row, fields.get("output"), "the output"),
+    )
+
+
+def _numbered(table: Table, entries: Sequence[_Entry], first: int | None) -> list[int]:
+    """MedMCQA is published both ways, and a wrong guess would shift every answer without a sign."""
+    numbers = [int(float(entry.answer)) for entry in entries]
+    pairs = list(zip(entries, numbers, strict=True))
+    if first is None:
+        if 0 in numbers:
+            first = 0
+        elif any(number == len(entry.options) for entry, number in pairs):
+            first = 1
+        elif column(table, "choice0", "option0", "op0"):
+            first = 0
+        else:
+            raise InputError(
+                f"{table.source}: its answers could count from 0 or from 1; say which with --first-option"
+            )
+    for entry, number in pairs:
+        if not 0 <= number - first < len(entry.options):
+            raise InputError(
+                f"{entry.row.where}: counting from {first}, no option has the answer's number; mend it"
+            )
+    return [number - first for number in numbers]
+
+
+def _spelled(entries: Sequence[_Entry]) -> list[int]:
+    """The whole file decides between letters and texts, since an option may itself be a letter."""
+    letters = [_LETTER.fullmatch(entry.answer) for entry in entries]
+    mostly_letters = 2 * sum(map(bool, letters)) > len(entries)
+    answers = []
+    for entry, letter in zip(entries, letters, strict=True):
+        names, given = entry.options or DECISIONS, entry.answer
+        if mostly_letters:
+            names, given = tuple(LETTERS[: len(entry.options)]), letter[1] if letter else ""
+        if (name := match_name(given, names)) is None:
+            raise InputError(
+                f"{entry.row.where}: the answer is none of the options; give every answer as a letter, as a "
+                "number, or as the option's text"
+            )
+        answers.append(names.index(name))
+    return answers

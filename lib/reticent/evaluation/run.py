@@ -1,0 +1,123 @@
+"""One evaluation: which measure a file calls for, which of its items are scored, and which are examples."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from reticent.errors import InputError
+from reticent.evaluation import on_questions, on_records
+from reticent.evaluation.choice_files import has_questions, read_questions
+from reticent.evaluation.examinee import Examinee
+from reticent.evaluation.fields import sample
+from reticent.evaluation.reference_files import (
+    Case,
+    cases_of,
+    has_answers,
+    has_references,
+    read_answers,
+    read_references,
+)
+from reticent.evaluation.result import Evaluation, Measure
+from reticent.records import Record, Table, read_records, read_table
+from reticent.settings.job import Job
+from reticent.settings.policy import Dataset
+
+T = TypeVar("T")
+
+_SHOTS, _TOKENS = 5, 64
+_COLUMN_FLAGS = ("text", "subject", "label", "pair", "prompt", "response", "messages")
+_OPTIONS: dict[Measure, tuple[str, ...]] = {
+    "perplexity": _COLUMN_FLAGS,
+    "accuracy": _COLUMN_FLAGS,
+    "choice": ("examples", "shots", "first_option"),
+    "generation": ("examples", "shots", "max_tokens", "beams", "prompt", "pair", "response", "messages"),
+    "answers": ("examples", "shots", "max_tokens", "beams"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """None: not given."""
+
+    measure: Measure | None = None
+    examples: Dataset | None = None
+    shots: int | None = None
+    limit: int | None = None
+    max_tokens: int | None = None
+    beams: int | None = None
+    first_option: int | None = None
+
+
+def run_evaluation(open_model: Callable[[], Examinee], dataset: Dataset, options: Options) -> Evaluation:
+    """The model is opened once the file has been, since that takes much longer."""
+    table, model = read_table(dataset), open_model()
+    measure = options.measure or _measure_for(model, table, dataset)
+    if (measure == "accuracy") != bool(model.labels):
+        raise InputError("accuracy is the measure of a classifier, and its only one; check --measure")
+    check_options(measure, dataset, options, _OPTIONS[measure])
+    if measure == "accuracy":
+        job = Job(task="classification", model="any", labels=model.labels)
+        return on_records.accuracy(model, _records(dataset, job, options.limit))
+    if measure == "perplexity":
+        job = Job(task="instruction" if model.chat else "text", model="any")
+        return on_records.perplexity(model, _records(dataset, job, options.limit))
+    if measure == "choice":
+        questions = split(
+            lambda source: read_questions(read_table(source), options.first_option),
+            lambda question: question.wording,
+            dataset,
+            options,
+        )
+        return on_questions.choice(model, *questions)
+    read = _references if measure == "generation" else lambda source: read_answers(read_table(source))
+    score = on_questions.generation if measure == "generation" else on_questions.short_answers
+    cases = split(read, lambda case: case.source, dataset, options)
+    return score(model, *cases, options.max_tokens or _TOKENS, options.beams or 1)
+
+
+def check_options(measure: str, dataset: Dataset, options: Options, used: Iterable[str]) -> None:
+    given = {**vars(options), **{flag: getattr(dataset, flag) for flag in _COLUMN_FLAGS}}
+    for name in sorted(given.keys() - {"measure", "limit", *used}):
+        if given[name] is not None:
+            raise InputError(
+                f"--{name.replace('_', '-')} has no meaning for {measure}; leave it out, or give --measure"
+            )
+
+
+def split(
+    read: Callable[[Dataset], list[T]], name: Callable[[T], str], dataset: Dataset, options: Options
+) -> tuple[list[T], list[T]]:
+    """What is scored, and the examples. A question that is shown with its answer is never scored."""
+    items = read(dataset)
+    shots = (_SHOTS if options.examples else 0) if options.shots is None else options.shots
+    examples = sample(read(options.examples) if options.examples else items, shots, name, seed=1)
+    if options.shots and len(examples) < shots:
+        raise InputError(f"there are only {len(examples)} examples; lower --shots")
+    shown = set(map(name, examples))
+    if not (scored := sample((item for item in items if name(item) not in shown), options.limit, name)):
+        raise InputError(f"{dataset.path}: no question is left to score; check the file, and --shots")
+    return scored, examples
+
+
+def _measure_for(model: Examinee, table: Table, dataset: Dataset) -> Measure:
+    if model.labels:
+        return "accuracy"
+    if any(getattr(dataset, flag) for flag in _COLUMN_FLAGS):
+        return "perplexity"
+    if has_questions(table):
+        return "choice"
+    if has_references(table):
+        return "generation"
+    return "answers" if has_answers(table) else "perplexity"
+
+
+def _records(dataset: Dataset, job: Job, limit: int | None) -> Iterable[Record]:
+    records = read_records(dataset, job)
+    return records if limit is None else sample(records, limit, lambda record: record.prompt + record.text)
+
+
+def _references(dataset: Dataset) -> list[Case]:
+    table = read_table(dataset)
+    if has_references(table) and not any(getattr(dataset, flag) for flag in _COLUMN_FLAGS):
+        return read_references(table)
+    return cases_of(read_records(dataset, Job(task="instruction", model="any")))

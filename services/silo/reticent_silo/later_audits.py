@@ -1,0 +1,150 @@
+"""A released model is audited again: on request, and when the site's policy or the attacks change.
+
+    runs/ID/audits/N.json       each later audit, for the site alone
+    runs/ID/audits/*.request    a request, until it is met
+    runs/ID/audits/*.refusal    why it could not be
+
+The signed verdict joins verdicts.json, so whatever checks the evidence follows it.
+"""
+
+import logging
+import secrets
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from prometheus_client import Counter
+
+from reticent.audit import Audit
+from reticent.errors import InputError, ReticentError, RunError, UnavailableError
+from reticent.identity import Credential
+from reticent.models.manifest import MANIFEST
+from reticent.monitoring.logs import log_fault
+from reticent.progress import silent
+from reticent.release import Evidence, check_release
+from reticent.report import read_report
+from reticent.storage.documents import Document
+from reticent.storage.files import private_folder, write_whole
+from reticent_silo.audit_desk import AuditDesk
+from reticent_silo.catalogue import Catalogue, finished_runs
+from reticent_silo.job_folder import JobFolder
+from reticent_silo.plan import Plan
+
+log = logging.getLogger(__name__)
+AUDITS = Counter("reticent_later_audits", "Audits of released models", ["verdict"])
+
+REQUEST_SECONDS = 1.0  # between looks for requests
+STANDARD_SECONDS = 30.0  # between questions to the auditor, and between tries that failed
+
+
+class LaterAudit(Document):
+    time: datetime
+    audit: Audit
+
+
+def await_audit(run: Path) -> Audit:
+    """Asks the silo that keeps this run, from another process."""
+    state = run.resolve().parents[1]
+    if run.resolve() not in finished_runs(state) or not (state / "jobs.sqlite").exists():
+        raise InputError(f"{run} is no run of a silo, which alone keeps the probes; see `reticent audit`")
+    request = private_folder(run / "audits") / f"{secrets.token_hex(8)}.request"
+    write_whole(request, b"")
+    while request.exists():
+        with suppress(Timeout), FileLock(state / "lock", timeout=0):
+            raise UnavailableError("the silo is not running; it will make the audit when it starts")
+        time.sleep(REQUEST_SECONDS / 4)
+    if (refusal := request.with_suffix(".refusal")).exists():
+        cause = refusal.read_text()
+        refusal.unlink()
+        raise RunError(f"the model was not audited: {cause}")
+    audit = latest_audit(run)
+    assert audit is not None
+    return audit
+
+
+def latest_audit(run: Path) -> Audit | None:
+    found = [LaterAudit.read(path) for path in sorted(run.glob("audits/[0-9]*.json"))[-1:]]
+    return found[0].audit if found and found[0] else None
+
+
+class Reviewer:
+    def __init__(
+        self, state: Path, credential: Credential, desk: AuditDesk, catalogue: Catalogue, *, serving: bool
+    ) -> None:
+        """A silo that is not `serving` audits again on request only."""
+        self._state, self._credential, self._desk = state, credential, desk
+        self._catalogue, self._serving = catalogue, serving
+        self._complaints: dict[Path, str] = {}
+        self._unsaved: dict[Path, list[bytes]] = {}  # verdicts that a full disk has refused so far
+
+    def run(self, stop: threading.Event) -> None:
+        due = 0.0
+        while not stop.wait(REQUEST_SECONDS):
+            try:
+                for run in sorted({path.parents[1] for path in self._state.glob("runs/*/audits/*.request")}):
+                    self._meet_requests(run)
+                if self._serving and time.monotonic() >= due:
+                    due = time.monotonic() + STANDARD_SECONDS
+                    self.follow_standard()
+            except Exception as error:
+                self._complain(self._state, error)
+
+    def follow_standard(self) -> None:
+        runs = [run for run in finished_runs(self._state) if (run / "model" / MANIFEST).exists()]
+        standard = self._desk.standard() if runs else ""
+        for run in runs:
+            try:
+                last = (
+                    latest_audit(run) or read_report(run).silos[self._credential.principal.institution].audit
+                )
+                withdrawn = last.verdict == "fail" and last.enforced
+                if isinstance(last, Audit) and last.standard != standard and not withdrawn:
+                    self.audit(run)
+            except Exception as error:
+                self._complain(run, error)
+
+    def audit(self, run: Path) -> None:
+        trust = self._credential.trust
+        release = check_release(run, trust, allow_unenforced=True, as_released=True)
+        if (plan := Plan.read(JobFolder(self._state, release.job).plan)) is None:
+            raise InputError(f"the probes of job {release.job} are gone; restore jobs/ID/plan.json")
+        model = self._catalogue.open(release)
+        verdict, audit = self._desk.ask(
+            release.job, silent, release.candidate, plan.probes, model, again=True
+        )
+        self._unsaved.setdefault(run, []).append(verdict.SerializeToString())
+        if audit.verdict != "pass":
+            self._catalogue.barred.add(release.job)
+        evidence = Evidence.read(run / "verdicts.json")
+        assert evidence is not None
+        later = (*evidence.later, *self._unsaved[run])
+        evidence.model_copy(update={"later": later}).write(run / "verdicts.json", mode=0o644)
+        del self._unsaved[run]
+        self._catalogue.barred.discard(release.job)
+        path = private_folder(run / "audits") / f"{len(later):06}.json"
+        LaterAudit(time=datetime.now(UTC), audit=audit).write(path)
+        AUDITS.labels(audit.verdict).inc()
+        level = logging.INFO if audit.verdict == "pass" else logging.ERROR
+        log.log(level, "job %s: audited again: %s", release.job, audit.verdict)
+        self._complaints.pop(run, None)
+
+    def _meet_requests(self, run: Path) -> None:
+        requests = list(run.glob("audits/*.request"))  # one that comes during the audit waits for the next
+        try:
+            self.audit(run)
+        except Exception as error:
+            cause = self._complain(run, error)
+            for request in requests:
+                write_whole(request.with_suffix(".refusal"), cause.encode(errors="replace"))
+        for request in requests:
+            request.unlink(missing_ok=True)
+
+    def _complain(self, about: Path, error: Exception) -> str:
+        cause = str(error) if isinstance(error, ReticentError) else log_fault(log, error)
+        if self._complaints.get(about) != cause:
+            log.warning("%s: no later audit for now: %s", about.name, cause)
+        self._complaints[about] = cause
+        return cause

@@ -1,0 +1,139 @@
+"""A served model is probed again, and a fail takes it out of service. The real services, on threads."""
+
+import json
+import re
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+import openai
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from members import write_notes
+from reticent.errors import NotFoundError, PolicyError, RunError, UnavailableError, WithheldError
+from reticent.identity import Trust
+from reticent.identity.pem import read_certificate
+from reticent.settings.loader import load_settings
+from reticent_aggregator import service as aggregator
+from reticent_auditor import service as auditor
+from reticent_cli.consortium import free_addresses
+from reticent_cli.main import app
+from reticent_silo import later_audits
+from reticent_silo import service as silo
+from serving_clients import openai_client
+
+LOOSE = {"membership_auc": 1, "exposure_bits": 6, "extraction_rate": 1}
+
+
+def cli(*arguments, code=0):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done.stdout
+
+
+def edit(path, **changes):
+    uncommented = re.sub(r"^#(serving:|  \w+: )", r"\1", path.read_text(), flags=re.MULTILINE)
+    settings = yaml.safe_load(uncommented if "serving" in changes else path.read_text())
+    if "serving" in changes:
+        changes["serving"] = settings["serving"] | changes["serving"]
+    path.write_text(yaml.safe_dump(settings | changes))
+
+
+@contextmanager
+def running(service, config):
+    stop = threading.Event()
+    thread = threading.Thread(target=service.run, args=(load_settings(config, service.CONFIG), stop))
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def eventually(ready):
+    for _ in range(2400):
+        with suppress(UnavailableError, openai.APIConnectionError):
+            if result := ready():
+                return result
+        time.sleep(0.1)
+    raise AssertionError("it did not happen")
+
+
+def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_path, tiny_folder, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(later_audits, "REQUEST_SECONDS", 0.1)
+    monkeypatch.setattr(later_audits, "STANDARD_SECONDS", 0.5)
+    address, https, listen_a, auditor_a, listen_b, auditor_b = free_addresses(6)
+    home = tmp_path / "a"
+
+    def set_limits(name, **limits):
+        edit(tmp_path / name / "site.yaml", audit={"canaries": 12, "holdout": 0.3, "limits": LOOSE | limits})
+
+    cli("init", "host", "host", "--aggregator", address)
+    edit(tmp_path / "host/aggregator.yaml", metrics=None)
+    for seed, (name, listen, audit) in enumerate((("a", listen_a, auditor_a), ("b", listen_b, auditor_b))):
+        cli("init", "institution", name, "--aggregator", address)
+        serving = {"serving": {"https": https}} if name == "a" else {}
+        edit(tmp_path / name / "silo.yaml", listen=listen, auditor=audit, metrics=None, **serving)
+        edit(tmp_path / name / "auditor.yaml", listen=audit, silo=listen, metrics=None)
+        notes = {"default": {"path": str(write_notes(tmp_path / name / "notes.csv", 40, seed))}}
+        edit(
+            tmp_path / name / "site.yaml",
+            models=[str(tiny_folder)],
+            peers=["a", "b"],
+            min_contributors=2,
+            datasets=notes,
+        )
+        set_limits(name)
+    for root in tmp_path.glob("*/pki/root.crt"):
+        for pki in tmp_path.glob("*/pki"):
+            Trust(pki).pin(read_certificate(root))
+    (home / "job.yaml").write_text(f"name: notes\ntask: text\nmodel: {tiny_folder}\nrounds: 1\n")
+    key = cli("pki", "issue", "reader", "--api-key", "--dir", home).strip()
+
+    with ExitStack() as stack:
+        client = stack.enter_context(openai_client(https, home / "pki", key=key))
+        stack.enter_context(running(aggregator, tmp_path / "host/aggregator.yaml"))
+        for service, config in ((auditor, "a/auditor"), (auditor, "b/auditor"), (silo, "b/silo")):
+            stack.enter_context(running(service, tmp_path / f"{config}.yaml"))
+        with running(silo, home / "silo.yaml"):
+            job = eventually(
+                lambda: cli("job", "submit", home / "job.yaml", "--config", home / "analyst.yaml")
+            )
+            run = home / "state/silo/runs" / job.strip()
+            assert [model.id for model in eventually(lambda: client.models.list().data)] == ["notes"]
+            text = client.completions.create(model="notes", prompt="Zqxnote", max_tokens=4).choices[0].text
+            ask = ["Zqxnote", "--max-tokens", 4, "--json", "--pki"]
+            assert json.loads(cli("generate", listen_a, *ask, home / "pki"))["text"] == text
+            with pytest.raises(PolicyError, match="may not call"):
+                cli("generate", listen_b, *ask, tmp_path / "b/pki")
+
+            assert json.loads(cli("model", "probe", run, "--json"))["verdict"] == "pass"
+            plan = home / "state/silo/jobs" / job.strip() / "plan.json"
+            moved = plan.rename(tmp_path / "plan.json")
+            with pytest.raises(RunError, match="probes"):
+                cli("model", "probe", run)
+            moved.rename(plan)
+            assert len(list(run.glob("audits/*"))) == 1 and client.models.list().data
+
+            set_limits("a", exposure_bits=0.001)
+            eventually(lambda: len(list(run.glob("audits/*.json"))) == 2)
+            assert later_audits.latest_audit(run).verdict == "fail"
+            with pytest.raises(openai.NotFoundError):
+                client.completions.create(model="notes", prompt="Zqxnote")
+            with pytest.raises(NotFoundError):
+                cli("generate", listen_a, *ask, home / "pki")
+
+        set_limits("a")
+        with pytest.raises(UnavailableError, match="not running"):
+            cli("model", "probe", run)
+        with running(silo, home / "silo.yaml"):
+            eventually(lambda: not list(run.glob("audits/*.request")))
+            assert client.models.list().data == []
+    with pytest.raises(WithheldError, match="withdrawn"):
+        cli("model", "export", run, "--out", tmp_path / "out")
+    (listed,) = json.loads(cli("model", "list", home / "state/silo", "--json"))["models"]
+    assert (listed["name"], listed["status"], listed["roots"]) == ("notes", "withheld", "pinned")

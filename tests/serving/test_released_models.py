@@ -1,0 +1,292 @@
+"""No release without evidence: serving, export and `generate` refuse what the verdicts do not bear out."""
+
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import openai
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from typer.testing import CliRunner
+
+from members import Members
+from reticent.errors import InputError, PolicyError, WithheldError
+from reticent.identity import Caller, Role
+from reticent.identity.pem import PEM, read_certificate
+from reticent.identity.statements import sign
+from reticent.release import FINDINGS, Evidence, check_release, model_digest
+from reticent.serving import Question
+from reticent.settings.job import Job
+from reticent.settings.serving import ModelServing
+from reticent.training.tasks import open_learner
+from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
+from reticent_cli.consortium import free_addresses
+from reticent_cli.main import app
+from reticent_silo.catalogue import Catalogue
+from reticent_silo.readers import Readers
+from serving_clients import openai_client
+from tiny_models import make_tiny_model
+
+PROMPT = "The patient was seen"
+READER = Caller("a", Role.READER, "ada")
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def save_tuned(folder, **job):
+    learner = open_learner(Job(**job))
+    learner.load(np.random.default_rng(0).normal(0, 0.1, learner.weights().size))
+    learner.save(folder)
+    return learner.identity
+
+
+class Run:
+    """A run's folder, with verdicts of the contributors a, b and c on a real model."""
+
+    def __init__(self, folder, model, base):
+        self.members, self.folder = Members(folder, ["a", "b", "c"]), folder / "run"
+        self.pki, self.model = self.members.pki("a"), shutil.copytree(model, self.folder / "model")
+        self.candidate = Candidate(
+            model_digest=model_digest(self.model),
+            base_model=base.name,
+            base_digest=base.weights_digest,
+            tokenizer_digest=base.tokenizer_digest,
+            contributors=["a", "b", "c"],
+        )
+        self.write()
+
+    def verdict(self, name, finding="pass", waived=False, **changes):
+        candidate = Candidate(**changes)
+        for field, value in self.candidate.ListFields():
+            if field.name not in changes:
+                candidate.MergeFrom(Candidate(**{field.name: value}))
+        verdict = Verdict(candidate=candidate, finding=FINDINGS[finding], waived=waived)
+        said = Statement(job="job", verdict=verdict)
+        return sign(self.members.credential(name, Role.AUDITOR), said).SerializeToString()
+
+    def write(self, later=(), **others):
+        verdicts = [one for name in "abc" if (one := others.get(name, self.verdict(name)))]
+        roots = {name: one.root.public_bytes(PEM).decode() for name, one in self.members.authorities.items()}
+        Evidence(job="job", verdicts=verdicts, roots=roots, later=later).write(self.folder / "verdicts.json")
+
+    def readers(self, **settings):
+        settings = ModelServing(**settings)
+        trust = self.members.credential("a").trust
+        return Readers(Catalogue(lambda: [self.folder], trust, settings), settings.readers)
+
+    def refuses(self, error, cause, *flags):
+        """Each way to use the model."""
+        out = self.folder.parent / "out"
+        for use in (
+            ["model", "serve", self.folder],
+            ["model", "export", self.folder, "--out", out],
+            ["model", "verify", self.folder],
+            ["generate", self.folder, PROMPT],
+        ):
+            with pytest.raises(error, match=cause):
+                cli(*use, "--pki", self.pki, *flags)
+        assert not list(out.parent.glob("*out*"))
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, tiny_folder):
+    folder = tmp_path_factory.mktemp("tuned") / "model"
+    return folder, save_tuned(folder, task="text", model=str(tiny_folder))
+
+
+@pytest.fixture
+def run(tmp_path, tuned):
+    return Run(tmp_path, *tuned)
+
+
+def alter_weights(run):
+    (path,) = run.model.glob("*.safetensors")
+    data = path.read_bytes()
+    path.write_bytes(data[:-2] + bytes([data[-2] ^ 1]) + data[-1:])
+
+
+def revoke_an_auditor(run):
+    revocations = run.members.authorities["b"].revoke(read_certificate(run.members.pki("b") / "auditor.pem"))
+    shutil.copy(revocations, run.pki / "trusted")
+
+
+def sign_under_other_roots(run):
+    run.members = Members(run.folder.parent / "others", ["a", "b", "c"])
+    run.write()
+
+
+FAULTS = {
+    "withheld": (lambda run: run.write(b=run.verdict("b", "fail")), "verdict of b is fail"),
+    "inconclusive": (lambda run: run.write(b=run.verdict("b", "inconclusive")), "b is inconclusive"),
+    "altered weights": (alter_weights, "not the model that the verdicts are for"),
+    "an added file": (lambda run: (run.model / "adapter_model.bin").touch(), "not the model"),
+    "another digest": (lambda run: run.write(b=run.verdict("b", model_digest="sha256:0")), "verdict of b"),
+    "a missing verdict": (lambda run: run.write(a=None), "no valid verdict of a"),
+    "no verdicts": (lambda run: run.write(a=None, b=None, c=None), "there are no verdicts"),
+    "no evidence": (lambda run: (run.folder / "verdicts.json").unlink(), "no verdicts.json"),
+    "damaged evidence": (lambda run: run.write(a=b"\xff"), "damaged"),
+    "a silo that left early": (lambda run: run.write(c=None), "no valid verdict of c"),
+    "a silo that left early, written out by one": (
+        lambda run: run.write(a=run.verdict("a", contributors=["a", "b"]), c=None),
+        "no valid verdict of b",
+    ),
+    "a waiver beside a fail": (
+        lambda run: run.write(a=run.verdict("a", "fail", waived=True), b=run.verdict("b", "fail")),
+        "verdict of b is fail",
+    ),
+    "a revoked auditor": (revoke_an_auditor, "no valid verdict of b"),
+    "other roots": (sign_under_other_roots, "not the one pinned here"),
+    "an unpinned contributor": (lambda run: (run.pki / "trusted/c.crt").unlink(), "no root is pinned for c"),
+    "a later fail, whatever follows": (
+        lambda run: run.write(later=[run.verdict("a", "fail"), run.verdict("a")]),
+        "withdrawn",
+    ),
+    "a later audit that cannot tell": (
+        lambda run: run.write(later=[run.verdict("a", "inconclusive")]),
+        "withdrawn",
+    ),
+    "a later verdict that cannot be read": (lambda run: run.write(later=[b""]), "may be a fail"),
+    "a waiver that was taken back": (
+        lambda run: run.write(a=run.verdict("a", "fail", waived=True), later=[run.verdict("a", "fail")]),
+        "withdrawn",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_no_release_without_evidence(run, fault):
+    spoil, cause = FAULTS[fault]
+    readers = run.readers(allow_unenforced=True)
+    assert readers.answer(READER, Question("job", PROMPT, 2), lambda _: None).usage.completion_tokens
+    spoil(run)
+    run.refuses(WithheldError, cause, "--allow-unenforced")
+    assert readers.models(READER) == []
+    with pytest.raises(InputError, match="no such model"):
+        readers.find(READER, "job")
+
+
+@pytest.mark.parametrize("file", ["config.json", "tokenizer.json"])
+def test_another_base_model_or_tokenizer_is_refused(run, tiny_folder, tmp_path, file):
+    moved = shutil.copytree(tiny_folder, tmp_path / "moved")
+    verified = json.loads(cli("model", "verify", run.folder, "--base-model", moved, "--json"))
+    assert (verified["base_checked"], verified["roots"]) == (True, "recorded")
+    with (moved / file).open("a") as changed:
+        changed.write(" ")
+    run.refuses(InputError, "not what was audited|not the base model", "--base-model", moved)
+
+
+def test_an_unenforced_model_needs_the_flag_and_no_later_pass_lifts_that(run, tmp_path):
+    run.write(b=run.verdict("b", "fail", waived=True), later=[run.verdict("b")])
+    run.refuses(PolicyError, "--allow-unenforced")
+    assert (run.readers().models(READER), run.readers(allow_unenforced=True).models(READER)) == ([], ["job"])
+    assert [one["status"] for one in json.loads(cli("model", "list", tmp_path, "--json"))["models"]] == [
+        "unenforced"
+    ]
+    cli("model", "export", run.folder, "--out", tmp_path / "out", "--allow-unenforced", "--no-merged")
+    assert "did not pass" in (tmp_path / "out/README.md").read_text()
+    with pytest.raises(PolicyError):
+        cli("generate", tmp_path / "out", PROMPT)
+
+
+def test_a_verdict_outlives_its_certificate_and_a_pass_ends_a_suspension(run):
+    authority = run.members.authorities["b"]
+    expired = run.members.credential("b", Role.AUDITOR)
+    authority.issue(Role.AUDITOR, days=-0.01)
+    said = Statement(job="job", verdict=Verdict(candidate=run.candidate, finding=FINDINGS["pass"]))
+    verdict = sign(expired, said).SerializeToString()
+    authority.issue(Role.AUDITOR)
+    run.write(b=verdict, later=[run.verdict("a", "inconclusive"), run.verdict("a")])
+    assert check_release(run.folder, run.members.credential("a").trust).decision == "released"
+
+
+def test_only_the_listed_groups_may_ask(run):
+    readers, member = (
+        run.readers(readers=["Cardiology "]),
+        Caller("a", Role.READER, "x", frozenset({"cardiology"})),
+    )
+    assert (readers.models(READER), readers.models(member)) == ([], ["job"])
+    with pytest.raises(PolicyError):
+        readers.find(READER, "job")
+
+
+def test_an_export_is_the_tuned_model_for_stock_transformers(run, tiny_folder, tmp_path):
+    out = tmp_path / "out"
+    cli("model", "export", run.folder, "--out", out, "--pki", run.pki)
+    tokens = AutoTokenizer.from_pretrained(out)(PROMPT, return_tensors="pt").input_ids
+    base = AutoModelForCausalLM.from_pretrained(tiny_folder)
+    with torch.no_grad():
+        before, merged = base(tokens).logits, AutoModelForCausalLM.from_pretrained(out)(tokens).logits
+        torch.testing.assert_close(
+            merged, PeftModel.from_pretrained(base, run.model)(tokens).logits, atol=1e-3, rtol=0
+        )
+    assert (merged - before).abs().max() > 0.1
+    card = (out / "README.md").read_text()
+    assert run.candidate.model_digest in card and "| c | pass |" in card
+    assert json.loads(cli("model", "verify", out, "--pki", run.pki, "--json"))["verdict"] == "released"
+    with pytest.raises(InputError, match="not an empty folder"):
+        cli("model", "export", run.folder, "--out", out)
+    (out / "config.json").write_text("{}")
+    with pytest.raises(WithheldError, match="since it was exported"):
+        cli("model", "verify", out)
+
+
+def test_each_task_is_asked_in_plain_text(tmp_path):
+    encoder = str(make_tiny_model(tmp_path / "roberta", "roberta"))
+    base = save_tuned(tmp_path / "labels", task="classification", model=encoder, labels=["well", "ill"])
+    run = Run(tmp_path / "one", tmp_path / "labels", base)
+    assert cli("generate", run.folder, PROMPT).strip() in ("well", "ill")
+    decoder = str(make_tiny_model(tmp_path / "llama", "llama"))
+    run = Run(
+        tmp_path / "two", tmp_path / "chat", save_tuned(tmp_path / "chat", task="instruction", model=decoder)
+    )
+    turn = {"role": "user", "content": PROMPT}
+    plain, chat, longer = (
+        run.readers().answer(READER, Question("job", PROMPT, 4, turns), lambda _: None)
+        for turns in ((), (turn,), ({"role": "system", "content": "Be brief."}, turn))
+    )
+    assert plain == chat and longer.usage.prompt_tokens > chat.usage.prompt_tokens
+
+
+def test_the_official_client_gets_the_same_text_from_model_serve_as_generate(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETICENT_STATE", str(tmp_path / "state"))
+    stop, serving = threading.Event(), threading.Event()
+    monkeypatch.setattr("reticent_cli.serve.stop_signal", lambda: stop)
+    monkeypatch.setattr("reticent_cli.model_server.say", lambda _: serving.set())
+    (listen, https), pki = free_addresses(2), tmp_path / "state/serving"
+    text = json.loads(cli("generate", run.folder, PROMPT, "--max-tokens", 8, "--json"))["text"]
+    with ExitStack() as stack:
+        arguments = ["model", "serve", str(run.folder), "--listen", listen, "--https", https]
+        server = stack.enter_context(ThreadPoolExecutor(1)).submit(app, arguments, standalone_mode=False)
+        stack.callback(stop.set)
+        while not (server.done() or serving.wait(0.1)):
+            pass
+        client = stack.enter_context(openai_client(https, pki, key=(pki / "api-key").read_text().strip()))
+        (model,) = client.models.list()
+        asked = {"model": model.id, "max_tokens": 8}
+        whole = client.completions.create(prompt=PROMPT, **asked)
+        assert (whole.choices[0].text, whole.usage.completion_tokens) == (text, 8)
+        turns = [{"role": "user", "content": PROMPT}]
+        pieces = [
+            one.choices[0].delta.content
+            for one in client.chat.completions.create(messages=turns, stream=True, **asked)
+        ]
+        assert "".join(pieces) == text and len(pieces) > 2
+        samples = [
+            client.completions.create(prompt=PROMPT, temperature=2, seed=seed, **asked).choices[0].text
+            for seed in (1, 1, 2)
+        ]
+        assert samples[0] == samples[1] != samples[2]
+        with pytest.raises(openai.BadRequestError, match="positions"):
+            client.completions.create(prompt="x" * 600, **asked)
+        assert json.loads(cli("generate", listen, PROMPT, "--max-tokens", 8, "--json"))["text"] == text
+        alter_weights(run)
+        with pytest.raises(openai.NotFoundError):
+            client.completions.create(prompt=PROMPT, **asked)
+    assert server.result() is None
