@@ -55,6 +55,7 @@ lint: setup
 bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/retrieval.py
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/reading.py $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
 

@@ -70,7 +70,7 @@ class Compressed:
         _native.hammings(*codes, 1, scope.rows, code.nbytes, pointer(wide))
         distances = wide.astype(np.int16)
         radius = bisect_left(
-            range(8 * code.nbytes), count, key=lambda r: np.count_nonzero((distances <= r) & allowed)
+            range(8 * code.nbytes), count, key=lambda r: int(np.count_nonzero((distances <= r) & allowed))
         )
         return np.flatnonzero((distances <= radius) & allowed)
 

@@ -81,4 +81,4 @@ class Fusion:
             decoder_attention_mask=(1 - seen)[None, None] * torch.finfo(fused.dtype).min,
             use_cache=False,
         ).logits
-        return logits[0].log_softmax(dim=-1).split(lengths)
+        return list(logits[0].log_softmax(dim=-1).split(lengths))

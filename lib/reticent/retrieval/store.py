@@ -138,7 +138,8 @@ class Store:
     def put(self, documents: Iterable[Stored]) -> Change:
         """Steps 1 to 3. Of documents with one id, the last is kept."""
         latest = {self.tag("id", document.passages[0].id): document for document in documents}
-        packed, owners = [], []
+        packed: list[bytes] = []
+        owners = []
         for tag, document in latest.items():
             readers = b"".join(self.tag("group", group) for group in document.passages[0].readers)
             subject = self.tag("subject", document.subject) if document.subject else None
