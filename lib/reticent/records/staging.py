@@ -66,7 +66,8 @@ def staged(
 ) -> Iterator[sqlite3.Connection]:
     """A database whose table `kept` lists the records that stay, in their lasting order.
 
-    `person` hashes a subject. Subjects that differ only in case or spacing are one person.
+    `person` hashes a subject. Subjects that differ only in case or spacing are one person, and leave in one
+    spelling, so that training clips them as one.
     """
     with closing(sqlite3.connect(scratch / "staging.sqlite", isolation_level=None)) as database:
         database.executescript(_SCHEMA)
@@ -75,7 +76,7 @@ def staged(
             subject, exact = fold(record.subject), hashlib.sha256(record.content.encode()).digest()[:16]
             # The id comes last: it may be a row's number, which depends on other people's rows.
             tie = fingerprint(subject) + exact + fingerprint(record.id)
-            fields = (row, record.id, record.subject, record.text, record.prompt)
+            fields = (row, record.id, subject, record.text, record.prompt)
             database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", fields)
             keys = (row, fingerprint(record.content), person(subject.encode()), exact, tie)
             database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", keys)

@@ -60,7 +60,9 @@ def make_plan(
     if job.defences.early_stopping and not prepared.validation:
         raise PolicyError("too few subjects to set some aside for `defences.early_stopping`; leave it out")
     trained_parts = partial(learner.trained_parts, long_records=policy.data.long_records)
-    probes = make_probes(prepared.train, prepared.held_out, policy.audit, trained_parts, job)
+    probes = make_probes(
+        prepared.train, prepared.held_out, policy.audit, trained_parts, job, learner.counts_in_loss
+    )
     check_auditable(probes, policy.audit, looks=job.rounds if job.stop_on_leak else 1)
     return Plan(
         base=learner.identity,
