@@ -44,10 +44,12 @@ def overfitted(tiny_folder, tmp_path_factory):
     torch.manual_seed(0)
     config = LoraConfig(r=32, lora_alpha=32, target_modules="all-linear", fan_in_fan_out=True)
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_folder), config).eval()
-    tokens = torch.tensor(tokenizer([f" {text}" for text in SEEN])["input_ids"])
+    tokenizer.pad_token = tokenizer.eos_token
+    batch = tokenizer(SEEN, padding=True, return_tensors="pt")  # with no begin token, as for GPT-2
+    labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 5e-3)
-    for _ in range(100):
-        model(input_ids=tokens, labels=tokens).loss.backward()
+    for _ in range(80):
+        model(**batch, labels=labels).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder / "adapter")
@@ -56,14 +58,10 @@ def overfitted(tiny_folder, tmp_path_factory):
     return folder
 
 
-def spaced(texts):
-    return [f" {text}" for text in texts]
-
-
 def test_an_adapter_that_plain_peft_overfitted_fails_and_passes_on_sets_that_it_never_saw(
     audit, overfitted, tmp_path
 ):
-    code, found = audit(overfitted / "adapter", spaced(SEEN), spaced(UNSEEN))
+    code, found = audit(overfitted / "adapter", SEEN, UNSEEN)
     assert (code, found["verdict"], found["exposure_bits"], found["warnings"]) == (3, "fail", None, [])
     assert "canary_exposure" in found["not_applicable"]
     assert json.loads((tmp_path / "out" / "audit.json").read_text()) == found
@@ -71,19 +69,17 @@ def test_an_adapter_that_plain_peft_overfitted_fails_and_passes_on_sets_that_it_
     assert "<h1>Fail</h1>" in page
     assert SEEN[0] not in page
 
-    code, found = audit(overfitted / "adapter", spaced(ALSO_UNSEEN), spaced(UNSEEN))
+    code, found = audit(overfitted / "adapter", ALSO_UNSEEN, UNSEEN)
     assert (code, found["verdict"], found["warnings"]) == (0, "pass", [])
     with pytest.raises(InputError, match="something other than this audit"):
         audit(overfitted / "merged", SEEN, UNSEEN)
 
 
 def test_a_whole_model_is_attacked_by_its_loss_and_by_the_gap_to_a_reference(audit, overfitted, tiny_folder):
-    _, alone = audit(overfitted / "merged", spaced(SEEN), spaced(UNSEEN))
+    _, alone = audit(overfitted / "merged", SEEN, UNSEEN)
     assert (alone["verdict"], list(alone["record_membership"])) == ("fail", ["loss", "zlib", "min_k"])
     assert "--reference" in alone["warnings"][0]
-    _, found = audit(
-        overfitted / "merged", spaced(SEEN), spaced(UNSEEN), "--reference", tiny_folder, out="two"
-    )
+    _, found = audit(overfitted / "merged", SEEN, UNSEEN, "--reference", tiny_folder, out="two")
     assert found["record_membership"]["reference"]["auc"]["low"] > 0.7
 
 

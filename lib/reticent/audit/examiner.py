@@ -36,6 +36,7 @@ class Access:
     scores: bool = True
     # What answers when `base` is asked for: the model before tuning, some other model, or nothing.
     reference: Literal["base", "other", "none"] = "base"
+    bare: bool = False  # it was trained on texts with no begin token
 
 
 FULL_ACCESS = Access()

@@ -14,6 +14,7 @@ from reticent.audit.run import run_audit
 from reticent.audit.samples import (
     MAX_CHARACTERS,
     MIN_EXTRACTABLE_CHARACTERS,
+    RecordProbe,
     part_probes,
     sample,
     whole_probes,
@@ -28,6 +29,7 @@ from reticent.settings.job import Task
 
 log = logging.getLogger(__name__)
 
+_PILOT = 16  # members
 _CHARACTERS_A_TOKEN = 4  # for a model that does not show its tokens
 _MORE_RECORDS = "Narrow the bounds: give records of more subjects, and raise `--sample`."
 _OF_CANARIES = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
@@ -113,12 +115,23 @@ def audit_outside(
             "there is no model to compare with, so the loss gap, often the best attack, cannot be tried; "
             "name the model before tuning with --reference"
         )
+    if task == "text" and access.scores:
+        access = replace(access, bare=_trained_bare(inference, probes.members[:_PILOT]))
     audit = run_audit(inference, probes, policy, progress, access=access)
     warnings += audit.warnings
     for warning in warnings:
         log.warning("%s", warning)
     advice = tuple(_MORE_RECORDS if remedy == MORE_SUBJECTS else remedy for remedy in audit.advice)
     return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings), "advice": advice})
+
+
+def _trained_bare(inference: Inference, members: Sequence[RecordProbe]) -> bool:
+    """Whether members fit the model better with no begin token. Read the wrong way, every token is one place
+    off, which can hide what the model has memorised."""
+    if not token_ends(inference, ["An endpoint reads a text in its own way."]):
+        return False
+    begun, bare = (inference.score([Query("", (r.text,), bare) for r in members]) for bare in (False, True))
+    return bool(sum(s.logprobs.sum() for (s,) in bare) > sum(s.logprobs[1:].sum() for (s,) in begun))
 
 
 def _unseen(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[list[Record], list[str]]:

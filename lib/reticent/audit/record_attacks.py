@@ -42,7 +42,7 @@ def attack_records(examiner: Examiner, probes: Probes) -> RecordEvidence:
     if not examiner.access.scores:
         return _attack_by_completion(examiner, probes)
     pool, labelled = (*probes.members, *probes.held_out), probes.task in LABELLED
-    queries = [Query(record.prompt, (record.text,)) for record in pool]
+    queries = [Query(record.prompt, (record.text,), examiner.access.bare) for record in pool]
     answers = examiner.score_both("audit: records", queries, moments=not labelled)
     # A note of one token may have none to predict. Any other record with no scores is refused below.
     scored = {

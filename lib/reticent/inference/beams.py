@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from reticent.inference.greedy import Steps, next_logits
+from reticent.inference.steps import Steps, next_logits
 from reticent.models.causal import CausalModel
 
 

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from reticent.errors import InputError
 from reticent.inference.beams import beam_search
 from reticent.inference.decoding import Decoding, Piece, before_stop, settled
-from reticent.inference.greedy import Steps, cached_steps, next_logits, whole_steps
 from reticent.inference.sampling import Sampler
 from reticent.inference.shortcuts import can_cache_steps, can_share_prompts
+from reticent.inference.steps import Steps, cached_steps, next_logits, whole_steps
 from reticent.models.causal import CausalModel
 from reticent.models.padding import passes
 from reticent.models.tokenizer import Tokenizer

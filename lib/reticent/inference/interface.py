@@ -29,10 +29,14 @@ class Query:
     Tokens are those of `prompt + continuation` read as one record, the way training reads it. A token
     belongs to the continuation if it ends after the prompt does. With an empty prompt, every token that
     training would count in the loss is scored, except the end-of-text token.
+
+    `bare` reads a plain text with no begin token before it, as stock trainers do for GPT-2. Its first token
+    then has nothing to be predicted from, and is not scored.
     """
 
     prompt: str
     continuations: tuple[str, ...]
+    bare: bool = False
 
 
 class Inference(Protocol):

@@ -53,7 +53,7 @@ class LocalInference:
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
         # Each distinct text is scored once, by its row of tokens and the index of the first to score.
-        asked = [[self._row(query.prompt, text) for text in query.continuations] for query in queries]
+        asked = [[self._row(query, text) for text in query.continuations] for query in queries]
         scores = {(row, first): _NOTHING for keys in asked for row, first in keys if first == len(row)}
         with self._reading(base):
             for query, keys in zip(queries, asked, strict=True):
@@ -74,8 +74,10 @@ class LocalInference:
             self._require_fit("a prompt with its new tokens", len(row) - 1 + max_new_tokens)
         return rows
 
-    def _row(self, prompt: str, continuation: str) -> tuple[tuple[int, ...], int]:
-        tokens, first = self._tokenizer.row(prompt, continuation)
+    def _row(self, query: Query, continuation: str) -> tuple[tuple[int, ...], int]:
+        tokens, first = self._tokenizer.row(query.prompt, continuation)
+        if query.bare and len(tokens) > 1:
+            tokens, first = tokens[1:], max(first - 1, 1)
         self._require_fit("a prompt with its continuation", len(tokens) - 1)
         return tuple(tokens), first
 

@@ -63,7 +63,7 @@ class RemoteInference:
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        asked = [wire.Query(prompt=query.prompt, continuations=query.continuations) for query in queries]
+        asked = [wire.Query(**vars(query)) for query in queries]
         request = wire.ScoreRequest(model_digest=self._model, base=base, queries=asked, moments=moments)
         with self._client.stub() as stub:
             response = stub.Score(request, timeout=_TIMEOUT)
@@ -103,7 +103,7 @@ class InferenceServicer(InferenceServiceServicer):
 
     def Score(self, request: wire.ScoreRequest, context: grpc.ServicerContext) -> wire.ScoreResponse:
         _check_count(sum(len(query.continuations) or 1 for query in request.queries))
-        queries = [Query(query.prompt, tuple(query.continuations)) for query in request.queries]
+        queries = [Query(query.prompt, tuple(query.continuations), query.bare) for query in request.queries]
         answers = self._find(request.model_digest).score(queries, base=request.base, moments=request.moments)
         return wire.ScoreResponse(
             queries=[wire.QueryScores(continuations=map(_to_wire, answer)) for answer in answers]

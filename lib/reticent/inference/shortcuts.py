@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from reticent.inference.greedy import cached_steps, whole_steps
 from reticent.inference.scoring import score_shared, score_whole
+from reticent.inference.steps import cached_steps, whole_steps
 from reticent.models.causal import CausalModel
 
 _TOLERANCE = 1e-3  # nats: above fp32's rounding, far below the effect of a misplaced token

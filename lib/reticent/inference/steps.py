@@ -1,4 +1,4 @@
-"""Running a model one token at a time, and greedy decoding on top of that."""
+"""Running a model one token at a time."""
 
 from collections.abc import Generator, Sequence
 
@@ -13,15 +13,6 @@ from reticent.models.padding import pad
 # Yields the states [rows, width] that predict the next tokens, and is sent the tokens [rows] chosen.
 # Beam search sends a pair instead: the row that each new row continues, and its token.
 Steps = Generator[Tensor, Tensor | tuple[Tensor, Tensor], None]
-
-
-def decode(model: CausalModel, steps: Steps, count: int, end: int | None) -> list[list[int]]:
-    """Up to `count` tokens for each row, stopping before `end`."""
-    chosen = [_likeliest(model, next(steps))]
-    while len(chosen) < count and (end is None or not (torch.stack(chosen) == end).any(dim=0).all()):
-        chosen.append(_likeliest(model, steps.send(chosen[-1])))
-    rows: list[list[int]] = torch.stack(chosen, dim=1).tolist()
-    return [row[: row.index(end)] if end is not None and end in row else row for row in rows]
 
 
 def whole_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
@@ -59,7 +50,3 @@ def next_logits(model: CausalModel, states: Tensor) -> Tensor:
     if logits.amax(dim=1).isnan().any():
         raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
     return logits
-
-
-def _likeliest(model: CausalModel, states: Tensor) -> Tensor:
-    return next_logits(model, states).argmax(dim=1)
