@@ -34,7 +34,7 @@ from reticent.settings.policy import Dataset
 from reticent.training.tasks import open_learner
 
 POLICY = AuditPolicy()
-SIDE, PLANTED, TRAINED, UNSEEN = 100, 150, 200, 400
+SIDE, PLANTED, TRAINED, UNSEEN = 100, 130, 130, 300
 
 
 class Remembered:
