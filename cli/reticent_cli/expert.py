@@ -1,5 +1,151 @@
 """`reticent expert`: a small private model of a table, lent to a frozen LLM."""
 
+import json
+import logging
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from reticent.errors import InputError
+from reticent_cli import columns as flag
+from reticent_cli import evidence, lending, runs
+from reticent_cli.terminal import AsJson, plain, say
+
 app = typer.Typer(no_args_is_help=True)
+log = logging.getLogger(__name__)
+
+Table = Annotated[str, typer.Argument(metavar="TABLE")]
+
+
+@app.command()
+def schema(
+    context: typer.Context,
+    table: Table,
+    label: flag.Label = None,
+    name: Annotated[str | None, typer.Option(help="The expert's name; the file's by default.")] = None,
+    as_json: AsJson = False,
+    id: flag.Id = None,
+    subject: flag.Subject = None,
+    columns: flag.Columns = None,
+    header_row: flag.HeaderRow = None,
+    delimiter: flag.Delimiter = None,
+    encoding: flag.Encoding = None,
+    quotes: flag.Quotes = None,
+    sheet: flag.Sheet = None,
+    json_key: flag.JsonKey = None,
+    split: flag.Split = None,
+    decimal: flag.Decimal = None,
+) -> None:
+    """Print a draft schema for review. Its ranges and values come from the private table."""
+    from reticent.settings.loader import parse_settings
+    from reticent.settings.schema import Schema
+    from reticent.tables.draft import draft_schema
+
+    dataset = flag.dataset_from_flags(table, **flag.given(context))  # type: ignore[arg-type]
+    text = draft_schema(dataset, name or dataset.path.name.partition(".")[0])
+    if as_json:
+        print(
+            parse_settings(text, Schema, origin="the draft").model_dump_json(indent=2, exclude_defaults=True)
+        )
+    else:
+        print(text, end="")
+    log.warning(
+        "this draft's ranges and values came from private data; review it before it is used or shared"
+    )
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    table: Table,
+    schema_file: Annotated[Path, typer.Option("--schema", metavar="FILE", help="The reviewed schema.")],
+    out: runs.Out,
+    epsilon: Annotated[float | None, typer.Option(help="The privacy cost, charged to the ledger.")] = None,
+    no_privacy: Annotated[bool, typer.Option("--no-privacy", help="Train without DP.")] = False,
+    delta: Annotated[float | None, typer.Option(help="1e-6 by default.")] = None,
+    unit: Annotated[str | None, typer.Option(help="What ε protects: a record, or a subject.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the table.")] = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    dataset: Annotated[str | None, typer.Option(metavar="NAME", help="Its entry in the site policy.")] = None,
+    site: runs.Site = None,
+    state: runs.State = None,
+    as_json: AsJson = False,
+    label: flag.Label = None,
+    id: flag.Id = None,
+    subject: flag.Subject = None,
+    columns: flag.Columns = None,
+    header_row: flag.HeaderRow = None,
+    delimiter: flag.Delimiter = None,
+    encoding: flag.Encoding = None,
+    quotes: flag.Quotes = None,
+    sheet: flag.Sheet = None,
+    json_key: flag.JsonKey = None,
+    split: flag.Split = None,
+    decimal: flag.Decimal = None,
+) -> None:
+    """Train an expert on a table, and audit it."""
+    from pydantic import ValidationError
+
+    from reticent.settings.job import Job
+    from reticent.settings.loader import load_settings
+    from reticent.settings.policy import SitePolicy
+    from reticent.settings.schema import Schema
+    from reticent_cli.local_site import default_state, source
+    from reticent_cli.solo import run_alone
+
+    if (epsilon is None) != no_privacy or (no_privacy and (delta is not None or unit)):
+        raise InputError("give either --epsilon E, with any --delta and --unit, or --no-privacy")
+    public = load_settings(schema_file, Schema)
+    policy = load_settings(site, SitePolicy) if site else SitePolicy()
+    privacy = _given(epsilon=epsilon, delta=1e-6 if delta is None else delta, unit=unit)
+    training = _given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+    try:
+        job = Job.model_validate(
+            _given(name=public.name, task="table", schema=public, dataset=dataset, rounds=1)
+            | _given(training=training, privacy=None if no_privacy else privacy)
+        )
+    except ValidationError as error:
+        faults = (f"--{str(one['loc'][-1]).replace('_', '-')}: {one['msg']}" for one in error.errors())
+        raise InputError("\n".join(faults)) from None
+    rows = source(policy, job, table, flag.given(context))
+    runs._end(run_alone(job, policy, rows, out, state or default_state()), out, as_json)
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    run: evidence.Run,
+    table: Table,
+    as_json: AsJson = False,
+    columns: flag.Columns = None,
+    header_row: flag.HeaderRow = None,
+    delimiter: flag.Delimiter = None,
+    encoding: flag.Encoding = None,
+    quotes: flag.Quotes = None,
+    sheet: flag.Sheet = None,
+    json_key: flag.JsonKey = None,
+    split: flag.Split = None,
+    decimal: flag.Decimal = None,
+) -> None:
+    """Print the expert's label for each row, with no LLM."""
+    from reticent.experts.released import open_expert
+    from reticent.tables.reading import read_features
+
+    expert, provenance = open_expert(evidence.run_folder(run), allow_unenforced=True)
+    if provenance.unenforced:
+        say("warning: this expert did not pass its audit; its site waived the veto")
+    dataset = flag.dataset_from_flags(table, **flag.given(context))  # type: ignore[arg-type]
+    rows, labels = read_features(dataset, expert.schema), []
+    while part := list(islice(rows, 4096)):
+        labels += expert.predict(part)
+    print(json.dumps({"predictions": labels}) if as_json else plain("\n".join(labels)))
+
+
+def _given(**values: object) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+app.add_typer(lending.app)

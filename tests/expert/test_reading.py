@@ -57,7 +57,7 @@ def test_features_need_no_label_and_are_clipped(text, schema, tmp_path):
         ("1,no,1\n2,secret,0\n", "line 3: `Home owner` has a value"),
         ("1.5,no,1\nsecret,no,0\n", "line 3: `Income` is not a number"),
         ("1,no,secret\n", "line 2: `Repaid` has a value"),
-        ('"1,200",no,1\n', "thousands separator"),
+        ('"1,200",no,1\n', "--decimal"),
     ],
 )
 def test_a_bad_cell_is_named_and_not_quoted(rows, cause, schema, tmp_path):

@@ -11,7 +11,7 @@ from reticent.settings.base import Name, Settings
 
 MAX_FEATURES = 200
 MAX_VALUES = 256  # of one category, or of the label
-MAX_INPUTS = 2000  # numbers, and values of categories, together
+MAX_INPUTS = 2000  # numbers, and categories' values and synonyms, together
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 Description = Annotated[str, StringConstraints(strip_whitespace=True, max_length=300)]
@@ -69,8 +69,10 @@ class Schema(Settings):
     @model_validator(mode="after")
     def _columns_are_distinct(self) -> Self:
         _require_distinct("features and the label", [*self.features, self.label.name], ignored=r"[\s_.-]")
-        if sum(len(feature.values) or 1 for feature in self.features.values()) > MAX_INPUTS:
-            raise ValueError(f"over the limit of {MAX_INPUTS:,} numbers and values; merge rare values")
+        features = self.features.values()
+        synonyms = sum(len(words) for feature in features for words in feature.synonyms.values())
+        if sum(len(feature.values) or 1 for feature in features) + synonyms > MAX_INPUTS:
+            raise ValueError(f"over the limit of {MAX_INPUTS:,} numbers, values and synonyms; merge some")
         return self
 
     @property

@@ -83,6 +83,8 @@ class Defences(Settings):
 
 def with_defaults(job: Any) -> Any:
     """A job as it was written, with the defaults that depend on its other settings."""
+    if isinstance(job, dict) and job.get("task") == "table":
+        return _with_table_defaults(job)
     if not isinstance(job, dict) or job.get("task") not in ("text", "instruction", "classification"):
         return job
     method, training, defences = (job.get(key, {}) for key in ("method", "training", "defences"))
@@ -96,6 +98,16 @@ def with_defaults(job: Any) -> Any:
     if isinstance(defences, dict) and defences.get("regularized") is True:
         defaults |= {"learning_rate": _PROFILE_RATE, "weight_decay": _PROFILE_DECAY}
         job = job | {"defences": {"frozen_layers": _PROFILE_FROZEN} | defences}
+    return job | {"training": defaults | training}
+
+
+def _with_table_defaults(job: dict[str, Any]) -> dict[str, Any]:
+    """A table's network starts from nothing, so it needs many passes, shared among the rounds."""
+    training, rounds = job.get("training", {}), job.get("rounds", 3)
+    if not isinstance(training, dict) or not isinstance(rounds, int) or rounds < 1:
+        return job
+    batch = 128 if job.get("privacy") is None else 256
+    defaults = {"epochs": max(1, 15 // rounds), "batch_size": batch, "learning_rate": 3e-3}
     return job | {"training": defaults | training}
 
 
@@ -117,6 +129,10 @@ def training_faults(
     if task in ("text", "instruction"):
         return
     given: dict[str, object] = {"defences.goldfish": defences.goldfish}
+    if task == "table":
+        given |= {f"method.{key}": True for key in _changed(method)}
+        given |= {"training.max_length": training.max_length != Training().max_length}
+        given |= {"training.precision": training.precision == "bf16"}
     if task != "classification":
         given |= {
             "defences.neftune": defences.neftune,

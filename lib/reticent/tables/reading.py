@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from reticent.errors import InputError
-from reticent.records.columns import column_key, find_column
+from reticent.records.columns import column_key, find_column, require_column
 from reticent.records.formats import read_table
 from reticent.records.names import match_name
 from reticent.records.prompts import Features, row_prompt
@@ -131,8 +131,8 @@ def _is_among(cell: Cell, values: tuple[str, ...]) -> bool:
 def _open(dataset: Dataset, schema: Schema, *, labelled: bool) -> _Sheet:
     table = _table(dataset, schema, labelled)
     wanted = [*schema.features, schema.label.name] if labelled else list(schema.features)
-    columns = {}
-    for name in wanted:
+    columns = {schema.label.name: require_column(table, dataset, "label").name} if dataset.label else {}
+    for name in (name for name in wanted if name not in columns):
         found = [column for column in table.columns if column_key(column) == column_key(name)]
         if len(found) > 1 and name not in found:
             raise InputError(f"{table.source}: {len(found)} columns could be `{name}`; rename all but one")
@@ -144,12 +144,14 @@ def _open(dataset: Dataset, schema: Schema, *, labelled: bool) -> _Sheet:
             "A file with no header holds the features in the schema's order and then the label, "
             "or else needs --columns"
         )
+    if len(set(columns.values())) < len(columns):
+        raise InputError(f"{table.source}: --label names a column that is a feature; name another")
     numeric = {columns[name]: name for name, feature in schema.features.items() if feature.type == "number"}
     if not numeric:
         return _Sheet(table, schema, columns, {})
-    seen = survey(table, set(table.columns) - set(numeric))
+    seen = survey(table, set(table.columns) - set(numeric), dataset.decimal)
     for column, doubt in seen.doubts.items():
-        raise InputError(f"{doubt} (`{numeric[column]}`); write the column in one notation")
+        raise InputError(f"{doubt} (`{numeric[column]}`); mend the column, or give --decimal")
     for column in numeric.keys() - seen.numbers.keys():
         for row in table:
             if not is_placeholder(cell := row.cells[column]) and not decimal_marks(cell):
@@ -166,7 +168,9 @@ def _table(dataset: Dataset, schema: Schema, labelled: bool) -> Table:
             if table := _headerless(dataset, schema, columns):
                 return table
     # The reader knows a header by the names that it is told to expect.
-    return read_table(dataset.model_copy(update={"text": names[0], "id": dataset.id or schema.label.name}))
+    return read_table(
+        dataset.model_copy(update={"text": names[0], "label": dataset.label or schema.label.name})
+    )
 
 
 def _headerless(dataset: Dataset, schema: Schema, columns: Sequence[str]) -> Table | None:

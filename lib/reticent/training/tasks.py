@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from reticent.errors import InputError
 from reticent.settings.job import Job
-from reticent.training.engine import Engine
 from reticent.training.learner import Learner
 
 
@@ -15,6 +13,10 @@ def open_learner(job: Job, *, index: Path | None = None) -> Learner[Any]:
         from reticent.retrieval.learner import RetrievalLearner
 
         return RetrievalLearner(job, index)
-    if job.task in ("text", "instruction", "classification"):
-        return Engine(job)
-    raise InputError(f"the task {job.task} is not offered")
+    if job.task == "table":
+        from reticent.tables.learner import TableLearner
+
+        return TableLearner(job)
+    from reticent.training.engine import Engine  # transformers is slow to import, and a table needs none
+
+    return Engine(job)

@@ -1,0 +1,1 @@
+"""Llamdex: experts on tables, plugged into a frozen language model."""

@@ -1,0 +1,64 @@
+"""What a question gets back, from a folder or from the service."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from reticent.records.prompts import Features
+from reticent.v1 import expert_pb2 as wire
+
+
+@dataclass(frozen=True)
+class Provenance:
+    name: str
+    model_digest: str
+    epsilon: float | None
+    delta: float | None
+    contributors: tuple[str, ...]
+    unenforced: bool
+
+    def to_wire(self) -> wire.ServedExpert:
+        return wire.ServedExpert(**vars(self))
+
+    @classmethod
+    def from_wire(cls, served: wire.ServedExpert) -> "Provenance":
+        private = served.HasField("epsilon")
+        terms = (served.epsilon, served.delta) if private else (None, None)
+        return cls(served.name, served.model_digest, *terms, tuple(served.contributors), served.unenforced)
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str  # a label, or without an expert the LLM's own answer
+    expert: Provenance | None = None
+    features: Features = field(default_factory=dict, repr=False)
+
+    def details(self) -> dict[str, Any]:
+        expert = self.expert
+        return {
+            "answer": self.text if expert else None,
+            "expert": expert and expert.name,
+            "features": {name: value for name, value in self.features.items() if value is not None},
+            "missing": [name for name, value in self.features.items() if value is None],
+            "epsilon": expert and expert.epsilon,
+            "delta": expert and expert.delta,
+            "model_digest": expert and expert.model_digest,
+        }
+
+    def to_wire(self) -> wire.ConsultResponse:
+        features = [
+            wire.FeatureValue(name=name, category=value)
+            if isinstance(value, str)
+            else wire.FeatureValue(name=name, number=value)
+            for name, value in self.features.items()
+        ]
+        expert = self.expert.to_wire() if self.expert else None
+        return wire.ConsultResponse(text=self.text, expert=expert, features=features)
+
+    @classmethod
+    def from_wire(cls, response: wire.ConsultResponse) -> "Answer":
+        features = {
+            feature.name: getattr(feature, kind) if (kind := feature.WhichOneof("value")) else None
+            for feature in response.features
+        }
+        expert = Provenance.from_wire(response.expert) if response.HasField("expert") else None
+        return cls(response.text, expert, features)

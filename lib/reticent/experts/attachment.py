@@ -1,0 +1,129 @@
+"""An encoder and a decoder for one schema and one LLM. They have seen no row and no expert."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import nn
+
+from reticent.digests import digest
+from reticent.errors import InputError
+from reticent.experts.decoder import Decoder, train_decoder
+from reticent.experts.encoder import Encoder
+from reticent.experts.encoder_training import default_steps, train_encoder
+from reticent.experts.llm import FrozenLlm
+from reticent.experts.meanings import Meanings
+from reticent.experts.questions import Example, Questions
+from reticent.models.files import BaseIdentity
+from reticent.progress import Progress, silent
+from reticent.settings.schema import Schema
+from reticent.storage.documents import Document
+from reticent.storage.files import write_whole
+
+FOLDER = "attachment"  # in a run's folder, beside the audited model/
+
+_TERMS, _WEIGHTS = "attachment.json", "attachment.safetensors"
+_DECODER_QUESTIONS = 10
+_WRITTEN = 200
+_REWRITE = (
+    "Rewrite this as one natural question in your own words. Keep every fact and number, and do not "
+    "answer it.\n\n{}"
+)
+
+
+class Terms(Document):
+    """What an attachment was made for."""
+
+    schema_digest: str
+    llm: BaseIdentity
+    encoder: BaseIdentity
+    layer: int
+    tokens: tuple[int, ...]  # the LLM's token for each label
+    weights_digest: str
+
+    @classmethod
+    def of(cls, folder: Path) -> "Terms":
+        if (terms := cls.read(folder / _TERMS)) is None:
+            raise InputError(f"{folder.parent} is not attached to an LLM; run `reticent expert attach` on it")
+        return terms
+
+
+@dataclass(frozen=True)
+class Attachment:
+    encoder: Encoder
+    decoder: Decoder
+    layer: int
+    tokens: tuple[int, ...]
+
+    @property
+    def modules(self) -> nn.Module:
+        return nn.ModuleDict({"encoder": self.encoder.pointer, "decoder": self.decoder})
+
+    def write(self, folder: Path, llm: FrozenLlm, meanings: Meanings) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        weights = save(self.modules.state_dict())
+        write_whole(folder / _WEIGHTS, weights, mode=0o644)
+        Terms(
+            schema_digest=self.encoder.schema.digest,
+            llm=llm.identity,
+            encoder=meanings.identity,
+            layer=self.layer,
+            tokens=self.tokens,
+            weights_digest=digest(weights).hex(),
+        ).write(folder / _TERMS, mode=0o644)
+
+    @classmethod
+    def read(cls, folder: Path, schema: Schema, llm: FrozenLlm, meanings: Meanings) -> "Attachment":
+        terms, again = Terms.of(folder), "run `reticent expert attach` again"
+        if terms.schema_digest != schema.digest:
+            raise InputError(f"{folder} was made for another schema; {again}")
+        for was, now in ((terms.llm, llm.identity), (terms.encoder, meanings.identity)):
+            if (was.weights_digest, was.tokenizer_digest) != (now.weights_digest, now.tokenizer_digest):
+                raise InputError(f"{folder} was made for {was.name}, which {now.name} is not; {again}")
+        attachment = _untrained(schema, llm, meanings, terms.layer)
+        try:
+            weights = (folder / _WEIGHTS).read_bytes()
+            if digest(weights).hex() != terms.weights_digest or terms.tokens != attachment.tokens:
+                raise ValueError
+            attachment.modules.requires_grad_(False).load_state_dict(load(weights))
+        except (OSError, ValueError, RuntimeError, SafetensorError):
+            raise InputError(f"{folder} is damaged; {again}") from None
+        return attachment
+
+
+def attach(
+    schema: Schema,
+    llm: FrozenLlm,
+    meanings: Meanings,
+    *,
+    layer: int | None = None,
+    writer: FrozenLlm | None = None,
+    steps: int | None = None,
+    progress: Progress = silent,
+) -> Attachment:
+    """Trains on synthetic questions. `writer` rewrites some of them, and `steps` are the encoder's."""
+    attachment = _untrained(schema, llm, meanings, max(llm.layers - 2, 0) if layer is None else layer)
+    questions = Questions(schema, Random(1))
+    asked = [questions.draw().text[:300] for _ in range(_DECODER_QUESTIONS)]
+    train_decoder(attachment.decoder, llm, attachment.layer, attachment.tokens, asked, progress)
+    written = []
+    for done in range(_WRITTEN if writer else 0):
+        assert writer is not None
+        progress("writing questions", done, _WRITTEN)
+        example = questions.draw()
+        written.append(Example(writer.reply(_REWRITE.format(example.text), 96), example.row))
+    steps = steps or default_steps(len(schema.features))
+    train_encoder(attachment.encoder, meanings, written, steps, progress)
+    return attachment
+
+
+def _untrained(schema: Schema, llm: FrozenLlm, meanings: Meanings, layer: int) -> Attachment:
+    if not 0 <= layer < llm.layers:
+        raise InputError(f"{llm.identity.name} has layers 0 to {llm.layers - 1}; choose one of those")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        encoder, decoder = Encoder(schema, meanings), Decoder(len(schema.label.values), llm.width)
+    return Attachment(encoder, decoder, layer, llm.label_tokens(schema.label.values))

@@ -1,0 +1,117 @@
+"""Teaches an encoder to read its schema's rows from synthetic questions."""
+
+import math
+from collections.abc import Sequence
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reticent.experts.encoder import Encoder
+from reticent.experts.meanings import Meanings
+from reticent.experts.questions import Example, Questions
+from reticent.experts.signals import Floats, Matcher, Signals, word_vectors
+from reticent.experts.wording import yes_and_no
+from reticent.experts.words import split_words
+from reticent.progress import Progress
+
+_QUESTIONS_A_STEP = 24
+_STEPS_A_DRAW = 8  # drawn together and sorted by length, to spare padding
+_ABSENT_A_QUESTION = 2
+_FILLERS = 1500
+_RELATED = 0.55
+
+
+def default_steps(features: int) -> int:
+    return min(250 + 20 * features, 4000)
+
+
+def train_encoder(
+    encoder: Encoder, meanings: Meanings, written: Sequence[Example], steps: int, progress: Progress
+) -> None:
+    """`written` are a language model's questions, which take up to a quarter of each step."""
+    progress("learning the schema's words", 0, 1)
+    rng, matcher, pointer = Random(0), encoder.matcher, encoder.pointer
+    known = matcher.lexicon.look_up(word_vectors(meanings, meanings.common_words(_FILLERS)))
+    fillers = [word for word, (_, likeness) in known.items() if likeness.max() < _RELATED]
+    related = _related(matcher, meanings)
+    # A word near the schema's may also turn up by chance, and state nothing.
+    near = sorted(word for words in related.values() for word in words)
+    fillers += rng.choices(near, k=len(fillers) // 15) if near else []
+    questions = Questions(encoder.schema, rng, related, fillers)
+    optimizer = torch.optim.AdamW(pointer.parameters(), weight_decay=0.05)
+    binary = torch.from_numpy(matcher.binary)
+    batches: list[list[tuple[Signals, Example]]] = []
+    for step in range(steps):
+        progress("training the encoder", step, steps)
+        if not batches:
+            count = _QUESTIONS_A_STEP * _STEPS_A_DRAW
+            examples = rng.sample(written, min(len(written) // 8, count // 4) or len(written))
+            examples += [questions.draw() for _ in range(count - len(examples))]
+            drawn = sorted(_signals(matcher, meanings, examples, known), key=lambda pair: len(pair[0].forms))
+            batches = [drawn[i : i + _QUESTIONS_A_STEP] for i in range(0, len(drawn), _QUESTIONS_A_STEP)]
+            rng.shuffle(batches)
+        batch = batches.pop()
+        asked = [_asked(example, rng) for _, example in batch]
+        logprobs = pointer([signals for signals, _ in batch], asked, binary)
+        right = _right_choices(matcher, batch, asked, logprobs.shape[1])
+        # Any word that offers the true value will do. A writer may have left the value out altogether.
+        losses = -logprobs.masked_fill(~right, -1e4).logsumexp(dim=1)[right.any(dim=1)]
+        optimizer.zero_grad()
+        (losses.sum() / len(logprobs)).backward()
+        torch.nn.utils.clip_grad_norm_(pointer.parameters(), 1.0)
+        rate = min((step + 1) / 20, (1 + math.cos(math.pi * step / steps)) / 2)
+        optimizer.param_groups[0]["lr"] = 0.012 * rate
+        optimizer.step()
+    pointer.requires_grad_(False)
+
+
+def _related(matcher: Matcher, meanings: Meanings) -> dict[str, list[str]]:
+    """For each term, the words that are nearer to it than to any other."""
+    terms = matcher.lexicon.terms
+    shortlist = {word for term in terms if term.isalpha() for word in meanings.related_words(term, 16)}
+    # What a code such as `crit` may have been cut from.
+    stems = tuple(term for term in terms if len(term) >= 3)
+    shortlist |= set([word for word in meanings.common_words(30_000) if word.startswith(stems)][:2000])
+    related: dict[str, list[str]] = {}
+    for word, (_, likeness) in matcher.lexicon.look_up(
+        word_vectors(meanings, shortlist - set(terms))
+    ).items():
+        if likeness.max() >= _RELATED:
+            related.setdefault(terms[likeness.argmax()], []).append(word)
+    return related
+
+
+def _signals(
+    matcher: Matcher, meanings: Meanings, examples: Sequence[Example], known: dict[str, tuple[Floats, Floats]]
+) -> list[tuple[Signals, Example]]:
+    split = [(words, example) for example in examples if (words := split_words(example.text))]
+    new = {word.text for words, _ in split for word in words} - known.keys()
+    known |= matcher.lexicon.look_up(word_vectors(meanings, new))
+    return [(matcher.signals(words, known), example) for words, example in split]
+
+
+def _asked(example: Example, rng: Random) -> list[int]:
+    stated = [place for place, value in enumerate(example.row.values()) if value is not None]
+    absent = [place for place in range(len(example.row)) if place not in stated]
+    return stated + rng.sample(absent, min(len(absent), _ABSENT_A_QUESTION))
+
+
+def _right_choices(
+    matcher: Matcher, batch: Sequence[tuple[Signals, Example]], asked: Sequence[Sequence[int]], width: int
+) -> Tensor:
+    right = np.zeros((sum(map(len, asked)), width), bool)
+    rows = iter(right)
+    for (signals, example), chosen in zip(batch, asked, strict=True):
+        values = list(example.row.values())
+        for owner in chosen:
+            row, value, feature = next(rows), values[owner], matcher.features[owner]
+            if value is None:
+                row[0] = True
+            elif pair := yes_and_no(feature):
+                row[1 + 2 * np.flatnonzero(signals.offers[owner] == 0) + pair.index(str(value))] = True
+            else:
+                offer = feature.values.index(value) if isinstance(value, str) else value
+                row[1 + 2 * np.flatnonzero(signals.offers[owner] == offer)] = True
+    return torch.from_numpy(right)

@@ -1,0 +1,124 @@
+"""The frozen LLM, and the one way into it: embeddings that replace placeholders before a layer."""
+
+import copy
+import string
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reticent.errors import InputError
+from reticent.inference.decoding import GREEDY, Decoding, Piece
+from reticent.inference.generation import stream_text
+from reticent.inference.shortcuts import can_share_prompts
+from reticent.models.chat import ChatTokenizer
+from reticent.models.loading import device_of, load_base_model
+from reticent.records.prompts import Message, chat_prompt
+from reticent.settings.expert import DEFAULT_LLM
+
+EMBEDDINGS = 10
+MAX_NEW_TOKENS = 1024
+
+Prefix = Any  # the keys and values of a prompt
+Question = str | Sequence[Message]
+
+
+class FrozenLlm:
+    """Safe to share between threads, which take turns one pass at a time."""
+
+    def __init__(self, name: str = DEFAULT_LLM, revision: str | None = None) -> None:
+        base = load_base_model(name, revision, device_of())
+        self.identity, self.model, self._tokenizer = base.identity, base.model, base.tokenizer
+        self._chat = ChatTokenizer(base.tokenizer, base.template)
+        self._lock = threading.RLock()
+        config = self.model.network.config.get_text_config()
+        self.layers: int = config.num_hidden_layers
+        self.width: int = config.hidden_size
+        lists = (part for part in self.model.network.modules() if isinstance(part, nn.ModuleList))
+        blocks = next((part for part in lists if len(part) == self.layers), None)
+        if blocks is None or not can_share_prompts(self.model):
+            raise InputError(f"model {name}: experts cannot enter it; name one such as GPT-2 or Llama")
+        self._blocks = blocks
+
+    def prompt(self, question: Question, room: int = EMBEDDINGS) -> list[int]:
+        turns = [Message(role="user", content=question)] if isinstance(question, str) else question
+        tokens = self._chat.start(chat_prompt(turns))
+        if (limit := self.model.positions) and len(tokens) + room > limit:
+            raise InputError(f"the question and its answer exceed the model's {limit} positions; shorten it")
+        return tokens
+
+    def mapped(self, text: str) -> str:
+        """The paper's token mapping, at the only layer where it keeps digits: the LLM's input."""
+        return self._tokenizer.decode_continuation([], self._tokenizer.encode(text))
+
+    def label_tokens(self, labels: Sequence[str]) -> tuple[int, ...]:
+        """Each label's first token, or a letter where an earlier label has taken that."""
+        letters = [self._tokenizer.encode(letter)[0] for letter in string.ascii_uppercase]
+        tokens: list[int] = []
+        for label in labels:
+            choices = chain(self._tokenizer.encode(label)[:1], letters, range(self._tokenizer.size))
+            tokens.append(next(token for token in choices if token not in tokens))
+        return tuple(tokens)
+
+    def stream(self, question: Question, count: int, decoding: Decoding = GREEDY) -> Iterator[Piece]:
+        """The LLM's own answer."""
+        if not 1 <= count <= MAX_NEW_TOKENS:
+            raise InputError(f"an answer may have from 1 to {MAX_NEW_TOKENS} tokens, not {count}")
+        return stream_text(
+            self.model, self._chat, self.prompt(question, count), count, decoding, self._reading
+        )
+
+    def reply(self, question: Question, count: int) -> str:
+        return "".join(piece.text for piece in self.stream(question, count))
+
+    def logits(self, tokens: Sequence[int], embeddings: Tensor | None = None, layer: int = 0) -> Tensor:
+        """[vocabulary], for the token after the prompt and any embeddings [1, EMBEDDINGS, width]."""
+        row = [*tokens, *self._placeholders] if embeddings is not None else list(tokens)
+        with self._reading(), self._entering(layer, embeddings):
+            return self.model.logits(self.model.states(self._tensor([row]))[0, -1]).cpu()
+
+    def prefix(self, tokens: Sequence[int]) -> Prefix:
+        with self._reading():
+            return self.model.cached_states(self._tensor([tokens]))[1]
+
+    def logits_after(self, prefix: Prefix, embeddings: Tensor, layer: int) -> Tensor:
+        """As `logits`, for a batch of embeddings after one prompt. Gradients reach the embeddings alone."""
+        cache = copy.deepcopy(prefix)
+        cache.reorder_cache(self._tensor([0] * len(embeddings)))
+        with self._lock, self._entering(layer, embeddings):
+            states, _ = self.model.cached_states(self._tensor([self._placeholders] * len(embeddings)), cache)
+            return self.model.logits(states[:, -1]).cpu()
+
+    def scale(self, layer: int, tokens: Sequence[int]) -> float:
+        """The size of a typical token's state as it enters the layer."""
+        seen: list[Tensor] = []
+        with self._reading(), self._blocks[layer].register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+            self.model.states(self._tensor([tokens]))
+        return float(seen[0].square().mean(dim=-1).sqrt().median())
+
+    @property
+    def _placeholders(self) -> list[int]:
+        """Fixed, where the paper's are noise, so that an answer is the same on every run."""
+        return [self._tokenizer.begin] * EMBEDDINGS
+
+    @contextmanager
+    def _entering(self, layer: int, embeddings: Tensor | None) -> Iterator[None]:
+        def replace(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+            if embeddings is None:
+                return inputs
+            return torch.cat([inputs[0][:, :-EMBEDDINGS], embeddings.to(inputs[0])], dim=1), *inputs[1:]
+
+        with self._blocks[layer].register_forward_pre_hook(replace):
+            yield
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock, torch.no_grad():
+            yield
+
+    def _tensor(self, rows: Sequence[Any]) -> Tensor:
+        return torch.tensor(rows, device=self.model.device)

@@ -1,0 +1,68 @@
+"""The small pretrained encoder, frozen, which says how near two words are in meaning.
+
+It reads each word alone. That costs attaching one pass over a vocabulary, however many questions it
+trains on, and leaves nothing of a template's wording in a word's vector.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModel
+
+from reticent.errors import InputError
+from reticent.models.loading import load_tokenizer, load_weights, opened, require_whole
+from reticent.settings.expert import DEFAULT_ENCODER
+
+_WORDS_AT_ONCE = 512
+_MOST_TOKENS = 16  # of one word
+
+
+class Meanings:
+    def __init__(self, name: str = DEFAULT_ENCODER, revision: str | None = None) -> None:
+        with opened(name, revision) as (folder, self.identity, config):
+            if config.is_encoder_decoder:
+                raise InputError(f"it is not an encoder; name one such as {DEFAULT_ENCODER}")
+            tokenizer = load_tokenizer(folder, config)
+            self._backend: Any = tokenizer.backend_tokenizer
+            self._backend.no_padding()
+            self._backend.enable_truncation(_MOST_TOKENS)
+            network, lacking = load_weights(AutoModel, folder, config, len(tokenizer))
+            require_whole({key for key in lacking if not key.startswith("pooler.")})
+            self._network: Any = network
+            self.width: int = config.hidden_size
+
+    @torch.no_grad()
+    def vectors(self, words: Sequence[str]) -> NDArray[np.float32]:
+        """[words, width], each of length 1."""
+        rows = [self._backend.encode(word).ids for word in words]
+        by_length: dict[int, list[int]] = defaultdict(list)
+        for place, row in enumerate(rows):
+            by_length[len(row)].append(place)
+        vectors = np.zeros((len(words), self.width), np.float32)
+        by_length.pop(0, None)
+        for places in by_length.values():
+            for start in range(0, len(places), _WORDS_AT_ONCE):
+                part = places[start : start + _WORDS_AT_ONCE]
+                states = self._network(input_ids=torch.tensor([rows[i] for i in part])).last_hidden_state
+                vectors[part] = torch.nn.functional.normalize(states.mean(dim=1), dim=1).numpy()
+        return vectors
+
+    def common_words(self, count: int) -> list[str]:
+        """A vocabulary lists its tokens from the most frequent down."""
+        words = (self._spelling(token) for token in range(self._backend.get_vocab_size()))
+        return list(dict.fromkeys(filter(None, words)))[:count]
+
+    def related_words(self, word: str, count: int) -> list[str]:
+        """A cheap shortlist, by the input embeddings alone."""
+        table = self._network.get_input_embeddings().weight
+        wanted = table[self._backend.encode(word, add_special_tokens=False).ids].sum(dim=0)
+        nearest = (table @ wanted / table.norm(dim=1).clamp(min=1e-6)).topk(min(count, len(table))).indices
+        return [found for token in nearest.tolist() if (found := self._spelling(token)) and found != word]
+
+    def _spelling(self, token: int) -> str:
+        word: str = self._backend.decode([token]).strip()
+        return word if len(word) > 2 and word.isascii() and word.isalpha() and word.islower() else ""

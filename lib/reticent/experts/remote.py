@@ -1,0 +1,55 @@
+"""A client of the expert service. It needs no torch."""
+
+from pathlib import Path
+
+from reticent.errors import ProtocolError
+from reticent.experts.answers import Answer, Provenance
+from reticent.identity import Credential, Principal, Role
+from reticent.inference.remote import RemoteInference
+from reticent.progress import Progress, silent
+from reticent.rpc.client import Client
+from reticent.tables.expert import CARD, WEIGHTS
+from reticent.v1 import expert_pb2 as wire
+from reticent.v1.expert_pb2_grpc import ExpertServiceStub
+from reticent.v1.inference_pb2_grpc import InferenceServiceStub
+
+_TIMEOUT = 600.0
+
+
+class RemotePanel:
+    def __init__(self, address: str, institution: str, credential: Credential) -> None:
+        """`institution` runs the service."""
+        peer = Principal(institution, Role.EXPERT)
+        self._client = Client(address, peer, credential, ExpertServiceStub)
+        self._inference = Client(address, peer, credential, InferenceServiceStub)
+
+    def ask(self, question: str, *, expert: str | None = None, max_new_tokens: int = 64) -> Answer:
+        request = wire.ConsultRequest(question=question, expert=expert, max_new_tokens=max_new_tokens)
+        with self._client.stub() as stub:
+            return Answer.from_wire(stub.Consult(request, timeout=_TIMEOUT))
+
+    def experts(self) -> list[Provenance]:
+        with self._client.stub() as stub:
+            served = stub.ListExperts(wire.ListExpertsRequest(), timeout=_TIMEOUT).experts
+        return [Provenance.from_wire(one) for one in served]
+
+    def publish(self, run: Path, progress: Progress = silent) -> Provenance:
+        """Sends three files. The report, which holds figures about private rows, is not among them."""
+        request = wire.PublishRequest(
+            card=(run / "model" / CARD).read_bytes(),
+            weights=(run / "model" / WEIGHTS).read_bytes(),
+            evidence=(run / "verdicts.json").read_bytes(),
+        )
+        with self._client.stub() as stub:
+            for update in stub.Publish(request):
+                if update.HasField("expert"):
+                    return Provenance.from_wire(update.expert)
+                progress(update.stage, update.done, update.total)
+        raise ProtocolError("the expert service did not say that it took the expert; publish it again")
+
+    def withdraw(self, name: str) -> None:
+        with self._client.stub() as stub:
+            stub.Withdraw(wire.WithdrawRequest(name=name), timeout=_TIMEOUT)
+
+    def inference(self, name: str) -> RemoteInference:
+        return RemoteInference(self._inference, name)

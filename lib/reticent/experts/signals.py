@@ -1,0 +1,182 @@
+"""What each word of a question has to do with each feature of a schema.
+
+A word may be a cue, which names a feature, and it may offer a value: a number, or one of a category's.
+The reader then only has to point, for each feature, at the offer that is meant.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reticent.experts.meanings import Meanings
+from reticent.experts.wording import sayings, yes_and_no
+from reticent.experts.words import FUNCTION_WORDS, NEGATIONS, Word, content_words, split_words
+from reticent.settings.schema import Schema
+
+Floats = NDArray[np.float32]
+
+CHANNELS = 16
+_FORMS = {word: form for form, word in enumerate((*FUNCTION_WORDS, "yes", "true", "y", "0", "1", "no"), 2)}
+FORMS = len(_FORMS) + 2  # 0 pads, and 1 is any other word
+
+_NEAR = 0.5  # the least likeness at which a word offers a value, or names a feature of yes or no
+_CLEAR = 0.68
+_LONGEST_SAYING = 8
+
+
+@dataclass(frozen=True)
+class Signals:
+    channels: Floats  # [features, words, CHANNELS]
+    offers: NDArray[np.float64]  # [features, words]: a number, or a value's index; NaN for none
+    forms: NDArray[np.int64]  # [words]
+    vectors: Floats  # [words, width]
+    topic: float  # how nearly any word names the label or the schema
+
+
+def word_vectors(meanings: Meanings, words: Iterable[str]) -> dict[str, Floats]:
+    """Numerals and function words are like nothing but themselves."""
+    vectors = dict.fromkeys(sorted(words), np.zeros(meanings.width, np.float32))
+    meant = [word for word in vectors if word[0].isalpha() and word not in _FORMS]
+    return vectors | dict(zip(meant, meanings.vectors(meant), strict=True))
+
+
+class Lexicon:
+    """The words of a schema."""
+
+    def __init__(self, meanings: Meanings, terms: Sequence[str]) -> None:
+        vectors = word_vectors(meanings, terms)
+        self.terms, self._vectors = terms, np.stack([vectors[term] for term in terms])
+
+    def look_up(self, vectors: Mapping[str, Floats]) -> dict[str, tuple[Floats, Floats]]:
+        """Each word's vector, and its likeness to each term."""
+        known = {}
+        for word, vector in vectors.items():
+            likeness = np.maximum(self._vectors @ vector, 0)
+            for place, term in enumerate(self.terms):
+                if word == term:
+                    likeness[place] = 1
+                elif word not in _FORMS and term not in _FORMS and _share_a_stem(word, term):
+                    likeness[place] = min(0.95, 0.6 + likeness[place] / 2)
+            known[word] = vector, likeness
+        return known
+
+
+def _share_a_stem(word: str, term: str) -> bool:
+    """Columns and codes are often cut short, as `crit` is, or carry a letter in front, as `pdays` does."""
+    if not (word.isalpha() and term.isalpha()):
+        return False
+    return (
+        (len(term) >= 3 and word.startswith(term))
+        or (len(word) >= 4 and term.startswith(word))
+        or (len(word) >= 4 and term[1:] == word)
+    )
+
+
+class Matcher:
+    def __init__(self, schema: Schema, meanings: Meanings) -> None:
+        self.features = features = list(schema.features.values())
+        self.binary = np.array([yes_and_no(feature) is not None for feature in features])
+        self.numeric = np.array([feature.type == "number" for feature in features])
+        self._bounds = np.array([feature.range or (np.nan, np.nan) for feature in features])
+        terms: dict[str, int] = {}
+
+        def index(words: Sequence[str]) -> list[int]:
+            return [terms.setdefault(word, len(terms)) for word in words]
+
+        self.names = [index(content_words(name) or ["?"]) for name in schema.features]
+        self.cues = [
+            name + index(content_words(feature.description))
+            for name, feature in zip(self.names, features, strict=True)
+        ]
+        about = f"{schema.name} {schema.description} {schema.label.name} {schema.label.description}"
+        self._topic = index([word for word in content_words(about) if len(word) > 2])
+        # Each saying of each value: its feature, the value's index, and its terms.
+        self.sayings = [
+            (owner, place, index(words[:_LONGEST_SAYING]))
+            for owner, feature in enumerate(features)
+            for place, value in enumerate(() if self.binary[owner] else feature.values)
+            for saying in sayings(feature, value)
+            if (words := [word.text for word in split_words(saying) if word.text not in ".,"])
+        ]
+        self.lexicon = Lexicon(meanings, list(terms))
+        self._owners, self._values = (np.array([one[i] for one in self.sayings], int) for i in (0, 1))
+        self._sayings = _padded([one[2] for one in self.sayings])
+        self._names, self._cues = _padded(self.names), _padded(self.cues)
+
+    def signals(self, words: Sequence[Word], known: dict[str, tuple[Floats, Floats]]) -> Signals:
+        """`known` holds every word, as the lexicon gave it."""
+        # The last column is what padding, at index -1, finds.
+        likeness = np.zeros((len(words), len(self.lexicon.terms) + 1), np.float32)
+        likeness[:, :-1] = [known[word.text][1] for word in words]
+        cue, name = likeness[:, self._cues].max(axis=2).T, likeness[:, self._names].max(axis=2).T
+        match, offers = self._categories(likeness)
+        numbers = np.array([word.number for word in words], np.float64)
+        within = (self._bounds[:, :1] <= numbers) & (numbers <= self._bounds[:, 1:])
+        offers[self.numeric] = numbers
+        offers[self.binary] = np.where(cue[self.binary] >= _NEAR, 0, np.nan)
+        rival = _best_other(cue)
+        channels = np.empty((*cue.shape, CHANNELS), np.float32)
+        for place, channel in enumerate(
+            (
+                *(_contrast(one) for one in (cue, name, rival, _best_other(name), match, _best_other(match))),
+                2 * (cue - rival),
+                within,
+                ~np.isnan(offers),
+                self.numeric[:, None],
+                self.binary[:, None],
+                *([word.kind == kind for word in words] for kind in ("cardinal", "ordinal", "implied")),
+                numbers % 1 > 0,
+                [word.text in NEGATIONS for word in words],
+            )
+        ):
+            channels[:, :, place] = channel
+        return Signals(
+            channels,
+            offers,
+            forms=np.array([_FORMS.get(word.text, 1) for word in words]),
+            vectors=np.stack([known[word.text][0] for word in words]),
+            topic=float(likeness[:, self._topic].max(initial=0)),
+        )
+
+    def _categories(self, likeness: Floats) -> tuple[Floats, NDArray[np.float64]]:
+        """[features, words] twice: how well the best saying over each word fits, and its value."""
+        count = len(likeness)
+        match = np.zeros((len(self.features), count), np.float32)
+        offers = np.full(match.shape, np.nan)
+        if not self.sayings:
+            return match, offers
+        real, longest = self._sayings >= 0, self._sayings.shape[1]
+        ahead = np.arange(count)[:, None, None] + np.arange(longest)
+        padded = np.concatenate([likeness, np.zeros((longest, likeness.shape[1]), np.float32)])
+        aligned = padded[ahead, self._sayings]  # [first word, saying, term]
+        lengths, weakest = real.sum(axis=1), np.where(real, aligned, 1).min(axis=2)
+        fit = aligned.sum(axis=2) / lengths * (weakest >= _NEAR)
+        # "less proper" is not "proper": a longer saying that is all there wins the words that both cover.
+        starts = np.stack([fit, fit * (1 + 0.25 * (lengths - 1) * (weakest >= _CLEAR))])
+        fits, ranks = spread = np.zeros_like(starts)
+        for offset in range(min(longest, count)):
+            spread[:, offset:] = np.maximum(spread[:, offset:], starts[:, : count - offset] * real[:, offset])
+        for owner in np.unique(self._owners):
+            own = np.flatnonzero(self._owners == owner)
+            best = own[ranks[:, own].argmax(axis=1)]
+            match[owner] = fits[np.arange(count), best]
+            offers[owner] = np.where(match[owner] > 0, self._values[best], np.nan)
+        return match, offers
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+    width = max(map(len, rows), default=1)
+    return np.array([[*row, *[-1] * (width - len(row))] for row in rows], np.int64)
+
+
+def _best_other(scores: Floats) -> Floats:
+    """[features, words]: for each feature, the best score of any other."""
+    second, first = np.sort(np.concatenate([scores, np.zeros_like(scores[:1])]), axis=0)[-2:]
+    return np.where(scores >= first, second, first)
+
+
+def _contrast(likeness: Floats) -> Floats:
+    """Unrelated words have a likeness of about 0.3."""
+    return 3 * np.maximum(likeness - np.float32(0.3), 0)

@@ -1,0 +1,69 @@
+"""English text as words, with the number that each one states."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from text_to_num import alpha2digit
+
+from reticent.records.names import normalise
+
+NEGATIONS = frozenset("no not non none never without neither nor false n lacks lacking absent".split())  # noqa: SIM905
+# These carry a sentence's structure, and say nothing of which feature is meant.
+FUNCTION_WORDS = tuple(
+    """a an the of is was are were be been has have had having does did do with and or but in on at for to as
+    by from it its their his her they this that who which whose whether if what will would both any also
+    about per number how when where why . , : ( ) / ?""".split()  # noqa: SIM905
+)
+
+_TOKEN = re.compile(
+    r"(?P<number>(?:(?<![\w.)])-\$?)?"
+    r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])(?:\.[0-9]+)?|[0-9]+,[0-9]{1,2}(?![0-9,.]*[0-9])"
+    r"|[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+))"
+    r"(?:(?P<ordinal>st|nd|rd|th)\b|(?P<exponent>e[-+]?[0-9]{1,2})\b|(?P<scale>k| thousand| [mb]illion)\b)?"
+    r"|[^\W\d_][^\W_]*|[.,;:?!=()/$€£%\n]"
+)
+_SCALED = re.compile(r"(?<=[0-9]) (thousand|[mb]illion)\b")
+_SCALES = {"k": "e3", " thousand": "e3", " million": "e6", " billion": "e9"}
+_SPOKEN = {"$": "dollars", "€": "euros", "£": "pounds", "%": "percent", "=": ":", "!": "."}
+_SPOKEN |= {";": ".", "\n": "."}
+_IMPLIED = dict.fromkeys(("no", "none", "any", "without", "never", "neither", "nor"), 0.0)
+_IMPLIED |= {"a": 1.0, "an": 1.0, "once": 1.0, "twice": 2.0}
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    text: str
+    number: float | None = None
+    kind: Literal["word", "cardinal", "ordinal", "implied"] = "word"  # implied: "no children", "a child"
+
+    @property
+    def is_numeral(self) -> bool:
+        return self.kind in ("cardinal", "ordinal")
+
+
+def split_words(text: str) -> list[Word]:
+    text = "\n".join(filter(None, map(normalise, text.splitlines())))
+    text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("_", " ").replace("−", "-")
+    text = re.sub(r"['’]s\b", "", re.sub(r"n['’]t\b", " not", text))
+    text = re.sub(r"(?<=[a-z])-(?=years?\b|months?\b|days?\b)", " ", text)
+    # Digits keep their scale, which would otherwise be read as a second number.
+    parts = _SCALED.split(text)
+    text = "".join(f" {part}" if i % 2 else alpha2digit(part, "en", 0) for i, part in enumerate(parts))
+    text = re.sub(r"\b(?:minus|negative) (?=\$?[0-9])", "-", text)
+    return [_word(match) for match in _TOKEN.finditer(text)]
+
+
+def content_words(text: str) -> list[str]:
+    """Those of a name or a description that tell it from others. A name such as `A` keeps what it has."""
+    words = [word.text for word in split_words(text) if word.text[-1].isalnum()]
+    return [word for word in words if word not in FUNCTION_WORDS] or words
+
+
+def _word(match: re.Match[str]) -> Word:
+    if (digits := match["number"]) is None or len(digits) > 40:
+        text = _SPOKEN.get(match[0], match[0])[:40]
+        return Word(text, _IMPLIED[text], "implied") if text in _IMPLIED else Word(text)
+    digits = re.sub(r",(?=[0-9]{1,2}$)", ".", digits).replace(",", "").replace("$", "")
+    number = float(digits + (match["exponent"] or _SCALES.get(match["scale"], ""))) + 0.0
+    return Word(f"{number:.15g}", number, "ordinal" if match["ordinal"] else "cardinal")

@@ -1,0 +1,153 @@
+"""A draft schema from a table, for its owner to review. It holds private values until they do."""
+
+import json
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+import yaml
+
+from reticent.errors import InputError
+from reticent.records.columns import column_key, require_column
+from reticent.records.formats import read_table
+from reticent.records.names import fold, normalise
+from reticent.records.survey import survey
+from reticent.records.table import Cell
+from reticent.records.values import decimal_marks, is_placeholder
+from reticent.settings.loader import parse_settings
+from reticent.settings.policy import Dataset
+from reticent.settings.schema import MAX_VALUES, Schema
+
+NOTICE = """\
+# DRAFT: REVIEW BEFORE USE. These ranges and values came from your private data. A schema is public,
+# and differential privacy does not cover it. Replace each range with one that you know without the data,
+# remove any value or column that could identify a person, and describe each feature in plain words.
+"""
+
+_IDENTIFYING = re.compile(
+    r"\b(names?|surname|(first|last|full|user|nick)name|id|uuid|guid|identifier|mrn|ssn|passport|iban|e ?mail"
+    r"|address|street|zip|zipcode|postcode|postal|dob|birthdate|birthday|date of birth|birth date|ip"
+    r"|(account|card|record|licen[cs]e|security|nhs|policy|serial|ticket) (number|no|nr))\b"
+)
+_PHONE = re.compile(r"\b(phone|telephone|tel|mobile|fax)\b")
+_FEW = 5  # rows, under which a value is pointed out
+
+
+@dataclass
+class _Column:
+    filled: int = 0
+    spellings: dict[str, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)  # kept only until there are too many to list
+    low: float = math.inf
+    high: float = -math.inf
+    whole: bool = True
+    numerals: int = 0
+    nested: bool = False
+    text_at: str = ""
+
+    def add(self, cell: Cell, where: str, numeric: bool) -> None:
+        self.nested |= isinstance(cell, list | dict)
+        if not isinstance(cell, str) or (is_placeholder(cell) and cell.lower() not in ("none", "nil")):
+            return
+        self.filled += 1
+        if numeric:
+            number = float(cell)
+            self.low, self.high = min(self.low, number), max(self.high, number)
+            self.whole &= number.is_integer()
+            cell = f"{number:.15g}"
+        elif decimal_marks(cell):
+            self.numerals += 1
+        else:
+            self.text_at = self.text_at or where
+        if len(self.counts) <= MAX_VALUES:
+            self.counts[fold(cell[:200])] += 1
+            self.spellings.setdefault(fold(cell[:200]), normalise(cell[:200]))
+
+    @property
+    def values(self) -> list[str]:
+        keys = sorted(self.counts, key=float if self.low <= self.high else None)
+        return [self.spellings[key] for key in keys]
+
+
+def draft_schema(dataset: Dataset, name: str) -> str:
+    """The schema as YAML, with its warnings as comments."""
+    table = read_table(dataset)
+    label = str(require_column(table, dataset, "label"))
+    named = {column_key(column) for column in (dataset.id, dataset.subject) if column}
+    seen = survey(table, (), dataset.decimal)
+    columns = {column: _Column() for column in table.columns}
+    for row in table:
+        for column, cell in seen.tidy(row).items():
+            columns[column].add(cell, row.where, column in seen.numbers)
+
+    target = columns.pop(label, None)
+    if target is None or not 2 <= len(target.counts) <= MAX_VALUES:
+        raise InputError(
+            f"{table.source}: a label needs from 2 to {MAX_VALUES} different values; name another column "
+            "with --label, or group its values"
+        )
+    features, left_out = [], []
+    for column, found in columns.items():
+        doubt = seen.doubts.get(column)
+        if reason := "it identifies people" if column_key(column) in named else _unfit(column, found, doubt):
+            left_out.append(f"# Left out: {_quoted(column)}, since {reason}.")
+        elif doubt:
+            raise InputError(f"{doubt} (`{column}`); mend the column, or give --decimal")
+        elif column in seen.numbers and found.counts.keys() != {"0", "1"}:
+            features.append(f'  {_quoted(column)}: {{type: number, range: {_range(found)}, description: ""}}')
+        else:
+            entry = f'{{type: category, values: {_listed(found)}, description: ""}}'
+            features.append(f"  {_quoted(column)}: {entry}{_rare(found)}")
+    if not features:
+        raise InputError(f"{table.source}: no column can be a feature\n" + "\n".join(left_out))
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("_-")[:63] or "table"
+    lines = [*left_out, f"name: {_quoted(name)}", 'description: ""  # what is predicted', "features:"]
+    lines += [*features, f"label: {{name: {_quoted(label)}, values: {_listed(target)}}}{_rare(target)}"]
+    text = NOTICE + "\n".join(lines) + "\n"
+    parse_settings(text, Schema, origin="the draft")
+    return text
+
+
+def _unfit(name: str, column: _Column, doubt: str | None) -> str | None:
+    words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]", " ", name))
+    distinct, numeric = len(column.counts), column.low <= column.high
+    unique = distinct == column.counts.total() and column.filled >= 20
+    if _IDENTIFYING.search(words) or (_PHONE.search(words) and distinct > 3):
+        return "its name says that it may identify people"
+    if column.nested or distinct < 2:
+        return "it holds lists or objects" if column.nested else "it never varies"
+    if numeric:
+        serial = column.high - column.low < 2 * column.filled or column.low >= 1e6
+        return "it looks like a number for each person" if unique and column.whole and serial else None
+    crowded = distinct > MAX_VALUES or distinct > max(column.filled / 4, min(column.filled - 1, 12))
+    if doubt:
+        return None
+    if column.numerals > 0.9 * column.filled and column.text_at and distinct > 20:
+        return f"it mixes numbers and text (see {_quoted(column.text_at.rpartition(', ')[2])})"
+    if crowded or any("@" in value or len(value) > 100 for value in column.counts):
+        return "it holds free text, dates or codes, which may identify people"
+    return None
+
+
+def _range(column: _Column) -> str:
+    """Rounded outwards, so that no bound is one person's value by construction."""
+    step = 10.0 ** math.floor(math.log10((column.high - column.low) / 2))
+    step = max(step, 1) if column.whole else step
+    return f"[{math.floor(column.low / step) * step:.12g}, {math.ceil(column.high / step) * step:.12g}]"
+
+
+def _listed(column: _Column) -> str:
+    return f"[{', '.join(map(_quoted, column.values))}]"
+
+
+def _rare(column: _Column) -> str:
+    rare = sum(count < _FEW for count in column.counts.values())
+    return f"  # {rare} value(s) occur in fewer than {_FEW} rows" if rare else ""
+
+
+def _quoted(text: str) -> str:
+    """Bare only where every YAML reader would see the same text."""
+    if re.fullmatch(r"[A-Za-z][A-Za-z0-9_ /-]*", text) and yaml.safe_load(text) == text:
+        return text
+    return json.dumps(text, ensure_ascii=not text.isprintable())

@@ -1,0 +1,127 @@
+"""A trained expert: its files, and its predictions. It needs no torch, so an auditor can run one."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from reticent.errors import InputError, RunError
+from reticent.inference import GREEDY, Decoding, Query, Scores
+from reticent.records.prompts import Features, read_row
+from reticent.settings.job import Privacy
+from reticent.settings.schema import Schema
+from reticent.storage.documents import Document
+from reticent.tables.inputs import encode_rows, owners
+
+CARD, WEIGHTS = "expert.json", "expert.safetensors"
+HIDDEN = (400, 200)
+
+_ROWS_AT_ONCE = 4096
+
+
+class Card(Document):
+    """It lies beside the weights, so that a verdict binds the schema and ε as it binds them."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    table: Schema = Field(alias="schema")
+    privacy: Privacy | None  # the job's terms, which each contributor's own spending is within
+
+
+def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
+    """In the order of the flat weights that silos average."""
+    found: dict[str, tuple[int, ...]] = {}
+    for layer, (inputs, outputs) in enumerate(
+        pairwise((len(owners(schema)), *HIDDEN, len(schema.label.values)))
+    ):
+        found |= {f"{layer}.weight": (outputs, inputs), f"{layer}.bias": (outputs,)}
+    return found
+
+
+class Expert:
+    """As an `Inference`, a prompt is a row in JSON, and the base model finds all labels equally likely."""
+
+    def __init__(self, card: Card, weights: Mapping[str, NDArray[np.float32]]) -> None:
+        if {name: array.shape for name, array in weights.items()} != shapes(card.table):
+            raise InputError(
+                f"the weights do not have the shapes that the schema {card.table.name} needs; train it again"
+            )
+        if not all(array.dtype == np.float32 and np.isfinite(array).all() for array in weights.values()):
+            raise InputError("the weights are not all finite 32-bit floats; train the expert again")
+        self.card, self.schema = card, card.table
+        # In 64 bits, the order in which a batch is summed moves no decision.
+        self._weights = {name: array.astype(np.float64) for name, array in weights.items()}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            card = Card.read(folder / CARD)
+            if card is None:
+                raise InputError(f"{folder} holds no expert; name the folder of `reticent expert train`")
+            weights = load((folder / WEIGHTS).read_bytes())
+        except RunError:
+            raise InputError(f"{CARD} is damaged, or its schema is not valid; train it again") from None
+        except (SafetensorError, FileNotFoundError, KeyError, TypeError):
+            raise InputError(
+                f"{WEIGHTS} is missing or is not safetensors, and nothing else is loaded; train it again"
+            ) from None
+        return cls(card, weights)
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.card.write(folder / CARD, mode=0o644)
+        (folder / WEIGHTS).write_bytes(save({k: v.astype(np.float32) for k, v in self._weights.items()}))
+
+    def logprobs(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        """[rows, inputs] → [rows, labels]."""
+        parts = []
+        for start in range(0, max(len(inputs), 1), _ROWS_AT_ONCE):
+            states = inputs[start : start + _ROWS_AT_ONCE].astype(np.float64)
+            for layer in range(len(HIDDEN) + 1):
+                states = np.maximum(states, 0) if layer else states
+                states = states @ self._weights[f"{layer}.weight"].T + self._weights[f"{layer}.bias"]
+            parts.append(states - np.logaddexp.reduce(states, axis=1, keepdims=True))
+        return np.concatenate(parts)
+
+    def predict(self, rows: Sequence[Features]) -> list[str]:
+        places = self.logprobs(encode_rows(self.schema, rows)).argmax(axis=1)
+        return [self.schema.label.values[place] for place in places]
+
+    def generate(
+        self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        if decoding != GREEDY:
+            raise InputError("an expert gives its likeliest label only; leave out the decoding settings")
+        return [self.schema.label.values[place] for place in self._asked(prompts, base).argmax(axis=1)]
+
+    def score(
+        self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
+    ) -> list[list[Scores]]:
+        rows = self._asked([query.prompt for query in queries], base)
+        return [
+            [self._scores(row, label, moments) for label in query.continuations]
+            for query, row in zip(queries, rows, strict=True)
+        ]
+
+    def _asked(self, prompts: Sequence[str], base: bool) -> NDArray[np.float64]:
+        logprobs = self.logprobs(encode_rows(self.schema, [read_row(prompt) for prompt in prompts]))
+        return np.full_like(logprobs, -np.log(logprobs.shape[1])) if base else logprobs
+
+    def _scores(self, logprobs: NDArray[np.float64], label: str, moments: bool) -> Scores:
+        if label not in self.schema.label.values:
+            raise InputError(f"only the labels of the schema {self.schema.name} can be scored")
+        place = self.schema.label.values.index(label)
+        mean = np.exp(logprobs) @ logprobs
+        variance = np.exp(logprobs) @ (logprobs - mean) ** 2
+        return Scores(
+            logprobs=np.array([logprobs[place]], np.float32),
+            greedy=np.array([place == logprobs.argmax()]),
+            vocab_mean=np.array([mean] if moments else [], np.float32),
+            vocab_variance=np.array([variance] if moments else [], np.float32),
+        )

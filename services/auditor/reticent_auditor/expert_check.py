@@ -1,0 +1,72 @@
+"""Whether the expert that a service answers with is the one that was passed.
+
+The service is not the institution's own, so it is sent only rows drawn from the public schema. They are
+drawn afresh, and cannot be answered without the weights.
+"""
+
+from dataclasses import dataclass
+from random import SystemRandom
+
+import numpy as np
+
+from reticent.errors import NotFoundError
+from reticent.experts.answers import Provenance
+from reticent.experts.questions import Questions
+from reticent.experts.remote import RemotePanel
+from reticent.inference import Query, Scores
+from reticent.records.prompts import row_prompt
+from reticent.tables.expert import Expert
+from reticent.tables.synthetic import random_row
+
+ROWS, QUESTIONS = 64, 8
+
+_LABELS_A_ROW, _ROWS_A_CALL = 2, 8
+_TOLERANCE = 1e-5  # both sides compute in 64 bits, and scores travel in 32
+
+
+@dataclass(frozen=True)
+class ExpertCheck:
+    same_terms: bool  # the digest, ε and δ that the service reports
+    rows_that_differ: int
+    answers_that_differ: int  # from the expert's label for the features that the service says it read
+
+    @property
+    def passed(self) -> bool:
+        return self.same_terms and not self.rows_that_differ and not self.answers_that_differ
+
+
+def check_expert(service: RemotePanel, expert: Expert, provenance: Provenance) -> ExpertCheck:
+    schema, rng = expert.schema, SystemRandom()
+    served = next((one for one in service.experts() if one.name == schema.name), None)
+    if served is None:
+        raise NotFoundError(f"the service has no expert {schema.name}; see `reticent expert publish`")
+    if _terms(served) != _terms(provenance):
+        return ExpertCheck(same_terms=False, rows_that_differ=0, answers_that_differ=0)
+    rows = 0
+    for _ in range(ROWS // _ROWS_A_CALL):
+        queries = [
+            Query(
+                row_prompt(random_row(schema, rng, 0.1)),
+                tuple(rng.sample(schema.label.values, _LABELS_A_ROW)),
+            )
+            for _ in range(_ROWS_A_CALL)
+        ]
+        theirs = service.inference(schema.name).score(queries)
+        rows += _ROWS_A_CALL - sum(map(_agree, expert.score(queries), theirs))
+    questions, answers = Questions(schema, rng), 0
+    for _ in range(QUESTIONS):
+        answer = service.ask(questions.draw().text, expert=schema.name)
+        same = answer.expert is not None and _terms(answer.expert) == _terms(provenance)
+        answers += not (same and [answer.text] == expert.predict([answer.features]))
+    return ExpertCheck(same_terms=True, rows_that_differ=rows, answers_that_differ=answers)
+
+
+def _terms(provenance: Provenance) -> tuple[object, ...]:
+    return provenance.model_digest, provenance.epsilon, provenance.delta
+
+
+def _agree(own: list[Scores], theirs: list[Scores]) -> bool:
+    return len(own) == len(theirs) and all(
+        a.logprobs.shape == b.logprobs.shape and np.allclose(a.logprobs, b.logprobs, _TOLERANCE, _TOLERANCE)
+        for a, b in zip(own, theirs, strict=True)
+    )

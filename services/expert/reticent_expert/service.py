@@ -1,0 +1,97 @@
+"""The expert service: silos publish experts to it, and readers ask it questions."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import grpc
+
+from reticent.experts.answers import Answer
+from reticent.experts.llm import FrozenLlm
+from reticent.experts.meanings import Meanings
+from reticent.experts.panel import Panel
+from reticent.identity import Credential, Role
+from reticent.inference.remote import METHODS
+from reticent.rpc.guard import caller_of
+from reticent.rpc.server import serving
+from reticent.serving import Access, ServedInference, serving_https
+from reticent.settings.expert import ExpertConfig
+from reticent.storage.lock import sole_use
+from reticent.v1 import expert_pb2 as wire
+from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
+from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
+from reticent_expert.answering import PanelBackend, PanelInference, consult, named
+from reticent_expert.shelf import Shelf
+
+CONFIG = ExpertConfig
+
+_REVIEW_SECONDS = 30.0
+_NEW_TOKENS = 64
+
+
+class Servicer(ExpertServiceServicer):
+    def __init__(self, access: Access, panel: Panel, shelf: Shelf) -> None:
+        self._access, self._panel, self._shelf = access, panel, shelf
+
+    def Publish(
+        self, request: wire.PublishRequest, context: grpc.ServicerContext
+    ) -> Iterator[wire.PublishResponse]:
+        updates: queue.SimpleQueue[wire.PublishResponse | None] = queue.SimpleQueue()
+
+        def progress(stage: str, done: int, total: int) -> None:
+            updates.put(wire.PublishResponse(stage=stage, done=done, total=total))
+
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(self._shelf.publish, request, caller_of(context).institution, progress)
+            result.add_done_callback(lambda _: updates.put(None))
+            yield from iter(updates.get, None)
+        yield wire.PublishResponse(expert=result.result().to_wire())
+
+    def Withdraw(self, request: wire.WithdrawRequest, context: grpc.ServicerContext) -> wire.WithdrawResponse:
+        self._shelf.withdraw(request.name, caller_of(context).institution)
+        return wire.WithdrawResponse()
+
+    def ListExperts(
+        self, request: wire.ListExpertsRequest, context: grpc.ServicerContext
+    ) -> wire.ListExpertsResponse:
+        seats = sorted(self._panel.seats.items())
+        return wire.ListExpertsResponse(experts=[seat.provenance.to_wire() for _, seat in seats])
+
+    def Consult(self, request: wire.ConsultRequest, context: grpc.ServicerContext) -> wire.ConsultResponse:
+        panel, count = (
+            self._panel,
+            request.max_new_tokens or min(_NEW_TOKENS, self._access.limits.output_tokens),
+        )
+        self._access.check_prompt(request.question)
+        answer = consult(panel, request.question, named(panel, request.expert))
+        if answer is None:
+            self._access.check_output(count)
+            answer = Answer(panel.llm.reply(request.question, count))
+        return answer.to_wire()
+
+
+def run(config: ExpertConfig, stop: threading.Event) -> None:
+    credential = Credential(config.pki, Role.EXPERT)
+    access = Access(config.serving, credential)
+    asking = access.rule(Role.READER, Role.AUDITOR, any_member=True)
+    rules = dict.fromkeys(METHODS, asking) | {
+        "reticent.v1.ExpertService/Consult": asking,
+        "reticent.v1.ExpertService/ListExperts": access.rule(*asking.roles, Role.SILO, any_member=True),
+        "reticent.v1.ExpertService/Publish": access.rule(Role.SILO, any_member=True, large=True),
+        "reticent.v1.ExpertService/Withdraw": access.rule(Role.SILO, Role.EXPERT, any_member=True),
+    }
+    with sole_use(config.state):
+        panel = Panel(FrozenLlm(config.model), Meanings(config.encoder))
+        shelf = Shelf(config, credential, panel)
+
+        def register(server: grpc.Server) -> None:
+            add_ExpertServiceServicer_to_server(Servicer(access, panel, shelf), server)
+            add_InferenceServiceServicer_to_server(
+                ServedInference(access, partial(PanelInference, panel)), server
+            )
+
+        with serving(config, credential, rules, register), serving_https(access, PanelBackend(panel)):
+            while not stop.wait(_REVIEW_SECONDS):
+                shelf.review()

@@ -1,0 +1,175 @@
+"""The experts that the service holds: what may be published, and what lasts across a restart.
+
+experts.json            the running experts; replacing this file is what publishes one
+runs/ID/                an expert's three files
+attachments/DIGEST/     the encoder and decoder of the schema with this digest
+"""
+
+import logging
+import secrets
+import shutil
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from prometheus_client import Gauge
+from pydantic import BaseModel
+
+from reticent.errors import InputError, LimitError, NotFoundError, PolicyError, ReticentError
+from reticent.experts.answers import Provenance
+from reticent.experts.attachment import Attachment, attach
+from reticent.experts.llm import FrozenLlm
+from reticent.experts.panel import Panel, Seat
+from reticent.experts.released import open_expert
+from reticent.identity import Credential
+from reticent.progress import Progress, silent
+from reticent.settings.expert import ExpertConfig
+from reticent.settings.schema import Schema
+from reticent.storage.documents import Document
+from reticent.storage.files import private_folder, sync, write_whole
+from reticent.tables.expert import CARD, WEIGHTS, Expert
+from reticent.v1.expert_pb2 import PublishRequest
+
+log = logging.getLogger(__name__)
+EXPERTS = Gauge("reticent_experts", "Experts that are answering")
+
+_ALONE = ("local",)  # the contributors to a run of `reticent expert train`
+
+
+class Entry(BaseModel):
+    run: str
+    publisher: str
+    owners: tuple[str, ...]  # who may replace or withdraw it
+    schema_digest: str
+
+
+class Listing(Document):
+    experts: dict[str, Entry] = {}  # noqa: RUF012
+
+
+class Shelf:
+    def __init__(self, config: ExpertConfig, credential: Credential, panel: Panel) -> None:
+        self._config, self._trust, self._panel = config, credential.trust, panel
+        self._host = credential.principal.institution
+        self._path = config.state / "experts.json"
+        self._runs = private_folder(config.state / "runs")
+        self._attachments = private_folder(config.state / "attachments")
+        self._entries = (Listing.read(self._path) or Listing()).experts
+        self._lock = threading.Lock()  # for a change of the running experts, which is quick
+        self._attaching = threading.Lock()
+        for folder in set(self._runs.iterdir()) - {self._runs / one.run for one in self._entries.values()}:
+            shutil.rmtree(folder)
+        EXPERTS.set_function(lambda: len(panel.seats))
+        self.review()
+
+    def publish(self, request: PublishRequest, publisher: str, progress: Progress) -> Provenance:
+        """Nothing that is running changes until all is checked and on the disk."""
+        run = self._runs / secrets.token_hex(16)
+        try:
+            write_whole(private_folder(run / "model") / CARD, request.card)
+            write_whole(run / "model" / WEIGHTS, request.weights)
+            write_whole(run / "verdicts.json", request.evidence)
+            sync(self._runs)
+            expert, provenance = self._open(run, publisher)
+            entry = Entry(
+                run=run.name,
+                publisher=publisher,
+                owners=provenance.contributors,
+                schema_digest=expert.schema.digest,
+            )
+            self._admit(provenance.name, entry)
+            seat = Seat(expert, self._attachment(expert.schema, progress), provenance)
+            with self._lock:
+                self._admit(provenance.name, entry)
+                self._commit({**self._entries, provenance.name: entry}, {provenance.name: seat})
+        except ReticentError as error:
+            error.args = (str(error).replace(str(run), "the expert"),)
+            raise
+        finally:
+            if all(one.run != run.name for one in self._entries.values()):
+                shutil.rmtree(run, ignore_errors=True)
+        log.info("%s published %s, %s", publisher, provenance.name, provenance.model_digest)
+        return provenance
+
+    def withdraw(self, name: str, institution: str) -> None:
+        with self._lock:
+            if name not in self._entries:
+                raise NotFoundError("no such expert; see `reticent expert list`")
+            # The host may always stop serving something.
+            if institution not in (*self._entries[name].owners, self._host):
+                raise PolicyError(f"only a contributor to {name}, or the service's host, may withdraw it")
+            self._commit({key: entry for key, entry in self._entries.items() if key != name}, {})
+        log.info("%s withdrew %s", institution, name)
+
+    def review(self) -> None:
+        """Serves just the experts whose evidence holds now: a root may be dropped, or an auditor revoked."""
+        for name, entry in self._entries.items():
+            try:
+                expert, provenance = self._open(self._runs / entry.run, entry.publisher)
+                seat = self._panel.seats.get(name)
+                seat = seat or Seat(expert, self._attachment(expert.schema, silent), provenance)
+            except ReticentError as error:
+                log.warning("the expert %s is not served: %s", name, error)
+                seat = None
+            with self._lock:
+                if self._entries.get(name) == entry:
+                    others = {key: one for key, one in self._panel.seats.items() if key != name}
+                    self._panel.seats = others | ({name: seat} if seat else {})
+
+    def _open(self, run: Path, publisher: str) -> tuple[Expert, Provenance]:
+        self._trust.root(publisher)
+        expert, provenance = open_expert(run, allow_unenforced=self._config.allow_unenforced)
+        # An institution that trained alone had only its own auditor to satisfy, whose key it could issue
+        # anyway. So its silo's certificate vouches for that verdict, as its root would.
+        if provenance.contributors == _ALONE:
+            return expert, replace(provenance, contributors=(publisher,))
+        expert, provenance = open_expert(run, self._trust, allow_unenforced=self._config.allow_unenforced)
+        if publisher not in provenance.contributors:
+            raise PolicyError(f"{publisher} did not contribute to this expert, and may not publish it")
+        return expert, provenance
+
+    def _admit(self, name: str, entry: Entry) -> None:
+        if (running := self._entries.get(name)) is None:
+            if len(self._entries) >= self._config.max_experts:
+                raise LimitError("the service holds its `max_experts` already; withdraw one first")
+        elif entry.publisher not in running.owners:
+            raise PolicyError(f"the name {name} belongs to others' expert; give the schema another name")
+        elif entry.schema_digest != running.schema_digest:
+            raise InputError(
+                f"the schema does not match that of the running expert {name}; use that schema, give this "
+                "one another name, or first run `reticent expert withdraw`"
+            )
+
+    def _attachment(self, schema: Schema, progress: Progress) -> Attachment:
+        seat = self._panel.seats.get(schema.name)
+        if seat and seat.expert.schema.digest == schema.digest:
+            return seat.attachment
+        config, llm, meanings = self._config, self._panel.llm, self._panel.meanings
+        folder = self._attachments / schema.digest
+        with self._attaching:
+            try:
+                return Attachment.read(folder, schema, llm, meanings)
+            except InputError:  # there is none yet, or the config names another LLM now
+                log.info("attaching the schema %s", schema.name)
+            writer = FrozenLlm(config.writer) if config.writer else None
+            attachment = attach(
+                schema,
+                llm,
+                meanings,
+                layer=config.layer,
+                writer=writer,
+                steps=config.steps,
+                progress=progress,
+            )
+            attachment.write(folder, llm, meanings)
+            return attachment
+
+    def _commit(self, entries: dict[str, Entry], new: dict[str, Seat]) -> None:
+        Listing(experts=entries).write(self._path)
+        before, self._entries = self._entries, entries
+        self._panel.seats = {name: seat for name, seat in self._panel.seats.items() if name in entries} | new
+        for name, old in before.items():
+            if entries.get(name) != old:
+                shutil.rmtree(self._runs / old.run, ignore_errors=True)
+            if name not in entries:
+                shutil.rmtree(self._attachments / old.schema_digest, ignore_errors=True)

@@ -1,0 +1,105 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from loans import LOANS, PLANTS, schema_of
+from reticent.errors import InputError
+from reticent.experts.attachment import FOLDER, Attachment, attach
+from reticent.experts.llm import FrozenLlm
+from reticent.experts.panel import Panel, Seat
+from reticent.experts.released import open_expert
+from reticent.experts.words import split_words
+from reticent.models import open_model
+from reticent.records.prompts import chat_prompt
+from reticent.tables.expert import Card, Expert, shapes
+from tiny_models import make_tiny_model
+
+RICH = "It rained for 3 days. The region is south, with one children and an income of $4,200. Repaid?"
+POOR = "Income: 150, Region: north. Was it repaid?"
+
+
+@pytest.fixture(scope="module")
+def seat(loans_attachment, loans_run):
+    expert, provenance = open_expert(loans_run)
+    return Seat(expert, loans_attachment, provenance)
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("paid $1,200.50 for one child", [1200.5, 1]),
+        ("twenty-two-year-old, third class, 2nd", [22, 3, 2]),
+        ("-1, minus five, 5-6, HbA1c 7,25", [-1, -5, 5, 6, 7.25]),
+        ("3 million or 1.2k or 1e-3", [3e6, 1200, 0.001]),
+        ("no siblings", [0]),
+    ],
+)
+def test_numbers_are_read_as_people_write_them(text, numbers):
+    assert [word.number for word in split_words(text) if word.number is not None] == numbers
+
+
+def test_an_answer_shows_what_was_read_and_what_was_missing(frozen, seat):
+    panel = Panel(*frozen, [seat])
+    rich, poor = panel.ask(RICH).details(), panel.ask(POOR).details()
+    assert (rich["answer"], rich["features"]) == ("yes", {"Income": 4200, "Children": 1, "Region": "south"})
+    assert (poor["answer"], poor["expert"], poor["missing"]) == ("no", "loans", ["Children"])
+
+
+def test_a_reversed_expert_reverses_the_answers_with_no_retraining(frozen, seat, reversed_run):
+    panel = Panel(*frozen, [replace(seat, expert=open_expert(reversed_run)[0])])
+    assert [panel.ask(question).text for question in (RICH, POOR)] == ["no", "yes"]
+
+
+def test_the_answer_is_the_llms_own_next_token(frozen, seat):
+    llm, attachment = frozen[0], seat.attachment
+    for label, token in enumerate(attachment.tokens):
+        embeddings = attachment.decoder(torch.tensor([label]))
+        whole = llm.logits(llm.prompt(RICH), embeddings, attachment.layer)
+        cached = llm.logits_after(llm.prefix(llm.prompt(RICH)), embeddings, attachment.layer)[0]
+        assert whole.argmax() == token
+        torch.testing.assert_close(whole, cached, atol=1e-3, rtol=0)
+
+
+def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, seat, tiny_folder):
+    llm, meanings = frozen
+    schema = schema_of(PLANTS)
+    weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
+    weights["2.bias"][1] = 1
+    plants = Expert(Card(schema=schema, privacy=None), weights)
+    attachment = attach(schema, llm, meanings, layer=1, steps=80)
+    panel = Panel(llm, meanings, [seat, Seat(plants, attachment, replace(seat.provenance, name="plants"))])
+
+    assert panel.ask(POOR).expert.name == "loans"
+    answer = panel.ask("The rainfall was 40, with no shade. When is the bloom?")
+    assert (answer.text, answer.features) == ("earlier", {"Rainfall": 40, "Shade": "no"})
+    other = "What is 17 times 23?"
+    fresh = open_model(tiny_folder, task="instruction")
+    (own,) = fresh.generate([chat_prompt([{"role": "user", "content": other}])], 8)
+    assert (panel.ask(other, max_new_tokens=8).text, panel.consult(other)) == (own, None)
+    loaded = FrozenLlm(str(tiny_folder)).model.network.state_dict()
+    assert all(torch.equal(value, loaded[name]) for name, value in llm.model.network.state_dict().items())
+
+
+def test_attaching_enters_llama_takes_a_writer_and_repeats_itself(frozen, tmp_path, monkeypatch):
+    monkeypatch.setattr("reticent.experts.attachment._WRITTEN", 1)
+    llm = FrozenLlm(str(make_tiny_model(tmp_path, "llama")))
+    first, second = (attach(schema_of(LOANS), llm, frozen[1], writer=llm, steps=2) for _ in range(2))
+    torch.testing.assert_close(first.modules.state_dict(), second.modules.state_dict(), atol=0, rtol=0)
+    assert llm.logits(llm.prompt(POOR), first.decoder(torch.tensor([1])), 0).argmax() == first.tokens[1]
+
+
+def test_a_folder_answers_alike_alone_or_in_a_batch(command, frozen, seat, loans_run, tmp_path):
+    run = shutil.copytree(loans_run, tmp_path / "runs" / "loans")
+    with pytest.raises(InputError, match="reticent expert attach"):
+        command("ask", run, RICH)
+    seat.attachment.write(run / FOLDER, *frozen)
+    (tmp_path / "queries.txt").write_text(f"{POOR}\r\n\r\n{RICH}\r\nHello\r\n")
+    many = json.loads(command("ask", run.parent, "--queries", tmp_path / "queries.txt", "--json"))["results"]
+    assert [result["answer"] for result in many] == ["no", "yes", None]
+    assert json.loads(command("ask", run, RICH, "--json"))["results"] == many[1:2]
+    with pytest.raises(InputError, match="another schema"):
+        Attachment.read(run / FOLDER, schema_of(PLANTS), *frozen)

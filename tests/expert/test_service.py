@@ -1,0 +1,189 @@
+import json
+import pickle
+import shutil
+import socket
+import threading
+from contextlib import contextmanager
+
+import pytest
+from prometheus_client import REGISTRY
+
+from loans import LOANS, schema_of, train_loans
+from members import Members
+from reticent.errors import InputError, PolicyError, UnavailableError
+from reticent.experts.panel import Panel
+from reticent.experts.released import open_expert
+from reticent.experts.remote import RemotePanel
+from reticent.identity import Role, Trust
+from reticent.identity.pem import PEM
+from reticent.identity.statements import sign
+from reticent.progress import silent
+from reticent.release import Evidence, model_digest
+from reticent.settings.expert import ExpertConfig
+from reticent.tables.expert import CARD, WEIGHTS
+from reticent.v1.expert_pb2 import PublishRequest
+from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
+from reticent_auditor.expert_check import check_expert
+from reticent_expert import service
+from reticent_expert.shelf import Shelf
+from serving_clients import openai_client
+
+QUESTION = "Income: 4400, Region: north. Was it repaid?"
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+class Consortium:
+    def __init__(self, folder, llm, encoder):
+        self.members = Members(folder, ["host", "bank", "other"])
+        self.members.authorities["host"].issue(Role.EXPERT, hosts=["127.0.0.1"])
+        self.config = ExpertConfig(
+            pki=self.members.pki("host"),
+            state=folder / "state",
+            listen=free_address(),
+            model=str(llm),
+            encoder=str(encoder),
+            steps=2,
+            serving={"https": free_address()},
+        )
+
+    def client(self, name, role):
+        return RemotePanel(self.config.listen, "host", self.members.credential(name, role))
+
+    def flags(self, name):
+        return [self.config.listen, "--pki", self.members.pki(name), "--institution", "host"]
+
+    @contextmanager
+    def running(self):
+        stop = threading.Event()
+        thread = threading.Thread(target=service.run, args=(self.config, stop))
+        thread.start()
+        try:
+            while thread.is_alive():
+                try:
+                    self.client("host", Role.READER).experts()
+                    break
+                except UnavailableError:
+                    stop.wait(0.1)
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+
+@pytest.fixture
+def consortium(tmp_path, tiny_folder, encoder_folder, frozen, loans_attachment):
+    made = Consortium(tmp_path, tiny_folder, encoder_folder)
+    loans_attachment.write(made.config.state / "attachments" / schema_of(LOANS).digest, *frozen)
+    return made
+
+
+def test_an_expert_is_replaced_while_it_answers_and_outlives_a_restart(
+    consortium, command, loans_run, reversed_run
+):
+    reader, heard, done = consortium.client("other", Role.READER), [], threading.Event()
+
+    def keep_asking():
+        while not done.wait(0.1):
+            try:
+                heard.append(reader.ask(QUESTION).text)
+            except Exception as error:
+                heard.append(error)
+
+    with consortium.running():
+        command("publish", loans_run, *consortium.flags("bank"))
+        assert reader.ask(QUESTION).text == "yes"
+        asking, stages = threading.Thread(target=keep_asking), []
+        asking.start()
+        consortium.client("bank", Role.SILO).publish(reversed_run, lambda *update: stages.append(update))
+        done.set()
+        asking.join()
+        assert set(heard) <= {"yes", "no"}
+        assert stages == []
+    with consortium.running():
+        (result,) = json.loads(command("ask", *consortium.flags("other"), QUESTION, "--json"))["results"]
+        assert (result["answer"], result["epsilon"], result["missing"]) == ("no", 8, ["Children"])
+        assert consortium.client("bank", Role.READER).inference("").generate([QUESTION], 4) == ["no"]
+        pki = consortium.members.pki("host")
+        with openai_client(consortium.config.serving.https, pki, pem=pki / "reader.pem") as client:
+            assert [model.id for model in client.models.list()] == ["experts", "loans"]
+            ask = client.chat.completions.create
+            chat = ask(model="experts", messages=[{"role": "user", "content": QUESTION}])
+            assert (chat.choices[0].message.content, chat.features["Income"]) == ("no", 4400)
+            chat = ask(model="experts", messages=[{"role": "user", "content": "Hello"}], max_tokens=3)
+            assert chat.expert is None
+        assert REGISTRY.get_sample_value("reticent_expert_answers_total", {"expert": "loans"}) >= 4
+
+
+def test_what_is_refused_leaves_the_running_expert(consortium, loans_run, reversed_run, tmp_path):
+    silo = consortium.client("bank", Role.SILO)
+    pickled, swapped = (shutil.copytree(loans_run, tmp_path / name) for name in ("pickled", "swapped"))
+    (pickled / "model" / WEIGHTS).write_bytes(pickle.dumps({}))
+    shutil.copy(reversed_run / "verdicts.json", swapped)
+    wider = train_loans(tmp_path / "wider", LOANS.replace("5000", "6000"))
+    with consortium.running():
+        served = silo.publish(loans_run)
+        for client, run, cause in (
+            (silo, pickled, "not the model that the verdicts are for"),
+            (silo, swapped, "not the model that the verdicts are for"),
+            (silo, wider, "schema does not match"),
+            (consortium.client("other", Role.SILO), reversed_run, "belongs to others"),
+            (consortium.client("bank", Role.READER), reversed_run, "may not call"),
+        ):
+            with pytest.raises(InputError, match=cause):
+                client.publish(run)
+        with pytest.raises(PolicyError):
+            consortium.client("other", Role.SILO).withdraw("loans")
+        answer = consortium.client("host", Role.READER).ask(QUESTION)
+        assert (answer.text, answer.expert, served.contributors) == ("yes", served, ("bank",))
+        assert len(list((consortium.config.state / "runs").iterdir())) == 1
+
+        silo.withdraw("loans")
+        stages = []
+        silo.publish(wider, lambda stage, *_: stages.append(stage))
+        assert "training the encoder" in stages
+
+
+def test_the_auditor_tells_the_passed_expert_from_another(consortium, command, loans_run, reversed_run):
+    with consortium.running():
+        consortium.client("bank", Role.SILO).publish(loans_run)
+        assert json.loads(command("check", loans_run, *consortium.flags("bank"), "--json"))["passed"]
+        command("check", reversed_run, *consortium.flags("bank"), code=3)
+        # A service that reports the right digest, and computes with other weights.
+        claimed = open_expert(loans_run)[1]
+        found = check_expert(consortium.client("bank", Role.AUDITOR), open_expert(reversed_run)[0], claimed)
+        assert found.same_terms
+        assert found.rows_that_differ > 60
+        assert not found.passed
+
+
+def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, frozen, loans_run, tmp_path):
+    members, run = consortium.members, shutil.copytree(loans_run, tmp_path / "run")
+    candidate = Candidate(model_digest=model_digest(run / "model"), contributors=["bank", "other"])
+    verdict = Verdict(candidate=candidate, finding=Finding.FINDING_PASS)
+    panel = Panel(*frozen)
+    shelf = Shelf(consortium.config, members.credential("host", Role.EXPERT), panel)
+
+    def publish(publisher, *signers):
+        signed = [
+            sign(members.credential(n, Role.AUDITOR), Statement(job="j", verdict=verdict)) for n in signers
+        ]
+        roots = {name: members.authorities[name].root.public_bytes(PEM).decode() for name in signers}
+        evidence = Evidence(job="j", verdicts=[one.SerializeToString() for one in signed], roots=roots)
+        card, weights = ((run / "model" / name).read_bytes() for name in (CARD, WEIGHTS))
+        request = PublishRequest(card=card, weights=weights, evidence=evidence.model_dump_json().encode())
+        return shelf.publish(request, publisher, silent)
+
+    with pytest.raises(PolicyError, match="no valid verdict of other"):
+        publish("bank", "bank")
+    with pytest.raises(PolicyError, match="did not contribute"):
+        publish("host", "bank", "other")
+    assert publish("bank", "bank", "other").contributors == ("bank", "other")
+    Trust(members.pki("host")).drop("other")
+    shelf.review()
+    assert not panel.seats
+    with pytest.raises(PolicyError, match="no root is pinned for other"):
+        publish("bank", "bank", "other")

@@ -1,0 +1,93 @@
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file, save_file
+
+from loans import LOANS, schema_of, write_loans
+from reticent.errors import InputError, WithheldError
+from reticent.records import Record
+from reticent.records.prompts import row_prompt
+from reticent.settings.job import Job
+from reticent.tables.expert import WEIGHTS, Expert
+from reticent.training.tasks import open_learner
+
+
+def test_a_draft_warns_and_leaves_out_who_people_are(command, tmp_path):
+    lines = [
+        f"{n},Zqx {n},zqx{n}@example.org,{5550000 + 977 * n},{20 + n % 47},{n % 2},{' no' if n % 3 else 'No'}"
+        f",{'yes' if n % 5 else 'maybe'},{'ab'[n % 2]}"
+        for n in range(60)
+    ]
+    (tmp_path / "my table.csv").write_text("\n".join(["row,who,mail,contact,Age,Flag,Same,Ok,y", *lines]))
+    draft = command("schema", tmp_path / "my table.csv", "--label", "Y")
+    assert "came from your private data" in draft
+    assert "zqx" not in draft.lower()
+    schema = schema_of(draft)
+    assert (schema.name, schema.label.values) == ("my-table", ("a", "b"))
+    assert {name: one.range or one.values for name, one in schema.features.items()} == {
+        "Age": (20, 70),
+        "Flag": ("0", "1"),
+        "Ok": ("maybe", "yes"),
+    }
+
+
+def test_an_expert_is_trained_charged_audited_and_used(command, tmp_path):
+    (tmp_path / "schema.yaml").write_text(LOANS)
+    table, out = write_loans(tmp_path / "loans.csv"), tmp_path / "run"
+    train = [
+        "train",
+        table,
+        "--schema",
+        tmp_path / "schema.yaml",
+        "--out",
+        out,
+        "--state",
+        tmp_path / "state",
+    ]
+    with pytest.raises(InputError, match="either --epsilon"):
+        command(*train)
+    with pytest.raises(InputError, match="--epsilon: "):
+        command(*train, "--epsilon", 0)
+    report = json.loads(command(*train, "--epsilon", 8, "--json"))
+    assert report["verdict"] == "released"
+    assert 7 < report["silos"]["local"]["privacy"]["epsilon"] <= 8
+    assert report["silos"]["local"]["audit"]["membership_auc"]["high"] < 0.7
+    assert not any(b"Zqx" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+    (tmp_path / "new.csv").write_text("region;CHILDREN;Income\nNorth;1;4.500,5\n;;200\n")
+    assert json.loads(command("predict", out, tmp_path / "new.csv", "--json")) == {
+        "predictions": ["yes", "no"]
+    }
+
+
+def test_changed_weights_are_not_used(command, loans_run, reversed_run, tmp_path):
+    run = shutil.copytree(loans_run, tmp_path / "run")
+    shutil.copy(reversed_run / "model" / WEIGHTS, run / "model")
+    with pytest.raises(WithheldError):
+        command("predict", run, loans_run.with_suffix(".csv"))
+
+
+def test_a_pickle_or_a_wrong_shape_is_refused(loans_run, tmp_path):
+    model = shutil.copytree(loans_run / "model", tmp_path / "model")
+    weights = load_file(model / WEIGHTS)
+    (model / WEIGHTS).write_bytes(pickle.dumps(weights))
+    with pytest.raises(InputError, match="not safetensors"):
+        Expert.read(model)
+    for change, cause in ((np.zeros(3, np.float32), "shapes"), (np.full(2, np.nan, np.float32), "finite")):
+        save_file(weights | {"2.bias": change}, model / WEIGHTS)
+        with pytest.raises(InputError, match=cause):
+            Expert.read(model)
+
+
+def test_the_saved_expert_computes_what_was_trained(tmp_path):
+    learner = open_learner(Job.model_validate({"task": "table", "schema": schema_of(LOANS)}))
+    learner.load(np.random.default_rng(0).normal(0, 0.1, len(learner.weights())))
+    row = row_prompt({"Income": 12.5, "Children": None, "Region": "south"})
+    inputs = np.array(learner.encode([Record("1", "a", "no", row)], "split", tmp_path).inputs)
+    learner.save(tmp_path / "model")
+    trained = learner._network(torch.from_numpy(inputs)).log_softmax(dim=1).detach()
+    np.testing.assert_allclose(Expert.read(tmp_path / "model").logprobs(inputs), trained, atol=1e-5)
