@@ -15,10 +15,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from reticent.evaluation.reference_files import Case, read_answers
 
 from reticent.evaluation.answers import exact_match, score_answers
 from reticent.evaluation.intervals import mean
+from reticent.evaluation.reference_files import Case, read_answers
 from reticent.records import read_table
 from reticent.retrieval import Document, Index
 from reticent.retrieval.answering import Answerer

@@ -76,16 +76,10 @@ def release(
 
 
 def _account(name: str, population: "Population", entries: "list[Entry]") -> dict[str, Any]:
-    from reticent.privacy.budget import held, spent
-    from reticent_silo.admission import UNASSIGNED
+    from reticent.privacy.budget import UNASSIGNED, concerning, held, spent
 
-    own = [entry for entry in entries if entry.population == name]
-    # Records of no named population may be anybody's.
-    unprotected = {
-        entry.job
-        for entry in entries
-        if entry.population in (name, UNASSIGNED) and entry.charged and entry.mechanism is None
-    }
+    own = concerning(entries, name, population.unit)
+    unprotected = {entry.job for entry in own if entry.charged and entry.mechanism is None}
     committed = held(own, population.delta)
     return {
         "unit": None if name == UNASSIGNED else population.unit,
@@ -94,7 +88,7 @@ def _account(name: str, population: "Population", entries: "list[Entry]") -> dic
         "epsilon_with_reserved": committed,
         "cap": population.epsilon,
         "jobs_without_dp": len(unprotected),
-        "jobs": [{k: v for k, v in asdict(entry).items() if k != "population"} for entry in own],
+        "jobs": [asdict(entry) for entry in own],
     }
 
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from reticent.errors import InputError, PolicyError
 from reticent.privacy.accountant import epsilon
-from reticent.privacy.budget import Entry, held, spent
+from reticent.privacy.budget import Entry, everyone, held, spent
 from reticent.privacy.ledger import FILE, Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.rounds.journal import Checkpoint
@@ -75,12 +75,24 @@ def test_only_rounds_that_never_began_are_given_back(tmp_path):
 
 def test_nothing_follows_a_job_that_only_its_tight_price_let_in(tmp_path):
     ledger, tight = Ledger(tmp_path), Population(unit="subject", epsilon=epsilon(ROUND, 4, 1e-5))
+    slight = entry("0", mechanism=replace(ROUND, noise_multiplier=50.0))
+    ledger.reserve(slight, tight)
+    ledger.close("0")
     for site in "abc":
         ledger.reserve(entry("1", site), tight)
     ledger.charge("1", "b", 1, b"start")
     ledger.close("1")
+    for job in "02":
+        with pytest.raises(PolicyError, match="cap"):
+            ledger.reserve(replace(slight, job=job), tight)
+
+
+def test_naming_a_population_later_forgets_nothing(tmp_path):
+    ledger = Ledger(tmp_path)
+    for job in "12":
+        ledger.reserve(entry(job, population=everyone("subject")), Population(unit="subject"))
     with pytest.raises(PolicyError, match="cap"):
-        ledger.reserve(entry("2", mechanism=replace(ROUND, noise_multiplier=50.0)), tight)
+        ledger.reserve(entry("3"), PATIENTS)
 
 
 def test_units_do_not_add_and_terms_do_not_change(tmp_path):

@@ -39,6 +39,12 @@ def test_labels_match_whatever_their_spelling_or_by_their_place(read, caplog):
         read(numbered, "text,label\na,0\n")
 
 
+def test_an_analysts_labels_cannot_ask_a_silo_whether_another_occurs(tmp_path):
+    (tmp_path / "data.csv").write_text("text,label\na,high\nb,rare\n")
+    records = read_records(Dataset(path=tmp_path / "data.csv"), CLASSIFY, lenient=True)
+    assert [record.text for record in records] == ["high"]
+
+
 def test_a_pair_is_found_or_named(read):
     content = "index\tquestion\tsentence\tlabel\n0\tWho?\tShe did.\thigh\n"
     assert read(CLASSIFY, content) == [(["Who?", "She did."], "high")]

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from reticent.privacy.mechanism import Mechanism
+from reticent.settings.job import Unit
+
+UNASSIGNED = "(unassigned)"  # training without DP on no named population. No policy's name has brackets.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class Entry:
 Cost = list[tuple[Mechanism, int]]  # a job's, at each of its sites
 
 
+def everyone(unit: Unit) -> str:
+    """Whom a private job is charged to where the policy names no population."""
+    return f"(all {unit}s)"
+
+
+def concerning(entries: Iterable[Entry], name: str, unit: Unit) -> list[Entry]:
+    """Records of no named population may be anybody's, so naming one later forgets nothing."""
+    names = {name} if name == UNASSIGNED else {name, everyone(unit), UNASSIGNED}
+    return [entry for entry in entries if entry.population in names]
+
+
 def spent(entries: Iterable[Entry], delta: float) -> float:
     return _together(_costs(entries, "charged"), delta)
 
@@ -50,9 +64,8 @@ def needed(entries: Sequence[Entry], delta: float) -> float:
     costs = _costs(entries, "held")
     if len(costs) < 2:
         return _together(costs, delta)
-    first = next(entry.job for entry in entries if entry.mechanism and entry.held)
-    reserved = _costs([entry for entry in entries if entry.job == first and entry.held], "rounds")
-    return max(_filtered(costs, delta), _filtered(reserved, delta))
+    reserved = _costs([entry for entry in entries if entry.held], "rounds")
+    return max(_filtered(costs, delta), *(_filtered([job], delta) for job in reserved))
 
 
 def _costs(entries: Iterable[Entry], rounds: str) -> list[Cost]:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reticent.errors import PolicyError
-from reticent.privacy.budget import Entry, held, needed
+from reticent.privacy.budget import Entry, concerning, held, needed
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
@@ -69,9 +69,7 @@ class Ledger:
                 if earlier.open:
                     return
             if wanted.mechanism:
-                _check_cap(
-                    [one for one in entries if one.population == wanted.population], wanted, population
-                )
+                _check_cap(concerning(entries, wanted.population, population.unit), wanted, population)
             mechanism = json.dumps(asdict(wanted.mechanism)) if wanted.mechanism else None
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute(

@@ -50,7 +50,7 @@ class Teacher(NamedTuple):
     lesson: Callable[[Row], Lesson | None]  # None for a row that lacks it
 
 
-def teacher_for(table: Table, dataset: Dataset, job: Job | None) -> Teacher:
+def teacher_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) -> Teacher:
     task = job.task if job else "text"
     for role in sorted(_USED["instruction"] - _USED[task]):
         if getattr(dataset, role) is not None:
@@ -59,7 +59,7 @@ def teacher_for(table: Table, dataset: Dataset, job: Job | None) -> Teacher:
         text = require_column(table, dataset, "text")
         return Teacher("text", lambda row: Lesson(body) if (body := text.prose(row, "text")) else None)
     if task == "classification":
-        return _classification(table, dataset, job.labels)
+        return _classification(table, dataset, job.labels, lenient)
     named = {"prompt": dataset.prompt or dataset.text, "response": dataset.response or dataset.label}
     dataset = dataset.model_copy(update=named)
     if task == "retrieval_qa":
@@ -71,7 +71,7 @@ def teacher_for(table: Table, dataset: Dataset, job: Job | None) -> Teacher:
     return _instructions(table, dataset)
 
 
-def _classification(table: Table, dataset: Dataset, labels: Sequence[str]) -> Teacher:
+def _classification(table: Table, dataset: Dataset, labels: Sequence[str], lenient: bool) -> Teacher:
     label = require_column(table, dataset, "label")
     columns = _classified_columns(table, dataset, label)
     numbered = not any(re.fullmatch(r"[-+]?\d+", name) for name in labels)
@@ -91,11 +91,11 @@ def _classification(table: Table, dataset: Dataset, labels: Sequence[str]) -> Te
                     "%s: labels are numbers, so 0 is taken as `%s`, and so on", table.source, labels[0]
                 )
                 warned = True
-        if name is None and not is_missing(cell):
+        if name is None and not is_missing(cell) and not lenient:
             raise InputError(f"{row.where}: the label is not among the job's `labels`; mend it, or list it")
         return Lesson(name, texts_prompt(*texts)) if name else None
 
-    return Teacher("text and label", lesson)
+    return Teacher("text and listed label", lesson)
 
 
 def _classified_columns(table: Table, dataset: Dataset, label: Column) -> list[Column]:

@@ -24,12 +24,13 @@ _WHOLE = re.compile(r"\d+\.0")  # what a data frame makes of an id when another 
 
 
 def read_records(
-    dataset: Dataset, job: Job | None = None, *, require_subject: bool = False
+    dataset: Dataset, job: Job | None = None, *, require_subject: bool = False, lenient: bool = False
 ) -> Iterator[Record]:
     """Streams the records of the job's task, or plain texts. Columns are checked at once, rows as they come.
 
     A record with no subject is its own subject, unless `require_subject` or the job's privacy for subjects
-    makes that an error.
+    makes that an error. `lenient` skips a row whose label the job does not list: where another writes the
+    job, an error would tell them that such a row exists.
     """
     if dataset.dealt:
         return read_dealt(dataset.path)
@@ -39,7 +40,7 @@ def read_records(
 
         return read_rows(dataset, job.table, require_subject=require_subject)
     table = read_table(dataset)
-    teacher = teacher_for(table, dataset, job)
+    teacher = teacher_for(table, dataset, job, lenient)
     identifier, subject = (find_column(table, dataset, role) for role in ("id", "subject"))
     if subject is None:
         if require_subject:

@@ -3,11 +3,9 @@
 from collections.abc import Collection
 
 from reticent.errors import PolicyError
+from reticent.privacy.budget import UNASSIGNED, everyone
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, Population, SitePolicy
-
-# No policy's name has brackets.
-UNASSIGNED = "(unassigned)"
 
 
 def admit_work(policy: SitePolicy, job: Job) -> Dataset:
@@ -24,6 +22,11 @@ def admit_work(policy: SitePolicy, job: Job) -> Dataset:
     if job.task == "retrieval_qa" and dataset.index is None:
         raise PolicyError(
             f"retrieval_qa needs an index: give --index, or `index` for {job.dataset} in the policy"
+        )
+    if (job.labels or job.table) and dataset.size is None and not dataset.dealt:
+        raise PolicyError(
+            f"the site policy must declare the `size` of {job.dataset}: a count of the records that have the "
+            "job's labels would tell of those labels"
         )
     name, population = population_of(policy, dataset, job)
     if job.privacy is None:
@@ -53,7 +56,7 @@ def population_of(policy: SitePolicy, dataset: Dataset, job: Job) -> tuple[str, 
         return UNASSIGNED, Population()
     if policy.populations:
         raise PolicyError("the site policy has several `populations`, and this data set names none of them")
-    return f"(all {job.privacy.unit}s)", Population(unit=job.privacy.unit)
+    return everyone(job.privacy.unit), Population(unit=job.privacy.unit)
 
 
 def admit_peers(policy: SitePolicy, site: str, invited: Collection[str], pinned: Collection[str]) -> None:

@@ -35,7 +35,7 @@ def make_plan(
     if job.privacy:
         from reticent.privacy.accountant import calibrate
 
-        size = size or max(1, declared_size(sum(1 for _ in read_records(dataset, job))))
+        size = size or max(1, declared_size(sum(1 for _ in read_records(dataset, job, lenient=True))))
         holdout = fixed_holdout(size) if holdout is None else holdout
         batch, epochs = job.training.batch_size, job.training.epochs
         mechanism = calibrate(job.privacy, size=size, batch_size=batch, epochs=epochs, rounds=job.rounds)
@@ -45,7 +45,7 @@ def make_plan(
             log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
     near = job.defences.near_duplicates
     prepared = prepare(
-        read_records(dataset, job),
+        read_records(dataset, job, lenient=True),
         records,
         key=key,
         deduplicate=policy.data.deduplicate,
