@@ -39,10 +39,12 @@ class ChatTokenizer(Tokenizer):
         self._marked.encode_special_tokens = False
         added = plain.backend.get_added_tokens_decoder()
         specials = sorted(token.content for token in added.values() if token.special)
-        self._special = re.compile(f"(?=(?:{'|'.join(map(re.escape, specials))})).", re.DOTALL)
+        self._special = re.compile(f"(?=(?:{'|'.join(map(re.escape, specials)) or '(?!)'})).", re.DOTALL)
 
         before, _, after = self._render(_SAMPLE, opening=False).partition(_SAMPLE[1]["content"])
-        gap = before.removeprefix(self._render(_SAMPLE[:1], opening=True))
+        opening = self._render(_SAMPLE[:1], opening=True)
+        self._last_of_prompt = self._marked.encode(opening, add_special_tokens=False).ids[-2:]
+        gap = before.removeprefix(opening)
         self._gap = gap if gap.isspace() else ""  # between the prompt and the response
         closing = self._marked.encode(after.strip(), add_special_tokens=False).ids
         if closing and closing[0] in added:
@@ -66,8 +68,7 @@ class ChatTokenizer(Tokenizer):
 
     def decode_continuation(self, prompt: Sequence[int], continuation: Sequence[int]) -> str:
         text = super().decode_continuation(prompt, continuation)
-        opening = self._marked.encode(self._render(_SAMPLE[:1], opening=True), add_special_tokens=False).ids
-        return text.removeprefix(self._gap) if list(prompt[-2:]) == opening[-2:] else text
+        return text.removeprefix(self._gap) if list(prompt[-2:]) == self._last_of_prompt else text
 
     def _defused(self, text: str) -> str:
         """With a zero-width space inside each special token's spelling, so that no text can end a turn."""

@@ -49,6 +49,8 @@ class TextPairs:
             other = len(parts[1 - at]) if len(parts) == 2 else 0
             if len(parts[at]) > (size := max(room - other, half)):
                 kept[at] = texts[at][: parts[at].offsets[size - 1][1]]
+                # Truncation alone keeps the rest in pieces, and a pair's would be joined each to each.
+                parts[at] = self._backend.encode(kept[at], add_special_tokens=False)
                 parts[at].truncate(size)
         joined = self._backend.post_process(*parts)
         return Pair(joined.ids or [self._empty], joined.type_ids or [0], kept)

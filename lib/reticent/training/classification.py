@@ -40,6 +40,9 @@ class ClassificationTask:
 
         return of_rows
 
+    def pass_tokens(self, wanted: int) -> int:
+        return wanted
+
     def made_up(self, tokens: list[int]) -> Row:
         return Row(tokens, [0] * len(tokens), label=len(tokens) % len(self._model.labels))
 

@@ -101,7 +101,8 @@ class Engine:
             if (devices := device_count()) == 1:
                 return self.train_in(ALONE, examples, round_number, progress, mechanism, validation)
             orders = Orders(
-                job=self._job,
+                # The profile's values are all in place, and its check would refuse a site's own rate.
+                job=_changed(self._job, "defences", regularized=False),
                 base=self.identity,
                 round_number=round_number,
                 mechanism=mechanism,
@@ -120,7 +121,8 @@ class Engine:
         validation: Sequences | None,
     ) -> TrainingStats:
         """This process's share of a round."""
-        job, device = self._job, self._model.device
+        device, pass_tokens = self._model.device, self._task.pass_tokens(self._job.training.pass_tokens)
+        job = _changed(self._job, "training", pass_tokens=pass_tokens)
         dtype, apart = compute_type(job.training.precision, device), bool(mechanism) and self._rows_apart
         self._tuned.version += 1
         with (
@@ -133,7 +135,7 @@ class Engine:
             objective = self._objective(examples, losses, apart)
             held_out = None
             if validation:
-                held_out = partial(self._objective(validation, losses).mean_loss, job.training.pass_tokens)
+                held_out = partial(self._objective(validation, losses).mean_loss, pass_tokens)
             return train_round(
                 objective, job, round_number, progress, mechanism=mechanism, validation=held_out, team=team
             )
@@ -193,6 +195,10 @@ class Engine:
         tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
         rows = [self._task.made_up(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
         return rows_stay_apart(self._module, lambda indices: losses([rows[i] for i in indices]), len(rows))
+
+
+def _changed(job: Job, section: str, **values: object) -> Job:
+    return job.model_copy(update={section: getattr(job, section).model_copy(update=values)})
 
 
 def _task(tuned: Tuned, max_length: int) -> LanguageTask | ClassificationTask:

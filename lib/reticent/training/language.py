@@ -10,13 +10,13 @@ from torch import Tensor
 
 from reticent.errors import InputError
 from reticent.inference.scoring import score_whole
-from reticent.models.causal import CausalModel
+from reticent.models.causal import LOGITS_A_PASS, CausalModel
 from reticent.models.chat import ChatTokenizer
 from reticent.models.tokenizer import Tokenizer
 from reticent.records import Record
 from reticent.records.prompts import Message, chat_prompt, read_chat
 from reticent.report import Utility
-from reticent.training.loss import TokenLoss
+from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.sequences import CONTEXT, COUNTED, Encoded, LongRecords, Row
 
 _MAX_EXPONENT = 700  # beyond it, exp overflows
@@ -35,6 +35,11 @@ class LanguageTask(ABC):
 
     def losses(self, dtype: torch.dtype) -> Callable[[Sequence[Row]], Tensor]:
         return TokenLoss(self._model, dtype).of_rows
+
+    def pass_tokens(self, wanted: int) -> int:
+        """Fewer where a pass has to hold all its logits."""
+        fused = fusable_head(self._model) is not None
+        return wanted if fused else min(wanted, LOGITS_A_PASS // self._model.vocabulary)
 
     def made_up(self, tokens: list[int]) -> Row:
         return Row(tokens[1:], [COUNTED] * (len(tokens) - 1), tokens[0])

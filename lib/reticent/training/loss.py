@@ -17,14 +17,17 @@ _ROWS = 384  # positions whose logits are held at once
 _WIDTH_STEP, _ROW_STEP = 8, 32
 
 
+def fusable_head(model: CausalModel) -> nn.Linear | None:
+    """The head, unless it is trained or the model alters its logits."""
+    return None if model.head is None or any(p.requires_grad for p in model.head.parameters()) else model.head
+
+
 class TokenLoss:
     """Gives a loss for each token, never a batch's mean, which would couple the records in it."""
 
     def __init__(self, model: CausalModel, dtype: torch.dtype) -> None:
         self._model, self._dtype = model, dtype
-        self._head = None
-        if model.head is not None and not any(p.requires_grad for p in model.head.parameters()):
-            self._head = _FrozenHead(model.head, dtype)
+        self._head = None if (head := fusable_head(model)) is None else _FrozenHead(head, dtype)
 
     def __call__(self, rows: Sequence[Row]) -> Tensor:
         """[rows, width], in nats, and 0 for each token that does not count."""
@@ -54,6 +57,7 @@ class _FrozenHead:
     def __init__(self, head: nn.Linear, dtype: torch.dtype) -> None:
         self._weight: Tensor = head.weight
         self._transposed = self._weight.T
+        self.row_step = 1 if dtype == torch.float32 else _ROW_STEP
         if dtype != head.weight.dtype:
             # Softmax ignores a shift of all logits. GPT-2's lie near -100, where bf16 steps by 0.5.
             centre = head.weight.mean(dim=0)
@@ -80,7 +84,7 @@ class _FusedLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, targets: Tensor, head: _FrozenHead) -> Tensor:
-        count, spare = len(states), -len(states) % _ROW_STEP
+        count, spare = len(states), -len(states) % head.row_step
         states, targets = functional.pad(states, (0, 0, 0, spare)), functional.pad(targets, (0, spare))
         parts = map(head.loss_and_gradient, states.split(_ROWS), targets.split(_ROWS))
         losses, gradients = zip(*parts, strict=True)
