@@ -34,7 +34,7 @@ class Team:
         with _links():
             distributed.init_process_group(
                 "nccl" if device.type == "cuda" else "gloo",
-                store=distributed.FileStore(str(meeting), self.size),
+                store=distributed.FileStore(str(meeting), self.size),  # type: ignore[attr-defined]
                 rank=self.rank,
                 world_size=self.size,
                 timeout=timedelta(seconds=seconds),
