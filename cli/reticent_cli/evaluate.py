@@ -1,10 +1,12 @@
 """`reticent evaluate`: its flags, and how its figures are shown."""
 
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from reticent.errors import InputError
 from reticent_cli import columns as flag
 from reticent_cli.evidence import BaseModel
 from reticent_cli.terminal import AsJson, bars, say
@@ -38,13 +40,15 @@ def evaluate(
     ] = None,
     shots: Annotated[int | None, typer.Option(min=0, max=100, help="How many; 5 with --examples.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Score a fixed sample of this many.")] = None,
-    max_length: Annotated[int, typer.Option(min=8, help="Tokens of a prompt with its answer.")] = 2048,
+    max_length: Annotated[int | None, typer.Option(min=8, help="Of a prompt with its answer; 2048.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, max=1024, help="Of an answer; 64.")] = None,
     beams: Annotated[int | None, typer.Option(min=1, max=16, help="For beam search.")] = None,
     first_option: Annotated[int | None, typer.Option(min=0, max=1, help="The first option's number.")] = None,
     chat: Annotated[bool | None, typer.Option("--chat/--no-chat", help="Use the chat template.")] = None,
     untuned: Annotated[bool, typer.Option("--untuned", help="Measure it as before fine-tuning.")] = False,
     base_model: BaseModel = None,
+    index: Annotated[str | None, typer.Option(metavar="FOLDER", help="Answer from this index.")] = None,
+    k: Annotated[int | None, typer.Option("-k", min=0, max=100, help="Passages from it; 3.")] = None,
     as_json: AsJson = False,
     text: flag.Text = None,
     subject: flag.Subject = None,
@@ -63,8 +67,8 @@ def evaluate(
     split: flag.Split = None,
 ) -> None:
     """Measure perplexity, accuracy, multiple choice, BLEU and ROUGE-L, or exact match and F1."""
-    from reticent.evaluation.run import Options, run_evaluation
-    from reticent_cli.evaluated import open_examinee
+    from reticent.evaluation.run import Options, run_evaluation, run_with_index
+    from reticent_cli.evaluated import open_answerer, open_examinee
 
     dataset = flag.dataset_from_flags(data, **flag.given(context))  # type: ignore[arg-type]
     options = Options(
@@ -77,9 +81,17 @@ def evaluate(
         first_option=first_option,
     )
     with bars() as shown:
-        result = run_evaluation(
-            lambda: open_examinee(model, base_model, chat, untuned, max_length, shown), dataset, options
-        )
+        if dataset.index is not None:
+            if base_model or chat is not None or max_length:
+                raise InputError("--base-model, --chat and --max-length have no meaning with --index")
+            result = run_with_index(
+                partial(open_answerer, model, dataset.index, k, untuned, shown), dataset, options
+            )
+        elif k is not None:
+            raise InputError("-k is the number of passages from an index; name one with --index")
+        else:
+            opened = partial(open_examinee, model, base_model, chat, untuned, max_length or 2048, shown)
+            result = run_evaluation(opened, dataset, options)
     for key, warning in _WARNINGS.items():
         if count := result.details.get(key):
             say(f"warning: {count} {warning}; see --max-length")

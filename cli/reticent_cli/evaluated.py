@@ -6,6 +6,8 @@ from pathlib import Path
 from reticent.errors import InputError
 from reticent.evaluation.examinee import Examinee
 from reticent.release import check_release
+from reticent.settings.retrieval import DEFAULT_READ
+from reticent_cli.local_site import default_state
 from reticent_cli.terminal import Bars
 
 _SLACK = 8  # a text that is cut can take a few more tokens than it did as part of the whole
@@ -31,3 +33,16 @@ def open_examinee(
         max_length = min(max_length, model.positions - _SLACK)
     progress = partial(bars.show, "model")
     return Examinee(model, max_length, model.task == "instruction", model.labels, untuned, progress)
+
+
+def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: Bars) -> Examinee:
+    """A reader over the index's public passages."""
+    from reticent.retrieval import Index
+
+    index = Index(folder, spare_state=default_state())
+    from reticent.retrieval.answering import Answerer
+    from reticent.retrieval.readers import open_reader
+
+    reader = open_reader(name, index, allow_unenforced=True)
+    answerer = Answerer(index, reader, k=DEFAULT_READ if k is None else k)
+    return Examinee(answerer, 0, base=untuned, progress=partial(bars.show, "model"))

@@ -15,15 +15,12 @@ app = typer.Typer(help="Set up the consortium's host, or an institution.", no_ar
 Out = Annotated[Path | None, typer.Option("--out", help="The folder to make; NAME by default.")]
 Aggregator = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where members reach the aggregator.")]
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_ANSWERING = ("silo", "retriever", "expert")  # whose certificates HTTPS clients check
-
 
 def _create(
     name: str, out: Path | None, roles: tuple[str, ...], files: dict[str, str], hosts: list[str] | None
 ) -> Path:
     from reticent.identity import Authority, Role
-    from reticent.identity.authority import host_name
+    from reticent.identity.authority import ANSWERING_ROLES, host_name
     from reticent.identity.principal import check_name
 
     check_name(name)
@@ -36,7 +33,7 @@ def _create(
         )
     authority = Authority.create(folder / "pki", name)
     for role in roles:
-        authority.issue(Role(role), hosts=(*LOOPBACK, *(hosts or ())) if role in _ANSWERING else ())
+        authority.issue(Role(role), hosts=(hosts or ()) if role in ANSWERING_ROLES else ())
     for file, text in files.items():
         (folder / file).write_text(text, encoding="utf-8")
     return folder

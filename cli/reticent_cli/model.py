@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reticent.errors import InputError, ReticentError
+from reticent.errors import InputError, ReticentError, WithheldError
 from reticent_cli import evidence as flag
 from reticent_cli.terminal import AsJson, plain, say
 
@@ -72,13 +72,18 @@ def verify(
     from reticent.release import word_for
     from reticent_cli.export import audited_part, find_base
 
-    run = audited_part(flag.run_folder(run))
-    trust = flag.pinned_roots(run, pki, recorded_roots)
-    release = flag.released(run, trust, allow_unenforced)
-    candidate, base = release.candidate, find_base(release, base_model)
-    if base is not None:
-        release.check_base(base)
-    elif candidate.base_model:
+    try:
+        run = audited_part(flag.run_folder(run))
+        trust = flag.pinned_roots(run, pki, recorded_roots)
+        release = flag.released(run, trust, allow_unenforced)
+        if (base := find_base(release, base_model)) is not None:
+            release.check_base(base)
+    except WithheldError as error:
+        if as_json:
+            print(json.dumps({"verdict": "withheld", "cause": str(error)}, indent=2))
+        raise
+    candidate = release.candidate
+    if base is None and candidate.base_model:
         say(
             f"warning: the base model {candidate.base_model} was not checked; it is checked when it is loaded"
         )

@@ -20,7 +20,6 @@ from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import ModelServing, check_address
 from reticent.storage.files import private_folder, write_whole
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_cli.init import LOOPBACK
 from reticent_cli.local_site import default_state
 from reticent_cli.terminal import say
 from reticent_silo.catalogue import Catalogue
@@ -79,7 +78,7 @@ def _local_identity() -> Path:
     folder = private_folder(local_pki())
     with FileLock(folder / "lock"):
         authority = Authority(folder) if (folder / "root.key").exists() else Authority.create(folder, "local")
-        authority.issue(Role.SILO, hosts=LOOPBACK)
+        authority.issue(Role.SILO)
         authority.issue(Role.READER)
         keys, path = ApiKeys(folder), folder / "api-key"
         with suppress(FileNotFoundError, AuthenticationError):

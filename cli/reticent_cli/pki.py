@@ -93,6 +93,7 @@ def renew(
 ) -> None:
     """Replace keys and certificates, keeping groups and hosts. Old ones hold until expired or revoked."""
     from reticent.identity import Authority, Role
+    from reticent.identity.authority import ANSWERING_ROLES
 
     authority = Authority(folder / "pki")
     held = [role for role in Role if (authority.folder / f"{role}.pem").exists()]
@@ -102,7 +103,8 @@ def renew(
         )
     for role in map(Role, roles or held):
         retired = authority.retire(role)
-        print(f"{authority.renew(role, days, hosts)}  (the old certificate: {retired})")
+        added = (hosts or ()) if role in ANSWERING_ROLES else ()
+        print(f"{authority.renew(role, days, added)}  (the old certificate: {retired})")
 
 
 @app.command()

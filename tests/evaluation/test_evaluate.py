@@ -12,9 +12,15 @@ from typer.testing import CliRunner
 
 from members import WORDS
 from reticent.errors import InputError
+from reticent.models import open_model
+from reticent.retrieval.answering import Answerer
+from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.readers import open_reader
 from reticent.settings.job import Job
 from reticent.training.tasks import open_learner
 from reticent_cli.main import app
+from retrieval.parts import document, make_index
+from retrieval.tiny_networks import make_network
 from tiny_models import make_tiny_model
 
 
@@ -92,8 +98,6 @@ def test_the_choice_is_the_likeliest_letter_after_the_examples(tiny_folder, logp
 
 
 def test_a_model_scores_in_full_against_its_own_words(tiny_folder, tmp_path):
-    from reticent.models import open_model
-
     model, sources = open_model(str(tiny_folder)), phrases(3)
 
     def said(form):
@@ -140,3 +144,14 @@ def test_an_instruction_is_scored_on_its_response_through_the_chat_template(tmp_
     assert (found["items"], found["details"]["tokens"], found["details"]["too_long"]) == (2, 10, 1)
     found = evaluate(tmp_path / "model", file, "--measure", "generation", "--max-tokens", 2)
     assert (found["items"], found["details"]["references"], found["details"]["cut"]) == (2, 3, 1)
+
+
+def test_a_reader_is_scored_on_what_it_answers_from_an_index(tiny_folder, tmp_path):
+    encoder = Encoder(str(make_network(tmp_path / "encoder", "bert")))
+    index, questions = make_index(tmp_path / "index", embedder=encoder), phrases(3)
+    index.add([document(str(number), text) for number, text in enumerate(phrases(5))])
+    answers = Answerer(index, open_reader(str(tiny_folder), index), k=2).generate(questions, 6)
+    file = write(tmp_path / "qa.csv", ["question", "answer"], *zip(questions, answers, strict=True))
+    flags = ("--index", tmp_path / "index", "--max-tokens", 6, "-k")
+    with_passages, closed_book = (evaluate(tiny_folder, file, *flags, k)["figures"] for k in (2, 0))
+    assert with_passages["exact_match"]["value"] == 1 > closed_book["exact_match"]["value"]

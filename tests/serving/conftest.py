@@ -66,7 +66,6 @@ class Site:
 
     def __init__(self, members, stack):
         self.members, self.pki, self.authority = members, members.pki("a"), members.authorities["a"]
-        self.authority.issue(Role.SILO, hosts=["127.0.0.1"])
         self.keys, self.backend, self._stack = ApiKeys(self.pki), Echo(), stack
         self.listen, self.https = free_addresses(2)
 

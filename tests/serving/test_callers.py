@@ -32,7 +32,7 @@ def run_pki(site, *arguments):
 
 @pytest.fixture
 def provider(site):
-    pem = site.authority.issue(Role.EXPERT, hosts=["127.0.0.1"])
+    pem = site.authority.issue(Role.EXPERT)
     with identity_provider(pem) as provider:
         provider.settings = Oidc(issuer=provider.url, audience="reticent", ca=site.pki / "root.crt")
         yield provider
@@ -103,7 +103,16 @@ def test_revoking_takes_effect_on_a_live_connection(site):
 
 def test_no_certificate_can_be_issued_to_pass_for_another_role(site):
     with pytest.raises(InputError, match="cannot name a host"):
-        site.authority.issue(Role.READER, hosts=["Auditor.reticent.internal"])
+        site.authority.issue(Role.SILO, hosts=["Auditor.reticent.internal"])
+    run_pki(site, "renew", "--https-host", "llm.invalid")
+    named = {
+        role
+        for role in Role
+        if b"llm.invalid" in read_certificate(site.pki / f"{role}.pem").tbs_certificate_bytes
+    }
+    assert named == {Role.SILO, Role.RETRIEVER, Role.EXPERT}
+    with pytest.raises(InputError, match="serves no HTTPS"):
+        site.authority.issue(Role.READER, hosts=["llm.invalid"])
     with pytest.raises(InputError, match="only a reader or a curator"):
         site.authority.issue(Role.SILO, groups=["a"])
     with pytest.raises(InputError, match="only a reader or a curator"):

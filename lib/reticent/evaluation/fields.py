@@ -31,7 +31,9 @@ def texts_of(row: Row, cell: Cell, what: str, key: str = "text") -> tuple[str, .
     if isinstance(cell, dict):
         cell = cell.get(key)
     parts = [part.get(key) if isinstance(part, dict) else part for part in listed(cell)]
-    return tuple(text_of(row, part, what) for part in [part for part in parts if part is not None] or [None])
+    return tuple(text_of(row, part, what) for part in parts if part is not None) or (
+        text_of(row, None, what),
+    )
 
 
 def listed(cell: Cell) -> list[Cell]:

@@ -82,6 +82,14 @@ def short_answers(
     )
 
 
+def retrieved_answers(model: Examinee, cases: Sequence[Case], max_tokens: int) -> Evaluation:
+    answers = []
+    for batch in model.batches(cases):
+        answers += model.inference.generate([one.source for one in batch], max_tokens, base=model.base)
+    figures = score_answers(answers, [one.references for one in cases])
+    return Evaluation(measure="answers", items=len(cases), figures=figures)
+
+
 def _generate(
     model: Examinee, asked: Sequence[str], shots: Sequence[Shot], max_tokens: int, decoding: Decoding
 ) -> list[str]:

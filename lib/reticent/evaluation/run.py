@@ -54,7 +54,7 @@ def run_evaluation(open_model: Callable[[], Examinee], dataset: Dataset, options
     measure = options.measure or _measure_for(model, table, dataset)
     if (measure == "accuracy") != bool(model.labels):
         raise InputError("accuracy is the measure of a classifier, and its only one; check --measure")
-    check_options(measure, dataset, options, _OPTIONS[measure])
+    _check_options(measure, dataset, options, _OPTIONS[measure])
     if measure == "accuracy":
         job = Job(task="classification", model="any", labels=model.labels)
         return on_records.accuracy(model, _records(dataset, job, options.limit))
@@ -62,29 +62,38 @@ def run_evaluation(open_model: Callable[[], Examinee], dataset: Dataset, options
         job = Job(task="instruction" if model.chat else "text", model="any")
         return on_records.perplexity(model, _records(dataset, job, options.limit))
     if measure == "choice":
-        questions = split(
+        questions = _split(
             lambda source: read_questions(read_table(source), options.first_option),
             lambda question: question.wording,
             dataset,
             options,
         )
         return on_questions.choice(model, *questions)
-    read = _references if measure == "generation" else lambda source: read_answers(read_table(source))
+    read = _references if measure == "generation" else _answers
     score = on_questions.generation if measure == "generation" else on_questions.short_answers
-    cases = split(read, lambda case: case.source, dataset, options)
+    cases = _split(read, lambda case: case.source, dataset, options)
     return score(model, *cases, options.max_tokens or _TOKENS, options.beams or 1)
 
 
-def check_options(measure: str, dataset: Dataset, options: Options, used: Iterable[str]) -> None:
+def run_with_index(open_model: Callable[[], Examinee], dataset: Dataset, options: Options) -> Evaluation:
+    """The model finds its own passages, and is asked the bare questions."""
+    if options.measure not in (None, "answers"):
+        raise InputError("with --index the measure is `answers`; leave out --measure")
+    _check_options("answers from an index", dataset, options, ["max_tokens"])
+    cases, _ = _split(_answers, lambda case: case.source, dataset, options)
+    return on_questions.retrieved_answers(open_model(), cases, options.max_tokens or _TOKENS)
+
+
+def _check_options(measure: str, dataset: Dataset, options: Options, used: Iterable[str]) -> None:
     given = {**vars(options), **{flag: getattr(dataset, flag) for flag in _COLUMN_FLAGS}}
     for name in sorted(given.keys() - {"measure", "limit", *used}):
         if given[name] is not None:
             raise InputError(
-                f"--{name.replace('_', '-')} has no meaning for {measure}; leave it out, or give --measure"
+                f"--{name.replace('_', '-')} has no meaning for {measure}; leave it out, or check --measure"
             )
 
 
-def split(
+def _split(
     read: Callable[[Dataset], list[T]], name: Callable[[T], str], dataset: Dataset, options: Options
 ) -> tuple[list[T], list[T]]:
     """What is scored, and the examples. A question that is shown with its answer is never scored."""
@@ -114,6 +123,10 @@ def _measure_for(model: Examinee, table: Table, dataset: Dataset) -> Measure:
 def _records(dataset: Dataset, job: Job, limit: int | None) -> Iterable[Record]:
     records = read_records(dataset, job)
     return records if limit is None else sample(records, limit, lambda record: record.prompt + record.text)
+
+
+def _answers(dataset: Dataset) -> list[Case]:
+    return read_answers(read_table(dataset))
 
 
 def _references(dataset: Dataset) -> list[Case]:

@@ -29,6 +29,8 @@ from reticent.storage.files import private_folder, write_whole
 ROOT_DAYS = 3650
 CLOCK_SKEW = timedelta(hours=1)
 
+ANSWERING_ROLES = (Role.SILO, Role.RETRIEVER, Role.EXPERT)  # whose certificates HTTPS clients check
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST_NAME = re.compile(r"(?=.{1,253}$)[a-z0-9-]{1,63}(\.[a-z0-9-]{1,63})*")
 
 
@@ -118,16 +120,20 @@ class Authority:
         hosts: Iterable[str] = (),
     ) -> Path:
         """Writes a new key and its certificate, by default to ROLE.pem."""
+        if role in ANSWERING_ROLES:
+            hosts = (*_LOOPBACK, *hosts)
+        elif hosts:
+            raise InputError(f"the role {role} serves no HTTPS, so it takes no host; leave that out")
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = self.certify(Principal(self.institution, role), key, days, groups, hosts)
         path = path or self.folder / f"{role}.pem"
         write_whole(path, _key_pem(key) + certificate.public_bytes(PEM))
         return path
 
-    def renew(self, role: Role, days: float, hosts: Iterable[str] | None = None) -> Path:
-        """Replaces ROLE.pem with a new key, for the same groups, and the same hosts unless given."""
+    def renew(self, role: Role, days: float, hosts: Iterable[str] = ()) -> Path:
+        """Replaces ROLE.pem with a new key, for the same groups and hosts, and these hosts too."""
         old = read_certificate(self.folder / f"{role}.pem")
-        return self.issue(role, days=days, groups=groups_in(old), hosts=hosts or _hosts_in(old))
+        return self.issue(role, days=days, groups=groups_in(old), hosts=(*_hosts_in(old), *hosts))
 
     def retire(self, role: Role) -> Path:
         """Keeps a role's certificate, without its key, so that it can be revoked after it is replaced."""

@@ -1,7 +1,8 @@
 """The one table between Reticent's errors and gRPC's statuses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import grpc
 
@@ -52,7 +53,7 @@ def calling(peer: str) -> Iterator[None]:
         kind = _ERRORS.get(error.code(), UnavailableError)
         details = error.details() or error.code().name
         if error.code() == _Code.RESOURCE_EXHAUSTED:
-            for key, seconds in error.trailing_metadata() or ():
-                if key == RETRY_KEY and str(seconds).isdecimal():
-                    raise RateError(details, int(seconds)) from None
+            trailers = dict(cast(Iterable[tuple[str, str]], error.trailing_metadata() or ()))
+            if (seconds := trailers.get(RETRY_KEY, "")).isdecimal():
+                raise RateError(details, int(seconds)) from None
         raise kind(f"{peer} is unavailable: {details}" if kind is UnavailableError else details) from None

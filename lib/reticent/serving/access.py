@@ -26,7 +26,7 @@ class Access:
         self.quota = Quota(self.limits.requests_per_minute, self.limits.concurrent_requests)
         self._institution = credential.principal.institution
         self._keys = keys.ApiKeys(credential.folder)
-        self._issuer = settings.oidc and Issuer(settings.oidc)
+        self._issuer = Issuer(settings.oidc) if settings.oidc else None
 
     def rule(self, *roles: Role, any_member: bool = False, large: bool = False) -> Rule:
         """For a gRPC method. `large` leaves the size of its message to gRPC's own limit."""
