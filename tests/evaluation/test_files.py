@@ -80,3 +80,5 @@ def test_a_broken_row_is_named_without_its_text(tmp_path):
     with pytest.raises(InputError, match="line 3: the answer is none of the options") as refused:
         questions(tmp_path, "question,A,B,answer\nOne?,x,y,x\nZqxnote?,x,y,Zqxnote\n")
     assert "Zqxnote" not in str(refused.value)
+    with pytest.raises(InputError, match="line 4: the answer is not a number"):
+        questions(tmp_path, "question,A,B,answer\nOne?,x,y,0\nTwo?,x,y,1\nThree?,x,y,#N/A\n")

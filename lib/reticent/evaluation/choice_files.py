@@ -69,10 +69,10 @@ def read_questions(table: Table, first_option: int | None = None) -> list[Questi
     entries = [read(row) for row in table]
     if not entries:
         raise InputError(f"{table.source}: it holds no questions; check the export")
-    if all(entry.options and _NUMBER.fullmatch(entry.answer) for entry in entries):
-        answers = _numbered(table, entries, first_option)
-    else:
-        answers = _spelled(entries)
+    others = [entry for entry in entries if not (entry.options and _NUMBER.fullmatch(entry.answer))]
+    if others and 2 * len(others) < len(entries) and any(one.answer not in one.options for one in entries):
+        raise InputError(f"{others[0].row.where}: the answer is not a number, as most others are; mend it")
+    answers = _spelled(entries) if others else _numbered(table, entries, first_option)
     return [
         Question(entry.text, entry.options, answer, entry.context)
         for entry, answer in zip(entries, answers, strict=True)
