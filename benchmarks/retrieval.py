@@ -108,6 +108,7 @@ def measure(folder: Path, count: int, queries: int) -> None:
         bare.add(embedder.block(start // BLOCK)[: count - start])
     print(f"bare FAISS: {count * DIMENSIONS * 4 / 2**20:,.0f} MiB of vectors")
     exact = load(folder, "exact", embedder)
+    faiss.cvar.distance_compute_blas_threshold = 20 * DIMENSIONS  # by default it scans for each query
     cosines, truth = bare.search(embedder.queries(asked), K)
     print(
         f"mean cosine of the nearest {cosines[:, 0].mean():.2f}, and of the tenth {cosines[:, -1].mean():.2f}"
@@ -131,7 +132,7 @@ def measure(folder: Path, count: int, queries: int) -> None:
     runners["compressed, all 1,000 groups"] = partial(compressed.search, groups=NAMES, k=K)
     runners["compressed, 10 groups"] = partial(compressed.search, groups=NAMES[:10], k=K)
     print("one query:")
-    race(runners, [[query] for query in asked[:30]])
+    race(runners, [[query] for query in asked[:15]])
 
     size = sum(path.stat().st_size for path in (folder / "index").iterdir())
     changes: dict[str, Callable[[], object]] = {

@@ -10,6 +10,7 @@ import typer
 
 from reticent.errors import InputError
 from reticent_cli import columns as flag
+from reticent_cli import evidence
 from reticent_cli import index_target as place
 from reticent_cli.terminal import AsJson, bars, plain
 
@@ -108,7 +109,8 @@ def ask(
     as_json: AsJson = False,
     groups: place.Groups = None,
     reader: place.Reader = None,
-    allow_unenforced: place.AllowUnenforced = False,
+    allow_unenforced: evidence.AllowUnenforced = False,
+    recorded_roots: evidence.RecordedRoots = False,
     method: place.Method = None,
     encoder: place.Encoder = None,
     query_encoder: place.QueryEncoder = None,
@@ -122,15 +124,13 @@ def ask(
         answers = place.connect(context, "reader").ask(asked, k)
     else:
         from reticent.retrieval.limits import check_k
-        from reticent.settings.retrieval import DEFAULT_READ, DEFAULT_READER, MAX_READ
+        from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
 
         check_k(k := DEFAULT_READ if k is None else k, 0, MAX_READ)
         index = place.open_index(context)
         from reticent.retrieval.answering import Answerer
-        from reticent.retrieval.readers import open_reader
 
-        model = open_reader(reader or DEFAULT_READER, index, allow_unenforced=allow_unenforced)
-        answerer, answers = Answerer(index, model, [groups or ""], k), []
+        answerer, answers = Answerer(index, place.open_reader(context, index), [groups or ""], k), []
         with bars() as shown:
             for done, one in enumerate(asked):
                 shown.show("index", "answering", done, len(asked))

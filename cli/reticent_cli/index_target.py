@@ -1,5 +1,6 @@
 """The TARGET of `reticent index`: a folder, or a retriever's address. Some flags suit only one."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -7,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from reticent.errors import InputError
+from reticent_cli.evidence import pinned_roots, released
 
 if TYPE_CHECKING:
-    from reticent.retrieval import Index
+    from reticent.retrieval import Index, answering
     from reticent.retrieval.remote import RemoteIndex
 
 _FOLDER, _SERVICE = "For a folder", "For a retriever's address"
@@ -40,14 +42,13 @@ Pooling = Annotated[
 QueryPrefix = Annotated[str | None, _option("--query-prefix", "TEXT", "Such as 'query: ' for E5.")]
 PassagePrefix = Annotated[str | None, _option("--passage-prefix", "TEXT", "Such as 'passage: ' for E5.")]
 Reader = Annotated[str | None, _option("--reader", "MODEL", "A T5, a causal model, or a run's folder.")]
-AllowUnenforced = Annotated[bool, _option("--allow-unenforced", None, "Take a run that needed a waiver.")]
 Pki = Annotated[Path | None, _option("--pki", "DIR", "Default: $RETICENT_PKI, or ./pki.", _SERVICE)]
 Credential = Annotated[
     Path | None, _option("--credential", "FILE", "Default: reader.pem, or curator.pem, there.", _SERVICE)
 ]
 
 _ENCODER_FLAGS = ("encoder", "query_encoder", "pooling", "query_prefix", "passage_prefix")
-_FOLDER_FLAGS = ("state", "method", "reader", "allow_unenforced", *_ENCODER_FLAGS)
+_FOLDER_FLAGS = ("state", "method", "reader", "allow_unenforced", "recorded_roots", *_ENCODER_FLAGS)
 
 
 def is_address(target: str) -> bool:
@@ -55,8 +56,6 @@ def is_address(target: str) -> bool:
 
 
 def connect(context: typer.Context, role: Literal["reader", "curator"]) -> "RemoteIndex":
-    import os
-
     from reticent.identity import Credential, Principal, Role
     from reticent.identity.pem import read_certificate
     from reticent.retrieval.remote import RemoteIndex
@@ -78,7 +77,8 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
     from reticent_cli.local_site import default_state
 
     flags = context.params
-    _refuse(flags, ("pki", "credential"), "a retriever's address, and TARGET is not HOST:PORT")
+    unused = ("credential",) if flags.get("reader") else ("credential", "pki")
+    _refuse(flags, unused, "a retriever's address, and TARGET is not HOST:PORT")
     folder, method = Path(flags["target"]).expanduser(), flags.get("method")
     state = Path(flags["state"]) if flags["state"] else None
     index = None
@@ -103,6 +103,20 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
     if encoder:
         index.use(encoder)
     return index
+
+
+def open_reader(context: typer.Context, index: "Index") -> "answering.Reader":
+    """A run's verdicts are checked as `reticent generate` checks them."""
+    from reticent.retrieval import readers
+    from reticent.settings.retrieval import DEFAULT_READER
+
+    flags, trust = context.params, None
+    name, allowed = flags["reader"] or DEFAULT_READER, flags["allow_unenforced"]
+    if run := readers.run_of(name):
+        pki = flags["pki"] or os.environ.get("RETICENT_PKI")
+        trust = pinned_roots(run, Path(pki) if pki else None, flags["recorded_roots"])
+        released(run, trust, allowed)
+    return readers.open_reader(name, index, trust=trust, allow_unenforced=allowed)
 
 
 def _refuse(flags: dict[str, Any], names: tuple[str, ...], purpose: str) -> None:

@@ -76,7 +76,7 @@ class Catalogue:
     def _find_scope(self, groups: frozenset[str]) -> Scope:
         mask = np.zeros(self._rows, np.bool_)
         for group in groups:
-            mask[self._groups.of(self._store.tag("group", group))] = True
+            mask[self._groups.of(self._store.group_tag(group))] = True
         return Scope.of(mask)
 
     def _put(self, slots: Sequence[Slot]) -> None:

@@ -18,6 +18,7 @@ from reticent.retrieval.documents import Passage
 from reticent.storage.files import needing_space, sync
 
 _GRAIN = 256  # sizes are multiples of it, so that freed extents fit later passages
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Extent(NamedTuple):
@@ -36,7 +37,7 @@ class ExtentFile:
     @staticmethod
     def pack(passage: Passage, vector: Vectors) -> bytes:
         fields = (passage.id, passage.part, passage.title, passage.text, passage.readers)
-        data = vector.astype("<f4").tobytes() + json.dumps(fields, ensure_ascii=False).encode()
+        data = vector.astype("<f4").tobytes() + _to_json(fields).encode()
         return data + bytes(-len(data) % _GRAIN)
 
     def write(self, pieces: Iterable[tuple[int, bytes]]) -> None:

@@ -143,7 +143,7 @@ class Index:
             whole = by == "subject" and normalise(name).removesuffix(".0").isdecimal()
             tag = store.tag(by, normalise(name).removesuffix(".0") if whole else name)
             documents = store.documents_of(tag) if by == "subject" else [tag]
-            held = [document for document in documents if store.extents_of(document)]
+            held = [document for document in documents if store.extents_of([document])]
             erasure = Erasure(
                 id=secrets.token_hex(16),
                 time=datetime.now(UTC),
@@ -171,11 +171,9 @@ class Index:
             return [Stored(parts, np.empty((len(parts), 0), np.float32), one.subject) for one, parts in batch]
         known: dict[tuple[str, str], Vectors] = {}
         with self._folder.entered() as store:
-            for document, _ in batch:
-                for extent in store.extents_of(store.tag("id", document.id)):
-                    (known[document.id, store.extents.passage(extent).content],) = store.extents.vectors(
-                        [extent.start]
-                    )
+            for extent in store.extents_of([store.tag("id", document.id) for document, _ in batch]):
+                held = store.extents.passage(extent)
+                known[held.id, held.content] = store.extents.vectors([extent.start])[0]
         if new := [(p.id, p.content) for _, parts in batch for p in parts if (p.id, p.content) not in known]:
             known.update(zip(new, _checked(self.embedder().passages([text for _, text in new])), strict=True))
         return [
@@ -187,7 +185,7 @@ class Index:
 def check_vacant(folder: Path) -> None:
     """A crash may have left an index.sqlite with nothing in it."""
     strangers = folder.is_dir() and any(
-        not path.name.startswith((FILE, "lost+found")) for path in folder.iterdir()
+        not path.name.startswith((FILE, ".", "lost+found")) for path in folder.iterdir()
     )
     if folder.is_file() or strangers or is_index(folder):
         raise InputError(f"{folder} holds something else, so no index is made there; name an empty folder")

@@ -21,6 +21,11 @@ class Network:
     model: Any
     tokenizer: tokenizers.Tokenizer
 
+    def __post_init__(self) -> None:
+        # BPE and Unigram remember the words that they have met, which would outlast an erasure.
+        if resize := getattr(self.tokenizer.model, "_resize_cache", None):
+            resize(0)
+
     def tokens(self, text: str) -> list[int]:
         """With the model's own special tokens, and cut to fit."""
         return list(self.tokenizer.encode(text).ids) or [0]

@@ -44,10 +44,7 @@ def open_reader(
     name: str, index: Index, *, trust: Trust | None = None, allow_unenforced: bool = False
 ) -> Reader:
     """`name` is a T5 or a causal model, on the hub or in a folder, or else a run's folder."""
-    run = Path(name)
-    if any((run / file).exists() for file in (MANIFEST, manifest.MANIFEST)):
-        run = run.resolve().parent  # it was the run's `model/`
-    elif not any((run / file).exists() for file in ("report.json", "verdicts.json")):
+    if (run := run_of(name)) is None:
         return Raffle(name) if _is_encoder_decoder(name) else _causal(name)[0]
     check = partial(check_release, run, trust, allow_unenforced=allow_unenforced)
     release = check()
@@ -59,6 +56,14 @@ def open_reader(
         reader, identity = _causal(str(release.folder))
     release.check_base(identity)
     return _Released(reader, partial(check, digest=lambda _: release.candidate.model_digest))
+
+
+def run_of(name: str) -> Path | None:
+    """The folder whose verdicts this reader needs, if Reticent trained it."""
+    folder = Path(name)
+    if any((folder / file).exists() for file in (MANIFEST, manifest.MANIFEST)):
+        return folder.resolve().parent  # it is a run's `model/`
+    return folder if any((folder / file).exists() for file in ("report.json", "verdicts.json")) else None
 
 
 def _causal(name: str) -> tuple[CausalReader, BaseIdentity]:

@@ -11,8 +11,10 @@ A change has four steps, and a crash after any of them leaves a whole index:
 import hmac
 import secrets
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -28,6 +30,7 @@ from reticent.storage.database import Database
 
 FILE = "index.sqlite"
 TAG_BYTES = 16
+_TAGS_A_STATEMENT = 512
 
 _MIGRATIONS = (
     (
@@ -96,6 +99,7 @@ class Store:
         self._database = Database(folder / FILE, _MIGRATIONS)
         ((design, state),) = self._database.read("SELECT design, state FROM facts")
         self.design, self.state = Design.model_validate_json(design), Path(state)
+        self.group_tag = lru_cache(maxsize=4096)(partial(self.tag, "group"))
         binding = self.design.binding
         self.extents = ExtentFile(folder / "passages.bin", binding.dimensions if binding else 0)
 
@@ -120,9 +124,9 @@ class Store:
             yield slots
             last = slots[-1][0]
 
-    def extents_of(self, document: bytes) -> list[Extent]:
-        rows = self._database.read("SELECT start, size FROM passages WHERE document = ?", document)
-        return [Extent(*row) for row in rows]
+    def extents_of(self, documents: Sequence[bytes]) -> list[Extent]:
+        query = f"SELECT start, size FROM passages WHERE document IN ({_marks(documents)})"
+        return [Extent(*row) for row in self._database.read(query, *documents)]
 
     def documents_of(self, subject: bytes) -> list[bytes]:
         rows = self._database.read("SELECT DISTINCT document FROM passages WHERE subject = ?", subject)
@@ -141,7 +145,7 @@ class Store:
         packed: list[bytes] = []
         owners = []
         for tag, document in latest.items():
-            readers = b"".join(self.tag("group", group) for group in document.passages[0].readers)
+            readers = b"".join(map(self.group_tag, document.passages[0].readers))
             subject = self.tag("subject", document.subject) if document.subject else None
             packed += map(self.extents.pack, document.passages, document.vectors)
             owners += [(readers, tag, subject)] * len(document.passages)
@@ -149,7 +153,7 @@ class Store:
         self.extents.write((extent.start, data) for extent, data in zip(extents, packed, strict=True))
         rows = [(*extent, *owner) for extent, owner in zip(extents, owners, strict=True)]
         with self._database.transaction() as connection:
-            removed = _remove(connection, latest)
+            removed = _remove(connection, list(latest))
             connection.executemany("DELETE FROM spare WHERE start = ?", [(start,) for start, _ in extents])
             connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", rows)
             return Change(_advance(connection), [row[:3] for row in rows], removed)
@@ -177,23 +181,32 @@ class Store:
         extents = []
         with self._database.transaction() as connection:
             (end,) = connection.execute("SELECT extent_end FROM facts").fetchone()
+            query = "SELECT start FROM spare WHERE dirty = 0 AND size = ? LIMIT ?"
+            free = {
+                wanted[0]: connection.execute(query, wanted).fetchall() for wanted in Counter(sizes).items()
+            }
             for size in sizes:
-                query = "SELECT start FROM spare WHERE dirty = 0 AND size = ? LIMIT 1"
-                if free := connection.execute(query, (size,)).fetchone():
-                    extents.append(Extent(free[0], size))
+                if free[size]:
+                    extents.append(Extent(free[size].pop()[0], size))
                 else:
                     extents.append(Extent(end, size))
                     end += size
-                connection.execute("REPLACE INTO spare VALUES (?, ?, 1)", extents[-1])
+            connection.executemany("REPLACE INTO spare VALUES (?, ?, 1)", extents)
             connection.execute("UPDATE facts SET extent_end = ?", (end,))
         return extents
 
 
-def _remove(connection: sqlite3.Connection, documents: Iterable[bytes]) -> list[Slot]:
+def _marks(values: Sequence[object]) -> str:
+    return ",".join("?" * len(values))
+
+
+def _remove(connection: sqlite3.Connection, documents: Sequence[bytes]) -> list[Slot]:
     removed: list[Slot] = []
-    for tag in documents:
-        removed += connection.execute("SELECT start, size, readers FROM passages WHERE document = ?", (tag,))
-        connection.execute("DELETE FROM passages WHERE document = ?", (tag,))
+    for start in range(0, len(documents), _TAGS_A_STATEMENT):
+        tags = documents[start : start + _TAGS_A_STATEMENT]
+        rows = f"FROM passages WHERE document IN ({_marks(tags)})"
+        removed += connection.execute(f"SELECT start, size, readers {rows}", tags)
+        connection.execute(f"DELETE {rows}", tags)
     connection.executemany("INSERT INTO spare VALUES (?, ?, 1)", [slot[:2] for slot in removed])
     return removed
 
