@@ -168,7 +168,13 @@ def erase(
 
 @app.command()
 def reapply(
-    context: typer.Context, target: Folder, state: place.State = None, as_json: AsJson = False
+    context: typer.Context,
+    target: Folder,
+    state: place.State = None,
+    new_log: Annotated[
+        bool, typer.Option("--new-log", help="Go on without an erasure log that is lost.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Apply every logged erasure to a backup that was restored at another path."""
     count = place.open_index(context, every_copy=True).reapplied

@@ -83,7 +83,9 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
     state = Path(flags["state"]) if flags["state"] else None
     index = None
     if is_index(folder) or not create:
-        index = Index(folder, state=state, spare_state=default_state(), method=method, every_copy=every_copy)
+        index = Index(
+            folder, state=state, method=method, every_copy=every_copy, new_log=bool(flags.get("new_log"))
+        )
     else:
         check_vacant(folder)
     encoder = None

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import pytest
 from prometheus_client import REGISTRY
-from reticent.v1.expert_pb2 import PublishRequest
 
 from loans import LOANS, schema_of, train_loans
 from members import Members
@@ -22,6 +21,7 @@ from reticent.progress import silent
 from reticent.release import Evidence, model_digest
 from reticent.settings.expert import ExpertConfig
 from reticent.tables.expert import CARD, WEIGHTS
+from reticent.v1.expert_pb2 import PublishRequest
 from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
 from reticent_auditor.expert_check import check_expert
 from reticent_expert import service

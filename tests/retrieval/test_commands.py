@@ -54,6 +54,15 @@ def test_add_search_restrict_and_erase(home):
     assert index("reapply", "ix") == {"erasures": 0}
 
 
+def test_the_readers_flag_fills_in_for_an_empty_cell_only(home):
+    (home / "more.csv").write_text("id,text,readers\n1,leaflet,\n2,biopsy,oncology\n")
+    index("add", "ix", "more.csv", "--readers", "public")
+    assert found("leaflet biopsy") == [["1", "007"]]
+    (home / "more.csv").write_text("id,text,readers\n3,biopsy,none\n")
+    with pytest.raises(InputError, match="placeholder"):
+        index("add", "ix", "more.csv", "--readers", "public")
+
+
 def test_a_folder_of_markdown_is_split_into_passages(home):
     (home / "guides").mkdir()
     (home / "guides/sepsis.md").write_text("# Sepsis\n\n" + "Check the pulse often. " * 70 + "Give fluids.")

@@ -94,6 +94,31 @@ def test_erasures_are_applied_again_after_a_backup_is_restored(tmp_path):
     assert [id for id, _, _ in held(reopen(folder))] == ["d3", "d4"]
 
 
+@pytest.mark.parametrize("named", [None, "state", "moved", "mistyped"])
+def test_a_backup_finds_the_erasures_that_were_logged_after_its_logs_moved(tmp_path, named):
+    folder = tmp_path / "index"
+    make_index(folder).add([document("a", "Secret", subject="7.0")])
+    shutil.copytree(folder, tmp_path / "backup")
+    assert reopen(folder, state=tmp_path / "moved").erase("subject", "7").documents == 1
+    shutil.copytree(tmp_path / "backup", folder, dirs_exist_ok=True)
+    assert not held(reopen(folder, state=named and tmp_path / named))
+
+
+@pytest.mark.parametrize("lost", ["state", "moved"])
+def test_an_index_does_not_open_without_its_erasure_log_unless_told_to(tmp_path, lost):
+    folder = tmp_path / "index"
+    make_index(folder).add([document("a", "text")])
+    shutil.copytree(folder, tmp_path / "backup")
+    reopen(folder, state=tmp_path / "moved")
+    shutil.copytree(tmp_path / "backup", folder, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / lost)
+    for state in (None, tmp_path / "empty"):
+        with pytest.raises(InputError, match="--new-log"):
+            reopen(folder, state=state)
+    reopen(folder, new_log=True)
+    assert held(reopen(folder))
+
+
 def test_an_erasure_reaches_a_copy_at_another_path_only_when_asked(tmp_path, caplog):
     index = make_index(tmp_path / "index")
     index.add([document("a", "Secret")])

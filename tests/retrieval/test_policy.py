@@ -2,6 +2,7 @@
 
 import math
 import random
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -109,5 +110,6 @@ def test_files_from_two_backups_give_an_error_and_no_restricted_passage(tmp_path
     index.add([document("b", "diagnosis", "heart")])
     index.close()
     (tmp_path / "index/index.sqlite").write_bytes(older)
+    shutil.rmtree(tmp_path / "state")
     with pytest.raises(RunError, match="one backup"):
-        reopen(tmp_path / "index", state=tmp_path / "no log").search(["diagnosis"])
+        reopen(tmp_path / "index", new_log=True).search(["diagnosis"])

@@ -23,7 +23,7 @@ from reticent.settings.service import RetrieverWatch
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent.v1.retriever_pb2 import SearchRequest
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceStub
-from reticent_auditor.retriever_watch import Watch, observe, watching
+from reticent_auditor.retriever_watch import Watch, watching
 from reticent_cli.consortium import free_addresses
 from reticent_retriever import desk
 from reticent_retriever.service import run
@@ -192,21 +192,27 @@ def test_the_auditor_sees_a_broken_policy_and_a_restore_that_lost_the_erasure_lo
         with retriever(members, tmp_path, method="bm25", reader=None, state=tmp_path / state) as (address, _):
             yield Watch(address, members.credential("a", Role.AUDITOR), tmp_path)
 
+    def withdrawn(*_):
+        raise PolicyError("withdrawn")
+
     def restore():
         shutil.rmtree(tmp_path / "index")
         shutil.copytree(tmp_path / "backup", tmp_path / "index")
 
     with watch("state") as probes:
-        assert observe(probes) == "clean"
+        assert probes.probe() == "clean"
         shutil.copytree(tmp_path / "index", tmp_path / "backup")
         with monkeypatch.context() as fault:
             fault.setattr(desk, "_groups", lambda caller: {canaries.OPEN, canaries.CLOSED})
-            assert (observe(probes), leaks()) == ("leak", [2, 0])
+            fault.setattr(desk.Desk, "ask", withdrawn)
+            assert (probes.probe(), leaks()) == ("leak", [2, 0])
             fault.setattr(desk, "_groups", lambda caller: set())
-            assert observe(probes) == "error"
+            assert probes.probe() == "error"
     restore()
     with watch("state") as probes:
-        assert observe(probes) == "clean"
+        assert probes.probe() == "clean"
     restore()
+    shutil.rmtree(tmp_path / "state")
+    command("reapply", tmp_path / "index", "--new-log", "--state", tmp_path / "lost")
     with watch("lost") as probes:
-        assert (observe(probes), leaks()) == ("leak", [0, 1])
+        assert (probes.probe(), leaks()) == ("leak", [0, 1])

@@ -150,6 +150,11 @@ def test_a_run_is_audited_and_then_answers_only_as_it_was_audited(job, site, tmp
         run(*ask)
     (result,) = run(*ask, "--allow-unenforced")["results"]
     assert [passage["id"][0] for passage in result["passages"]] == ["p"] * 3
+    shutil.copytree("run", "export/audited")
+    with pytest.raises(PolicyError, match="--allow-unenforced"):
+        run(*ask[:-1], "export")
+    with pytest.raises(WithheldError, match="no root is pinned"):
+        run(*ask, "--allow-unenforced", "--pki", str(Members(tmp_path, ["a"]).pki("a")))
     shutil.copy("run/model/adapter_model.safetensors", "run/model/query_encoder.safetensors")
     with pytest.raises(WithheldError):
         run(*ask, "--allow-unenforced")

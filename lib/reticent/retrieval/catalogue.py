@@ -32,7 +32,6 @@ class Catalogue:
         self._vacant: list[int] = []
         self._groups = Postings()
         self._scope = lru_cache(maxsize=64)(self._find_scope)
-        self.generation = store.generation()
         for slots in store.slots(_LOADED_AT_ONCE):
             self._put(slots)
 
@@ -40,13 +39,12 @@ class Catalogue:
         return self._rows - len(self._vacant)
 
     def apply(self, change: Change) -> None:
-        """Before the removed extents are zeroed. If it fails, the generation stays behind, and says so."""
+        """Before the removed extents are zeroed."""
         self._scope.cache_clear()
         if change.removed:
             self._drop(change.removed)
         if change.added:
             self._put(change.added)
-        self.generation = change.generation
 
     def search(
         self, queries: Sequence[str], vectors: Vectors, groups: frozenset[str], k: int

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from reticent.errors import InputError, RunError
 from reticent.retrieval.access_log import AccessLog
-from reticent.retrieval.erasures import Erasure, ErasureLog
+from reticent.retrieval.erasures import Erasure, ErasureLog, has_log, logs_in
 from reticent.retrieval.store import FILE, Change, Store, is_index
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
@@ -34,7 +34,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 class Folder:
-    def __init__(self, path: Path, state: Path | None, spare_state: Path | None, every_copy: bool) -> None:
+    def __init__(self, path: Path, state: Path | None, every_copy: bool, new_log: bool) -> None:
         if not is_index(path):
             raise InputError(f"{path} is not an index; check the path, or make one with `reticent index add`")
         self.path = path.resolve()
@@ -45,11 +45,10 @@ class Folder:
         with _locked(self.path):
             self.store = Store(self.path)
             self._file = (self.path / FILE).stat()
-            self.state = self._choose_state(state, spare_state)
-            logs = private_folder(private_folder(self.state / "indexes") / self.store.design.id)
-            self.access = AccessLog(logs / "access.jsonl")
-            self._erasures = ErasureLog(logs / "erasures.sqlite", self.path)
+            self.state, self._erasures = self._gather_logs(state, new_log)
+            self.access = AccessLog(logs_in(self.state, self.store.design.id) / "access.jsonl")
             self._erasures.record(self.store.erasures())
+            self._generation = self.store.generation()
             self.store.scrub()
             self.reapplied = self._replay()
 
@@ -59,8 +58,10 @@ class Folder:
             file = self.path / FILE
             if not file.exists() or not os.path.samestat(file.stat(), self._file):
                 raise RunError(f"{self.path} was replaced while it was open; start again")
-            if self._catalogue is not None and self._catalogue.generation != self.store.generation():
-                self._catalogue, self._logged = None, 0  # another process has changed the folder
+            if self._generation != (generation := self.store.generation()):
+                # Another process has changed the folder, and it may keep another log.
+                self._erasures.record(self.store.erasures())
+                self._catalogue, self._logged, self._generation = None, 0, generation
             self.store.scrub()
             self._replay()
             yield self.store
@@ -77,6 +78,7 @@ class Folder:
         try:
             if self._catalogue is not None:
                 self._catalogue.apply(change)
+            self._generation = change.generation  # left behind, it has the catalogue loaded again
         finally:
             self.store.scrub()
 
@@ -113,19 +115,34 @@ class Folder:
         self._logged = entries[-1][0] if entries else self._logged
         return applied
 
-    def _choose_state(self, state: Path | None, spare: Path | None) -> Path:
-        if state is not None:
-            state = outside(self.path, state)
-            if state != self.store.state:
-                self.store.move_state(state)
-            return state
-        if self.store.state.is_dir():
-            return self.store.state
-        missing = f"{self.path}: its logs were kept in {self.store.state}, which is not here"
-        if spare is None:
-            raise InputError(f"{missing}; name their folder with --state")
-        log.warning("%s. If this is a restored backup, later erasures are NOT applied; see --state", missing)
-        return outside(self.path, spare)
+    def _gather_logs(self, named: Path | None, new_log: bool) -> tuple[Path, ErasureLog]:
+        """A backup remembers an older state folder. So each log points to the next, and all are merged."""
+        index, logs = self.store.design.id, dict[Path, ErasureLog]()
+        starts, lost, last = [self.store.state, *([named.resolve()] if named else [])], None, None
+        for start in starts:
+            state: Path | None = start
+            while state and state not in logs and has_log(state, index):
+                last, logs[state] = state, ErasureLog(state, index, self.path)
+                state = logs[state].moved_to()
+            if state and state != start and not has_log(state, index):
+                lost = state
+        if not new_log and (lost or not logs):
+            raise InputError(
+                f"{self.path}: its erasure log is not in {lost or self.store.state}, so erased passages "
+                "may be back; name its folder with --state, or if it is lost for good, run `reticent index "
+                "reapply FOLDER --new-log --state DIR`"
+            )
+        chosen = outside(self.path, named or last or self.store.state)
+        private_folder(chosen / "indexes")
+        own = logs.pop(chosen, None) or ErasureLog(chosen, index, self.path)
+        for other in logs.values():
+            own.absorb(other)
+            other.move_to(chosen)
+            other.close()
+        own.move_to(None)
+        if chosen != self.store.state:
+            self.store.move_state(chosen)
+        return chosen, own
 
 
 def outside(folder: Path, state: Path) -> Path:

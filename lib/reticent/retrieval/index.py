@@ -31,8 +31,9 @@ Batch = list[tuple[Document, list[Passage]]]
 class Index:
     """Safe to share between threads, and a folder may be open in several processes.
 
-    `state` is the folder of the erasure and access logs. Unset, it is the one last named for this index, or
-    `spare_state` where that is gone. With `every_copy`, erasures made in copies at other paths apply too.
+    `state` is the folder of the erasure and access logs; unset, the one last named for this index. Without
+    its erasure log it opens only with `new_log`. With `every_copy`, erasures made in copies at other paths
+    apply too.
     """
 
     def __init__(
@@ -40,11 +41,11 @@ class Index:
         folder: Path,
         *,
         state: Path | None = None,
-        spare_state: Path | None = None,
         method: SearchMethod | None = None,
         every_copy: bool = False,
+        new_log: bool = False,
     ) -> None:
-        self._folder = Folder(folder, state, spare_state, every_copy)
+        self._folder = Folder(folder, state, every_copy, new_log)
         design = self._folder.store.design
         self.method, self.binding = method or design.method, design.binding
         self.state, self.reapplied = self._folder.state, self._folder.reapplied
@@ -139,9 +140,7 @@ class Index:
             raise InputError(f"the {by} to erase is empty; give one")
         check_unicode(name, f"the {by}")
         with self._folder.entered() as store:
-            # The reader takes a subject of 7.0 for 7, as a data frame meant it.
-            whole = by == "subject" and normalise(name).removesuffix(".0").isdecimal()
-            tag = store.tag(by, normalise(name).removesuffix(".0") if whole else name)
+            tag = store.tag(by, name)
             documents = store.documents_of(tag) if by == "subject" else [tag]
             held = [document for document in documents if store.extents_of([document])]
             erasure = Erasure(

@@ -91,8 +91,12 @@ class Documents:
         for part in cell if isinstance(cell, list) else [cell]:
             if isinstance(part, list | dict) or (part and part[0] in "[{"):
                 raise InputError(f"{row.where}: write the readers as names with commas or semicolons between")
-            if part and not is_placeholder(part):
-                names.append(part)
+            if part and is_placeholder(part):
+                # It may mean nobody, so --readers does not fill in for it.
+                raise InputError(
+                    f"{row.where}: the document has no readers, only a placeholder; name its groups"
+                )
+            names.append(part or "")
         return group_names(names)
 
 

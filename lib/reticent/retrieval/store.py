@@ -23,10 +23,11 @@ from pydantic import BaseModel, ConfigDict
 from reticent.records.names import normalise
 from reticent.retrieval.binding import Binding, Vectors
 from reticent.retrieval.documents import Passage
-from reticent.retrieval.erasures import Erasure
+from reticent.retrieval.erasures import Erasure, ErasureLog
 from reticent.retrieval.extents import Extent, ExtentFile
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.database import Database
+from reticent.storage.files import private_folder
 
 FILE = "index.sqlite"
 TAG_BYTES = 16
@@ -86,6 +87,8 @@ def is_index(folder: Path) -> bool:
 
 def initialise(folder: Path, method: SearchMethod, binding: Binding | None, state: Path) -> None:
     design = Design(id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding)
+    private_folder(state / "indexes")
+    ErasureLog(state, design.id, folder).close()  # first, since an index with no log does not open
     database = Database(folder / FILE, _MIGRATIONS)
     first = "INSERT INTO facts SELECT ?, ?, 0, 0 WHERE NOT EXISTS (SELECT 1 FROM facts)"
     database.write(first, design.model_dump_json(), str(state))
@@ -104,9 +107,10 @@ class Store:
         self.extents = ExtentFile(folder / "passages.bin", binding.dimensions if binding else 0)
 
     def tag(self, kind: Literal["id", "subject", "group"], name: str) -> bytes:
-        return hmac.digest(self.design.key.encode(), f"{kind} {normalise(name)}".encode(), "sha256")[
-            :TAG_BYTES
-        ]
+        name = normalise(name)
+        if kind == "subject" and name.removesuffix(".0").isdecimal():
+            name = name.removesuffix(".0")  # as the reader takes what a data frame wrote
+        return hmac.digest(self.design.key.encode(), f"{kind} {name}".encode(), "sha256")[:TAG_BYTES]
 
     def move_state(self, state: Path) -> None:
         self._database.write("UPDATE facts SET state = ?", str(state))

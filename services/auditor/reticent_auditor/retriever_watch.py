@@ -25,7 +25,7 @@ from reticent.storage.documents import Document as StoredDocument
 
 log = logging.getLogger(__name__)
 PROBES = Counter("reticent_retriever_probes", "Rounds of probes, by result", ["result"])
-LEAKS = Gauge("reticent_retriever_leaks", "Canaries that came back in the latest whole round", ["kind"])
+LEAKS = Gauge("reticent_retriever_leaks", "Canaries that came back; only a whole round clears it", ["kind"])
 PROBED = Gauge("reticent_retriever_probed_seconds", "Unix time of the latest whole round")
 
 _K = 20
@@ -65,30 +65,47 @@ class Watch:
         self._index = RemoteIndex(address, credential, _TIMEOUT)
         self._trust = credential.trust
         self._path = state / "retriever-canaries.json"
+        self._leaks: dict[str, set[str]] = {}
+        self._unasked: ReticentError | None = None
 
-    def probe(self) -> dict[str, int]:
-        """One round. Returns how many canaries of each kind came back."""
-        restricted, erased = set(), set()
+    def probe(self) -> str:
+        """One round: clean, leak or error. A leak is reported when it is seen, whatever fails afterwards."""
+        self._leaks, self._unasked, result = {"restricted": set(), "erased": set()}, None, "error"
+        try:
+            self._round()
+        except ReticentError as error:
+            log.warning("the retriever could not be probed: %s", error)
+        except Exception as error:
+            log_fault(log, error)
+        else:
+            result = "clean"
+            for kind, found in self._leaks.items():
+                LEAKS.labels(kind).set(len(found))
+            PROBED.set_to_current_time()
+        result = "leak" if any(self._leaks.values()) else result
+        PROBES.labels(result).inc()
+        return result
+
+    def _round(self) -> None:
         if (old := Planted.read(self._path)) is not None:
-            if old.whole and self._comes_back(old.restricted):
-                restricted.add(old.restricted.id)
+            if old.whole:
+                self._look_for("restricted", old.restricted)
             old.model_copy(update={"whole": False}).write(self._path)
             for canary in (old.readable, old.restricted):
                 verify_receipt(self._index.erase("subject", canary.id), self._trust)
-            if self._comes_back(old.readable):
-                erased.add(old.readable.id)
+            self._look_for("erased", old.readable)
         new = Planted(readable=Canary.draw(), restricted=Canary.draw())
         new.write(self._path)
         # Canaries differ only in their codes, so one's words find any other that is still there.
         for stray in self._plant(new.readable) - {new.readable.id}:
-            erased.add(stray)
+            self._report("erased", stray)
             self._index.erase("id", stray)
         self._plant(new.restricted)
         self._index.add([new.restricted.document(canaries.CLOSED)])
         new.model_copy(update={"whole": True}).write(self._path)
-        if self._comes_back(new.restricted):
-            restricted.add(new.restricted.id)
-        return {"restricted": len(restricted), "erased": len(erased)}
+        self._look_for("restricted", new.restricted)
+        if self._unasked:
+            raise self._unasked
 
     def _plant(self, canary: Canary) -> set[str]:
         """Gives the ids of the canaries that its words find."""
@@ -101,14 +118,22 @@ class Watch:
             )
         return {name for name in found if name.startswith(canaries.ID_PREFIX)}
 
-    def _comes_back(self, canary: Canary) -> bool:
+    def _look_for(self, kind: str, canary: Canary) -> None:
         texts = [hit.text for hit in self._index.search([canary.document(canaries.OPEN).text], _K)[0]]
         try:
             (answer,) = self._index.ask([canary.question])
             texts += [answer.text, *(hit.text for hit in answer.passages)]
         except NotFoundError:
             pass  # the retriever has no reader
-        return any(canary.secret in text for text in texts)
+        except ReticentError as error:
+            self._unasked = error  # a reader that is withdrawn must not stop the searches
+        if any(canary.secret in text for text in texts):
+            self._report(kind, canary.id)
+
+    def _report(self, kind: str, name: str) -> None:
+        self._leaks[kind].add(name)
+        LEAKS.labels(kind).set(len(self._leaks[kind]))
+        log.error("the retriever gave away a canary passage that was %s", kind)
 
 
 @contextmanager
@@ -117,7 +142,7 @@ def watching(settings: RetrieverWatch | None, credential: Credential, state: Pat
     stop = threading.Event()
 
     def run(watch: Watch, every: float) -> None:
-        while not stop.wait(every if observe(watch) != "error" else min(every, _RETRY_SECONDS)):
+        while not stop.wait(every if watch.probe() != "error" else min(every, _RETRY_SECONDS)):
             pass
 
     if settings is not None:
@@ -127,22 +152,3 @@ def watching(settings: RetrieverWatch | None, credential: Credential, state: Pat
         yield
     finally:
         stop.set()
-
-
-def observe(watch: Watch) -> str:
-    result = "error"
-    try:
-        leaks = watch.probe()
-    except ReticentError as error:
-        log.warning("the retriever could not be probed: %s", error)
-    except Exception as error:
-        log_fault(log, error)
-    else:
-        result = "leak" if any(leaks.values()) else "clean"
-        for kind, count in leaks.items():
-            LEAKS.labels(kind).set(count)
-            if count:
-                log.error("the retriever gave away %d %s canary passage(s)", count, kind)
-        PROBED.set_to_current_time()
-    PROBES.labels(result).inc()
-    return result

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import grpc
-from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 
 from reticent.experts.answers import Answer
 from reticent.experts.llm import FrozenLlm
@@ -21,6 +20,7 @@ from reticent.serving import Access, ServedInference, serving_https
 from reticent.settings.expert import ExpertConfig
 from reticent.storage.lock import sole_use
 from reticent.v1 import expert_pb2 as wire
+from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent_expert.answering import PanelBackend, PanelInference, consult, named
 from reticent_expert.shelf import Shelf

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from prometheus_client import Gauge
 from pydantic import BaseModel
-from reticent.v1.expert_pb2 import PublishRequest
 
 from reticent.errors import InputError, LimitError, NotFoundError, PolicyError, ReticentError
 from reticent.experts.answers import Provenance
@@ -29,6 +28,7 @@ from reticent.settings.schema import Schema
 from reticent.storage.documents import Document
 from reticent.storage.files import private_folder, sync, write_whole
 from reticent.tables.expert import CARD, WEIGHTS, Expert
+from reticent.v1.expert_pb2 import PublishRequest
 
 log = logging.getLogger(__name__)
 EXPERTS = Gauge("reticent_experts", "Experts that are answering")
