@@ -7,7 +7,6 @@ from reticent.errors import InputError
 from reticent.evaluation.examinee import Examinee
 from reticent.release import check_release
 from reticent.settings.retrieval import DEFAULT_READ
-from reticent_cli.local_site import default_state
 from reticent_cli.terminal import Bars
 
 _SLACK = 8  # a text that is cut can take a few more tokens than it did as part of the whole
@@ -39,7 +38,7 @@ def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: B
     """A reader over the index's public passages."""
     from reticent.retrieval import Index
 
-    index = Index(folder, spare_state=default_state())
+    index = Index(folder)
     from reticent.retrieval.answering import Answerer
     from reticent.retrieval.readers import open_reader
 
