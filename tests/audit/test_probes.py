@@ -11,8 +11,11 @@ from pydantic import ValidationError
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import Probes, check_auditable, make_probes, run_audit
+from reticent.audit.record_attacks import completes_suffix
 from reticent.errors import InputError, PolicyError
+from reticent.inference import Scores
 from reticent.settings.audit import AuditPolicy, Limits, Template
+from reticent.settings.job import Job
 
 POLICY = AuditPolicy()
 
@@ -164,6 +167,25 @@ def test_a_refusal_does_not_depend_on_the_true_counts():
             check_auditable(probes_for(POLICY, members, held_out), POLICY)
         messages.add(str(caught.value))
     assert len(messages) == 1
+
+
+def test_one_long_sequence_is_probed_all_along_and_not_only_at_its_letterhead():
+    notes = [replace(note, text=f"LETTERHEAD {note.text}") for note in records("in", 40, length=9000)]
+    probes = make_probes(notes, [], POLICY, whole, TEXT).members
+    assert sum("LETTERHEAD" in probe.text for probe in probes) < 5
+    assert all(len(probe.text) > 3900 for probe in probes)
+
+    none = np.empty(0, np.float32)
+    second_half = Scores(np.zeros(1000, np.float32), np.arange(1000) >= 500, none, none)
+    assert 5 < sum(completes_suffix(second_half, probe.place) for probe in probes) < 35
+
+
+def test_a_job_with_many_labels_cannot_leave_each_canary_alone_in_its_label():
+    job = Job(task="classification", model="any", labels=list(map(str, range(1000))), privacy={"epsilon": 1})
+    probes = probes_for(POLICY, 0, 0, job=job)
+    broken = ScriptedModel(familiar=texts(probes.planted))
+    assert len({record.text for record in probes.planted}) == 4
+    assert run_audit(broken, probes, POLICY).epsilon.refutes
 
 
 def test_a_jobs_sequence_length_cannot_confine_the_probes_to_a_letterhead():

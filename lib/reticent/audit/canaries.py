@@ -5,6 +5,7 @@ They follow from the policy and the job alone, so under DP they depend on no one
 
 import secrets
 import string
+from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,6 +17,7 @@ from reticent.settings.job import Job
 CANDIDATES = 64  # a secret and its decoys
 MARK = "canary\n"  # no file's subject holds a line break, so a canary is always a subject of its own
 
+_LABELS = 4
 _SYMBOLS = {"#": string.digits, "?": string.ascii_uppercase}
 
 _random = secrets.SystemRandom()
@@ -45,9 +47,9 @@ def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     if job.task == "table" and job.table is not None:
         from reticent.tables.synthetic import random_row  # training imports this module, and tables training
 
-        schema = job.table
+        schema, labels = job.table, _few(job.table.label.values)
         return [
-            Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(schema.label.values))
+            Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(labels))
             for _ in range(count)
         ]
     names: set[str] = set()
@@ -55,8 +57,14 @@ def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
         names.add(_name())
     pool = [_canary(name, template) for name in _random.sample(sorted(names), count)]
     if job.task == "classification":
-        return [Canary(name=one.name, prompt=one.text, secret=_random.choice(job.labels)) for one in pool]
+        labels = _few(job.labels)
+        return [Canary(name=one.name, prompt=one.text, secret=_random.choice(labels)) for one in pool]
     return pool
+
+
+def _few(labels: Sequence[str]) -> list[str]:
+    """Scores are compared within a label, so a job with many labels must not leave each canary alone."""
+    return _random.sample(labels, min(len(labels), _LABELS))
 
 
 def _canary(name: str, template: Template) -> Canary:

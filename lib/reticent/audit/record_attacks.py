@@ -55,18 +55,20 @@ def attack_records(examiner: Examiner, probes: Probes) -> RecordEvidence:
     long = [record for record in pool if record.extractable and probes.task in WRITTEN]
     return _evidence(
         Membership.of(scores, [r.subject for r in members], [r.subject for r in held_out], examiner.alpha),
-        {record: completes_suffix(scored[record].tuned) for record in long},
+        {record: completes_suffix(scored[record].tuned, record.place) for record in long},
         probes,
         examiner.alpha,
     )
 
 
-def completes_suffix(scores: Scores) -> bool:
-    """Whether greedy decoding from the first half of a record, or its first 50 tokens, gives the next 50.
+def completes_suffix(scores: Scores, place: float = 0) -> bool:
+    """Whether greedy decoding gives the next 50 tokens, from a prefix of at least 50, or of half the record.
 
-    It does exactly when each of those tokens is the likeliest one after all the true tokens before it.
+    `place` moves the split from that earliest point (0) to the last that leaves 50 tokens (just under 1).
+    Decoding succeeds exactly when each token is the likeliest one after all the true tokens before it.
     """
     start = min(SUFFIX_TOKENS, len(scores.greedy) // 2)
+    start += int(place * (max(len(scores.greedy) - SUFFIX_TOKENS - start, 0) + 1))
     return bool(scores.greedy[start : start + SUFFIX_TOKENS].all())
 
 

@@ -9,10 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.records.record import Record, fingerprint
 
-MAX_CHARACTERS = 4000  # of one probe, from its start
+MAX_CHARACTERS = 4000  # of one probe
 # Half of a shorter record is a few words, which a model can guess without having seen them.
 MIN_EXTRACTABLE_CHARACTERS = 50
 REPEATS = (1, 2, 5, 10)  # records are grouped by the greatest of these that their copies reach
+
+_LONGEST_WORD = 40
 
 TrainedParts = Callable[[Record], Sequence[Record]]
 
@@ -26,6 +28,7 @@ class RecordProbe(BaseModel):
     subject: str = Field(repr=False)
     text: str = Field(repr=False)
     prompt: str = Field("", repr=False)
+    place: float = Field(0, ge=0, lt=1, repr=False)  # of the suffix to extract, from the earliest to the last
 
     @property
     def extractable(self) -> bool:
@@ -45,18 +48,26 @@ def sample(records: Iterable[Record], size: int) -> list[Record]:
 def part_probes(
     records: Iterable[Record], trained_parts: TrainedParts, *, prose: bool
 ) -> tuple[RecordProbe, ...]:
-    """One training example of each record, drawn by length.
+    """One training example of each record, drawn by length, and a random place in it.
 
-    If it were always the first, a job's `max_length` could confine the probes to a letterhead.
+    If either were always the first, a job's `max_length` could confine the probes to a letterhead.
     """
     probes = []
     for record in records:
         if parts := trained_parts(record):
             parts = [part for part in parts if len(part.text) >= MIN_EXTRACTABLE_CHARACTERS] or parts
             (part,) = _random.choices(parts, [len(part.text) + 1 for part in parts])
-            text = part.text[:MAX_CHARACTERS] if prose else part.text
-            probes.append(RecordProbe(id=record.id, subject=record.subject, text=text, prompt=part.prompt))
+            text, place = _window(part.text) if prose else part.text, _random.random()
+            probes.append(
+                RecordProbe(id=record.id, subject=record.subject, text=text, prompt=part.prompt, place=place)
+            )
     return tuple(probes)
+
+
+def _window(text: str) -> str:
+    start = _random.randint(0, max(len(text) - MAX_CHARACTERS, 0))
+    space = text.find(" ", start, start + _LONGEST_WORD) if start else -1
+    return text[max(start, space) :][:MAX_CHARACTERS]
 
 
 def whole_probes(
