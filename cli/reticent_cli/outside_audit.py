@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from reticent.audit import Audit
 from reticent.audit.examiner import Access
@@ -22,6 +22,9 @@ from reticent.settings.policy import Dataset
 from reticent.storage.documents import Document
 from reticent.storage.files import needing_space, write_whole
 from reticent_cli.terminal import bars
+
+if TYPE_CHECKING:
+    from reticent.models.manifest import ModelTask
 
 
 class Request(Settings):
@@ -118,7 +121,7 @@ def _with_reference(target: _Target, name: str | None) -> _Target:
         raise InputError("the endpoint gives no log-probabilities to compare; leave out --reference")
     from reticent.models import open_model
 
-    reference = open_model(_model_in(name), task=target.job.task)
+    reference = open_model(_model_in(name), task=cast("ModelTask", target.job.task))
     return _Target(
         Referenced(target.inference, reference), target.name, target.job, Access(reference="other")
     )

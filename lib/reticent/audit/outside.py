@@ -75,7 +75,7 @@ def audit_outside(
         if task not in WRITTEN:
             return [record]
         text = record.text[:MAX_CHARACTERS]
-        (ends,) = token_ends(inference, [text]) or [range(0, len(text), _CHARACTERS_A_TOKEN)]
+        (ends,) = token_ends(inference, [text]) or [list(range(0, len(text), _CHARACTERS_A_TOKEN))]
         return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
 
     inside, outside = (
