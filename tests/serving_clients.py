@@ -30,6 +30,8 @@ class Provider:
 
     def __init__(self, url):
         self.url, self.keys, self.fetches, self.up = url, {}, 0, True
+        self.answering = threading.Event()
+        self.answering.set()
         self.add_key("first")
 
     def add_key(self, name):
@@ -55,6 +57,7 @@ def identity_provider(pem):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            provider.answering.wait(60)
             self.send_response(200 if provider.up else 503)
             self.end_headers()
             self.wfile.write(json.dumps(provider.document(self.path)).encode())

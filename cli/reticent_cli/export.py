@@ -67,7 +67,9 @@ def audited_part(folder: Path) -> Path:
 def find_base(release: Release, base: Path | None) -> BaseIdentity | None:
     """None if the model has no such base, or it is not at hand."""
     name, revision = str(base or release.candidate.base_model), release.candidate.base_revision or None
-    if base is None and Manifest.read(release.folder / MANIFEST) is None:
+    if Manifest.read(release.folder / MANIFEST) is None:
+        if base is not None:
+            raise InputError("--base-model is for a language model or a classifier; leave it out")
         return None
     if (place := name if Path(name).is_dir() else _cached(name, revision)) is None:
         return None

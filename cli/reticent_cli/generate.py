@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -83,7 +84,8 @@ def generate(
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
         run = flag.run_folder(Path(target))
         release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
-        inference = Prompted(open_released(release, base_model))
+        opened = open_released(release, base_model)
+        inference = Prompted(opened.task, lambda: nullcontext(opened))
     pieces = []
     for piece in stream(inference, prompt, max_tokens, decoding):
         pieces.append(piece)

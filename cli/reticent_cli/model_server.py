@@ -59,11 +59,11 @@ def serve_run(
     credential = Credential(pki or _local_identity(), Role.SILO)
     access, catalogue = Access(settings, credential), Catalogue(lambda: [run], trust, settings, base)
     entry, readers = catalogue.check(run), Readers(catalogue, settings.readers)
-    catalogue.open(entry.release)
     config = ServiceConfig(pki=credential.folder, state=run, listen=listen)
     rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
     register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, readers.find))
-    stopped = stop()
+    with catalogue.using(entry.release):
+        stopped = stop()
     with serving(config, credential, rules, register), serving_https(access, readers):
         keys = "from `reticent pki issue reader --api-key`" if pki else f"in {credential.folder / 'api-key'}"
         say(

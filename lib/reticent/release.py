@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Decision = Literal["released", "withheld", "unenforced"]
 Word = Literal["pass", "fail", "inconclusive"]
+UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
 FINDINGS: dict[Word, Finding.ValueType] = {
     "pass": Finding.FINDING_PASS,
     "fail": Finding.FINDING_FAIL,
@@ -123,6 +124,8 @@ def check_release(
 
     `as_released` passes over later audits, and is only for making another.
     """
+    if not as_released and (run / UNSAVED).exists():
+        raise WithheldError(f"{run}: withdrawn after a later audit, whose verdict the silo has yet to save")
     release = _check_verdicts(run, trust, as_released)
     if release.decision == "unenforced" and not allow_unenforced:
         raise PolicyError(

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import httpx
 import openai
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 from reticent.errors import AuthenticationError, InputError, UnavailableError
 from reticent.identity import Role
 from reticent.identity.pem import read_certificate
-from reticent.serving.oidc import KEYS_SECONDS, RETRY_SECONDS, Issuer
+from reticent.serving.oidc import KEYS_SECONDS, MAX_WAITING, RETRY_SECONDS, Issuer
 from reticent.settings.loader import parse_settings
 from reticent.settings.serving import Oidc, Serving
 from reticent_cli import pki
@@ -163,3 +164,18 @@ def test_keys_are_taken_only_over_a_verified_link(provider):
         Issuer(provider.settings.model_copy(update={"ca": None})).identify(provider.token(), "a")
     with pytest.raises(InputError, match="https://"):
         parse_settings("https: a:1\noidc: {issuer: 'http://login.invalid', audience: a}", Serving, origin="x")
+
+
+def test_a_provider_that_hangs_holds_up_few_callers_and_none_with_a_known_key(provider):
+    now = 0.0
+    issuer = Issuer(provider.settings, lambda: now)
+    issuer.identify(provider.token(), "a")
+    provider.answering.clear()
+    provider.add_key("second")
+    now += RETRY_SECONDS
+    with ThreadPoolExecutor(MAX_WAITING + 1) as pool:
+        calls = [pool.submit(issuer.identify, provider.token("second"), "a") for _ in range(MAX_WAITING + 1)]
+        assert isinstance(next(as_completed(calls)).exception(), UnavailableError)
+        assert issuer.identify(provider.token(), "a")
+        provider.answering.set()
+    assert (sum(call.exception() is None for call in calls), provider.fetches) == (MAX_WAITING, 2)

@@ -11,10 +11,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from loans import LOANS, schema_of, write_loans
 from members import write_notes
 from reticent.errors import NotFoundError, PolicyError, RunError, UnavailableError, WithheldError
 from reticent.identity import Trust
 from reticent.identity.pem import read_certificate
+from reticent.release import UNSAVED, Evidence
 from reticent.settings.loader import load_settings
 from reticent_aggregator import service as aggregator
 from reticent_auditor import service as auditor
@@ -53,8 +55,12 @@ def running(service, config):
         thread.join()
 
 
+def no_space(*_, **__):
+    raise UnavailableError("no space is left")
+
+
 def eventually(ready):
-    for _ in range(2400):
+    for _ in range(1500):
         with suppress(UnavailableError, openai.APIConnectionError):
             if result := ready():
                 return result
@@ -80,6 +86,7 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
         edit(tmp_path / name / "silo.yaml", listen=listen, auditor=audit, metrics=None, **serving)
         edit(tmp_path / name / "auditor.yaml", listen=audit, silo=listen, metrics=None)
         notes = {"default": {"path": str(write_notes(tmp_path / name / "notes.csv", 40, seed))}}
+        notes["loans"] = {"path": str(write_loans(tmp_path / name / "loans.csv", 100)), "size": 100}
         edit(
             tmp_path / name / "site.yaml",
             models=[str(tiny_folder)],
@@ -119,9 +126,15 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
             moved.rename(plan)
             assert len(list(run.glob("audits/*"))) == 1 and client.models.list().data
 
-            set_limits("a", exposure_bits=0.001)
+            with monkeypatch.context() as patch:
+                patch.setattr(Evidence, "write", no_space)
+                set_limits("a", exposure_bits=0.001)
+                eventually((run / UNSAVED).exists)
+                assert client.models.list().data == []
+                with pytest.raises(WithheldError, match="yet to save"):
+                    cli("model", "export", run, "--out", tmp_path / "out")
             eventually(lambda: len(list(run.glob("audits/*.json"))) == 2)
-            assert later_audits.latest_audit(run).verdict == "fail"
+            assert later_audits.latest_audit(run).verdict == "fail" and not (run / UNSAVED).exists()
             with pytest.raises(openai.NotFoundError):
                 client.completions.create(model="notes", prompt="Zqxnote")
             with pytest.raises(NotFoundError):
@@ -133,7 +146,21 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
         with running(silo, home / "silo.yaml"):
             eventually(lambda: not list(run.glob("audits/*.request")))
             assert client.models.list().data == []
+
+            table = {
+                "task": "table",
+                "schema": schema_of(LOANS).model_dump(mode="json"),
+                "dataset": "loans",
+                "rounds": 1,
+            }
+            (home / "table.yaml").write_text(yaml.safe_dump(table))
+            job = cli("job", "submit", home / "table.yaml", "--config", home / "analyst.yaml").strip()
+            eventually((run.parent / job / "report.json").exists)
+            assert json.loads(cli("model", "probe", run.parent / job, "--json"))["verdict"] == "pass"
+            cli("model", "export", run.parent / job, "--out", tmp_path / "expert")
+            assert cli("model", "verify", tmp_path / "expert", "--pki", home / "pki").startswith("released")
     with pytest.raises(WithheldError, match="withdrawn"):
         cli("model", "export", run, "--out", tmp_path / "out")
-    (listed,) = json.loads(cli("model", "list", home / "state/silo", "--json"))["models"]
-    assert (listed["name"], listed["status"], listed["roots"]) == ("notes", "withheld", "pinned")
+    listed = json.loads(cli("model", "list", home / "state/silo", "--json"))["models"]
+    found = {(one["name"], one["status"], one["roots"]) for one in listed}
+    assert found == {("notes", "withheld", "pinned"), ("job", "released", "pinned")}

@@ -8,11 +8,12 @@ import httpx
 import openai
 import pytest
 
-from reticent.errors import InputError, ProtocolError, RateError
+from reticent.errors import InputError, ProtocolError, RateError, UnavailableError
 from reticent.identity import Role
 from reticent.inference import Decoding, Query
 from reticent.rpc.quota import MAX_IN_PROGRESS, Quota
 from reticent.serving import app, https
+from reticent_silo import loaded
 from serving_clients import client_tls
 
 pytestmark = pytest.mark.timeout(120)
@@ -154,3 +155,18 @@ def test_a_bucket_refills_evenly_and_never_past_a_minutes_worth():
         for number in range(MAX_IN_PROGRESS + 1):
             stack.enter_context(quota.admitted(str(number)))
     assert number == MAX_IN_PROGRESS
+
+
+def test_no_more_models_are_in_memory_than_there_is_room_for(monkeypatch):
+    monkeypatch.setattr(loaded, "WAIT_SECONDS", 0)
+    models, loads = loaded.Loaded(1), []
+
+    def using(name):
+        return models.using(name, lambda: loads.append(name))
+
+    with using("a"), using("a"), pytest.raises(UnavailableError, match="no room"), using("b"):
+        pass
+    for name in "abba":
+        with using(name):
+            pass
+    assert loads == ["a", "b", "a"]

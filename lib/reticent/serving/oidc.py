@@ -25,6 +25,7 @@ KEYS_SECONDS = 300.0  # for which keys are believed; a key that the provider dro
 RETRY_SECONDS = 5.0  # between fetches, however many tokens name unknown keys
 _LEEWAY_SECONDS = 30
 _TIMEOUT_SECONDS = 5.0
+MAX_WAITING = 8  # callers at once, so that a provider that hangs leaves threads for everyone else
 _MAX_BYTES = 1 << 20
 
 
@@ -38,6 +39,7 @@ class Issuer:
                 f"{settings.ca} holds no certificate that can be read; check `oidc.ca`"
             ) from None
         self._lock = threading.Lock()
+        self._waiting = threading.Semaphore(MAX_WAITING)
         self._keys: list[jwt.PyJWK] = []
         self._fetched = self._tried = -math.inf
 
@@ -61,20 +63,32 @@ class Issuer:
         return Caller(institution, Role.READER, f"token:{claims['sub']}", groups)
 
     def _key(self, name: str | None) -> jwt.PyJWK:
-        with self._lock:
-            now = self._clock()
-            stale = now - self._fetched > KEYS_SECONDS
-            if (stale or self._named(name) is None) and now - self._tried >= RETRY_SECONDS:
-                self._tried = now
+        if self._stale() or self._named(name) is None:
+            self._refresh()
+        if self._stale():
+            raise UnavailableError("the identity provider's keys cannot be had for now; try again")
+        if (key := self._named(name)) is None:
+            raise AuthenticationError("the token is signed with no key of the identity provider")
+        return key
+
+    def _stale(self) -> bool:
+        return self._clock() - self._fetched > KEYS_SECONDS
+
+    def _refresh(self) -> None:
+        if not self._waiting.acquire(blocking=False):
+            raise UnavailableError("the identity provider is slow to answer; try again")
+        try:
+            with self._lock:
+                if self._clock() - self._tried < RETRY_SECONDS:
+                    return
                 try:
-                    self._keys, self._fetched, stale = self._fetch(), now, False
+                    self._keys, self._fetched = self._fetch(), self._clock()
                 except (httpx.HTTPError, httpx.InvalidURL, jwt.PyJWTError, ValueError, KeyError) as error:
                     log.warning("no keys came from %s: %s", self._settings.issuer, error)
-            if stale:
-                raise UnavailableError("the identity provider's keys cannot be had for now; try again")
-            if (key := self._named(name)) is None:
-                raise AuthenticationError("the token is signed with no key of the identity provider")
-            return key
+                finally:
+                    self._tried = self._clock()
+        finally:
+            self._waiting.release()
 
     def _named(self, name: str | None) -> jwt.PyJWK | None:
         keys = [key for key in self._keys if name is None or key.key_id == name]

@@ -1,20 +1,19 @@
 """The released models that a site may serve. Their evidence is checked on every request."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reticent.errors import InputError, NotFoundError, ReticentError, WithheldError
 from reticent.identity import Trust
-from reticent.models.manifest import MANIFEST, Manifest
+from reticent.models.manifest import MANIFEST, Manifest, ModelTask
 from reticent.release import Release, check_release, model_digest
 from reticent.report import read_report
 from reticent.settings.serving import ModelServing
+from reticent_silo.loaded import Loaded
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Entry:
     name: str  # the job's
+    task: ModelTask
     release: Release
 
 
@@ -30,17 +30,18 @@ def finished_runs(state: Path) -> list[Path]:
     return sorted(report.parent for report in state.glob("runs/*/report.json"))
 
 
-def check_language_model(release: Release) -> None:
-    if Manifest.read(release.folder / MANIFEST) is None:
+def task_of(release: Release) -> ModelTask:
+    if (manifest := Manifest.read(release.folder / MANIFEST)) is None:
         raise InputError(
             f"{release.folder} is not a language model or a classifier; a table's expert is used through "
             "`reticent expert`, and a retriever's reader through `reticent index`"
         )
+    return manifest.recipe.task
 
 
 def open_released(release: Release, base: Path | None = None) -> "OpenModel":
     """The digests are compared after loading, so that they speak for what was loaded."""
-    check_language_model(release)
+    task_of(release)
     from reticent.models import open_model
 
     model = open_model(release.folder, base=base)
@@ -58,18 +59,12 @@ class Catalogue:
         settings: ModelServing,
         base: Path | None = None,
     ) -> None:
-        self.barred: set[str] = set()  # jobs whose later verdict may not be on disk yet
         self._runs, self._trust, self._allow_unenforced = runs, trust, settings.allow_unenforced
-        self._room, self._base = settings.loaded_models, base
-        self._lock = threading.Lock()
-        self._loaded: OrderedDict[bytes, OpenModel] = OrderedDict()
+        self._base, self._loaded = base, Loaded["OpenModel"](settings.loaded_models)
 
     def check(self, run: Path) -> Entry:
         release = check_release(run, self._trust, allow_unenforced=self._allow_unenforced, digest=_digest)
-        if release.job in self.barred:
-            raise WithheldError(f"{run}: withdrawn after a later audit")
-        check_language_model(release)
-        return Entry(job_name(run) or release.job, release)
+        return Entry(job_name(run) or release.job, task_of(release), release)
 
     def in_service(self) -> dict[str, Entry]:
         """By the job's name, or by its id where several have one name."""
@@ -80,28 +75,22 @@ class Catalogue:
         names = [name for entry in entries for name in {entry.name, entry.release.job}]
         return {one.name if names.count(one.name) == 1 else one.release.job: one for one in entries}
 
-    def find(self, wanted: str) -> Release:
+    def find(self, wanted: str) -> Entry:
         """By name, job id or digest. With nothing named, the only model."""
         entries = self.in_service()
         for name, entry in entries.items():
             if wanted in (name, entry.release.job, entry.release.candidate.model_digest):
-                return entry.release
+                return entry
             if not wanted and len(entries) == 1:
-                return entry.release
+                return entry
         raise NotFoundError(
             f"no such model is in service; those that are: {', '.join(entries) or 'none'}. "
             "`reticent model list` at the site says why"
         )
 
-    def open(self, release: Release) -> "OpenModel":
+    def using(self, release: Release) -> AbstractContextManager["OpenModel"]:
         key = release.candidate.SerializeToString()
-        with self._lock:
-            if key not in self._loaded:
-                while len(self._loaded) >= self._room:
-                    self._loaded.popitem(last=False)
-                self._loaded[key] = open_released(release, self._base)
-            self._loaded.move_to_end(key)
-            return self._loaded[key]
+        return self._loaded.using(key, partial(open_released, release, self._base))
 
 
 def job_name(run: Path) -> str | None:

@@ -3,6 +3,7 @@
     runs/ID/audits/N.json       each later audit, for the site alone
     runs/ID/audits/*.request    a request, until it is met
     runs/ID/audits/*.refusal    why it could not be
+    runs/ID/audits/unsaved      an objection that is not in verdicts.json yet; it withholds the model
 
 The signed verdict joins verdicts.json, so whatever checks the evidence follows it.
 """
@@ -21,15 +22,18 @@ from prometheus_client import Counter
 from reticent.audit import Audit
 from reticent.errors import InputError, ReticentError, RunError, UnavailableError
 from reticent.identity import Credential
+from reticent.inference import Inference
 from reticent.models.manifest import MANIFEST
 from reticent.monitoring.logs import log_fault
 from reticent.progress import silent
-from reticent.release import Evidence, check_release
+from reticent.release import UNSAVED, Evidence, Release, check_release
 from reticent.report import read_report
 from reticent.storage.documents import Document
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, sync, write_whole
+from reticent.tables.expert import CARD, Expert
+from reticent.v1.statement_pb2 import Signed
 from reticent_silo.audit_desk import AuditDesk
-from reticent_silo.catalogue import Catalogue, finished_runs
+from reticent_silo.catalogue import finished_runs, open_released
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.plan import Plan
 
@@ -70,30 +74,36 @@ def latest_audit(run: Path) -> Audit | None:
     return found[0].audit if found and found[0] else None
 
 
-class Reviewer:
-    def __init__(
-        self, state: Path, credential: Credential, desk: AuditDesk, catalogue: Catalogue, *, serving: bool
-    ) -> None:
-        """A silo that is not `serving` audits again on request only."""
-        self._state, self._credential, self._desk = state, credential, desk
-        self._catalogue, self._serving = catalogue, serving
-        self._complaints: dict[Path, str] = {}
-        self._unsaved: dict[Path, list[bytes]] = {}  # verdicts that a full disk has refused so far
+def _can_be_audited(model: Path) -> bool:
+    return (model / MANIFEST).exists() or (model / CARD).exists()
 
-    def run(self, stop: threading.Event) -> None:
+
+def _open(release: Release) -> Inference:
+    """A copy of the audit's own, so that no reader can keep it waiting."""
+    if not _can_be_audited(release.folder):
+        raise InputError("a retrieval_qa model trains on public passages, and is not audited again")
+    return Expert.read(release.folder) if (release.folder / CARD).exists() else open_released(release)
+
+
+class Reviewer:
+    def __init__(self, state: Path, credential: Credential, desk: AuditDesk, stop: threading.Event) -> None:
+        self._state, self._credential, self._desk, self._stop = state, credential, desk, stop
+        self._complaints: dict[Path, str] = {}
+
+    def run(self) -> None:
         due = 0.0
-        while not stop.wait(REQUEST_SECONDS):
+        while not self._stop.wait(REQUEST_SECONDS):
             try:
                 for run in sorted({path.parents[1] for path in self._state.glob("runs/*/audits/*.request")}):
                     self._meet_requests(run)
-                if self._serving and time.monotonic() >= due:
+                if time.monotonic() >= due:
                     due = time.monotonic() + STANDARD_SECONDS
                     self.follow_standard()
             except Exception as error:
                 self._complain(self._state, error)
 
     def follow_standard(self) -> None:
-        runs = [run for run in finished_runs(self._state) if (run / "model" / MANIFEST).exists()]
+        runs = [run for run in finished_runs(self._state) if _can_be_audited(run / "model")]
         standard = self._desk.standard() if runs else ""
         for run in runs:
             try:
@@ -101,7 +111,8 @@ class Reviewer:
                     latest_audit(run) or read_report(run).silos[self._credential.principal.institution].audit
                 )
                 withdrawn = last.verdict == "fail" and last.enforced
-                if isinstance(last, Audit) and last.standard != standard and not withdrawn:
+                outdated = isinstance(last, Audit) and last.standard != standard
+                if (outdated and not withdrawn) or (run / UNSAVED).exists():
                     self.audit(run)
             except Exception as error:
                 self._complain(run, error)
@@ -111,25 +122,39 @@ class Reviewer:
         release = check_release(run, trust, allow_unenforced=True, as_released=True)
         if (plan := Plan.read(JobFolder(self._state, release.job).plan)) is None:
             raise InputError(f"the probes of job {release.job} are gone; restore jobs/ID/plan.json")
-        model = self._catalogue.open(release)
-        verdict, audit = self._desk.ask(
-            release.job, silent, release.candidate, plan.probes, model, again=True
-        )
-        self._unsaved.setdefault(run, []).append(verdict.SerializeToString())
-        if audit.verdict != "pass":
-            self._catalogue.barred.add(release.job)
-        evidence = Evidence.read(run / "verdicts.json")
-        assert evidence is not None
-        later = (*evidence.later, *self._unsaved[run])
-        evidence.model_copy(update={"later": later}).write(run / "verdicts.json", mode=0o644)
-        del self._unsaved[run]
-        self._catalogue.barred.discard(release.job)
-        path = private_folder(run / "audits") / f"{len(later):06}.json"
-        LaterAudit(time=datetime.now(UTC), audit=audit).write(path)
+        # Made beforehand, since a full disk still allows a file to be renamed.
+        write_whole(marker := private_folder(run / "audits") / "running", b"")
+        try:
+            verdict, audit = self._desk.ask(
+                release.job, silent, release.candidate, plan.probes, _open(release), again=True
+            )
+            if audit.verdict != "pass":
+                marker.replace(run / UNSAVED)
+                sync(marker.parent)
+        finally:
+            marker.unlink(missing_ok=True)
+        number = self._keep(run, verdict)
+        LaterAudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
         AUDITS.labels(audit.verdict).inc()
         level = logging.INFO if audit.verdict == "pass" else logging.ERROR
         log.log(level, "job %s: audited again: %s", release.job, audit.verdict)
         self._complaints.pop(run, None)
+
+    def _keep(self, run: Path, verdict: Signed) -> int:
+        """Waits for room on the disk. Returns how many later verdicts there now are."""
+        evidence = Evidence.read(run / "verdicts.json")
+        assert evidence is not None
+        later = (*evidence.later, verdict.SerializeToString())
+        while True:
+            try:
+                evidence.model_copy(update={"later": later}).write(run / "verdicts.json", mode=0o644)
+                break
+            except UnavailableError as error:
+                self._complain(run, error)
+                if self._stop.wait(REQUEST_SECONDS):
+                    raise
+        (run / UNSAVED).unlink(missing_ok=True)
+        return len(later)
 
     def _meet_requests(self, run: Path) -> None:
         requests = list(run.glob("audits/*.request"))  # one that comes during the audit waits for the next

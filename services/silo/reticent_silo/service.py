@@ -40,7 +40,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         worker = Worker(Silo(config, credential, site, database, link, desk), link)
         settings = config.serving or ModelServing()
         catalogue = Catalogue(partial(finished_runs, config.state), credential.trust, settings)
-        reviewer = Reviewer(config.state, credential, desk, catalogue, serving=config.serving is not None)
+        reviewer = Reviewer(config.state, credential, desk, stop)
         access, readers = Access(settings, credential), Readers(catalogue, settings.readers)
 
         def find(caller: Caller, model: str) -> Inference:
@@ -49,6 +49,6 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         rules = dict.fromkeys(METHODS, access.rule(Role.AUDITOR, *(ASKING_ROLES if config.serving else ())))
         register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, find))
         with serving(config, credential, rules, register), serving_https(access, readers):
-            for work in (worker.run, reviewer.run):
-                threading.Thread(target=work, args=(stop,), daemon=True).start()
+            threading.Thread(target=worker.run, args=(stop,), daemon=True).start()
+            threading.Thread(target=reviewer.run, daemon=True).start()
             stop.wait()
