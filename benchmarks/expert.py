@@ -104,11 +104,11 @@ def phrased(table: str, row: Features, rng: Random) -> str:
     return " ".join([*sentences, rng.choice(phrases["asks"])])
 
 
-def privacy(cases: Sequence[Case]) -> None:
+def privacy(cases: Sequence[Case], epsilons: Sequence[float]) -> None:
     print("accuracy (balanced) of the network on the masked rows")
     for case in cases:
         figures = [f"majority {case.scored([case.majority] * len(case.rows))}"]
-        for epsilon in (None, 0.5, 2, 8):
+        for epsilon in (None, *epsilons):
             run = case.trained(epsilon)
             released = (run / "model").exists()
             figure = case.scored(open_expert(run)[0].predict(case.rows)) if released else "withheld"
@@ -193,6 +193,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=list(FILES), default=list(FILES))
     parser.add_argument("--data", type=Path, default=os.environ.get("RETICENT_DATA", "../shared/data"))
     parser.add_argument("--work", type=Path, help="keeps runs and attachments from one call to the next")
+    parser.add_argument("--epsilons", type=float, nargs="+", default=[0.5, 2.0, 8.0])
     parser.add_argument("--rows", type=int, default=500)
     parser.add_argument("--llm-rows", type=int, default=500, help="of those, how many also pass the LLM")
     parser.add_argument("--repeats", type=int, default=5, help="questions to time")
@@ -203,7 +204,7 @@ def main() -> None:
         work = options.work or Path(scratch)
         cases = [Case(name, options.data, work, options.rows, options.seed) for name in options.tables]
         if "privacy" in options.parts:
-            privacy(cases)
+            privacy(cases, options.epsilons)
         if set(options.parts) == {"privacy"}:
             return
         llm, meanings = FrozenLlm(), Meanings()

@@ -106,8 +106,8 @@ def _with_table_defaults(job: dict[str, Any]) -> dict[str, Any]:
     training, rounds = job.get("training", {}), job.get("rounds", 3)
     if not isinstance(training, dict) or not isinstance(rounds, int) or rounds < 1:
         return job
-    batch = 128 if job.get("privacy") is None else 256
-    defaults = {"epochs": max(1, 15 // rounds), "batch_size": batch, "learning_rate": 3e-3}
+    batch, rate = (128, 3e-3) if job.get("privacy") is None else (256, 1.5e-2)
+    defaults = {"epochs": max(1, 15 // rounds), "batch_size": batch, "learning_rate": rate}
     return job | {"training": defaults | training}
 
 

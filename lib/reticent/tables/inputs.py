@@ -13,6 +13,7 @@ from reticent.records.prompts import Features
 from reticent.settings.schema import Feature, Schema
 
 _KNOTS = 8
+_SLOPE = 0.6  # small, since what all rows have in common would use up a clipped gradient's norm
 _NUMBER_WIDTH = 2 + _KNOTS
 
 
@@ -54,4 +55,4 @@ def _numbers(name: str, feature: Feature, values: list[float | str | None]) -> N
     logarithmic = (np.arcsinh((numbers - origin) / unit) - bottom) / (top - bottom)
     between = (linear + logarithmic)[:, None] / 2 * (_KNOTS - 1)
     nearness = np.maximum(1 - np.abs(between - np.arange(_KNOTS)), 0)
-    return np.nan_to_num(np.column_stack([2 * linear - 1, 2 * logarithmic - 1, nearness]))
+    return np.nan_to_num(np.column_stack([_SLOPE * (linear - 0.5), _SLOPE * (logarithmic - 0.5), nearness]))

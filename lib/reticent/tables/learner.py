@@ -28,6 +28,8 @@ from reticent.training.objective import numbered
 from reticent.training.sequences import LongRecords
 
 _ROWS_AT_ONCE = 4096
+# With torch's own, nearly all of a clipped gradient is the last bias's, and only the majority is learnt.
+_GAINS = (1, 2.4, 4)
 _HIDDEN_SHARE = 0.1  # of the values in each step, so that the expert learns to do without any of them
 
 
@@ -50,9 +52,13 @@ class TableLearner:
         self._lock = threading.RLock()
         layers: list[nn.Module] = []
         rng = np.random.default_rng(job.seed)  # numpy's stream is the same on every machine
-        for outputs, inputs in (shape for shape in self._shapes.values() if len(shape) == 2):
-            layer = nn.Linear(inputs, outputs)
-            layer.weight.data = torch.from_numpy(rng.uniform(-1, 1, (outputs, inputs)) / inputs**0.5).float()
+        for number, gain in enumerate(_GAINS):
+            outputs, inputs = self._shapes[f"{number}.weight"]
+            layer, start = (
+                nn.Linear(inputs, outputs),
+                rng.uniform(-gain, gain, (outputs, inputs)) / inputs**0.5,
+            )
+            layer.weight.data = torch.from_numpy(start).float()
             layer.bias.data.zero_()
             layers += [layer, nn.ReLU()]
         self._network = nn.Sequential(*layers[:-1])
