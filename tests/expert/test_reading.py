@@ -91,3 +91,9 @@ def test_equal_rows_are_different_people_unless_an_id_says_otherwise(schema, tmp
 
     assert people("Income,Home owner,Repaid\n1,no,1\n1,no,1\n") == 2
     assert people("id,Income,Home owner,Repaid\na,1,no,1\na,1,no,1\n") == 1
+
+
+def test_no_row_makes_a_silo_refuse_anothers_schema(schema, tmp_path):
+    table = saved(tmp_path, 'Income,Home owner,Repaid\n1.5,odd,1\nodd,no,0\n"2,5",no,1\n3,no,odd\n')
+    rows = [list(read_row(record.prompt).values()) for record in read_rows(table, schema, lenient=True)]
+    assert rows == [[1.5, None], [None, "no"], [2.5, "no"]]

@@ -38,7 +38,7 @@ def read_records(
     if job is not None and job.table is not None:
         from reticent.tables.reading import read_rows
 
-        return read_rows(dataset, job.table, require_subject=require_subject)
+        return read_rows(dataset, job.table, require_subject=require_subject, lenient=lenient)
     table = read_table(dataset)
     teacher = teacher_for(table, dataset, job, lenient)
     identifier, subject = (find_column(table, dataset, role) for role in ("id", "subject"))

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from reticent.errors import InputError
@@ -25,9 +25,15 @@ from reticent.settings.schema import Schema
 log = logging.getLogger(__name__)
 
 
-def read_rows(dataset: Dataset, schema: Schema, *, require_subject: bool = False) -> Iterator[Record]:
-    """Streams the labelled rows. The file and its columns are checked at once, and each row as it comes."""
-    sheet = _open(dataset, schema, labelled=True)
+def read_rows(
+    dataset: Dataset, schema: Schema, *, require_subject: bool = False, lenient: bool = False
+) -> Iterator[Record]:
+    """Streams the labelled rows. The file and its columns are checked at once, and each row as it comes.
+
+    Where another writes the schema, a refusal would answer a query about the rows. So `lenient` reads a cell
+    that does not fit as missing, and lets neither the schema nor one row decide how others are read.
+    """
+    sheet = _open(dataset, schema, labelled=True, lenient=lenient)
     spare = tuple(name for name in sheet.table.columns if name not in sheet.columns.values())
     others = replace(sheet.table, columns=spare)
     identifier = find_column(sheet.table if dataset.id else others, dataset, "id")
@@ -61,7 +67,7 @@ def read_rows(dataset: Dataset, schema: Schema, *, require_subject: bool = False
             # Two people may well have equal rows, so only an id makes them one.
             alike[own] += person is None and name is None
             yield Record(name or str(number), person or f"row-{own.hex()}-{alike[own]}", label, prompt)
-        if unlabelled == number:
+        if unlabelled == number and not lenient:
             raise InputError(f"{source}: no row has a value for `{schema.label.name}`; check the export")
         if unlabelled:
             log.warning("%s: skipped %d row(s) with no label", source, unlabelled)
@@ -88,6 +94,8 @@ class _Sheet:
     schema: Schema
     columns: dict[str, str]  # the file's name for each of the schema's
     marks: dict[str, str]  # the decimal mark of each column of numbers
+    lenient: bool = False
+    unfit: Counter[str] = field(default_factory=Counter)
 
     def __iter__(self) -> Iterator[tuple[Row, Features]]:
         clipped: Counter[str] = Counter()
@@ -104,32 +112,39 @@ class _Sheet:
             yield row, features
         for name, count in (+clipped).items():
             log.warning("%s: clipped %d value(s) of `%s` to its range", self.table.source, count, name)
+        for name, count in self.unfit.items():
+            log.warning("%s: %d value(s) of `%s` do not fit, and are missing", self.table.source, count, name)
 
     def category(self, row: Row, name: str, values: tuple[str, ...]) -> str | None:
         cell = row.cells[self.columns[name]]
         if not _is_among(cell, values):
-            raise InputError(
-                f"{row.where}: `{name}` has a value that the schema does not list; "
-                "mend the row, or add the value to the schema"
-            )
+            self._refuse(row, name, "has a value that the schema does not list; mend the row, or the schema")
+            return None
         return match_value(cell, values) if isinstance(cell, str) else None
 
     def _number(self, row: Row, name: str) -> float | None:
         cell = row.cells[self.columns[name]]
         if is_placeholder(cell):
             return None
-        mark = self.marks.get(self.columns[name], ".")
-        if mark in decimal_marks(cell) and math.isfinite(value := float(plain_number(str(cell), mark))):
+        marks = decimal_marks(cell)
+        mark = self.marks.get(self.columns[name]) or ("," if marks == {","} else ".")
+        if mark in marks and math.isfinite(value := float(plain_number(str(cell), mark))):
             return value
-        raise InputError(f"{row.where}: `{name}` is not a number; mend the cell, or leave it empty")
+        self._refuse(row, name, "is not a number; mend the cell, or leave it empty")
+        return None
+
+    def _refuse(self, row: Row, name: str, cause: str) -> None:
+        if not self.lenient:
+            raise InputError(f"{row.where}: `{name}` {cause}")
+        self.unfit[name] += 1
 
 
 def _is_among(cell: Cell, values: tuple[str, ...]) -> bool:
     return is_placeholder(cell) or (isinstance(cell, str) and match_value(cell[:200], values) is not None)
 
 
-def _open(dataset: Dataset, schema: Schema, *, labelled: bool) -> _Sheet:
-    table = _table(dataset, schema, labelled)
+def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = False) -> _Sheet:
+    table = read_table(dataset) if lenient else _table(dataset, schema, labelled)
     wanted = [*schema.features, schema.label.name] if labelled else list(schema.features)
     columns = {schema.label.name: require_column(table, dataset, "label").name} if dataset.label else {}
     for name in (name for name in wanted if name not in columns):
@@ -147,8 +162,9 @@ def _open(dataset: Dataset, schema: Schema, *, labelled: bool) -> _Sheet:
     if len(set(columns.values())) < len(columns):
         raise InputError(f"{table.source}: --label names a column that is a feature; name another")
     numeric = {columns[name]: name for name, feature in schema.features.items() if feature.type == "number"}
-    if not numeric:
-        return _Sheet(table, schema, columns, {})
+    if lenient or not numeric:
+        marks = dict.fromkeys(numeric, str(dataset.decimal)) if dataset.decimal else {}
+        return _Sheet(table, schema, columns, marks, lenient)
     seen = survey(table, set(table.columns) - set(numeric), dataset.decimal)
     for column, doubt in seen.doubts.items():
         raise InputError(f"{doubt} (`{numeric[column]}`); mend the column, or give --decimal")
