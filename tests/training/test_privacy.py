@@ -139,6 +139,17 @@ def loop_gradients(objective, mechanism, job=JOB):
     return gradients_of(train, objective.parameters)
 
 
+def test_units_never_share_a_pass_in_bf16(learner_for, tmp_path):
+    def gradient(precision, sizes):
+        engine = learner_for(privacy=BY_SUBJECT, training={"precision": precision})
+        records = [replace(records_for(engine, [size])[0], subject=str(size)) for size in sizes]
+        return engine_gradient(engine, engine.encode(records, "split", tmp_path), EXACT)
+
+    for precision in ("bf16", "auto"):
+        together, alone = gradient(precision, [5, 30]), gradient(precision, [5]) + gradient(precision, [30])
+        assert (together - alone).norm() < 1e-5 * alone.norm()
+
+
 @pytest.mark.parametrize("apart", [False, True])
 def test_the_step_is_that_of_stock_opacus(apart):
     stock, _ = table(20)

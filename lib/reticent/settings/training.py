@@ -16,6 +16,10 @@ _KEYS_OF = {
 # Learning rates without DP and with it, whose steps are fewer and larger.
 _RATES = {"lora": (5e-4, 3e-3), "adapter": (5e-4, 1e-3), "compacter": (3e-3, 5e-3), "full": (5e-5, 1e-4)}
 _PRIVATE_BATCH = 64
+_PRIVATE_CLASSIFIER = {"learning_rate": 1e-3}
+# Near a new head's gradient norm. Far below it, right and wrong answers pull equally hard, and the
+# commonest label wins.
+_CLASSIFIER_CLIP = 5.0
 # The regularized profile of the clinical leakage audit.
 _PROFILE_RATE, _PROFILE_DECAY, _PROFILE_FROZEN, _PROFILE_EPOCHS = 2e-5, 0.05, 0.5, 4
 
@@ -95,6 +99,10 @@ def with_defaults(job: Any) -> Any:
     defaults: dict[str, float] = {"batch_size": _PRIVATE_BATCH} if private else {}
     if kind in _RATES:
         defaults["learning_rate"] = _RATES[kind][private]
+    if private and job["task"] == "classification":
+        defaults |= _PRIVATE_CLASSIFIER if kind == "lora" else {}
+        if isinstance(job["privacy"], dict):
+            job = job | {"privacy": {"clip": _CLASSIFIER_CLIP} | job["privacy"]}
     if isinstance(defences, dict) and defences.get("regularized") is True:
         defaults |= {"learning_rate": _PROFILE_RATE, "weight_decay": _PROFILE_DECAY}
         job = job | {"defences": {"frozen_layers": _PROFILE_FROZEN} | defences}

@@ -123,7 +123,10 @@ class Engine:
         """This process's share of a round."""
         device, pass_tokens = self._model.device, self._task.pass_tokens(self._job.training.pass_tokens)
         job = _changed(self._job, "training", pass_tokens=pass_tokens)
-        dtype, apart = compute_type(job.training.precision, device), bool(mechanism) and self._rows_apart
+        precision = "fp32" if mechanism and job.training.precision == "auto" else job.training.precision
+        dtype = compute_type(precision, device)
+        # bf16 rounds a row by the shape of its pass, so one unit would sway those that it shares a pass with.
+        apart = mechanism is not None and dtype == torch.float32 and self._rows_apart
         self._tuned.version += 1
         with (
             memory_errors(),
