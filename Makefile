@@ -33,7 +33,7 @@ demo: setup
 
 test: setup
 	cd lib/lattigo && $(GO) test ./...
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # Every crash point and 1,000 schedules; `make test` runs a sample of each.
 test-faults: setup

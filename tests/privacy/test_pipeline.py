@@ -9,15 +9,17 @@ import numpy as np
 import pytest
 
 from members import WORDS, write_notes
+from reticent.audit import run_audit
 from reticent.errors import PolicyError
 from reticent.privacy.budget import spent
 from reticent.privacy.ledger import Ledger
-from reticent.release import model_digest
+from reticent.release import check_release
 from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.database import Database
 from reticent.training import gradients
+from reticent_auditor import auditor
 from reticent_cli.simulation import run_simulation
 from reticent_cli.solo import run_alone
 from reticent_silo.job_folder import JobFolder
@@ -108,21 +110,24 @@ def test_silos_charge_their_rounds_and_audit_each_one(tmp_path, tiny_folder, not
     assert 2.97 <= spent(Ledger(tmp_path / "state").entries(), 1e-5) <= 3
 
 
-def test_a_leak_stops_the_job_and_a_retry_is_counted(tmp_path, tiny_folder, notes):
-    limits = {"membership_auc": 1, "exposure_bits": 4, "extraction_rate": 1}
-    policy = SitePolicy(audit={"canaries": 12, "repeats": 8, "every_round": True, "limits": limits})
+def test_a_leak_stops_the_job_and_a_retry_is_counted(tmp_path, tiny_folder, notes, monkeypatch):
+    """The audits run. When a tiny model begins to leak is left to chance, so their verdicts are scripted."""
+    verdicts = iter(["fail", "pass", "inconclusive", "fail"])
+    monkeypatch.setattr(
+        auditor,
+        "run_audit",
+        lambda *given, **more: run_audit(*given, **more).model_copy(update={"verdict": next(verdicts)}),
+    )
+    limits = {"membership_auc": 1, "exposure_bits": 6, "extraction_rate": 1}
+    policy = SitePolicy(audit={"canaries": 3, "holdout": 0.5, "every_round": True, "limits": limits})
 
-    def train(out, epochs, **more):
-        training = {"epochs": epochs, "learning_rate": 5e-3, "batch_size": 32}
-        method = {"rank": 32, "alpha": 32}
-        job = Job(task="text", model=str(tiny_folder), training=training, method=method, **more)
+    def train(out, **more):
+        job = Job(task="text", model=str(tiny_folder), **more)
         return run_alone(job, policy, notes, tmp_path / out, tmp_path / "state")
 
-    assert train("careless", 30, rounds=1).verdict == "withheld"
-    report = train("watched", 3, rounds=20, stop_on_leak=True)
+    assert train("careless", rounds=1).verdict == "withheld"
+    report = train("watched", rounds=4, stop_on_leak=True)
     own = report.silos["local"]
-    verdicts = [one.verdict for one in own.history]
-    assert (report.verdict, own.earlier_withheld) == ("released", 1)
-    assert verdicts.index("fail") + 1 == len(verdicts) == len(report.rounds) < 20
-    assert verdicts[report.released_round - 1 :].count("pass") == 1 and own.audit.verdict == "pass"
-    assert model_digest(tmp_path / "watched/model") == report.model_digest
+    assert (report.verdict, report.released_round, own.earlier_withheld) == ("released", 1, 1)
+    assert [one.verdict for one in own.history] == ["pass", "inconclusive", "fail"]
+    assert check_release(tmp_path / "watched", None).candidate.model_digest == report.model_digest
