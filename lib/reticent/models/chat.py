@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tokenizers
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -75,8 +76,9 @@ class ChatTokenizer(Tokenizer):
         return self._special.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
     def _render(self, messages: Sequence[Message], *, opening: bool) -> str:
+        render: Any = render_jinja_template  # it is annotated as returning one string
         try:
-            (text,), _ = render_jinja_template(
+            (text,), _ = render(
                 [list(messages)],
                 chat_template=self._template.source or PLAIN_TEMPLATE,
                 add_generation_prompt=opening,

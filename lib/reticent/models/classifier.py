@@ -52,7 +52,7 @@ class TextPairs:
                 # Truncation alone keeps the rest in pieces, and a pair's would be joined each to each.
                 parts[at] = self._backend.encode(kept[at], add_special_tokens=False)
                 parts[at].truncate(size)
-        joined = self._backend.post_process(*parts)
+        joined = self._backend.post_process(parts[0], parts[1] if len(parts) == 2 else None)
         return Pair(joined.ids or [self._empty], joined.type_ids or [0], kept)
 
 

@@ -195,7 +195,8 @@ def _placed(network: PreTrainedModel, device: torch.device, bits: int, scope: Sc
         for name, layer in scope.projections(network).items():
             assert not isinstance(layer, QuantizedLinear)
             network.set_submodule(name, QuantizedLinear(layer, device))
-    return network.to(device)
+    network.to(device)
+    return network
 
 
 def _small(folder: Path) -> dict[str, bytes]:
