@@ -5,7 +5,6 @@ estimates their angle (Charikar, 2002). Nothing is trained: no passage shapes an
 """
 
 import hashlib
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,6 +24,7 @@ Codes = NDArray[np.uint64]
 _LEAST_BITS = 512
 _SHORTLIST = 400  # and _EACH more for each of the k
 _EACH = 10
+_STRIDE = 64
 _COARSE = 8  # times as many pass the scan, which reads only the first half of each code
 
 
@@ -36,16 +36,17 @@ class Compressed:
             np.zeros((0, self._rotation.shape[1] // 128), np.uint64) for _ in range(2)
         )
         self._starts = np.zeros(0, np.int64)
+        self._distances = np.zeros(0, np.int32)  # kept, since fresh pages for each query are slow
 
     def put(self, rows: Rows, extents: Sequence[Extent]) -> None:
         starts = [start for start, _ in extents]
-        for table in (self._first, self._second, self._starts):
+        for table in (self._first, self._second, self._starts, self._distances):
             make_room(table, rows)
         codes = self._encode(self._file.vectors(starts))
         self._first[rows], self._second[rows], self._starts[rows] = codes[:, 0], codes[:, 1], starts
 
     def drop(self, rows: Rows, extents: Sequence[Extent]) -> None:
-        self._first[rows] = self._second[rows] = 0
+        self._first[rows] = self._second[rows] = self._distances[rows] = 0
 
     def rank(self, queries: Sequence[str], vectors: Vectors, scope: Scope, k: int) -> Iterator[Scored]:
         count = _SHORTLIST + _EACH * k
@@ -53,8 +54,8 @@ class Compressed:
             rows = self._coarse(first, scope, _COARSE * count)
             if len(rows) > count:
                 halves = (
-                    np.bitwise_count(self._first[rows] ^ first),
-                    np.bitwise_count(self._second[rows] ^ second),
+                    np.bitwise_count(self._first.take(rows, axis=0) ^ first),
+                    np.bitwise_count(self._second.take(rows, axis=0) ^ second),
                 )
                 distances = np.add(*halves).sum(axis=1)
                 rows = rows[distances <= np.partition(distances, count)[count]]
@@ -65,14 +66,15 @@ class Compressed:
         allowed = scope.mask()
         if scope.count <= count:
             return np.flatnonzero(allowed)
-        pointer, wide = _native.swig_ptr, np.empty(scope.rows, np.int32)
+        pointer, distances = _native.swig_ptr, self._distances[: scope.rows]
         codes = pointer(code.view(np.uint8)), pointer(self._first.view(np.uint8))
-        _native.hammings(*codes, 1, scope.rows, code.nbytes, pointer(wide))
-        distances = wide.astype(np.int16)
-        radius = bisect_left(
-            range(8 * code.nbytes), count, key=lambda r: int(np.count_nonzero((distances <= r) & allowed))
-        )
-        return np.flatnonzero((distances <= radius) & allowed)
+        _native.hammings(*codes, 1, scope.rows, code.nbytes, pointer(distances))
+        # A sample gives a radius that is likely too wide. It decides the work, and not the result.
+        radius = int(np.quantile(distances[::_STRIDE], min(1, 1.5 * count / scope.count)))
+        while len(rows := np.flatnonzero((distances <= radius) & allowed)) < count:
+            radius += 4
+        near = distances[rows]
+        return rows.compress(near <= np.partition(near, count - 1)[count - 1])
 
     def _encode(self, vectors: Vectors) -> Codes:
         """[vectors, 2 halves, words]. In whole numbers, which float32 adds exactly in any batch."""
