@@ -138,7 +138,8 @@ def predict(
     if provenance.unenforced:
         say("warning: this expert did not pass its audit; its site waived the veto")
     dataset = flag.dataset_from_flags(table, **flag.given(context))  # type: ignore[arg-type]
-    rows, labels = read_features(dataset, expert.schema), []
+    rows = read_features(dataset, expert.schema)
+    labels: list[str] = []
     while part := list(islice(rows, 4096)):
         labels += expert.predict(part)
     print(json.dumps({"predictions": labels}) if as_json else plain("\n".join(labels)))

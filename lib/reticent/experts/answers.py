@@ -22,8 +22,9 @@ class Provenance:
     @classmethod
     def from_wire(cls, served: wire.ServedExpert) -> "Provenance":
         private = served.HasField("epsilon")
-        terms = (served.epsilon, served.delta) if private else (None, None)
-        return cls(served.name, served.model_digest, *terms, tuple(served.contributors), served.unenforced)
+        epsilon, delta = (served.epsilon, served.delta) if private else (None, None)
+        contributors = tuple(served.contributors)
+        return cls(served.name, served.model_digest, epsilon, delta, contributors, served.unenforced)
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class Answer:
         }
 
     def to_wire(self) -> wire.ConsultResponse:
-        features = [
-            wire.FeatureValue(name=name, category=value)
-            if isinstance(value, str)
-            else wire.FeatureValue(name=name, number=value)
-            for name, value in self.features.items()
-        ]
+        features = [wire.FeatureValue(name=name) for name in self.features]
+        for feature, value in zip(features, self.features.values(), strict=True):
+            if isinstance(value, str):
+                feature.category = value
+            elif value is not None:
+                feature.number = value
         expert = self.expert.to_wire() if self.expert else None
         return wire.ConsultResponse(text=self.text, expert=expert, features=features)
 

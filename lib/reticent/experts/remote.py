@@ -24,7 +24,7 @@ class RemotePanel:
         self._inference = Client(address, peer, credential, InferenceServiceStub)
 
     def ask(self, question: str, *, expert: str | None = None, max_new_tokens: int = 64) -> Answer:
-        request = wire.ConsultRequest(question=question, expert=expert, max_new_tokens=max_new_tokens)
+        request = wire.ConsultRequest(question=question, expert=expert or "", max_new_tokens=max_new_tokens)
         with self._client.stub() as stub:
             return Answer.from_wire(stub.Consult(request, timeout=_TIMEOUT))
 
