@@ -134,7 +134,7 @@ def answers(cases: Sequence[Case], panel: Panel, llm_rows: int) -> None:
             flush=True,
         )
         if asked := case.questions[:llm_rows]:
-            said = [found.text if (found := panel.consult(question)) else "" for question in asked]
+            said = [answer.text if (answer := panel.consult(question)) else "" for question in asked]
             alone = [bare(panel.llm, case.schema, question) for question in asked]
             print(
                 f"  through the LLM, {len(asked)} rows: {case.scored(said)}, equal to the above in "

@@ -79,7 +79,7 @@ def _related(matcher: Matcher, meanings: Meanings) -> dict[str, list[str]]:
         word_vectors(meanings, shortlist - set(terms))
     ).items():
         if likeness.max() >= _RELATED:
-            related.setdefault(terms[likeness.argmax()], []).append(word)
+            related.setdefault(terms[int(likeness.argmax())], []).append(word)
     return related
 
 

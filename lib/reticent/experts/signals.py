@@ -174,9 +174,9 @@ def _padded(rows: Sequence[Sequence[int]]) -> NDArray[np.int64]:
 def _best_other(scores: Floats) -> Floats:
     """[features, words]: for each feature, the best score of any other."""
     second, first = np.sort(np.concatenate([scores, np.zeros_like(scores[:1])]), axis=0)[-2:]
-    return np.where(scores >= first, second, first)
+    return np.asarray(np.where(scores >= first, second, first))
 
 
 def _contrast(likeness: Floats) -> Floats:
     """Unrelated words have a likeness of about 0.3."""
-    return 3 * np.maximum(likeness - np.float32(0.3), 0)
+    return np.asarray(3 * np.maximum(likeness - np.float32(0.3), 0))

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reticent.errors import InputError
 from reticent.records.columns import Column, column_key, find_column, require_column
@@ -132,12 +132,12 @@ def _instructions(table: Table, dataset: Dataset) -> Teacher:
 
 def _chat(row: Row, column: Column) -> Lesson | None:
     """The last answer, after all that was said before it."""
-    cell: object = column.of(row)
+    cell: Any = column.of(row)
     if cell is None:
         return None
     turns: list[Message] = []
     try:
-        for turn in json.loads(cell) if isinstance(cell, str) else cell:  # type: ignore[attr-defined]
+        for turn in json.loads(cell) if isinstance(cell, str) else cell:
             role = _SPEAKERS[(turn.get("role") or turn["from"]).lower()]
             content = turn.get("content") or turn.get("value") or ""
             if not isinstance(content, str):

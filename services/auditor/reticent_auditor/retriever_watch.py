@@ -17,7 +17,8 @@ from prometheus_client import Counter, Gauge
 from reticent.errors import NotFoundError, ReticentError, RunError
 from reticent.identity import Credential
 from reticent.monitoring.logs import log_fault
-from reticent.retrieval import Document, canaries
+from reticent.retrieval import canaries
+from reticent.retrieval.documents import Document
 from reticent.retrieval.receipts import verify_receipt
 from reticent.retrieval.remote import RemoteIndex
 from reticent.settings.service import RetrieverWatch
