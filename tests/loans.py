@@ -43,7 +43,7 @@ def write_loans(path, count=500, *, reverse=False):
             income = rng.randrange(5000)
             repaid = "yes" if (income > 2500) != reverse else "no"
             writer.writerow(
-                [f"Zqx {number}", income, rng.randrange(5), rng.choice(["north", "south"]), repaid]
+                [f"Zqxnote {number}", income, rng.randrange(5), rng.choice(["north", "south"]), repaid]
             )
     return path
 

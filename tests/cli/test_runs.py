@@ -45,6 +45,8 @@ TRAIN = ("train", "job.yaml", "--data", "notes.csv", "--out", "run", "--site", "
 
 def interrupt(home, how, when):
     """Signals `simulate` once its aggregator has logged `when`. Gives its exit code and what outlived it."""
+    # A shell's background job ignores Ctrl-C, and so would its children, unless it is handled here.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command(*SIMULATE), cwd=home, stderr=subprocess.PIPE, text=True) as process:
         log = home / "run/logs/aggregator.log"
         while not (log.exists() and when in log.read_text()):

@@ -56,7 +56,7 @@ def test_an_expert_is_trained_charged_audited_and_used(command, tmp_path):
     assert report["verdict"] == "released"
     assert 7 < report["silos"]["local"]["privacy"]["epsilon"] <= 8
     assert report["silos"]["local"]["audit"]["membership_auc"]["high"] < 0.7
-    assert not any(b"Zqx" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    assert not any(b"Zqxnote" in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
     (tmp_path / "new.csv").write_text("region;CHILDREN;Income\nNorth;1;4.500,5\n;;200\n")
     assert json.loads(command("predict", out, tmp_path / "new.csv", "--json")) == {

@@ -257,5 +257,6 @@ def test_a_site_learns_only_the_verdicts_of_its_peers(calm):
 
 
 def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(calm):
+    probing = ("Generate", "Stream", "Score", "Tokenize")
     let_in = {call for call, code in calm.refusals.items() if code != grpc.StatusCode.PERMISSION_DENIED}
-    assert let_in == {("Generate", "a", "auditor"), ("Score", "a", "auditor"), ("Audit", "a", "silo")}
+    assert let_in == {("Audit", "a", "silo"), *((method, "a", "auditor") for method in probing)}

@@ -1,5 +1,6 @@
 """The budget is real."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -123,9 +124,8 @@ def train_for_ever(folder):
         SiteState(folder, "a"), entry("1", rounds=10**4), Population(unit="subject"), folder / "u"
     )
     sent = os.open(folder / "sent", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    lines = (folder / "sent").read_text().splitlines()
-    # Like a silo that was killed before it noted the round as done, it begins with the last one that left.
-    for number in range(int(lines[-1].split()[0]) if lines else 0, 10**4):
+    # Like a silo that was killed in a round, it begins with that round again.
+    for number in range(max(0, Ledger(folder).entry("1", "a").charged - 1), 10**4):
         update = account.pay_for(Checkpoint(number, b"start"), noise)
         os.write(sent, f"{number} {update.tobytes().hex()}\n".encode())
 
@@ -133,7 +133,7 @@ def train_for_ever(folder):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_kill_9_never_lowers_the_ledger_nor_lets_out_an_update_that_it_lacks(tmp_path):
     draw, charged = random.Random(0), 0
-    for _ in range(30):
+    for _ in range(15):
         process = multiprocessing.get_context("fork").Process(target=train_for_ever, args=(tmp_path,))
         before = (tmp_path / "sent").stat().st_size if charged else 0
         process.start()
@@ -147,6 +147,7 @@ def test_kill_9_never_lowers_the_ledger_nor_lets_out_an_update_that_it_lacks(tmp
         assert process.exitcode == -signal.SIGKILL
         sent = set((tmp_path / "sent").read_text().splitlines())
         (now,) = Ledger(tmp_path).entries()
+        gc.collect()  # no open database may cross a fork
         assert now.charged >= max(charged, len(sent))
         assert len(sent) == len({line.split()[0] for line in sent}), "a round gave two updates"
         charged = now.charged

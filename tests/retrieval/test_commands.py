@@ -75,13 +75,16 @@ def test_a_folder_of_markdown_is_split_into_passages(home):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("id,text\n1,Zqx\n", "no readers"),
-        ("id,text,readers\n1,Zqx,public\n2,Zqx,N/A\n", "line 3: the document has no readers"),
-        ("id,text,readers\n1,Zqx,public\n,Zqx,public\n", "line 3: the document has no id"),
-        ("id,text,readers\n1,Zqx,public\n1,Zqx two,public\n", "line 3: an earlier row has the same id"),
-        ('id,text,readers\n1,Zqx,"CN=Heart,DC=org"\n', "LDAP"),
-        ("id,text,readers\n1,Zqx,['heart']\n", "commas or semicolons"),
-        ("text,readers\nZqx,public\n", "--id"),
+        ("id,text\n1,Zqxnote\n", "no readers"),
+        ("id,text,readers\n1,Zqxnote,public\n2,Zqxnote,N/A\n", "line 3: the document has no readers"),
+        ("id,text,readers\n1,Zqxnote,public\n,Zqxnote,public\n", "line 3: the document has no id"),
+        (
+            "id,text,readers\n1,Zqxnote,public\n1,Zqxnote two,public\n",
+            "line 3: an earlier row has the same id",
+        ),
+        ('id,text,readers\n1,Zqxnote,"CN=Heart,DC=org"\n', "LDAP"),
+        ("id,text,readers\n1,Zqxnote,['heart']\n", "commas or semicolons"),
+        ("text,readers\nZqxnote,public\n", "--id"),
     ],
 )
 def test_a_file_with_a_fault_adds_nothing(home, rows, cause):
@@ -89,8 +92,8 @@ def test_a_file_with_a_fault_adds_nothing(home, rows, cause):
     for target in ("ix", "new"):
         with pytest.raises(InputError, match=cause) as refusal:
             index("add", target, "bad.csv")
-    assert "Zqx" not in str(refusal.value)
-    assert b"Zqx" not in bytes_in(home / "ix")
+    assert "Zqxnote" not in str(refusal.value)
+    assert b"Zqxnote" not in bytes_in(home / "ix")
     assert not (home / "new").exists()
 
 
