@@ -45,6 +45,12 @@ def test_an_analysts_labels_cannot_ask_a_silo_whether_another_occurs(tmp_path):
     assert [record.text for record in records] == ["high"]
 
 
+def test_the_only_other_column_is_the_text_unless_it_names_people(read):
+    assert read(CLASSIFY, "patient_id,review,label\n007,fine,high\n") == [(["fine"], "high")]
+    with pytest.raises(InputError, match="no column is obviously the text"):
+        read(CLASSIFY, "patient_id,label\n007,high\n")
+
+
 def test_a_pair_is_found_or_named(read):
     content = "index\tquestion\tsentence\tlabel\n0\tWho?\tShe did.\thigh\n"
     assert read(CLASSIFY, content) == [(["Who?", "She did."], "high")]

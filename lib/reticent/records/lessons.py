@@ -99,7 +99,8 @@ def _classification(table: Table, dataset: Dataset, labels: Sequence[str], lenie
 
 
 def _classified_columns(table: Table, dataset: Dataset, label: Column) -> list[Column]:
-    others = {column_key(name): Column(name) for name in table.columns if name != label.name}
+    taken = (label, find_column(table, dataset, "id"), find_column(table, dataset, "subject"))
+    others = {column_key(name): Column(name) for name in table.columns if Column(name) not in taken}
     if dataset.text is None and dataset.pair is None:
         for first, second in _PAIRS:
             if first in others and second in others:
