@@ -61,6 +61,8 @@ class Run:
 
 
 def timed(work: Callable[[], int]) -> Run:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
     started, cpu = time.perf_counter(), time.process_time()
     tokens = work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -72,7 +74,8 @@ def timed(work: Callable[[], int]) -> Run:
 
 def apart(work: Callable[..., T], *arguments: Any) -> T:
     """In a process of its own, for a peak memory of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    start = "spawn" if torch.cuda.is_available() else "fork"  # CUDA does not survive a fork
+    with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
         return pool.submit(work, *arguments).result()
 
 
@@ -100,13 +103,14 @@ def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, R
     operations = 4 * frozen + 6 * job.method.rank * sum(map(sum, shapes))
 
     dtype = torch.bfloat16 if bf16 else torch.float32
-    a, b = (torch.randn(2048, 2048, dtype=dtype, device=device_of()) for _ in range(2))
+    side = 8192 if torch.cuda.is_available() else 2048
+    a, b = (torch.randn(side, side, dtype=dtype, device=device_of()) for _ in range(2))
     products = [timed(lambda: (a @ b).numel()) for _ in range(6)]
     machine = {
-        "device": device_of().type,
+        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
         "threads": torch.get_num_threads(),
-        "matmul_gflops": round(2 * 2048**3 / min(run.seconds for run in products) / 1e9, 1),
-        "matmul_gflop_per_cpu_second": round(2 * 2048**3 / min(run.cpu_seconds for run in products) / 1e9, 1),
+        "matmul_gflops": round(2 * side**3 / min(run.seconds for run in products) / 1e9, 1),
+        "matmul_gflop_per_cpu_second": round(2 * side**3 / min(run.cpu_seconds for run in products) / 1e9, 1),
     }
     return job, rows, operations, machine
 

@@ -44,7 +44,7 @@ def test_a_dropped_label_is_not_trained_on_but_is_read_and_measured(learner_for,
     sequences, whole = (one.encode(records, "split", tmp_path) for one in (engine, plain))
     assert engine.utility(sequences) == plain.utility(whole)
     some, every = TokenLoss(engine._model, torch.float32)([sequences.row(0), whole.row(0)])
-    torch.testing.assert_close(some, every * (torch.tensor(sequences.row(0).marks) != DROPPED))
+    torch.testing.assert_close(some, every * (every.new_tensor(sequences.row(0).marks) != DROPPED))
     assert 0 < sequences.terms[0] < whole.terms[0]
 
 
@@ -60,7 +60,7 @@ def test_neftune_is_as_large_for_short_records_as_for_long_and_only_in_training(
     engine = learner_for(defences={"neftune": {"alpha": 5}})
     embed, noise = engine._model.network.get_input_embeddings(), engine._module[1]
     for length in (4, 48):
-        tokens = torch.zeros(8, length, dtype=torch.long)
+        tokens = torch.zeros(8, length, dtype=torch.long, device=embed.weight.device)
         noise.key = b"key"
         added = embed(tokens) - embed.weight[0]
         assert float(added.abs().max()) == pytest.approx(5 / (48 * 64) ** 0.5, rel=0.01)

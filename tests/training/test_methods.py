@@ -82,7 +82,8 @@ def test_stock_peft_loads_every_kind_of_lora(learner_for, tiny_folder, architect
     tokens = torch.tensor([[5, 9, 200, 31]])
     with torch.no_grad():
         stock = PeftModel.from_pretrained(base, tmp_path).eval()
-        assert_same(stock(input_ids=tokens).logits, engine._model.network(input_ids=tokens).logits)
+        found = engine._model.network(input_ids=tokens.to(engine._model.device)).logits
+        assert_same(stock(input_ids=tokens).logits, found.cpu())
 
 
 @pytest.mark.parametrize(("method", "exact"), [("lora", False), ("frozen_a", True), ("merged", True)])

@@ -1,6 +1,7 @@
 """DP training runs exactly the mechanism that is priced."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from reticent.errors import InputError
+from reticent.models.loading import device_of
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
@@ -26,10 +28,11 @@ BY_SUBJECT = {"epsilon": 8, "unit": "subject"}
 SIZES, SUBJECTS = [3, 9, 5, 4, 6, 110, 7, 30, 1], "abccdeeef"
 EXACT = Mechanism("subject", noise_multiplier=0, sample_rate=1, steps=1, clip=1, expected_batch=4)
 JOB = Job(task="text", model="unused", rounds=1, privacy=BY_SUBJECT)
+two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs a second GPU, or none")
 
 
 def flat(tensors):
-    return torch.cat([tensor.flatten() for tensor in tensors])
+    return torch.cat([tensor.flatten() for tensor in tensors]).cpu()
 
 
 def gradients_of(train, parameters):
@@ -48,18 +51,18 @@ def engine_gradient(engine, sequences, mechanism=None):
 
 def one_unit_at_a_time(engine, sequences, unit_of):
     """[units, values], by the network's own forward pass on one unpadded row at a time."""
-    network, units = engine._model.network, []
+    network, units, tensor = engine._model.network, [], partial(torch.tensor, device=device_of())
     with engine._tuning.round(1):
         for unit in np.unique(unit_of):
             losses = []
             for row in map(sequences.row, np.flatnonzero(unit_of == unit)):
                 if row.label is None:
-                    logits = network(input_ids=torch.tensor([[row.begin, *row.tokens]])).logits[0, :-1]
-                    every = cross_entropy(logits, torch.tensor(row.tokens), reduction="none")
-                    losses.append(every[torch.tensor(row.marks) == COUNTED])
+                    logits = network(input_ids=tensor([[row.begin, *row.tokens]])).logits[0, :-1]
+                    every = cross_entropy(logits, tensor(row.tokens), reduction="none")
+                    losses.append(every[tensor(row.marks) == COUNTED])
                 else:
-                    logits = network(input_ids=torch.tensor([row.tokens])).logits
-                    losses.append(cross_entropy(logits, torch.tensor([row.label]), reduction="none"))
+                    logits = network(input_ids=tensor([row.tokens])).logits
+                    losses.append(cross_entropy(logits, tensor([row.label]), reduction="none"))
             parameters = list(engine._tuning.parameters.values())
             units.append(flat(torch.autograd.grad(torch.cat(losses).mean(), parameters)))
     return torch.stack(units)
@@ -217,11 +220,11 @@ def test_sampling_is_poisson():
 
 
 def test_noise_is_gaussian_and_independent():
-    values = torch.full((4, 2**15 + 1), 7.0)
+    values = torch.full((4, 2**18 + 1), 7.0, device=device_of())
     add_noise(values, 0.5)
-    noise = (values.flatten().double().numpy() - 7) / 0.5
+    noise = (flat([values]).double().numpy() - 7) / 0.5
     assert stats.kstest(noise, "norm").pvalue > 1e-8
-    for lag in (1, 2**14, 2**15):  # neighbours, the two halves of a pair, and the next chunk
+    for lag in (1, 2**14, 2**15, 2**18, 2**19):  # neighbours, a pair's halves, and the next chunk
         assert abs(np.corrcoef(noise[lag:] ** 2, noise[:-lag] ** 2)[0, 1]) < 6 / (len(noise) - lag) ** 0.5
 
 
@@ -250,6 +253,7 @@ def test_a_network_that_mixes_its_rows_is_found_out():
         assert not rows_stay_apart(objective.module, mixed, 3)
 
 
+@two_devices
 def test_two_devices_clip_each_unit_once_and_add_the_noise_once(learner_for, tmp_path, monkeypatch, capfd):
     engine = learner_for(privacy=BY_SUBJECT)
     disturb(engine)
@@ -263,6 +267,7 @@ def test_two_devices_clip_each_unit_once_and_add_the_noise_once(learner_for, tmp
     assert capfd.readouterr() == ("", "")
 
 
+@two_devices
 def test_two_devices_without_dp_take_the_steps_of_one(learner_for, tmp_path, monkeypatch):
     def moved(devices):
         monkeypatch.setenv("RETICENT_DEVICES", devices)

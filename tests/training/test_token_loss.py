@@ -24,14 +24,14 @@ def tuned_losses_and_gradient(engine, rows, dtype):
     with lowered(engine._tuning.frozen_weights(), dtype):
         begin = engine._tuned.base.tokenizer.begin
         padded = TokenLoss(engine._model, dtype)([Row(row, [COUNTED] * len(row), begin) for row in rows])
-        losses = torch.cat([own[: len(row)] for own, row in zip(padded, rows, strict=True)])
+        losses = torch.cat([own[: len(row)] for own, row in zip(padded, rows, strict=True)]).cpu()
         return losses.detach(), gradient(losses, engine._tuning.shared)
 
 
 def gradient(losses, parameters):
     """Of an unevenly weighted sum, so that each token's own gradient has to be right."""
     total = losses @ torch.linspace(0.5, 1.5, len(losses))
-    return torch.cat([part.flatten() for part in torch.autograd.grad(total, parameters)])
+    return torch.cat([part.flatten() for part in torch.autograd.grad(total, parameters)]).cpu()
 
 
 @pytest.fixture

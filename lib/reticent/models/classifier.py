@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from reticent.errors import DivergenceError, InputError
 from reticent.models.causal import positions_of, use_native_gelu
 from reticent.models.files import BaseIdentity
-from reticent.models.padding import pad, passes
+from reticent.models.padding import SLACK, pad, passes
 
 _TOKENS_A_PASS = 2048
 Rows = Sequence[Sequence[int]]
@@ -83,7 +83,7 @@ class Classifier:
     def logprobs(self, tokens: Rows, types: Rows) -> Tensor:
         """[rows, labels], for any number of rows."""
         logprobs = torch.empty(len(tokens), len(self.labels), device=self.device)
-        for group in passes([len(row) for row in tokens], _TOKENS_A_PASS):
+        for group in passes([len(row) for row in tokens], _TOKENS_A_PASS, SLACK[self.device.type]):
             logprobs[group] = self.logits([tokens[i] for i in group], [types[i] for i in group]).log_softmax(
                 dim=1
             )

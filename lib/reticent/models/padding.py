@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-SLACK = 64  # tokens
+# About what starting another pass costs, in tokens.
+SLACK = {"cpu": 64, "cuda": 4096}
 
 
 def pad(rows: Sequence[Sequence[int]], device: torch.device, width: int = 0) -> tuple[Tensor, Tensor]:
@@ -16,11 +17,11 @@ def pad(rows: Sequence[Sequence[int]], device: torch.device, width: int = 0) -> 
     return tokens, torch.arange(width, device=device) < lengths[:, None]
 
 
-def passes(lengths: Sequence[int], budget: int, slack: int = SLACK) -> Iterator[list[int]]:
+def passes(lengths: Sequence[int], budget: int, slack: int = SLACK["cpu"]) -> Iterator[list[int]]:
     """Groups the indices of `lengths`, longest first.
 
     A group holds at most `budget` tokens with its padding, unless one row alone is longer. It also ends
-    before its padding exceeds `slack` tokens, which is about what starting another pass costs.
+    before its padding exceeds `slack` tokens.
     """
     group: list[int] = []
     padding = 0

@@ -15,7 +15,6 @@ import torch
 from opacus.grad_sample.linear import compute_linear_norm_sample
 from torch import Tensor
 
-from reticent.models.padding import SLACK
 from reticent.training.objective import Flat, Numbers, Objective
 from reticent.training.per_row import RowGradients, trained_layers
 
@@ -47,9 +46,10 @@ class Clipper:
         lengths = [self._objective.length_of[unit].tolist() for unit in units]
         group: list[Numbers] = []
         width = rows = tokens = 0
+        slack = self._objective.slack
         for index in sorted(range(len(units)), key=lambda i: -max(lengths[i])):
             rows, tokens = rows + len(lengths[index]), tokens + sum(lengths[index])
-            fits = rows <= self._rows and rows * width <= min(self._pass_tokens, tokens + SLACK)
+            fits = rows <= self._rows and rows * width <= min(self._pass_tokens, tokens + slack)
             if not (group and self._layers and fits):
                 if group:
                     yield group

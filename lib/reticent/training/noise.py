@@ -10,13 +10,13 @@ from torch import Tensor
 
 from reticent.models.randomness import keystream
 
-_CHUNK = 2**15
+_CHUNK = {"cpu": 2**15, "cuda": 2**19}
 _SUMMED = 4
 
 
 def poisson_sample(count: int, rate: float) -> NDArray[np.int64]:
     """Each index below `count`, by its own coin. The chance is `rate`, rounded down to a multiple of 2⁻⁵³."""
-    return np.flatnonzero((_bits(count) < math.floor(rate * 2**53)).numpy())
+    return np.flatnonzero((_bits(count, torch.device("cpu")) < math.floor(rate * 2**53)).numpy())
 
 
 @torch.no_grad()
@@ -26,18 +26,18 @@ def add_noise(values: Tensor, deviation: float) -> None:
     One floating-point draw leaves gaps that give away the value under it. So each is the sum of four, as in
     Opacus's secure mode, and it is added in fp64 before the one rounding to the values' type.
     """
-    for part in values.view(-1).split(_CHUNK):
-        part.copy_(_normal(len(part)).to(part.device).mul_(deviation).add_(part))
+    for part in values.view(-1).split(_CHUNK[values.device.type]):
+        part.copy_(_normal(len(part), part.device).mul_(deviation).add_(part))
 
 
-def _normal(count: int) -> Tensor:
+def _normal(count: int, device: torch.device) -> Tensor:
     """Box–Muller. A pair's cosine and sine go to different values, since their sum would be one draw."""
     pairs = -(-count // 2)
-    first, second = _bits(2 * _SUMMED * pairs).double().add_(1).div_(2**53).view(2, _SUMMED, pairs)
+    first, second = _bits(2 * _SUMMED * pairs, device).double().add_(1).div_(2**53).view(2, _SUMMED, pairs)
     radius, angle = first.log_().mul_(-2 / _SUMMED).sqrt_(), second.mul_(2 * math.pi)
     return torch.cat([(radius * angle.cos()).sum(dim=0), (radius * angle.sin()).sum(dim=0)])[:count]
 
 
-def _bits(count: int) -> Tensor:
+def _bits(count: int, device: torch.device) -> Tensor:
     """Uniform on [0, 2⁵³)."""
-    return keystream(secrets.token_bytes(32), count, torch.int64) & (2**53 - 1)
+    return keystream(secrets.token_bytes(32), count, torch.int64).to(device) & (2**53 - 1)

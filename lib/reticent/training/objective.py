@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.models.padding import passes
+from reticent.models.padding import SLACK, passes
 from reticent.models.randomness import Keyed
 
 Numbers = NDArray[np.int64]
@@ -48,8 +48,13 @@ class Objective:
     def terms_of(self) -> Numbers:
         return np.ones(len(self), np.int64) if self.terms is None else self.terms
 
+    @cached_property
+    def slack(self) -> int:
+        return SLACK[self.parameters[0].device.type]
+
     def passes(self, indices: Numbers, pass_tokens: int) -> Iterable[list[int]]:
-        return (indices[group].tolist() for group in passes(self.length_of[indices].tolist(), pass_tokens))
+        groups = passes(self.length_of[indices].tolist(), pass_tokens, self.slack)
+        return (indices[group].tolist() for group in groups)
 
     def set_key(self, key: bytes | None) -> None:
         """Fixes what dropout and the like draw in the next pass. None turns them off."""
