@@ -1,0 +1,20 @@
+"""Outside programs that tests run: helm, kubectl, kube-apiserver, etcd, prometheus and promtool."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+FETCHED = Path(__file__).parents[1] / ".tools" / "bin"
+
+
+def program(name: str) -> str:
+    """Its path, from `make tools` or else from PATH. If it is missing, the test is skipped, or fails in CI."""
+    path = shutil.which(name, path=FETCHED) or shutil.which(name)
+    if path is None:
+        reason = f"{name} is missing; `make tools` fetches it"
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return path
