@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export RETICENT_DATA ?= $(abspath ../shared/data)
 export DO_NOT_TRACK := 1
 
-.PHONY: setup demo test test-faults lint bench lock
+.PHONY: setup demo test test-faults lint bench study lock
 
 setup: .venv/built
 
@@ -59,6 +59,9 @@ bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/expert.py speed --tables titanic
 	$(BIN)/python benchmarks/reading.py $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
+
+study: setup
+	$(BIN)/python -m studies $(NAME) --profile $(or $(PROFILE),cpu) --workers $(or $(WORKERS),1)
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras --group dev pyproject.toml -o requirements.lock

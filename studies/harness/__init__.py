@@ -1,0 +1,24 @@
+"""What every study shares. A study is a package beside this one, with a function `study(profile)`."""
+
+from studies.harness.commands import data_file, model_path, reticent, write_rows, write_yaml
+from studies.harness.intervals import difference, mean, proportion
+from studies.harness.running import conclude, run_arms
+from studies.harness.study import Arm, Json, Plan, Profile, Study
+
+__all__ = [
+    "Arm",
+    "Json",
+    "Plan",
+    "Profile",
+    "Study",
+    "conclude",
+    "data_file",
+    "difference",
+    "mean",
+    "model_path",
+    "proportion",
+    "reticent",
+    "run_arms",
+    "write_rows",
+    "write_yaml",
+]

@@ -1,0 +1,73 @@
+"""How an arm runs `reticent`, and gets the files that a command takes."""
+
+import contextlib
+import gc
+import io
+import json
+import os
+import runpy
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reticent.errors import InputError, RunError
+from studies.harness.study import ROOT, Json
+
+_DONE, _WITHHELD = 0, 3
+
+
+def reticent(*arguments: object, apart: bool = False) -> Json:
+    """What the command prints with `--json`. A withheld model or a failed audit is a result, not an error.
+
+    It runs in this process, which saves importing torch again. `apart` gives it its own, as when its time
+    or memory is measured. The ledger is in the arm's folder unless `--state` names another.
+    """
+    words = [*map(str, arguments), "--json"]
+    print("$ reticent", *words, file=sys.stderr, flush=True)
+    if apart:
+        ended = subprocess.run([sys.executable, "-m", "reticent_cli", *words], stdout=subprocess.PIPE)
+        code, printed = ended.returncode, ended.stdout.decode()
+    else:
+        from reticent_cli.main import app
+
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            code = app(words, prog_name="reticent", standalone_mode=False) or _DONE
+        printed = output.getvalue()
+        gc.collect()  # or one command's model stays in memory beside the next one's
+    if code not in (_DONE, _WITHHELD):
+        raise RunError(f"`reticent {words[0]}` ended with status {code}")
+    document: Json = json.loads(printed)
+    return document
+
+
+def data_file(name: str) -> Path:
+    path = Path(os.environ.get("RETICENT_DATA", ROOT.parent / "shared/data"), name).resolve()
+    if not path.exists():
+        raise InputError(f"{path} is not there; set RETICENT_DATA to the folder that holds {name}")
+    return path
+
+
+def model_path(name: str, folder: Path) -> str:
+    """A hub name as it is. `tiny:gpt2` or `tiny:roberta` is one of the tests' models, built in `folder`."""
+    if not name.startswith("tiny:"):
+        return name
+    path = folder / name.replace(":", "-")
+    if not path.exists():
+        make = runpy.run_path(str(ROOT / "tests/tiny_models.py"))["make_tiny_model"]
+        make(folder / "unfinished-model", name.removeprefix("tiny:")).rename(path)
+    return str(path)
+
+
+def write_yaml(path: Path, document: Any) -> Path:
+    path.write_text(yaml.safe_dump(json.loads(json.dumps(document, default=str)), sort_keys=False))
+    return path
+
+
+def write_rows(path: Path, rows: Iterable[Json]) -> Path:
+    """As JSON lines."""
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
