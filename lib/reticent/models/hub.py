@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors, utils
 
 from reticent.errors import InputError
 
@@ -28,9 +28,9 @@ class Source:
 
 
 def find_on_hub(name: str, revision: str | None) -> Source:
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
-    hub.utils.logging.set_verbosity(logging.ERROR)
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    utils.disable_progress_bars()  # type: ignore[attr-defined]
+    utils.logging.set_verbosity(logging.ERROR)
     try:
         # Downloads retry for minutes, so one short request first settles whether the hub is there.
         listing = hub.model_info(name, revision=revision, timeout=_ANSWER_SECONDS)
