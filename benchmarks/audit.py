@@ -23,6 +23,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reticent.audit import Audit, Probes, make_probes, run_audit
 from reticent.inference import GREEDY, Decoding, Inference, Query, Scores
+from reticent.models.loading import device_of
 from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
@@ -35,7 +36,7 @@ class OneByOne:
     def __init__(self, name: str, adapter: Path) -> None:
         self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
         base = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-        self._model: Any = PeftModel.from_pretrained(base, adapter).eval()
+        self._model: Any = PeftModel.from_pretrained(base, adapter).to(device_of()).eval()
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
@@ -62,13 +63,12 @@ class OneByOne:
             mean = (logprobs.exp() * logprobs).sum(dim=1)
             variance = (logprobs.exp() * (logprobs - mean[:, None]) ** 2).sum(dim=1)
         own = logprobs.gather(1, targets[:, None])[:, 0]
-        return Scores(
-            own.numpy(), (logprobs.argmax(dim=1) == targets).numpy(), mean.numpy(), variance.numpy()
-        )
+        parts = own, logprobs.argmax(dim=1) == targets, mean, variance
+        return Scores(*(part.cpu().numpy() for part in parts))
 
     def _row(self, text: str) -> torch.Tensor:
         tokens = self._tokenizer(text, add_special_tokens=False)["input_ids"]
-        return torch.tensor([[self._tokenizer.bos_token_id, *tokens]])
+        return torch.tensor([[self._tokenizer.bos_token_id, *tokens]], device=device_of())
 
 
 class Recorded:

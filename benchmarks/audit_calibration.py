@@ -80,12 +80,12 @@ def show(**figures: Any) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="EleutherAI/pythia-70m")
+    parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--sets", type=int, default=20)
-    parser.add_argument("--auc", type=float, default=0.85)
+    parser.add_argument("--auc", type=float, default=0.87)
     options = parser.parse_args()
     settings = {"method": {"rank": 16, "alpha": 32}, "training": {"learning_rate": 1e-3, "max_length": 32}}
-    job = Job.model_validate({"task": "text", "model": options.model, "rounds": 12, **settings})
+    job = Job.model_validate({"task": "text", "model": options.model, "rounds": 30, **settings})
     learner, records = open_learner(job), descriptions(64)
     seen, unseen = records[:TRAINED], records[TRAINED:]
     parts = partial(learner.trained_parts, long_records="truncate")
