@@ -10,7 +10,7 @@ FETCHED = Path(__file__).parents[1] / ".tools" / "bin"
 
 
 def program(name: str) -> str:
-    """Its path, from `make tools` or else from PATH. If it is missing, the test is skipped, or fails in CI."""
+    """Its path, from `make tools` or else from PATH. Without it, the test is skipped, or fails in CI."""
     path = shutil.which(name, path=FETCHED) or shutil.which(name)
     if path is None:
         reason = f"{name} is missing; `make tools` fetches it"
