@@ -22,8 +22,9 @@ class Reading(enum.StrEnum):
 
 
 @app.command()
+@flag.reading(*flag.ANY_TASK, "id", "decimal")
 def audit(
-    context: typer.Context,
+    flags: flag.Flags,
     model: Annotated[
         str,
         typer.Argument(metavar="MODEL", help="A folder, a PEFT adapter, a hub name or an endpoint's URL."),
@@ -52,23 +53,6 @@ def audit(
         Path | None,
         typer.Option(metavar="FILE", help="The root of its certificate.", rich_help_panel=_ENDPOINT),
     ] = None,
-    text: flag.Text = None,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    label: flag.Label = None,
-    pair: flag.Pair = None,
-    prompt: flag.Prompt = None,
-    response: flag.Response = None,
-    messages: flag.Messages = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    decimal: flag.Decimal = None,
-    split: flag.Split = None,
 ) -> None:
     """Attack a model with records that it did and did not see. Exits with 3 unless it passes."""
     from reticent.report.text import audit_summary
@@ -80,8 +64,8 @@ def audit(
         model=model,
         reference=reference,
         endpoint_model=endpoint_model,
-        members=flag.dataset_from_flags(members, **flag.given(context)),  # type: ignore[arg-type]
-        non_members=flag.dataset_from_flags(non_members, **flag.given(context)),  # type: ignore[arg-type]
+        members=flag.dataset_from_flags(members, **flags),
+        non_members=flag.dataset_from_flags(non_members, **flags),
         task=task.value if task else None,
         sample=sample,
         max_length=max_length,

@@ -1,7 +1,10 @@
 """The flags that say how a file is read, shared by every command that takes one."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -42,6 +45,53 @@ Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet of a workboo
 JsonKey = Annotated[str | None, _option("--json-key", "KEY", "The key of the list of records in JSON.")]
 Decimal = Annotated[str | None, _option("--decimal", "MARK", "The decimal mark: . or ,")]
 Split = Annotated[str | None, _option("--split", "NAME", "The split of hf:OWNER/NAME; train by default.")]
+
+Flags = dict[str, Any]  # by their keys in a policy's data set
+Command = Callable[..., None]
+
+_ROLES = {
+    "index": Index,
+    "text": Text,
+    "id": Id,
+    "subject": Subject,
+    "label": Label,
+    "pair": Pair,
+    "prompt": Prompt,
+    "response": Response,
+    "messages": Messages,
+    "decimal": Decimal,
+}
+_EVERY_FILE = {
+    "columns": Columns,
+    "header_row": HeaderRow,
+    "delimiter": Delimiter,
+    "encoding": Encoding,
+    "quotes": Quotes,
+    "sheet": Sheet,
+    "json_key": JsonKey,
+    "split": Split,
+}
+ANY_TASK = ("text", "subject", "label", "pair", "prompt", "response", "messages")
+
+
+def reading(*names: str) -> Callable[[Command], Command]:
+    """Gives a command the flags that every file takes, and those named. It gets their values as `flags`."""
+    options = {name: _ROLES[name] for name in names} | _EVERY_FILE
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**values: Any) -> None:
+            flags = {name: values.pop(name) for name in options}
+            command(**values, flags=flags)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+        parameters += [inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in options.items()]
+        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_flags
+
+    return decorate
 
 
 def given(context: typer.Context) -> dict[str, str | int | None]:

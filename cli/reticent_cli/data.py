@@ -18,43 +18,32 @@ log = logging.getLogger(__name__)
 
 
 @app.command()
+@flag.reading("text", "id", "subject", "decimal")
 def show(
-    context: typer.Context,
+    flags: flag.Flags,
     file: Annotated[Path, typer.Argument(help="A table, a folder of text files, or hf:OWNER/NAME.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, help="Rows to print: 5, or all with --json.")] = None,
-    text: flag.Text = None,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
-    decimal: flag.Decimal = None,
 ) -> None:
     """Show how a file is read: its format, its columns and its rows. This prints records."""
     from reticent.records import read_table
     from reticent.records.columns import find_column
     from reticent.records.survey import survey
 
-    dataset = flag.dataset_from_flags(file, **flag.given(context))  # type: ignore[arg-type]
+    dataset = flag.dataset_from_flags(file, **flags)
     table = read_table(dataset)
     roles: dict[str, str | None] = {}
-    for role, asked in (("text", text), ("id", id), ("subject", subject)):
+    for role in ("text", "id", "subject"):
         try:
             column = find_column(table, dataset, role)
         except InputError as doubt:
-            if asked is not None:
+            if flags[role] is not None:
                 raise
             log.warning("%s", doubt)  # looking at the file is how the user settles it
             column = None
         roles[role] = str(column) if column else None
     # This reads every row, so a broken file is refused before anything is printed.
-    found = survey(table, [name for name in roles.values() if name], decimal)
+    found = survey(table, [name for name in roles.values() if name], dataset.decimal)
     for cause in found.doubts.values():
         log.warning("%s, so the column is shown as written; see --decimal", cause)
 

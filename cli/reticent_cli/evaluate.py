@@ -30,8 +30,9 @@ _WARNINGS = {
 
 
 @app.command()
+@flag.reading(*flag.ANY_TASK)
 def evaluate(
-    context: typer.Context,
+    flags: flag.Flags,
     model: Annotated[str, typer.Argument(help="A run's folder, a model's folder or a hub name.")],
     data: Annotated[str, typer.Option(metavar="FILE", help="What to measure it on.")],
     measure: Annotated[Measure | None, typer.Option(help="Found from the model and the columns.")] = None,
@@ -50,30 +51,15 @@ def evaluate(
     index: Annotated[str | None, typer.Option(metavar="FOLDER", help="Answer from this index.")] = None,
     k: Annotated[int | None, typer.Option("-k", min=0, max=100, help="Passages from it; 3.")] = None,
     as_json: AsJson = False,
-    text: flag.Text = None,
-    subject: flag.Subject = None,
-    label: flag.Label = None,
-    pair: flag.Pair = None,
-    prompt: flag.Prompt = None,
-    response: flag.Response = None,
-    messages: flag.Messages = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
 ) -> None:
     """Measure perplexity, accuracy, multiple choice, BLEU and ROUGE-L, or exact match and F1."""
     from reticent.evaluation.run import Options, run_evaluation, run_with_index
     from reticent_cli.evaluated import open_answerer, open_examinee
 
-    dataset = flag.dataset_from_flags(data, **flag.given(context))  # type: ignore[arg-type]
+    dataset = flag.dataset_from_flags(data, index=index, **flags)
     options = Options(
         measure=measure.value if measure else None,
-        examples=flag.dataset_from_flags(examples, columns=columns) if examples else None,
+        examples=flag.dataset_from_flags(examples, columns=flags["columns"]) if examples else None,
         shots=shots,
         limit=limit,
         max_tokens=max_tokens,
