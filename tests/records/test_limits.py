@@ -12,7 +12,7 @@ import pytest
 
 from records.forms import workbook, write
 from reticent.records import read_table
-from reticent.records.limits import MAX_RECORD
+from reticent.records.limits import MAX_IN_MEMORY, MAX_RECORD
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the caps")
 
@@ -46,6 +46,15 @@ def zip_bomb(path):
     path.write_bytes(workbook([["text"], ["a"]]))
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/padding.xml", bytes(65 * MIB))
+
+
+def shared_text(path):
+    """It expands too little to count as a bomb."""
+    path.write_bytes(workbook([["text"], ["a"]]))
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/worksheets/padding.xml", bytes(3 * MIB), zipfile.ZIP_STORED)
+        with archive.open("xl/moreStrings.xml", "w") as part:
+            part.writelines([bytes(MIB)] * (MAX_IN_MEMORY // MIB))
 
 
 def entity_bomb(path):
@@ -87,6 +96,7 @@ CASES = {
     "empty-rows.csv": (lambda _: "id,text\n1,a" + "\n" * 20 * MIB, "limit of 1,048,576 empty rows"),
     "bomb.csv.gz": (lambda _: gzip.compress(b"1,a\n" * MIB) * 2500, "limit of 200 times"),
     "bomb.xlsx": (zip_bomb, "limit of 200 times"),
+    "shared-text.xlsx": (shared_text, "limit of 512 MiB"),
     "entities.xlsx": (entity_bomb, "damaged"),
     "bomb.parquet": (dictionary_bomb, "limit of 200 times"),
     "large.yaml": (lambda _: "#" * (MIB + 1), "limit of 1 MiB"),

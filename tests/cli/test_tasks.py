@@ -1,0 +1,47 @@
+"""`train` and `audit` on records that are more than a text."""
+
+import json
+import logging
+
+import pytest
+from typer.testing import CliRunner
+
+from reticent_cli.main import app
+from tiny_models import make_tiny_model
+
+PRIVATE = "Zqxnote"
+WAIVED = "audit: {enforce: false, canaries: 4, holdout: 0.3}\n"
+ROWS = {
+    "instruction": lambda n: {"prompt": f"How is {PRIVATE} {n}?", "response": f"{PRIVATE} {n} is well. " * 3},
+    "classification": lambda n: {"text": f"{PRIVATE} {n} reports pain", "label": ("no", "yes")[n % 2]},
+}
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(("task", "architecture"), [("instruction", "llama"), ("classification", "roberta")])
+def test_a_model_is_trained_and_audited_and_no_record_is_logged_or_left(task, architecture, tmp_path, caplog):
+    files = {name: tmp_path / f"{name}.jsonl" for name in ("in", "out")}
+    for start, file in zip((0, 100), files.values(), strict=True):
+        rows = ({**ROWS[task](n), "patient_id": f"{PRIVATE}-{n}"} for n in range(start, start + 40))
+        file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    job = {"task": task, "model": str(make_tiny_model(tmp_path / "base", architecture)), "rounds": 1}
+    job |= {"labels": ["no", "yes"]} if task == "classification" else {}
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    (tmp_path / "site.yaml").write_text(WAIVED)
+    caplog.set_level(logging.DEBUG)
+
+    kept = tmp_path / "kept"
+    places = "--out", kept / "run", "--state", kept / "state", "--site", tmp_path / "site.yaml"
+    trained = run("train", tmp_path / "job.yaml", "--data", files["in"], *places)
+    assert trained.exit_code == 0
+    sides = "--members", files["in"], "--non-members", files["out"]
+    audited = run("audit", kept / "run", *sides, "--out", kept / "audit")
+    scores = json.loads(audited.stdout)["record_membership"]
+    assert {"reference", "loss"} <= scores.keys()
+    assert ("label" in scores) == (task == "classification")
+
+    assert PRIVATE not in trained.output + audited.output + caplog.text
+    assert not [path for path in kept.rglob("*") if path.is_file() and PRIVATE.encode() in path.read_bytes()]
