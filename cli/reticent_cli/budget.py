@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,8 +11,7 @@ from reticent.errors import InputError
 from reticent_cli.terminal import AsJson, plain
 
 if TYPE_CHECKING:
-    from reticent.privacy.budget import Entry
-    from reticent.settings.policy import Population
+    from reticent.privacy.budget import Standing
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -44,18 +43,19 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show each population's ε, spent and reserved, and the jobs that it was charged for."""
+    from reticent.privacy.budget import standing
     from reticent.privacy.ledger import FILE, Ledger
     from reticent.settings.loader import load_settings
     from reticent.settings.policy import SitePolicy
 
     folder, own = _places(state, config)
-    ledger = Ledger(folder) if (folder / FILE).exists() else None
-    entries, populations = (ledger.entries(), ledger.populations()) if ledger else ([], {})
-    if policy := site or own:
-        populations |= load_settings(policy, SitePolicy).populations
-    shown = {name: _account(name, population, entries) for name, population in populations.items()}
+    policy = load_settings(path, SitePolicy).populations if (path := site or own) else {}
+    if (folder / FILE).exists():
+        shown = Ledger(folder).standings(policy)
+    else:
+        shown = {name: standing((), name, population) for name, population in policy.items()}
     if as_json:
-        print(json.dumps({"populations": shown}, indent=2))
+        print(json.dumps({"populations": {name: asdict(one) for name, one in shown.items()}}, indent=2))
     else:
         print(plain("\n\n".join(map(_words, shown, shown.values())) or f"Nothing is charged in {folder}."))
 
@@ -75,37 +75,20 @@ def release(
     print(f"Job {job} holds only the rounds that began.")
 
 
-def _account(name: str, population: "Population", entries: "list[Entry]") -> dict[str, Any]:
-    from reticent.privacy.budget import UNASSIGNED, concerning, held, spent
-
-    own = concerning(entries, name, population.unit)
-    unprotected = {entry.job for entry in own if entry.charged and entry.mechanism is None}
-    committed = held(own, population.delta)
-    return {
-        "unit": None if name == UNASSIGNED else population.unit,
-        "epsilon": spent(own, population.delta),
-        "delta": population.delta,
-        "epsilon_with_reserved": committed,
-        "cap": population.epsilon,
-        "jobs_without_dp": len(unprotected),
-        "jobs": [asdict(entry) for entry in own],
-    }
-
-
-def _words(name: str, account: dict[str, Any]) -> str:
+def _words(name: str, standing: "Standing") -> str:
     lines = [name]
-    if account["unit"]:
-        cap = "no cap" if account["cap"] is None else f"cap {account['cap']:g}"
+    if standing.unit:
+        cap = "no cap" if standing.cap is None else f"cap {standing.cap:g}"
         lines[0] += (
-            f": ε = {account['epsilon']:.2f} a {account['unit']} at δ = {account['delta']:g} "
-            f"({account['epsilon_with_reserved']:.2f} with what is reserved; {cap})"
+            f": ε = {standing.epsilon:.2f} a {standing.unit} at δ = {standing.delta:g} "
+            f"({standing.epsilon_with_reserved:.2f} with what is reserved; {cap})"
         )
-    if count := account["jobs_without_dp"]:
+    if count := standing.jobs_without_dp:
         lines.append(f"  {count} job(s) trained without differential privacy. No ε bounds what those reveal.")
-    for job in account["jobs"]:
-        how = f"σ = {job['mechanism']['noise_multiplier']:.3f}" if job["mechanism"] else "no DP"
+    for job in standing.jobs:
+        how = f"σ = {job.mechanism.noise_multiplier:.3f}" if job.mechanism else "no DP"
         lines.append(
-            f"  {job['accepted'][:10]}  {job['job']}  {job['name']} at {job['site']}: {how}, "
-            f"{job['charged']} of {job['rounds']} rounds{', unfinished' if job['open'] else ''}"
+            f"  {job.accepted[:10]}  {job.job}  {job.name} at {job.site}: {how}, "
+            f"{job.charged} of {job.rounds} rounds{', unfinished' if job.open else ''}"
         )
     return "\n".join(lines)

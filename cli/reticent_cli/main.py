@@ -21,6 +21,7 @@ from reticent_cli import (
     index,
     init,
     job,
+    log,
     model,
     pki,
     runs,
@@ -49,6 +50,7 @@ app.add_typer(budget.app, name="budget", help="See the privacy budget.")
 app.add_typer(data.app, name="data", help="See how a file is read.")
 app.add_typer(init.app, name="init")
 app.add_typer(pki.app, name="pki")
+app.add_typer(log.app, name="log")
 app.add_typer(job.app, name="job")
 app.add_typer(bench.app, name="bench")
 

@@ -59,12 +59,12 @@ def serve_run(
     credential = Credential(pki or _local_identity(), Role.SILO)
     access, catalogue = Access(settings, credential), Catalogue(lambda: [run], trust, settings, base)
     entry, readers = catalogue.check(run), Readers(catalogue, settings.readers)
-    config = ServiceConfig(pki=credential.folder, state=run, listen=listen)
+    config = ServiceConfig(pki=credential.folder, state=local_pki(), listen=listen)
     rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
     register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, readers.find))
     with catalogue.using(entry.release):
         stopped = stop()
-    with serving(config, credential, rules, register), serving_https(access, readers):
+    with serving(config, credential, rules, register) as calls, serving_https(access, readers, calls):
         keys = "from `reticent pki issue reader --api-key`" if pki else f"in {credential.folder / 'api-key'}"
         say(
             f"Serving the model {entry.name} at https://{settings.https}/v1, and over gRPC at {listen}.\n"

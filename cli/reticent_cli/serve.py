@@ -4,12 +4,15 @@ import os
 import signal
 import sys
 import threading
+import time
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+STOP_SECONDS = 20.0
 
 
 class Service(StrEnum):
@@ -32,10 +35,18 @@ def exit_with_stdin() -> None:
 
 
 def stop_signal() -> threading.Event:
-    """Set by SIGTERM or Ctrl-C."""
-    stop = threading.Event()
+    """Set by SIGTERM or Ctrl-C. A process that lingers after that, to load a model perhaps, is ended."""
+    stop, (heard, tell) = threading.Event(), os.pipe()
+
+    def watch() -> None:
+        os.read(heard, 1)
+        stop.set()  # not in the handler, which may interrupt the very thread that holds this event's lock
+        time.sleep(STOP_SECONDS)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: os.write(tell, b"."))
     return stop
 
 

@@ -75,8 +75,8 @@ class Site:
         rules = dict.fromkeys(METHODS, access.rule(Role.READER, Role.AUDITOR, any_member=True))
         register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, Groups))
         config = ServiceConfig(pki=self.pki, state=self.pki, listen=self.listen)
-        self._stack.enter_context(serving(config, credential, rules, register))
-        self._stack.enter_context(serving_https(access, self.backend))
+        calls = self._stack.enter_context(serving(config, credential, rules, register))
+        self._stack.enter_context(serving_https(access, self.backend, calls))
         return self
 
     def client(self, **identity):

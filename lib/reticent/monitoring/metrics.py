@@ -1,11 +1,71 @@
-"""Serves /metrics over plain HTTP, for the institution's own Prometheus."""
+"""Serves /metrics and /healthz over plain HTTP, for the institution's own Prometheus and orchestrator.
 
-from collections.abc import Iterator
+A label's values come from the code or from the operator's own files, never from a caller or a record.
+"""
+
+import socket
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+from wsgiref.simple_server import WSGIRequestHandler, make_server
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import start_http_server
+from prometheus_client import Counter, Gauge, make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
+from prometheus_client.metrics import MetricWrapperBase
 
-from reticent.errors import InputError
+from reticent import errors
+
+Metric = TypeVar("Metric", bound=MetricWrapperBase)
+
+LONG_SECONDS = [4.0**n for n in range(9)]  # buckets, from a second to 18 hours
+CALL_SECONDS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
+
+# The more specific error comes first.
+_REASONS: dict[type[errors.ReticentError], str] = {
+    errors.AuthenticationError: "identity",
+    errors.PolicyError: "policy",
+    errors.InputError: "invalid",
+    errors.StaleError: "late",
+    errors.ProtocolError: "protocol",
+    errors.RateError: "rate",
+    errors.UnavailableError: "unavailable",
+    errors.ReticentError: "fault",
+}
+
+
+def from_zero(metric: Metric, values: Iterable[str]) -> Metric:
+    """Makes each series now: `increase()` cannot see the event that creates one."""
+    for value in values:
+        metric.labels(value)
+    return metric
+
+
+def set_one(gauge: Gauge, values: Iterable[str], chosen: str) -> None:
+    for value in values:
+        gauge.labels(value).set(value == chosen)
+
+
+REFUSALS = from_zero(Counter("reticent_refusals", "Calls refused, by reason", ["reason"]), _REASONS.values())
+
+
+def count_refusal(error: errors.ReticentError) -> None:
+    REFUSALS.labels(next(reason for kind, reason in _REASONS.items() if isinstance(error, kind))).inc()
+
+
+class _Quiet(WSGIRequestHandler):
+    timeout = 30
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def _app(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+    if request["PATH_INFO"] != "/healthz":
+        return list(make_wsgi_app()(request, respond))
+    respond("200 OK", [("Content-Type", "text/plain")])
+    return [b"ok\n"]
 
 
 @contextmanager
@@ -14,14 +74,22 @@ def serving_metrics(address: str | None) -> Iterator[None]:
         yield
         return
     host, _, port = address.rpartition(":")
+
+    class Server(ThreadingWSGIServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, *_: object) -> None:
+            """A scraper that hangs up is no reason for a traceback among the JSON lines."""
+
     try:
-        server, _ = start_http_server(int(port), host.strip("[]"))
+        server = make_server(host.strip("[]"), int(port), _app, Server, _Quiet)
     except OSError as error:
-        raise InputError(
+        raise errors.InputError(
             f"cannot serve metrics on {address}: {error.strerror}; change `metrics` in the config"
         ) from None
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -8,6 +8,7 @@ import numpy as np
 
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.job import Unit
+from reticent.settings.policy import Population
 
 UNASSIGNED = "(unassigned)"  # training without DP on no named population. No policy's name has brackets.
 
@@ -32,6 +33,19 @@ class Entry:
         return self.rounds if self.open else self.charged
 
 
+@dataclass(frozen=True)
+class Standing:
+    """Where one population's budget stands."""
+
+    unit: Unit | None  # None: its jobs had no differential privacy
+    epsilon: float
+    delta: float
+    epsilon_with_reserved: float
+    cap: float | None
+    jobs_without_dp: int
+    jobs: tuple[Entry, ...]
+
+
 Cost = list[tuple[Mechanism, int]]  # a job's, at each of its sites
 
 
@@ -44,6 +58,19 @@ def concerning(entries: Iterable[Entry], name: str, unit: Unit) -> list[Entry]:
     """Records of no named population may be anybody's, so naming one later forgets nothing."""
     names = {name} if name == UNASSIGNED else {name, everyone(unit), UNASSIGNED}
     return [entry for entry in entries if entry.population in names]
+
+
+def standing(entries: Iterable[Entry], name: str, population: Population) -> Standing:
+    own = concerning(entries, name, population.unit)
+    return Standing(
+        unit=None if name == UNASSIGNED else population.unit,
+        epsilon=spent(own, population.delta),
+        delta=population.delta,
+        epsilon_with_reserved=held(own, population.delta),
+        cap=population.epsilon,
+        jobs_without_dp=len({entry.job for entry in own if entry.charged and entry.mechanism is None}),
+        jobs=tuple(own),
+    )
 
 
 def spent(entries: Iterable[Entry], delta: float) -> float:

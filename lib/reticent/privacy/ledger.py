@@ -5,12 +5,13 @@ privacy it is bound to one update before that update can leave. No charge is eve
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from reticent.errors import PolicyError
-from reticent.privacy.budget import Entry, concerning, held, needed
+from reticent.privacy.budget import Entry, Standing, concerning, held, needed, standing
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
@@ -31,7 +32,7 @@ _ENTRIES = """
 SELECT job, site, name, population, mechanism, rounds,
        (SELECT count(*) FROM charges WHERE charges.job = jobs.job AND charges.site = jobs.site),
        open, accepted
-FROM jobs ORDER BY rowid
+FROM jobs
 """
 
 
@@ -43,33 +44,32 @@ class Ledger:
 
     def entries(self) -> list[Entry]:
         """In the order of acceptance."""
-        rows = self._database.read(_ENTRIES)
-        return [
-            Entry(job, site, name, population, _mechanism(mechanism), rounds, charged, bool(is_open), at)
-            for job, site, name, population, mechanism, rounds, charged, is_open, at in rows
-        ]
+        return self._entries("ORDER BY rowid")
 
     def entry(self, job: str, site: str) -> Entry | None:
-        return next((one for one in self.entries() if (one.job, one.site) == (job, site)), None)
+        return next(iter(self._entries("WHERE job = ? AND site = ?", job, site)), None)
 
     def populations(self) -> dict[str, Population]:
         """Each one's policy when it last took a job."""
         rows = self._database.read("SELECT name, policy FROM populations ORDER BY name")
         return {name: Population.model_validate_json(policy) for name, policy in rows}
 
+    def standings(self, policy: Mapping[str, Population]) -> dict[str, Standing]:
+        """Of every population that the ledger or the policy knows. The policy has the say on caps."""
+        entries = self.entries()
+        return {name: standing(entries, name, one) for name, one in {**self.populations(), **policy}.items()}
+
     def reserve(self, wanted: Entry, population: Population) -> None:
         """Holds a job's whole cost, or refuses it. Safe to repeat."""
         with self._database.transaction() as connection:
-            entries = self.entries()
-            earlier = next((one for one in entries if (one.job, one.site) == (wanted.job, wanted.site)), None)
-            if earlier is not None:
+            if (earlier := self.entry(wanted.job, wanted.site)) is not None:
                 terms = (earlier.population, earlier.mechanism, earlier.rounds)
                 if terms != (wanted.population, wanted.mechanism, wanted.rounds):
                     raise PolicyError("the ledger has this job's id on other terms; submit a new job")
                 if earlier.open:
                     return
             if wanted.mechanism:
-                _check_cap(concerning(entries, wanted.population, population.unit), wanted, population)
+                _check_cap(concerning(self.entries(), wanted.population, population.unit), wanted, population)
             mechanism = json.dumps(asdict(wanted.mechanism)) if wanted.mechanism else None
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute(
@@ -110,6 +110,13 @@ class Ledger:
     def close(self, job: str, site: str | None = None) -> None:
         """Gives back the rounds that never began, at one site or at all."""
         self._database.write("UPDATE jobs SET open = 0 WHERE job = ? AND site = coalesce(?, site)", job, site)
+
+    def _entries(self, clause: str, *values: object) -> list[Entry]:
+        rows = self._database.read(_ENTRIES + clause, *values)
+        return [
+            Entry(job, site, name, population, _mechanism(mechanism), rounds, charged, bool(is_open), at)
+            for job, site, name, population, mechanism, rounds, charged, is_open, at in rows
+        ]
 
 
 def _mechanism(stored: str | None) -> Mechanism | None:

@@ -1,23 +1,27 @@
 """Checks the caller of every RPC against that method's rule. A method with no rule is refused."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import grpc
 from cryptography import x509
-from prometheus_client import Counter
+from prometheus_client import Counter, Histogram
 
-from reticent.errors import PolicyError, RateError, ReticentError, RunError
+from reticent.errors import AuthenticationError, PolicyError, RateError, ReticentError, RunError
 from reticent.identity import Caller, Principal, Role, Trust
+from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
+from reticent.monitoring.metrics import CALL_SECONDS, count_refusal
 from reticent.rpc.status import RETRY_KEY, status_of
 
 log = logging.getLogger(__name__)
 CALLS = Counter("reticent_rpc_calls", "Calls answered, by method and gRPC status", ["method", "status"])
+SECONDS = Histogram("reticent_rpc_seconds", "Time to answer a call", ["method"], buckets=CALL_SECONDS)
 
 _parse_certificate = lru_cache(maxsize=256)(x509.load_pem_x509_certificate)
 
@@ -28,6 +32,8 @@ class Rule:
     institution: str | None = None  # None: any whose root is pinned
     # Given the caller and its request, refuses what is past a limit. The call runs inside it.
     meter: Callable[[Caller, Any], AbstractContextManager[None]] | None = None
+    changes: bool = False  # the action log takes its start and its end, durably
+    unlogged: tuple[Role, ...] = ()  # whose calls are too many, and tell too little, for the action log
 
     def admits(self, caller: Principal) -> bool:
         return caller.role in self.roles and self.institution in (None, caller.institution)
@@ -50,9 +56,13 @@ def identity_of(context: grpc.ServicerContext) -> Caller:
 
 
 class Guard(grpc.ServerInterceptor):
-    def __init__(self, trust: Trust, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, trust: Trust, rules: Mapping[str, Rule], calls: CallLog) -> None:
         self._trust = trust
         self._rules = rules
+        self._calls = calls
+        for method in rules:
+            CALLS.labels(method, "OK")
+            SECONDS.labels(method)
 
     def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Any], details: grpc.HandlerCallDetails
@@ -73,7 +83,9 @@ class Guard(grpc.ServerInterceptor):
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             with self._checked(method, request, context):
-                yield from behaviour(request, context)
+                for message in behaviour(request, context):
+                    self._identify(method, context)  # a revocation ends a stream too
+                    yield message
 
         return getattr(grpc, f"{shape}_rpc_method_handler")(
             stream if handler.response_streaming else answer,
@@ -84,13 +96,13 @@ class Guard(grpc.ServerInterceptor):
 
     @contextmanager
     def _checked(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[None]:
+        began = time.perf_counter()
         try:
-            # TLS has shown that some pinned root signed the certificate, but not which.
-            caller = self._trust.identify(_certificate(context))
-            rule = self._rules.get(method)
-            if rule is None or not rule.admits(caller):
-                raise PolicyError(f"{caller} may not call {method}")
-            with rule.meter(identity_of(context), request) if rule.meter else nullcontext():
+            rule, caller = self._admit(method, context), identity_of(context)
+            with (
+                rule.meter(caller, request) if rule.meter else nullcontext(),
+                self._logged(rule, caller, method),
+            ):
                 yield
         except ReticentError as error:
             refusal = error
@@ -99,8 +111,39 @@ class Guard(grpc.ServerInterceptor):
             refusal = RunError(log_fault(log, error))
         else:
             CALLS.labels(method, "OK").inc()
+            SECONDS.labels(method).observe(time.perf_counter() - began)
             return
         CALLS.labels(method, status_of(refusal).name).inc()
+        count_refusal(refusal)
         if isinstance(refusal, RateError):
             context.set_trailing_metadata(((RETRY_KEY, str(refusal.seconds)),))
         context.abort(status_of(refusal), str(refusal)[:2000])
+
+    def _admit(self, method: str, context: grpc.ServicerContext) -> Rule:
+        caller, rule = self._identify(method, context), self._rules.get(method)
+        if rule is None or not rule.admits(caller):
+            self._calls.refused(identity_of(context), _short(method))
+            raise PolicyError(f"{caller} may not call {method}")
+        return rule
+
+    def _identify(self, method: str, context: grpc.ServicerContext) -> Principal:
+        """TLS has shown that some pinned root signed the certificate, but not which, nor that it holds."""
+        try:
+            return self._trust.identify(_certificate(context))
+        except PolicyError as error:
+            claimed = None
+            with suppress(PolicyError):
+                claimed = identity_of(context)
+            self._calls.refused(claimed, _short(method), proven=False)
+            raise AuthenticationError(str(error)) from None
+
+    def _logged(self, rule: Rule, caller: Caller, method: str) -> AbstractContextManager[None]:
+        if rule.changes:
+            return self._calls.change(caller, _short(method))
+        if caller.role not in rule.unlogged:
+            self._calls.read(caller, _short(method))
+        return nullcontext()
+
+
+def _short(method: str) -> str:
+    return method.rpartition("/")[2]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -13,13 +14,16 @@ from prometheus_client import Gauge
 from reticent.errors import InputError
 from reticent.identity import Credential, Role
 from reticent.identity.pem import PEM
+from reticent.monitoring.actions import ActionLog
+from reticent.monitoring.calls import CallLog
 from reticent.monitoring.metrics import serving_metrics
 from reticent.rpc.guard import Guard, Rule
-from reticent.rpc.transport import SERIAL_KEY, SERVER_OPTIONS
+from reticent.rpc.transport import DRAIN_SECONDS, SERIAL_KEY, SERVER_OPTIONS
 from reticent.settings.service import ServiceConfig
 
 log = logging.getLogger(__name__)
 EXPIRY = Gauge("reticent_certificate_expiry_seconds", "Unix time at which this service's certificate expires")
+INFO = Gauge("reticent_service_info", "Always 1", ["role", "institution", "version"])
 
 # Enough for 63 silos, each with a poll and its chunks in flight. Threads are made only when needed.
 _THREADS = 256
@@ -60,11 +64,15 @@ def serving(
     credential: Credential,
     rules: Mapping[str, Rule],
     register: Callable[[grpc.Server], None],
-) -> Iterator[None]:
+) -> Iterator[CallLog]:
     """Serves for as long as the block runs. `rules` is keyed by "package.Service/Method"."""
     # A reflection stream holds a thread for as long as its caller likes, so it is not for other members.
-    standard = {_HEALTH: Rule(tuple(Role)), _REFLECTION: Rule(tuple(Role), credential.principal.institution)}
-    guard = Guard(credential.trust, {**rules, **standard})
+    me, calls, anyone = credential.principal, CallLog(ActionLog(config.state)), tuple(Role)
+    standard = {
+        _HEALTH: Rule(anyone, unlogged=anyone),
+        _REFLECTION: Rule(anyone, me.institution, unlogged=anyone),
+    }
+    guard = Guard(credential.trust, {**rules, **standard}, calls)
     server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[guard], options=SERVER_OPTIONS)
     register(server)
     services = sorted({method.split("/")[0] for method in rules})
@@ -81,11 +89,12 @@ def serving(
             "change `listen` in the config"
         ) from None
     EXPIRY.set_function(lambda: credential.current()[1].not_valid_after_utc.timestamp())
-    with serving_metrics(config.metrics):
+    INFO.labels(me.role, me.institution, release := version("reticent")).set(1)
+    with serving_metrics(config.metrics), calls.running(me, version=release):
         server.start()
-        log.info("%s is listening on %s", credential.principal, config.listen)
+        log.info("%s is listening on %s", me, config.listen)
         try:
-            yield
+            yield calls
         finally:
             checks.enter_graceful_shutdown()
-            server.stop(grace=1).wait()
+            server.stop(grace=DRAIN_SECONDS).wait()

@@ -1,6 +1,7 @@
 """The limits and timers of a link, for both of its ends."""
 
 MAX_MESSAGE_BYTES = 32 << 20
+DRAIN_SECONDS = 5  # that calls in progress get when a service is told to stop
 SERIAL_KEY = "reticent-serial"  # trails each health check; see `client`
 
 _BOTH = (

@@ -28,9 +28,12 @@ class Access:
         self._keys = keys.ApiKeys(credential.folder)
         self._issuer = Issuer(settings.oidc) if settings.oidc else None
 
-    def rule(self, *roles: Role, any_member: bool = False, large: bool = False) -> Rule:
+    def rule(
+        self, *roles: Role, any_member: bool = False, large: bool = False, changes: bool = False
+    ) -> Rule:
         """For a gRPC method. `large` leaves the size of its message to gRPC's own limit."""
-        return Rule(roles, None if any_member else self._institution, partial(self._metered, large=large))
+        meter = partial(self._metered, large=large)
+        return Rule(roles, None if any_member else self._institution, meter, changes)
 
     def caller(self, context: grpc.ServicerContext) -> Caller:
         """For a gRPC handler. Another member could write any group into a certificate, so its have none."""

@@ -16,9 +16,19 @@ from starlette.requests import Request as Http
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from reticent.errors import AuthenticationError, InputError, NotFoundError, RateError, ReticentError, RunError
+from reticent.errors import (
+    AuthenticationError,
+    InputError,
+    NotFoundError,
+    PolicyError,
+    RateError,
+    ReticentError,
+    RunError,
+)
 from reticent.identity import Caller
+from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
+from reticent.monitoring.metrics import count_refusal
 from reticent.serving.access import Access
 from reticent.serving.backend import Answer, Backend, Question
 from reticent.serving.requests import ChatRequest, CompletionRequest, Request
@@ -36,8 +46,8 @@ _Event = str | Answer | ReticentError
 _Handler = Callable[[Http, Caller, ExitStack], Awaitable[Response]]
 
 
-def make_app(access: Access, backend: Backend, workers: Executor) -> Starlette:
-    endpoint = _Endpoint(access, backend, workers)
+def make_app(access: Access, backend: Backend, workers: Executor, calls: CallLog) -> Starlette:
+    endpoint = _Endpoint(access, backend, workers, calls)
     handlers: dict[str, tuple[str, _Handler]] = {
         "/v1/models": ("GET", endpoint.models),
         "/v1/models/{name:path}": ("GET", endpoint.models),
@@ -48,26 +58,35 @@ def make_app(access: Access, backend: Backend, workers: Executor) -> Starlette:
         Route(path, partial(endpoint.guarded, path, handler), methods=[method])
         for path, (method, handler) in handlers.items()
     ]
+    for path in handlers:
+        REQUESTS.labels(path, 200)
     unknown = NotFoundError("offered here: GET /v1/models, POST /v1/completions, POST /v1/chat/completions")
     return Starlette(routes=routes, exception_handlers={HTTPException: lambda *_: _refuse(unknown)})
 
 
 class _Endpoint:
-    def __init__(self, access: Access, backend: Backend, workers: Executor) -> None:
-        self._access, self._backend, self._workers = access, backend, workers
+    def __init__(self, access: Access, backend: Backend, workers: Executor, calls: CallLog) -> None:
+        self._access, self._backend, self._workers, self._calls = access, backend, workers, calls
 
     async def guarded(self, route: str, handler: _Handler, http: Http) -> Response:
         try:
-            certificate, authorization = http.state.certificate, http.headers.get("authorization", "")
-            caller = await run_in_threadpool(self._access.identify, certificate, authorization)
+            caller = await run_in_threadpool(self._identify, route, http)
             with ExitStack() as place:
                 place.enter_context(self._access.quota.admitted(caller.name))
+                await run_in_threadpool(self._calls.read, caller, route)
                 response = await handler(http, caller, place)
         except Exception as error:
             response = _refuse(_explained(error))
             log.warning("refused %s with status %d", route, response.status_code)
         REQUESTS.labels(route, response.status_code).inc()
         return response
+
+    def _identify(self, route: str, http: Http) -> Caller:
+        try:
+            return self._access.identify(http.state.certificate, http.headers.get("authorization", ""))
+        except PolicyError:
+            self._calls.refused(None, route)
+            raise
 
     async def models(self, http: Http, caller: Caller, place: ExitStack) -> Response:
         names = await asyncio.wrap_future(self._workers.submit(self._backend.models, caller))
@@ -89,7 +108,8 @@ class _Endpoint:
         if isinstance(first, ReticentError):
             raise first
         if request.stream:
-            chunks = _chunks(Reply(request), question, first, events)
+            check = partial(self._identify, http.scope["path"], http)
+            chunks = _chunks(Reply(request), question, first, events, check)
             return StreamingResponse(chunks, 200, {"Cache-Control": "no-store"}, "text/event-stream")
         assert isinstance(first, Answer)
         return JSONResponse(Reply(request).whole(first))
@@ -132,12 +152,16 @@ class _Endpoint:
 
 
 async def _chunks(
-    reply: Reply, question: Question, one: _Event, events: asyncio.Queue[_Event]
+    reply: Reply, question: Question, one: _Event, events: asyncio.Queue[_Event], check: Callable[[], Caller]
 ) -> AsyncIterator[str]:
     try:
         while isinstance(one, str):
             yield reply.chunk(one)
             one = await events.get()
+            try:
+                await run_in_threadpool(check)  # a revocation ends a stream too
+            except Exception as error:
+                one = _explained(error)
         yield reply.ending(one) if isinstance(one, Answer) else event(refusal(one)[1])
     finally:
         question.enough.set()
@@ -148,6 +172,7 @@ def _explained(error: Exception) -> ReticentError:
 
 
 def _refuse(error: ReticentError) -> Response:
+    count_refusal(error)
     status, document = refusal(error)
     response = JSONResponse(document, status)
     if isinstance(error, RateError):

@@ -15,7 +15,9 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from reticent.errors import InputError, ReticentError
 from reticent.identity.pem import PEM, read_pem
+from reticent.monitoring.calls import CallLog
 from reticent.rpc.quota import MAX_IN_PROGRESS
+from reticent.rpc.transport import DRAIN_SECONDS
 from reticent.serving.access import Access
 from reticent.serving.app import make_app
 from reticent.serving.backend import Backend
@@ -95,14 +97,14 @@ def _listen(address: str) -> socket.socket:
 
 
 @contextmanager
-def serving_https(access: Access, backend: Backend) -> Iterator[None]:
+def serving_https(access: Access, backend: Backend, calls: CallLog) -> Iterator[None]:
     """Serves for as long as the block runs, if the settings name an address."""
     if (address := access.settings.https) is None:
         yield
         return
     tls, workers = _Tls(access), ThreadPoolExecutor(MAX_IN_PROGRESS)
     config = uvicorn.Config(
-        make_app(access, backend, workers),
+        make_app(access, backend, workers, calls),
         http=_Connection,
         ssl_context_factory=lambda *_: tls.context,
         loop="asyncio",
@@ -114,7 +116,7 @@ def serving_https(access: Access, backend: Backend) -> Iterator[None]:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=int(IDLE_SECONDS),
-        timeout_graceful_shutdown=1,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
         h11_max_incomplete_event_size=_MAX_HEADER_BYTES,
     )
     config.load()
@@ -127,5 +129,5 @@ def serving_https(access: Access, backend: Backend) -> Iterator[None]:
             yield
         finally:
             server.should_exit = True
-            thread.join(5)
+            thread.join(DRAIN_SECONDS + 2)
             workers.shutdown(wait=False, cancel_futures=True)

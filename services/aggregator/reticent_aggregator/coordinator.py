@@ -28,6 +28,7 @@ from reticent.v1.aggregator_pb2 import (
 )
 from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
 from reticent_aggregator import metrics
+from reticent_aggregator.events import events
 from reticent_aggregator.job import RunningJob
 from reticent_aggregator.store import JobStore
 
@@ -54,6 +55,7 @@ class Coordinator:
         self._job: RunningJob | None = None
         self._saved = JobRecord()
         self._shown: object = None
+        self._observer = metrics.Observer(self._host, clock)
 
     def submit(self, caller: str, job_id: str, spec: str) -> JobStatus:
         if not JOB_ID.fullmatch(job_id):
@@ -72,7 +74,7 @@ class Coordinator:
         )
         with self._settled():
             if (earlier := self._store.find(job_id)) is None:
-                if len(self._store.unfinished()) >= MAX_QUEUED:
+                if self._store.count_unfinished() >= MAX_QUEUED:
                     raise InputError(f"{MAX_QUEUED} jobs are queued already; wait, or cancel some")
                 self._store.save(JobRecord(status=status))
             elif (earlier.status.spec, earlier.status.submitter) != (status.spec, caller):
@@ -101,10 +103,12 @@ class Coordinator:
             elif record.status.stage in UNFINISHED:
                 record.status.stage, record.status.cause = Stage.STAGE_CANCELLED, f"cancelled by {caller}"
                 self._store.save(record)
+                metrics.JOBS.labels(stage_name(record.status.stage)).inc()
         return self.status(caller, job_id)
 
     def poll(self, silo: str, request: PollRequest, wait: float) -> PollResponse:
         with self._changed:
+            self._observer.hear(silo)
             if (job := self._job) is not None and silo in job.status.invited:
                 job.attendance.hear(silo, self._clock())
                 told = request.activity
@@ -152,6 +156,7 @@ class Coordinator:
     def tick(self) -> None:
         with self._changed:
             self._settle()
+            self._observer.show(self._job, self._store.count_unfinished(), self._trust.institutions())
 
     def _count_down(self, job: RunningJob, data: bytes) -> bytes:
         metrics.BYTES.labels("down").inc(len(data))
@@ -183,6 +188,7 @@ class Coordinator:
             if job is None or job.status.id != job_id or silo not in job.status.invited:
                 raise StaleError(f"late or replayed message: {silo} has no part in a running job of this id")
             job.attendance.hear(silo, self._clock())
+            self._observer.hear(silo)
             yield job
 
     @contextmanager
@@ -200,6 +206,8 @@ class Coordinator:
                 if not queue:
                     break
                 self._saved = JobRecord()
+                self._saved.CopyFrom(queue[0])
+                self._observer.begin()
                 self._job = RunningJob(queue[0], self._trust, self._max_values, self._clock())
             self._save(self._job)
             if not self._job.over:
@@ -215,8 +223,10 @@ class Coordinator:
             return
         self._store.save(job.record)
         old, new = self._saved.status, job.status
+        for event in events(self._host, self._saved, job.record):
+            self._store.actions.remark(event.who, event.action, job=new.id, **event.details)
         if (old.stage, old.round, old.attempt, old.phase) != (new.stage, new.round, new.attempt, new.phase):
-            metrics.observe(old, new)
+            self._observer.moved(old, new)
             where = (
                 f", round {new.round}, attempt {new.attempt}, {phase_name(new.phase)}" if new.phase else ""
             )

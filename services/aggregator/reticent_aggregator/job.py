@@ -43,6 +43,7 @@ class RunningJob:
         self.record = record
         self.status = record.status
         self._job = Job.model_validate_json(record.status.spec)
+        self.rounds = self._job.rounds
         self._trust = trust
         self._max_values = max_values
         self.attendance = Attendance(self._job.deadlines, now)
@@ -51,7 +52,7 @@ class RunningJob:
         self.relay = Relay(Chunks(0))
         self.traffic = RoundSummary()
         self._stage_began = now
-        self._cause = ""
+        self.cause = ""  # why it is stuck
         if self.status.stage == Stage.STAGE_QUEUED:
             self.status.stage = Stage.STAGE_INVITING
         elif self.status.stage != Stage.STAGE_INVITING:
@@ -110,8 +111,8 @@ class RunningJob:
 
     def view(self, silo: str, now: float) -> View:
         view = View(status=self.status, accepted=silo in self.record.accepted, decoded=self.record.decoded)
-        view.status.waiting_for.extend(sorted(self._waiting_for()))
-        view.status.cause = self._cause
+        view.status.waiting_for.extend(sorted(self.waiting_for()))
+        view.status.cause = self.cause
         for name, activity in self.activities.items():
             view.status.activities[name].CopyFrom(activity)
         if self.round is not None:
@@ -132,7 +133,7 @@ class RunningJob:
             elif self.round is not None:
                 if self.round.settle(self.members, now):
                     self._close_round(self.round, now)
-                self._cause = self.round.cause if self.round else ""
+                self.cause = self.round.cause if self.round else ""
             else:
                 self._settle_audit(now)
         except InputError as error:
@@ -183,7 +184,7 @@ class RunningJob:
             kind = RunError if self.record.faulted else InputError
             raise kind(cause or f"a site needs {self._least()} contributors, and fewer were invited")
 
-    def _waiting_for(self) -> set[str]:
+    def waiting_for(self) -> set[str]:
         if self.status.stage == Stage.STAGE_INVITING:
             return set(self.status.invited) - set(self.record.accepted) - set(self.status.left)
         if self.round is not None:
@@ -193,7 +194,7 @@ class RunningJob:
     def _stuck(self, now: float) -> bool:
         """Nobody who is awaited is both present and on time."""
         overdue = now - self._stage_began > self._job.deadlines.training
-        return overdue or not self.attendance.present(self._waiting_for(), now)
+        return overdue or not self.attendance.present(self.waiting_for(), now)
 
     def _settle_invitations(self, now: float) -> None:
         if len(camps := self._camps({})) > 1:
@@ -202,14 +203,14 @@ class RunningJob:
                 f"({' / '.join(camps)}); give the job a `revision`, and run one version of Reticent"
             )
         stuck, enough = self._stuck(now), len(self.members) >= self._least()
-        self._cause = ""
+        self.cause = ""
         if stuck and enough:
             self.status.stage, self.status.round = Stage.STAGE_TRAINING, 1
             self._open_round(now)
         elif stuck:
-            self._cause = f"no answer from {', '.join(sorted(self._waiting_for()))}"
+            self.cause = f"no answer from {', '.join(sorted(self.waiting_for()))}"
         if self.attendance.out_of_patience(stuck and not enough, now):
-            raise RunError(self._cause)
+            raise RunError(self.cause)
 
     def _open_round(self, now: float) -> None:
         chunks = Chunks(max((self.record.accepted[silo].values for silo in self.members), default=0))
@@ -244,11 +245,11 @@ class RunningJob:
 
     def _settle_audit(self, now: float) -> None:
         """Silos do not take the aggregator's word for this: each checks the verdicts itself."""
-        missing = self._waiting_for()
+        missing = self.waiting_for()
         stuck = bool(missing) and self._stuck(now)
-        self._cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
+        self.cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
         if self.attendance.out_of_patience(stuck, now):
-            self._conclude("withheld", self._cause)
+            self._conclude("withheld", self.cause)
         elif not missing:
             signed = list(self.status.verdicts.values())
             candidate = Statement.FromString(signed[0].body).verdict.candidate

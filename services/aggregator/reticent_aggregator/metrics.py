@@ -1,24 +1,94 @@
 """What the aggregator tells Prometheus."""
 
+import time
+from collections.abc import Callable, Iterable
+
 from prometheus_client import Counter, Gauge, Histogram
 
+from reticent.monitoring.metrics import LONG_SECONDS, from_zero, set_one
 from reticent.rounds.phases import STATEMENT_OF, UNFINISHED, phase_name, stage_name
-from reticent.v1.aggregator_pb2 import JobStatus
+from reticent.v1.aggregator_pb2 import JobStatus, Stage
+from reticent_aggregator.job import RunningJob
+
+PRESENT_SECONDS = 60.0
+
+_PHASES = [*map(phase_name, STATEMENT_OF)]
+_STAGES = [stage_name(stage) for stage in UNFINISHED if stage != Stage.STAGE_QUEUED]
+_OUTCOMES = [stage_name(stage) for stage in Stage.values() if stage and stage not in UNFINISHED]
 
 BYTES = Counter("reticent_chunk_bytes", "Bytes of ciphertexts, shares and checkpoints", ["direction"])
 JOBS = Counter("reticent_jobs_finished", "Jobs that ended, by outcome", ["outcome"])
-ROUND = Gauge("reticent_round", "The running job's round; 0 with none")
+QUEUED = Gauge("reticent_jobs_queued", "Jobs that wait behind the running one")
+STAGE = Gauge("reticent_job_stage", "1 for the stage that the running job is in", ["stage"])
+PROGRESS = Gauge("reticent_job_progress_seconds", "Unix time of the job's latest stage or round; 0 with none")
+STUCK = Gauge("reticent_job_stuck", "1 while the job waits for a silo that it cannot do without")
+ROUND = Gauge("reticent_round", "The running job's round; 0 outside training")
+PLANNED = Gauge("reticent_rounds_planned", "The rounds that the running job has")
+ATTEMPT = Gauge("reticent_round_attempt", "The round's attempt; 0 outside training")
 PHASE = Gauge("reticent_round_phase", "1 for the phase that the round is in", ["phase"])
 ROUND_SECONDS = Histogram(
-    "reticent_round_seconds", "From a round's start to its commit", buckets=[4.0**n for n in range(9)]
+    "reticent_round_seconds", "From a round's start to its commit", buckets=LONG_SECONDS
 )
+PHASE_SECONDS = Histogram(
+    "reticent_phase_seconds", "Time in each phase", ["phase"], buckets=[1 / 16, 1 / 4, *LONG_SECONDS]
+)
+SILOS = Gauge("reticent_silos", "The running job's silos, by state", ["state"])
+PRESENT = Gauge("reticent_silo_present", "1 if this member's silo was heard in the last minute", ["silo"])
+
+from_zero(BYTES, ("up", "down"))
+from_zero(JOBS, _OUTCOMES)
+from_zero(PHASE_SECONDS, _PHASES)
 
 
-def observe(old: JobStatus, new: JobStatus) -> None:
-    ROUND.set(new.round if new.phase else 0)
-    for phase in STATEMENT_OF:
-        PHASE.labels(phase_name(phase)).set(phase == new.phase)
-    if old.id and len(new.rounds) > len(old.rounds):
-        ROUND_SECONDS.observe(new.rounds[-1].seconds)
-    if new.stage not in UNFINISHED:
-        JOBS.labels(stage_name(new.stage)).inc()
+class Observer:
+    """Called under the coordinator's lock."""
+
+    def __init__(self, host: str, clock: Callable[[], float]) -> None:
+        self._host, self._clock = host, clock
+        self._phase_began: float | None = None
+        self._heard: dict[str, float] = {}
+        self._shown: set[str] = set()
+
+    def hear(self, silo: str) -> None:
+        self._heard[silo] = self._clock()
+
+    def begin(self) -> None:
+        """A job is taken up, from the queue or after a restart."""
+        self._phase_began = None
+        PROGRESS.set(time.time())
+
+    def moved(self, old: JobStatus, new: JobStatus) -> None:
+        """The job has entered another stage, round, attempt or phase."""
+        now = self._clock()
+        if old.phase and self._phase_began is not None:
+            PHASE_SECONDS.labels(phase_name(old.phase)).observe(now - self._phase_began)
+        self._phase_began = now
+        if (old.stage, old.round) != (new.stage, new.round):
+            PROGRESS.set(time.time())
+        if len(new.rounds) > len(old.rounds):
+            ROUND_SECONDS.observe(new.rounds[-1].seconds)
+        if new.stage not in UNFINISHED:
+            JOBS.labels(stage_name(new.stage)).inc()
+
+    def show(self, job: RunningJob | None, unfinished: int, members: Iterable[str]) -> None:
+        now, status = self._clock(), job.status if job else JobStatus()
+        QUEUED.set(max(0, unfinished - 1))
+        set_one(STAGE, _STAGES, stage_name(status.stage))
+        set_one(PHASE, _PHASES, phase_name(status.phase))
+        ROUND.set(status.round if status.phase else 0)
+        ATTEMPT.set(status.attempt if status.phase else 0)
+        PLANNED.set(job.rounds if job else 0)
+        STUCK.set(bool(job and job.cause))
+        if job is None:
+            PROGRESS.set(0)
+        SILOS.labels("invited").set(len(status.invited))
+        SILOS.labels("accepted").set(len(job.members) if job else 0)
+        SILOS.labels("present").set(len(job.attendance.present(job.members, now)) if job else 0)
+        SILOS.labels("awaited").set(len(job.waiting_for()) if job else 0)
+        SILOS.labels("left").set(len(status.left))
+        silos = {name for name in members if name != self._host or name in self._heard}
+        for dropped in self._shown - silos:
+            PRESENT.remove(dropped)
+        for name in silos:
+            PRESENT.labels(name).set(name in self._heard and now - self._heard[name] <= PRESENT_SECONDS)
+        self._shown = silos

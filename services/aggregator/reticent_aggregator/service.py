@@ -12,6 +12,7 @@ import grpc
 
 from reticent.errors import UnavailableError
 from reticent.identity import Caller, Credential, Role
+from reticent.monitoring.calls import note
 from reticent.rounds.chunks import Chunk
 from reticent.rpc.framing import frame
 from reticent.rpc.guard import Rule, caller_of
@@ -33,8 +34,9 @@ _CALLERS = {
     Role.ANALYST: ("SubmitJob", "ListJobs", "GetJob", "CancelJob"),
     Role.SILO: ("Poll", "Post", "PutChunk", "GetChunk"),
 }
+_CHANGES = ("SubmitJob", "CancelJob")  # what silos do is logged as it changes a job; see `events`
 RULES = {
-    f"reticent.v1.AggregatorService/{method}": Rule((role,))
+    f"reticent.v1.AggregatorService/{method}": Rule((role,), changes=method in _CHANGES, unlogged=(role,))
     for role, methods in _CALLERS.items()
     for method in methods
 }
@@ -68,6 +70,7 @@ class Servicer(AggregatorServiceServicer):
         self, request: wire.SubmitJobRequest, context: grpc.ServicerContext
     ) -> wire.SubmitJobResponse:
         status = self._coordinator.submit(_institution(context), request.id, request.spec)
+        note(job=status.id, invited=",".join(status.invited))
         return wire.SubmitJobResponse(status=status)
 
     def ListJobs(self, request: wire.ListJobsRequest, context: grpc.ServicerContext) -> wire.ListJobsResponse:
@@ -79,7 +82,9 @@ class Servicer(AggregatorServiceServicer):
     def CancelJob(
         self, request: wire.CancelJobRequest, context: grpc.ServicerContext
     ) -> wire.CancelJobResponse:
-        return wire.CancelJobResponse(status=self._coordinator.cancel(_institution(context), request.id))
+        status = self._coordinator.cancel(_institution(context), request.id)
+        note(job=status.id)
+        return wire.CancelJobResponse(status=status)
 
     def Poll(self, request: wire.PollRequest, context: grpc.ServicerContext) -> wire.PollResponse:
         return self._coordinator.poll(_institution(context), request, POLL_SECONDS)
@@ -102,9 +107,14 @@ def run(config: AggregatorConfig, stop: threading.Event) -> None:
     with sole_use(config.state):
         coordinator = Coordinator(credential, JobStore(config.state), config.max_values, time.monotonic)
         register = partial(add_AggregatorServiceServicer_to_server, Servicer(coordinator))
+        _tick(coordinator)
         with serving(config, credential, _metered_rules(config.analyst_requests_per_minute), register):
             while not stop.wait(POLL_SECONDS):
-                try:
-                    coordinator.tick()
-                except UnavailableError as error:
-                    log.warning("%s", error)
+                _tick(coordinator)
+
+
+def _tick(coordinator: Coordinator) -> None:
+    try:
+        coordinator.tick()
+    except UnavailableError as error:
+        log.warning("%s", error)

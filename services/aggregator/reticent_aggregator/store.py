@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from reticent.errors import InputError
+from reticent.monitoring.actions import ActionLog
 from reticent.rounds.phases import UNFINISHED
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import JobRecord
@@ -17,6 +18,7 @@ _MIGRATIONS = (
 
 class JobStore:
     def __init__(self, folder: Path) -> None:
+        self.actions = ActionLog(folder)
         self._database = Database(folder / "aggregator.sqlite", _MIGRATIONS)
 
     def save(self, record: JobRecord) -> None:
@@ -39,6 +41,9 @@ class JobStore:
 
     def unfinished(self) -> list[JobRecord]:
         return self._records("WHERE NOT finished ORDER BY position")
+
+    def count_unfinished(self) -> int:
+        return int(self._database.read("SELECT count(*) FROM jobs WHERE NOT finished")[0][0])
 
     def latest(self, count: int) -> list[JobRecord]:
         return self._records("ORDER BY position DESC LIMIT ?", count)[::-1]

@@ -16,7 +16,7 @@ from reticent.release import FINDINGS
 from reticent.settings.audit import AuditPolicy
 from reticent.storage.database import Database
 from reticent.v1.statement_pb2 import Candidate, Signed, Statement, Verdict
-from reticent_auditor.metrics import observe
+from reticent_auditor.metrics import observe, show
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,10 @@ class Auditor:
         self._credential = credential
         self._database = Database(folder / "auditor.sqlite", _MIGRATIONS)
         self._lock = threading.Lock()
+        for number, audit in self._database.read(
+            "SELECT round, audit FROM looks ORDER BY rowid DESC LIMIT 1"
+        ):
+            show(Audit.model_validate_json(audit), number)
 
     def audit(
         self,

@@ -3,8 +3,10 @@
 from prometheus_client import Counter, Gauge
 
 from reticent.audit import Audit, Figure
+from reticent.monitoring.metrics import from_zero
+from reticent.release import FINDINGS
 
-VERDICTS = Counter("reticent_verdicts", "Verdicts reached", ["verdict"])
+VERDICTS = from_zero(Counter("reticent_verdicts", "Verdicts reached", ["verdict"]), FINDINGS)
 LEAKAGE = Gauge("reticent_leakage", "The gate's figures in the latest audit", ["figure", "bound"])
 LIMITS = Gauge("reticent_leakage_limit", "The limits that the latest audit was judged by", ["figure"])
 PARTS = Gauge("reticent_leakage_part", "Every measurement of the latest audit", ["part", "bound"])
@@ -14,6 +16,10 @@ ROUND = Gauge("reticent_audited_round", "The round whose model the latest audit 
 
 def observe(audit: Audit, round_number: int) -> None:
     VERDICTS.labels(audit.verdict).inc()
+    show(audit, round_number)
+
+
+def show(audit: Audit, round_number: int) -> None:
     ROUND.set(round_number)
     for gauge in (LEAKAGE, LIMITS, PARTS, EPSILON):
         gauge.clear()

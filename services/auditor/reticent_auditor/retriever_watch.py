@@ -17,6 +17,7 @@ from prometheus_client import Counter, Gauge
 from reticent.errors import NotFoundError, ReticentError, RunError
 from reticent.identity import Credential
 from reticent.monitoring.logs import log_fault
+from reticent.monitoring.metrics import from_zero
 from reticent.retrieval import canaries
 from reticent.retrieval.documents import Document
 from reticent.retrieval.receipts import verify_receipt
@@ -28,6 +29,10 @@ log = logging.getLogger(__name__)
 PROBES = Counter("reticent_retriever_probes", "Rounds of probes, by result", ["result"])
 LEAKS = Gauge("reticent_retriever_leaks", "Canaries that came back; only a whole round clears it", ["kind"])
 PROBED = Gauge("reticent_retriever_probed_seconds", "Unix time of the latest whole round")
+INTERVAL = Gauge("reticent_retriever_probe_interval_seconds", "Between rounds; 0 if no retriever is watched")
+
+from_zero(PROBES, ("clean", "leak", "error"))
+from_zero(LEAKS, ("restricted", "erased"))
 
 _K = 20
 _TIMEOUT = 300.0
@@ -147,6 +152,7 @@ def watching(settings: RetrieverWatch | None, credential: Credential, state: Pat
             pass
 
     if settings is not None:
+        INTERVAL.set(settings.every)
         watch = Watch(settings.address, credential, state)
         threading.Thread(target=run, args=(watch, settings.every), daemon=True).start()
     try:

@@ -13,6 +13,7 @@ from reticent.audit import Look, Probes, standard_of
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference
+from reticent.monitoring.calls import note
 from reticent.rpc.client import Client
 from reticent.rpc.guard import Rule
 from reticent.rpc.server import serving
@@ -42,6 +43,9 @@ class Servicer(AuditorServiceServicer):
             look = Look.model_validate_json(request.look or "{}")
         except ValidationError:
             raise InputError("the request is malformed; run one version of Reticent throughout") from None
+        note(
+            job=request.job, model=request.candidate.model_digest, round=None if request.again else look.round
+        )
         policy = load_settings(self._site, SitePolicy).audit
         inference = RemoteInference(self._silo, request.candidate.model_digest)
         updates: queue.SimpleQueue[AuditResponse | None] = queue.SimpleQueue()
@@ -55,6 +59,7 @@ class Servicer(AuditorServiceServicer):
             result.add_done_callback(lambda _: updates.put(None))
             yield from iter(updates.get, None)
         verdict, audit = result.result()
+        note(verdict=audit.verdict, standard=audit.standard)
         yield AuditResponse(verdict=verdict, audit=audit.model_dump_json())
 
     def Standard(self, request: StandardRequest, context: grpc.ServicerContext) -> StandardResponse:
@@ -64,8 +69,11 @@ class Servicer(AuditorServiceServicer):
 def run(config: AuditorConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.AUDITOR)
     load_settings(config.site, SitePolicy)
-    own_silo = Rule((Role.SILO,), credential.principal.institution)
-    rules = {f"reticent.v1.AuditorService/{method}": own_silo for method in ("Audit", "Standard")}
+    own, silo = credential.principal.institution, (Role.SILO,)
+    rules = {
+        "reticent.v1.AuditorService/Audit": Rule(silo, own, changes=True),
+        "reticent.v1.AuditorService/Standard": Rule(silo, own, unlogged=silo),
+    }
     with sole_use(config.state):
         register = partial(add_AuditorServiceServicer_to_server, Servicer(config, credential))
         with (

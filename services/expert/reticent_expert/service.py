@@ -14,6 +14,7 @@ from reticent.experts.meanings import Meanings
 from reticent.experts.panel import Panel
 from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
+from reticent.monitoring.calls import note
 from reticent.rpc.guard import caller_of
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
@@ -22,7 +23,7 @@ from reticent.storage.lock import sole_use
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_expert.answering import PanelBackend, PanelInference, consult, named
+from reticent_expert.answering import ANSWERS, PanelBackend, PanelInference, consult, named
 from reticent_expert.shelf import Shelf
 
 CONFIG = ExpertConfig
@@ -47,10 +48,13 @@ class Servicer(ExpertServiceServicer):
             result = pool.submit(self._shelf.publish, request, caller_of(context).institution, progress)
             result.add_done_callback(lambda _: updates.put(None))
             yield from iter(updates.get, None)
-        yield wire.PublishResponse(expert=result.result().to_wire())
+        published = result.result()
+        note(expert=published.name, model=published.model_digest)
+        yield wire.PublishResponse(expert=published.to_wire())
 
     def Withdraw(self, request: wire.WithdrawRequest, context: grpc.ServicerContext) -> wire.WithdrawResponse:
         self._shelf.withdraw(request.name, caller_of(context).institution)
+        note(expert=request.name)
         return wire.WithdrawResponse()
 
     def ListExperts(
@@ -79,9 +83,14 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
     rules = dict.fromkeys(METHODS, asking) | {
         "reticent.v1.ExpertService/Consult": asking,
         "reticent.v1.ExpertService/ListExperts": access.rule(*asking.roles, Role.SILO, any_member=True),
-        "reticent.v1.ExpertService/Publish": access.rule(Role.SILO, any_member=True, large=True),
-        "reticent.v1.ExpertService/Withdraw": access.rule(Role.SILO, Role.EXPERT, any_member=True),
+        "reticent.v1.ExpertService/Publish": access.rule(
+            Role.SILO, any_member=True, large=True, changes=True
+        ),
+        "reticent.v1.ExpertService/Withdraw": access.rule(
+            Role.SILO, Role.EXPERT, any_member=True, changes=True
+        ),
     }
+    ANSWERS.labels("")
     with sole_use(config.state):
         panel = Panel(FrozenLlm(config.model), Meanings(config.encoder))
         shelf = Shelf(config, credential, panel)
@@ -92,6 +101,9 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
                 ServedInference(access, partial(PanelInference, panel)), server
             )
 
-        with serving(config, credential, rules, register), serving_https(access, PanelBackend(panel)):
+        with (
+            serving(config, credential, rules, register) as calls,
+            serving_https(access, PanelBackend(panel), calls),
+        ):
             while not stop.wait(_REVIEW_SECONDS):
                 shelf.review()

@@ -9,6 +9,8 @@ from prometheus_client import Counter, Histogram
 from reticent import serving
 from reticent.errors import NotFoundError, PolicyError
 from reticent.identity import Caller, Credential, Role
+from reticent.monitoring.calls import note
+from reticent.monitoring.metrics import CALL_SECONDS, from_zero
 from reticent.retrieval import Document, Hit, Index, canaries
 from reticent.retrieval.answering import MAX_ANSWER_TOKENS, Answerer, Reader
 from reticent.retrieval.documents import Added, Answer
@@ -16,10 +18,13 @@ from reticent.retrieval.receipts import Receipt, sign_receipt
 
 MODEL = "retriever"  # its name for OpenAI's clients, and for `Inference`
 
-SECONDS = Histogram("reticent_retrieval_seconds", "Time to answer a call", ["action"])
+SECONDS = Histogram("reticent_retrieval_seconds", "Time to answer a call", ["action"], buckets=CALL_SECONDS)
 CHANGES = Counter(
     "reticent_index_passages_changed", "Passages added or erased, canaries among them", ["action"]
 )
+
+from_zero(SECONDS, ("search", "ask", "add", "erase"))
+from_zero(CHANGES, ("add", "erase"))
 
 
 class Desk:
@@ -41,6 +46,7 @@ class Desk:
         with SECONDS.labels("add").time():
             added = self._index.add(documents, who=caller.name)
         CHANGES.labels("add").inc(added.passages)
+        note(documents=added.documents)
         return added
 
     def erase(self, caller: Caller, by: Literal["id", "subject"], name: str) -> Receipt:
@@ -49,6 +55,7 @@ class Desk:
         with SECONDS.labels("erase").time():
             erased = self._index.erase(by, name, who=caller.name)
         CHANGES.labels("erase").inc(erased.passages)
+        note(erasure=erased.erasure, documents=erased.documents)
         return sign_receipt(self._credential, erased)
 
     def answerer(self, caller: Caller, model: str) -> Answerer:

@@ -82,8 +82,8 @@ def run(config: RetrieverConfig, stop: threading.Event) -> None:
     rules = {
         **dict.fromkeys((f"{_SERVICE}/Search", f"{_SERVICE}/Ask", *METHODS), asking),
         # The desk keeps the auditor to its canaries.
-        f"{_SERVICE}/Add": access.rule(Role.CURATOR, Role.AUDITOR, large=True),
-        f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR),
+        f"{_SERVICE}/Add": access.rule(Role.CURATOR, Role.AUDITOR, large=True, changes=True),
+        f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR, changes=True),
     }
     with sole_use(config.state):
         index = _open_index(config)
@@ -94,7 +94,7 @@ def run(config: RetrieverConfig, stop: threading.Event) -> None:
             add_RetrieverServiceServicer_to_server(Servicer(desk, access, config.passages), server)
             add_InferenceServiceServicer_to_server(ServedInference(access, desk.answerer), server)
 
-        with serving(config, credential, rules, register), serving_https(access, desk):
+        with serving(config, credential, rules, register) as calls, serving_https(access, desk, calls):
             # An erasure made on the folder leaves this process's memory without waiting for a query.
             while not stop.wait(_REFRESH_SECONDS):
                 try:

@@ -17,13 +17,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from prometheus_client import Counter
 
 from reticent.audit import Audit
 from reticent.errors import InputError, ReticentError, RunError, UnavailableError
 from reticent.identity import Credential
 from reticent.inference import Inference
 from reticent.models.manifest import MANIFEST
+from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.logs import log_fault
 from reticent.progress import silent
 from reticent.release import UNSAVED, Evidence, Release, check_release
@@ -35,10 +35,10 @@ from reticent.v1.statement_pb2 import Signed
 from reticent_silo.audit_desk import AuditDesk
 from reticent_silo.catalogue import finished_runs, open_released
 from reticent_silo.job_folder import JobFolder
+from reticent_silo.metrics import AUDITS
 from reticent_silo.plan import Plan
 
 log = logging.getLogger(__name__)
-AUDITS = Counter("reticent_later_audits", "Audits of released models", ["verdict"])
 
 REQUEST_SECONDS = 1.0  # between looks for requests
 STANDARD_SECONDS = 30.0  # between questions to the auditor, and between tries that failed
@@ -136,6 +136,9 @@ class Reviewer:
         number = self._keep(run, verdict)
         LaterAudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
         AUDITS.labels(audit.verdict).inc()
+        ActionLog(self._state).remark(
+            self._credential.principal, "audited again", job=release.job, verdict=audit.verdict
+        )
         level = logging.INFO if audit.verdict == "pass" else logging.ERROR
         log.log(level, "job %s: audited again: %s", release.job, audit.verdict)
         self._complaints.pop(run, None)

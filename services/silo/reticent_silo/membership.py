@@ -18,6 +18,7 @@ from reticent.errors import (
 )
 from reticent.identity import Credential
 from reticent.identity.statements import sign
+from reticent.monitoring.actions import ActionLog, Detail
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress
 from reticent.report import RoundReport
@@ -58,10 +59,14 @@ class Silo:
     database: Database
     link: Link
     desk: AuditDesk
+    actions: ActionLog
 
     @property
     def name(self) -> str:
         return self.credential.principal.institution
+
+    def remark(self, action: str, **details: Detail) -> None:
+        self.actions.remark(self.credential.principal, action, **details)
 
 
 class Membership:
@@ -88,6 +93,7 @@ class Membership:
                 raise
             except Exception as error:
                 self._leaving = self._explain(error)
+                self._silo.remark("declined" if self._leaving.refusal else "left", job=self.id)
                 self._stop()
         self._silo.link.post(sign(self._silo.credential, Statement(job=self.id, leave=self._leaving)))
 
@@ -127,6 +133,7 @@ class Membership:
             out=self._out,
         )
         log.info("job %s: %s", self.id, report.verdict)
+        silo.remark("concluded", job=self.id, verdict=report.verdict, model=report.model_digest)
 
     def _step(self, view: View) -> None:
         status = view.status
@@ -183,6 +190,15 @@ class Membership:
         )
         self._ready = work, Participant(silo.credential, terms, self._journal, silo.link, cores() + 1)
         log.info("job %s: accepted", self.id)
+        silo.remark(
+            "accepted",
+            job=self.id,
+            submitter=self._invitation.submitter,
+            invited=",".join(sorted(invited)),
+            task=job.task,
+            dataset=job.dataset,
+            epsilon=f"{job.privacy.epsilon:g}" if job.privacy else None,
+        )
 
     def _train(self, work: Work, start: Checkpoint, passed: int, progress: Progress) -> None:
         if start.round and work.audits_every_round and self._silo.name in start.contributors:
@@ -196,6 +212,7 @@ class Membership:
                 "or raise `aggregation.value_range`"
             ) from None
         self._journal.keep_update(update)
+        self._silo.remark("trained", job=self.id, round=start.round + 1)
 
     def _examine(self, work: Work, model: Checkpoint, passed: int, progress: Progress) -> None:
         work.examine(model, partial(self._silo.desk.ask, self.id, progress), progress, passed)

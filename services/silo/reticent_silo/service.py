@@ -1,12 +1,17 @@
 """The silo service. It dials the aggregator, and listens only for its own auditor and readers."""
 
+import logging
 import threading
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
+from reticent.errors import ReticentError
 from reticent.identity import Caller, Credential, Role
 from reticent.identity.caller import ASKING_ROLES
 from reticent.inference import Inference
 from reticent.inference.remote import METHODS
+from reticent.monitoring.actions import ActionLog
 from reticent.rounds.journal import MIGRATIONS
 from reticent.rounds.link import GrpcLink
 from reticent.rpc.server import serving
@@ -22,11 +27,16 @@ from reticent_silo.audit_desk import AuditDesk
 from reticent_silo.catalogue import Catalogue, finished_runs
 from reticent_silo.later_audits import Reviewer
 from reticent_silo.membership import Silo
+from reticent_silo.metrics import BudgetGauges
 from reticent_silo.readers import Readers
 from reticent_silo.site_state import SiteState
 from reticent_silo.worker import Worker
 
 CONFIG = SiloConfig
+
+log = logging.getLogger(__name__)
+
+BUDGET_SECONDS = 10.0
 
 
 def run(config: SiloConfig, stop: threading.Event) -> None:
@@ -37,7 +47,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         link, desk = GrpcLink(config.host, credential), AuditDesk(config.auditor, credential)
         site = SiteState(config.site_state or config.state, name)
         database = Database(config.state / "journal.sqlite", MIGRATIONS)
-        worker = Worker(Silo(config, credential, site, database, link, desk), link)
+        worker = Worker(Silo(config, credential, site, database, link, desk, ActionLog(config.state)), link)
         settings = config.serving or ModelServing()
         catalogue = Catalogue(partial(finished_runs, config.state), credential.trust, settings)
         reviewer = Reviewer(config.state, credential, desk, stop)
@@ -46,9 +56,23 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         def find(caller: Caller, model: str) -> Inference:
             return desk.find(model) if caller.role == Role.AUDITOR else readers.find(caller, model)
 
-        rules = dict.fromkeys(METHODS, access.rule(Role.AUDITOR, *(ASKING_ROLES if config.serving else ())))
+        rule = access.rule(Role.AUDITOR, *(ASKING_ROLES if config.serving else ()))
+        rules = dict.fromkeys(METHODS, replace(rule, unlogged=(Role.AUDITOR,)))  # it logs each audit itself
         register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, find))
-        with serving(config, credential, rules, register), serving_https(access, readers):
+        gauges = BudgetGauges()
+        if config.metrics:
+            import_module("reticent.privacy.accountant")  # now, or two threads might import it at once
+            _show_budget(config, site, gauges)
+        with serving(config, credential, rules, register) as calls, serving_https(access, readers, calls):
             threading.Thread(target=worker.run, args=(stop,), daemon=True).start()
             threading.Thread(target=reviewer.run, daemon=True).start()
-            stop.wait()
+            while not stop.wait(BUDGET_SECONDS):
+                if config.metrics:
+                    _show_budget(config, site, gauges)
+
+
+def _show_budget(config: SiloConfig, site: SiteState, gauges: BudgetGauges) -> None:
+    try:
+        gauges.show(site.ledger.standings(load_settings(config.site, SitePolicy).populations))
+    except ReticentError as error:
+        log.warning("the budget's metrics are out of date: %s", error)

@@ -4,11 +4,9 @@ import logging
 import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Protocol
-
-from prometheus_client import Counter, Gauge
 
 from reticent.audit import Audit, Claim, Look, Probes
 from reticent.errors import PolicyError
@@ -26,15 +24,14 @@ from reticent.training.tasks import open_learner
 from reticent.v1.statement_pb2 import Candidate, Signed
 from reticent_silo.account import Account
 from reticent_silo.admission import admit_work, population_of
-from reticent_silo.attempts import sketch
+from reticent_silo.attempts import Sketch, sketch
 from reticent_silo.job_folder import JobFolder
+from reticent_silo.metrics import ROUNDS, SECONDS, SPEED
 from reticent_silo.outcome import Outcome
 from reticent_silo.plan import Plan, at_this_site, make_plan
 from reticent_silo.site_state import SiteState
 
 log = logging.getLogger(__name__)
-ROUNDS = Counter("reticent_rounds_trained", "Rounds that this silo has trained")
-SPEED = Gauge("reticent_training_tokens_per_second", "In the latest round")
 
 
 class AskAuditor(Protocol):
@@ -89,6 +86,7 @@ class Work:
         )
         log.info("job %s: trained round %d", self._folder.job, number)
         ROUNDS.inc()
+        SECONDS.observe(stats.seconds)
         if stats.tokens:  # under DP they are not counted
             SPEED.set(stats.tokens / stats.seconds)
         return self._learner.weights() - before
@@ -104,10 +102,9 @@ class Work:
         privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
         claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
         look = Look(round=model.round, rounds=job.rounds, may_stop=job.stop_on_leak, claim=claim)
-        records = sketch(chain(self._prepared.train, self._prepared.held_out), self._site.holdout_key())
         with needing_space(folder.root):
             candidate = self._save_candidate(model, passed)
-            earlier = self._site.attempts.begin(folder.job, records)
+            earlier = self._site.attempts.begin(folder.job, self._sketch)
             verdict, audit = ask(candidate, self.plan.probes, self._learner.inference(), look=look)
             outcome = Outcome(
                 round=model.round,
@@ -123,6 +120,10 @@ class Work:
             private_folder(folder.outcomes)
             outcome.write(folder.outcome(model.round))
         return outcome
+
+    @cached_property
+    def _sketch(self) -> Sketch:
+        return sketch(chain(self._prepared.train, self._prepared.held_out), self._site.holdout_key())
 
     def _save_candidate(self, model: Checkpoint, passed: int) -> Candidate:
         base, folder, target = self.plan.base, self._folder, self._folder.candidate(model.round)

@@ -8,7 +8,8 @@ from reticent.monitoring.logs import log_fault
 from reticent.rounds.link import GrpcLink
 from reticent.rounds.phases import UNFINISHED, stage_name
 from reticent.storage.database import Database
-from reticent.v1.aggregator_pb2 import JobStatus, Stage
+from reticent.v1.aggregator_pb2 import Activity, JobStatus, PollResponse, Stage
+from reticent_silo import metrics
 from reticent_silo.membership import Membership, Silo
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Worker:
         if task is not None:
             task.wait(HEARTBEAT_SECONDS)
         activity = None if task is None else task.activity(detailed=self._silo.config.share_progress)
-        response = self._link.poll(membership.id, 0 if task else self._version, activity)
+        response = self._poll(membership.id, 0 if task else self._version, activity)
         self._version, status = response.version, response.view.status
         if not response.HasField("view"):
             status = JobStatus(stage=Stage.STAGE_FAILED, cause="the aggregator does not know it")
@@ -65,18 +66,27 @@ class Worker:
         else:
             membership.step(response.view)
 
+    def _poll(self, job: str, version: int, activity: Activity | None = None) -> PollResponse:
+        response = None
+        try:
+            return (response := self._link.poll(job, version, activity))
+        finally:
+            metrics.REACHABLE.set(response is not None)
+
     def _resume(self) -> Membership | None:
         for (invitation,) in self._jobs.read("SELECT invitation FROM jobs WHERE NOT finished"):
             return Membership(self._silo, JobStatus.FromString(invitation))
         return None
 
     def _look_for_a_job(self) -> None:
-        response = self._link.poll("", self._version)
+        response = self._poll("", self._version)
         self._version, status = response.version, response.view.status
         if self._silo.name in status.invited and not self._jobs.read(
             "SELECT 1 FROM jobs WHERE id = ?", status.id
         ):
-            invitation = JobStatus(id=status.id, spec=status.spec, invited=status.invited)
+            invitation = JobStatus(
+                id=status.id, spec=status.spec, submitter=status.submitter, invited=status.invited
+            )
             membership = Membership(self._silo, invitation)
             self._jobs.write("INSERT INTO jobs VALUES (?, ?, 0)", status.id, invitation.SerializeToString())
             self._membership, self._version = membership, 0
@@ -84,5 +94,8 @@ class Worker:
     def _finish(self, membership: Membership, status: JobStatus) -> None:
         membership.finish(status)
         self._jobs.write("UPDATE jobs SET finished = 1 WHERE id = ?", membership.id)
+        metrics.JOBS.labels(
+            metrics.LEFT if self._silo.name in status.left else stage_name(status.stage)
+        ).inc()
         log.info("job %s: over for this silo (%s) %s", membership.id, stage_name(status.stage), status.cause)
         self._membership = None

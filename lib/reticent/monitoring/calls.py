@@ -1,0 +1,95 @@
+"""How a call, over gRPC or HTTPS, enters the action log."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from reticent.errors import ReticentError
+from reticent.identity import Caller
+from reticent.monitoring.actions import ActionLog, Detail
+
+log = logging.getLogger(__name__)
+
+REFUSALS_A_MINUTE = 60
+HEAD_SECONDS = 60.0
+
+_noted: ContextVar[dict[str, Detail]] = ContextVar("noted")
+
+
+def note(**details: Detail) -> None:
+    """For the handler of a change, on its own thread: adds to the entry that tells how the call ended."""
+    _noted.get({}).update(details)
+
+
+class CallLog:
+    def __init__(self, actions: ActionLog, clock: Callable[[], float] = time.monotonic) -> None:
+        self.actions, self._clock = actions, clock
+        self._lock = threading.Lock()
+        self._minute = 0
+        self._refused: set[tuple[str, str]] = set()
+
+    def read(self, caller: Caller, method: str) -> None:
+        """Before the answer. It outlasts a crash of the process, but is not synced to the disk."""
+        self.actions.record(_name(caller), method, durably=False, credential=caller.name)
+
+    @contextmanager
+    def change(self, caller: Caller, method: str) -> Iterator[None]:
+        """The first entry is on the disk before anything changes."""
+        self.actions.record(_name(caller), method, credential=caller.name, status="begun")
+        details: dict[str, Detail] = {"credential": caller.name}
+        _noted.set(details)
+        status = "cancelled"
+        try:
+            yield
+            status = "done"
+        except Exception as error:
+            status = "refused" if isinstance(error, ReticentError) and error.exit_code > 1 else "failed"
+            raise
+        finally:
+            _noted.set({})
+            self.actions.remark(_name(caller), method, **details, status=status)
+
+    def refused(self, claimed: Caller | None, method: str, *, proven: bool = True) -> None:
+        """Once a minute for each caller and method, and within a bound, so that nobody can fill the disk."""
+        credential, minute = claimed.name if claimed else None, int(self._clock() // 60)
+        with self._lock:
+            if minute != self._minute:
+                self._minute, self._refused = minute, set()
+            if (key := (credential or "", method)) in self._refused or len(
+                self._refused
+            ) >= REFUSALS_A_MINUTE:
+                return
+            self._refused.add(key)
+        who = _name(claimed) if claimed and proven else "unverified"
+        self.actions.remark(who, method, credential=credential, status="refused")
+
+    @contextmanager
+    def running(self, service: object, **details: Detail) -> Iterator[None]:
+        """Marks the start and a clean stop, and prints the latest hash whenever a minute has changed it."""
+        stop, shown = threading.Event(), None
+
+        def show() -> None:
+            nonlocal shown
+            if (latest := self.actions.latest_hash()) not in (None, shown):
+                log.info("the action log's latest hash is %s", shown := latest)
+
+        def watch() -> None:
+            while not stop.wait(HEAD_SECONDS):
+                show()
+
+        self.actions.remark(service, "started", **details)
+        show()
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            self.actions.remark(service, "stopped")
+            show()
+
+
+def _name(caller: Caller) -> str:
+    return f"the {caller.role} of {caller.institution}"

@@ -1,0 +1,47 @@
+"""What the silo tells its institution's own Prometheus."""
+
+from collections.abc import Mapping
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from reticent.monitoring.metrics import LONG_SECONDS, from_zero
+from reticent.privacy.budget import Standing
+from reticent.release import FINDINGS
+from reticent.rounds.phases import UNFINISHED, stage_name
+from reticent.v1.aggregator_pb2 import Stage
+
+LEFT = "left"
+
+REACHABLE = Gauge("reticent_aggregator_reachable", "1 if the aggregator answered the latest poll")
+JOBS = Counter("reticent_silo_jobs", "Jobs that ended for this silo, by outcome", ["outcome"])
+ROUNDS = Counter("reticent_rounds_trained", "Rounds that this silo has trained")
+SECONDS = Histogram("reticent_training_seconds", "To train one round", buckets=LONG_SECONDS)
+SPEED = Gauge("reticent_training_tokens_per_second", "In the latest round")
+AUDITS = Counter("reticent_later_audits", "Audits of released models", ["verdict"])
+SPENT = Gauge("reticent_epsilon_spent", "ε of the rounds that began", ["population"])
+HELD = Gauge("reticent_epsilon_held", "ε that is spent or reserved", ["population"])
+CAP = Gauge("reticent_epsilon_cap", "The site policy's cap on ε", ["population"])
+REMAINING = Gauge("reticent_epsilon_left", "The cap, less what is spent or reserved", ["population"])
+UNPROTECTED = Gauge("reticent_jobs_without_dp", "Jobs that no ε bounds", ["population"])
+
+from_zero(JOBS, [LEFT, *(stage_name(stage) for stage in Stage.values() if stage and stage not in UNFINISHED)])
+from_zero(AUDITS, FINDINGS)
+
+
+class BudgetGauges:
+    def __init__(self) -> None:
+        self._shown: set[tuple[Gauge, str]] = set()
+
+    def show(self, standings: Mapping[str, Standing]) -> None:
+        values: dict[tuple[Gauge, str], float] = {}
+        for name, one in standings.items():
+            values[SPENT, name], values[HELD, name] = one.epsilon, one.epsilon_with_reserved
+            values[UNPROTECTED, name] = one.jobs_without_dp
+            if one.cap is not None:
+                values[CAP, name] = one.cap
+                values[REMAINING, name] = max(0.0, one.cap - one.epsilon_with_reserved)
+        for gauge, name in self._shown - values.keys():
+            gauge.remove(name)
+        for (gauge, name), value in values.items():
+            gauge.labels(name).set(value)
+        self._shown = set(values)
