@@ -65,8 +65,11 @@ def test_fusion_equals_transformers_own_decoding_over_the_joined_states(tiny_t5)
     joined = fusion.model.get_encoder()(input_ids=torch.tensor([[1]]))
     joined.last_hidden_state = torch.cat(states)[None]
     targets = [fusion.target(answer) for answer in ("mild cough 1 2", "dose", "knee knee")]
-    for target, scores in zip(targets, fusion.score(states, targets), strict=True):
-        logits = fusion.model(encoder_outputs=joined, labels=torch.tensor([target])).logits[0]
+    sums = fusion.log_likelihoods([torch.cat(states)] * 3, targets)
+    for target, scores, total in zip(targets, fusion.score(states, targets), sums, strict=True):
+        loss, logits = fusion.model(encoder_outputs=joined, labels=torch.tensor([target]))[:2]
+        assert torch.isclose(total, -loss * len(target))
+        logits = logits[0]
         assert np.allclose(
             scores.logprobs, logits.log_softmax(-1)[range(len(target)), target][:-1], atol=1e-5
         )

@@ -114,6 +114,27 @@ def test_training_teaches_the_reader_and_the_query_encoder_and_both_are_saved(jo
         open_reader(str(tmp_path / "model"), index)
 
 
+@pytest.mark.parametrize("passages", [0, 3])
+def test_questions_that_share_a_pass_train_as_they_do_alone(job, site, tmp_path, passages):
+    site("index", 0).add([document("long", " ".join(WORDS * 3))])
+    uneven = [
+        Record(
+            str(n), str(n), texts_prompt(" ".join(WORDS[n : 2 * n])), texts_prompt(" ".join(WORDS[: 7 - n]))
+        )
+        for n in range(1, 7)
+    ]
+    updates = []
+    for pass_tokens in (1, 4096):
+        training = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 3, "pass_tokens": pass_tokens}
+        retrieval = {"encoder": job.retrieval.encoder, "passages": passages}
+        changed = Job(**job.model_dump(exclude_unset=True) | {"training": training, "retrieval": retrieval})
+        learner = open_learner(changed, index=tmp_path / "index")
+        before = learner.weights()
+        learner.train(learner.encode(uneven, "split", tmp_path), 1, silent)
+        updates.append(learner.weights() - before)
+    assert np.linalg.norm(updates[0] - updates[1]) < 1e-3 * np.linalg.norm(updates[0])
+
+
 def test_the_distillation_loss_is_the_divergence_of_the_student_from_the_teacher():
     teacher, query = torch.tensor([-1.0, -2.0]), torch.tensor([2.0, 0, 0, 0])
     first = 1 / (1 + math.exp(-2))

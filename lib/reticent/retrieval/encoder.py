@@ -14,6 +14,7 @@ from torch import Tensor
 from reticent import digests
 from reticent.errors import InputError
 from reticent.models.files import find_source
+from reticent.models.padding import pad
 from reticent.retrieval.binding import Binding, Pooling, Tower, Vectors
 from reticent.retrieval.networks import Network, load_encoder
 from reticent.settings.retrieval import DEFAULT_ENCODER
@@ -73,9 +74,12 @@ class Encoder:
     def queries(self, texts: Sequence[str]) -> Vectors:
         return self._vectors(self.query, self.binding.query.prefix, texts)
 
-    def query_vector(self, text: str) -> Tensor:
-        """[dimensions], with its gradient."""
-        return self._vector(self.query, self.binding.query.prefix + text)
+    def queries_together(self, texts: Sequence[str]) -> Tensor:
+        """For training: [texts, dimensions] in one pass, with their gradient."""
+        rows = [self.query.tokens(self.binding.query.prefix + text) for text in texts]
+        tokens, mask = pad(rows, self.query.model.device)
+        states = self.query.model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        return torch.stack([self._pooled(own[: len(row)]) for own, row in zip(states, rows, strict=True)])
 
     def _vectors(self, network: Network, prefix: str, texts: Sequence[str]) -> Vectors:
         # One text a pass. In a batch, its rounding would depend on passages that its reader may not see.
@@ -87,7 +91,9 @@ class Encoder:
 
     def _vector(self, network: Network, text: str) -> Tensor:
         tokens = torch.tensor([network.tokens(text)], device=network.model.device)
-        states: Tensor = network.model(input_ids=tokens).last_hidden_state[0]
+        return self._pooled(network.model(input_ids=tokens).last_hidden_state[0])
+
+    def _pooled(self, states: Tensor) -> Tensor:
         vector = states.mean(dim=0) if self.binding.pooling == "mean" else states[0]
         return torch.nn.functional.normalize(vector, dim=0) if self.binding.normalised else vector
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from reticent.inference.interface import Scores
-from reticent.models.padding import pad
+from reticent.models.padding import SLACK, pad, passes
 from reticent.models.tokenizer import Tokenizer
 from reticent.retrieval.documents import Hit, Passage
 from reticent.retrieval.networks import MAX_TOKENS, load_t5
@@ -16,7 +17,7 @@ _PACKED_TOKENS = 256
 
 
 class Fusion:
-    """It takes one question at a time, so that no answer depends on another's padding."""
+    """It answers one question at a time, so that no answer depends on another's padding."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         network = load_t5(name, revision)
@@ -25,24 +26,39 @@ class Fusion:
         self._start, self._end = config.pad_token_id, config.eos_token_id  # as in every T5
         self.tokenizer = Tokenizer(network.tokenizer, self._start, self._end)
 
-    def encode(
-        self, question: str, passages: Sequence[Passage | Hit], limit: int = MAX_TOKENS
-    ) -> list[Tensor]:
-        """Each passage's states [tokens, width], within `limit` tokens. With no passage, the question's."""
-        asked = f"question: {self.tokenizer.prefix(question, limit // 2)}"
-        texts = [f"{asked} context: {f'{p.title}. ' if p.title else ''}{p.text}" for p in passages] or [asked]
-        rows = [[*self.tokenizer.encode(text)[: limit - 1], self._end] for text in texts]
-        tokens, mask = pad(rows, self.model.device)
-        states = self.model.get_encoder()(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
-        return [state[: len(row)] for state, row in zip(states, rows, strict=True)]
+    def encode(self, question: str, passages: Sequence[Passage | Hit]) -> list[Tensor]:
+        """Each passage's states [tokens, width]. With no passage, the question's."""
+        return self._states(self._rows(question, passages, MAX_TOKENS))
+
+    def encode_together(
+        self, questions: Sequence[str], passages: Sequence[Sequence[Passage]], limit: int
+    ) -> list[list[Tensor]]:
+        """For training: as `encode` for each question but for rounding, within `limit` tokens a passage."""
+        each = [self._rows(*pair, limit) for pair in zip(questions, passages, strict=True)]
+        rows = [row for own in each for row in own]
+        room = len(rows) * limit
+        slack = room if self.model.device.type == "cuda" else SLACK  # there a pass costs more than padding
+        states: dict[int, Tensor] = {}
+        for group in passes([len(row) for row in rows], room, slack):
+            states.update(zip(group, self._states([rows[i] for i in group]), strict=True))
+        ordered = (states[i] for i in range(len(rows)))
+        return [[next(ordered) for _ in own] for own in each]
 
     def target(self, answer: str) -> list[int]:
         return [*self.tokenizer.encode(answer), self._end]
 
-    def log_likelihoods(self, states: Sequence[Tensor], target: Sequence[int]) -> Tensor:
-        """[tokens], given all these passages together."""
-        (distributions,) = self._distributions(torch.cat(list(states)), [target])
-        return distributions[range(len(target)), list(target)]
+    def log_likelihoods(self, states: Sequence[Tensor], targets: Sequence[Sequence[int]]) -> Tensor:
+        """[targets]: each one's, summed over its tokens, given its own states [tokens, width]."""
+        device = self.model.device
+        _, seen = pad([[0] * len(state) for state in states], device)
+        labels, real = pad(targets, device)
+        logits: Tensor = self.model(
+            encoder_outputs=(pad_sequence(list(states), batch_first=True),),
+            attention_mask=seen.long(),
+            decoder_input_ids=pad([(self._start, *target[:-1]) for target in targets], device)[0],
+            use_cache=False,
+        ).logits
+        return (logits.log_softmax(dim=-1).gather(2, labels[..., None])[..., 0] * real).sum(dim=1)
 
     def generate(self, states: Sequence[Tensor], max_new_tokens: int) -> tuple[str, bool]:
         """The greedy answer, and whether it ended by itself."""
@@ -65,6 +81,16 @@ class Fusion:
                 likeliest = own >= distributions[:-1].amax(dim=1)
                 scores.append(Scores(own.cpu().numpy(), likeliest.cpu().numpy(), nothing, nothing))
         return scores
+
+    def _rows(self, question: str, passages: Sequence[Passage | Hit], limit: int) -> list[list[int]]:
+        asked = f"question: {self.tokenizer.prefix(question, limit // 2)}"
+        texts = [f"{asked} context: {f'{p.title}. ' if p.title else ''}{p.text}" for p in passages] or [asked]
+        return [[*self.tokenizer.encode(text)[: limit - 1], self._end] for text in texts]
+
+    def _states(self, rows: Sequence[Sequence[int]]) -> list[Tensor]:
+        tokens, mask = pad(rows, self.model.device)
+        states = self.model.get_encoder()(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        return [state[: len(row)] for state, row in zip(states, rows, strict=True)]
 
     def _distributions(self, fused: Tensor, targets: Sequence[Sequence[int]]) -> Sequence[Tensor]:
         """Log-probabilities [tokens, vocabulary] for each target.

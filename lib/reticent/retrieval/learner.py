@@ -63,7 +63,7 @@ class RetrievalLearner:
         if not self._index.public_neighbours(encoder.queries(["?"])[0], 1)[0]:
             raise InputError("the site's index has no public passage, and training reads no other; add some")
         self._model = Raffle(job.model, job.revision)
-        trained = encoder if job.retrieval.train_query_encoder else None
+        trained = encoder if job.retrieval.train_query_encoder and job.retrieval.passages else None
         self._model.adapt(job.method, job.seed, encoder.binding.digest, trained)
         self.identity, self.save = self._model.identity, self._model.save
         self._parameters = [p for adapter in self._model.adapters for p in adapter.parameters.values()]
@@ -121,19 +121,7 @@ class RetrievalLearner:
         mechanism: Mechanism | None = None,
         validation: Questions | None = None,
     ) -> TrainingStats:
-        count, targets = len(examples.questions), self._targets(examples)
-
-        def losses(indices: Sequence[int]) -> Tensor:
-            return torch.stack([self._loss(examples.questions[i], targets[i], distil=True) for i in indices])
-
-        objective = Objective(
-            nn.ModuleList([self._model.fusion.model, self._encoder.query.model]),
-            losses,
-            np.arange(count),
-            examples.subjects,
-            lengths=np.full(count, self._job.retrieval.passages * self._job.training.max_length),
-            terms=np.array([len(target) for target in targets]),
-        )
+        objective = self._objective(examples, distil=True)
         held_out = None if validation is None else lambda: self._mean_loss(validation)
         with self._model.lock:
             self._version += 1
@@ -163,29 +151,51 @@ class RetrievalLearner:
 
         return _OnRecords(current)
 
-    def _targets(self, examples: Questions) -> list[list[int]]:
-        fusion = self._model.fusion
-        return [fusion.target(fusion.tokenizer.prefix(golds[0], ANSWER_TOKENS)) for golds in examples.answers]
+    def _objective(self, examples: Questions, *, distil: bool) -> Objective:
+        fusion, count = self._model.fusion, len(examples.questions)
+        targets = [
+            fusion.target(fusion.tokenizer.prefix(golds[0], ANSWER_TOKENS)) for golds in examples.answers
+        ]
 
-    def _loss(self, question: str, target: list[int], *, distil: bool) -> Tensor:
-        """Summed over the target's tokens."""
-        fusion, settings = self._model.fusion, self._job.retrieval
-        query = self._encoder.query_vector(question)
-        passages, vectors = self._index.public_neighbours(query.detach().cpu().numpy(), settings.passages)
-        states = fusion.encode(question, passages, self._job.training.max_length)
-        loss = -fusion.log_likelihoods(states, target).sum()
-        if not (distil and settings.train_query_encoder and len(passages) > 1):
-            return loss
+        def losses(indices: Sequence[int]) -> Tensor:
+            questions = [examples.questions[i] for i in indices]
+            return self._losses(questions, [targets[i] for i in indices], distil=distil)
+
+        return Objective(
+            nn.ModuleList([fusion.model, self._encoder.query.model]),
+            losses,
+            np.arange(count),
+            examples.subjects,
+            lengths=np.full(count, max(1, self._job.retrieval.passages) * self._job.training.max_length),
+            terms=np.array([len(target) for target in targets]),
+        )
+
+    def _losses(self, questions: list[str], targets: list[list[int]], *, distil: bool) -> Tensor:
+        """[questions], each summed over its target's tokens."""
+        fusion, settings, limit = self._model.fusion, self._job.retrieval, self._job.training.max_length
+        if not settings.passages:
+            alone = fusion.encode_together(questions, [[] for _ in questions], limit)
+            return -fusion.log_likelihoods([state for (state,) in alone], targets)
+        queries = self._encoder.queries_together(questions)
+        found = [self._index.public_neighbours(q, settings.passages) for q in queries.detach().cpu().numpy()]
+        states = fusion.encode_together(questions, [passages for passages, _ in found], limit)
+        losses = -fusion.log_likelihoods([torch.cat(own) for own in states], targets)
+        if not (distil and settings.train_query_encoder):
+            return losses
         with torch.no_grad():
-            teacher = torch.stack([fusion.log_likelihoods([state], target).mean() for state in states])
-        keys = torch.tensor(vectors, device=query.device)
-        return loss + distillation_loss(teacher, query, keys, settings.temperature)
+            repeated = [target for own, target in zip(states, targets, strict=True) for _ in own]
+            sums = fusion.log_likelihoods([state for own in states for state in own], repeated)
+        taught = [
+            distillation_loss(teacher / len(target), query, query.new_tensor(keys), settings.temperature)
+            for teacher, target, query, (_, keys) in zip(
+                sums.split([len(own) for own in states]), targets, queries, found, strict=True
+            )
+        ]
+        return losses + torch.stack(taught)
 
     @torch.no_grad()
     def _mean_loss(self, examples: Questions) -> float:
-        targets = self._targets(examples)
-        pairs = zip(examples.questions, targets, strict=True)
-        return math.fsum(float(self._loss(*pair, distil=False)) for pair in pairs) / sum(map(len, targets))
+        return self._objective(examples, distil=False).mean_loss(self._job.training.pass_tokens)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ SearchMethod = Literal["exact", "compressed", "bm25"]
 
 class Retrieval(Settings):
     encoder: ModelName = DEFAULT_ENCODER  # the one that each site's index was made with
-    passages: int = Field(DEFAULT_READ, ge=1, le=MAX_READ)  # for each question
+    passages: int = Field(DEFAULT_READ, ge=0, le=MAX_READ)  # for each question; 0 is closed-book
     train_query_encoder: bool = True
     temperature: float = Field(0.01, ge=1e-4, le=100)  # of both softmaxes in perplexity distillation
 
