@@ -25,8 +25,10 @@ Folder = Annotated[str, typer.Argument(metavar="FOLDER")]
 
 
 @app.command()
+@flag.reading("text", "id", "subject")
 def add(
     context: typer.Context,
+    flags: flag.Flags,
     target: place.Target,
     file: Annotated[Path, typer.Argument(help="A table with id and text, or a folder of text files.")],
     readers: Annotated[
@@ -44,22 +46,11 @@ def add(
     state: place.State = None,
     pki: place.Pki = None,
     credential: place.Credential = None,
-    text: flag.Text = None,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
 ) -> None:
     """Add documents, making the index if need be. Adding an id again replaces its text and its readers."""
     from reticent.retrieval import read_documents
 
-    dataset = flag.dataset_from_flags(file, **flag.given(context))  # type: ignore[arg-type]
+    dataset = flag.dataset_from_flags(file, **flags)
     documents = read_documents(dataset, [readers or ""], title=title, readers_column=readers_column)
     index = (
         place.connect(context, "curator")

@@ -102,6 +102,9 @@ def simulate(
     silo: Annotated[
         list[str] | None, typer.Option(metavar="NAME=FILE", help="A silo and its own file.")
     ] = None,
+    silo_index: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FOLDER", help="A silo's own index, instead of --index.")
+    ] = None,
     site: Site = None,
     state: State = None,
     as_json: AsJson = False,
@@ -132,6 +135,11 @@ def simulate(
     job, policy = _settings(job_file, site)
     flags = flag.given(context)
     sources = {names: source(policy, job, file, flags) for names, file in files.items()}
+    for pair in silo_index or []:
+        name, _, folder = pair.partition("=")
+        if not folder or (name,) not in sources:
+            raise InputError(f"--silo-index {pair}: write it as NAME=FOLDER, for a silo that --silo names")
+        sources[name,] = source(policy, job, files[name,], {**flags, "index": folder})
     _end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
 
 

@@ -150,6 +150,14 @@ def test_an_index_with_no_public_passage_is_refused(job, tiny_encoder, tmp_path)
         open_learner(job, index=tmp_path / "index")
 
 
+def test_an_index_is_refused_for_a_silo_that_is_not_in_the_run(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.yaml").write_text(job.model_dump_json(exclude_unset=True))
+    words = "simulate job.yaml --silo a=a.csv --silo b=b.csv --silo-index c=index --out run"
+    with pytest.raises(InputError, match="--silo-index c=index"):
+        CliRunner().invoke(app, words.split(), catch_exceptions=False)
+
+
 def test_a_run_is_audited_and_then_answers_only_as_it_was_audited(job, site, tmp_path, monkeypatch):
     def run(*arguments):
         done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)

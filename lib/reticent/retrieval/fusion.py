@@ -36,10 +36,9 @@ class Fusion:
         """For training: as `encode` for each question but for rounding, within `limit` tokens a passage."""
         each = [self._rows(*pair, limit) for pair in zip(questions, passages, strict=True)]
         rows = [row for own in each for row in own]
-        room = len(rows) * limit
-        slack = room if self.model.device.type == "cuda" else SLACK  # there a pass costs more than padding
+        slack = SLACK[self.model.device.type]
         states: dict[int, Tensor] = {}
-        for group in passes([len(row) for row in rows], room, slack):
+        for group in passes([len(row) for row in rows], len(rows) * limit, slack):
             states.update(zip(group, self._states([rows[i] for i in group]), strict=True))
         ordered = (states[i] for i in range(len(rows)))
         return [[next(ordered) for _ in own] for own in each]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from reticent.settings.base import ModelName, Settings
-from reticent.settings.service import ServiceConfig, Serving
+from reticent.settings.service import Address, ServiceConfig, Serving
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_READER = "google/flan-t5-base"
@@ -33,3 +33,5 @@ class RetrieverConfig(ServiceConfig):
     passages: int = Field(DEFAULT_READ, ge=1, le=MAX_READ)
     allow_unenforced: bool = False
     serving: Serving = Serving()
+    auditor: Address | None = None  # keeps a copy of the erasures, so that no restore can undo one
+    reconcile: Literal["manual", "automatic"] = "manual"  # when this state is behind that copy
