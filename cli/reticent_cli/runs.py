@@ -93,8 +93,9 @@ def demo(
     _end(report, out, as_json)
 
 
+@flag.reading(*flag.ANY_TASK, "id", "decimal", "index")
 def simulate(
-    context: typer.Context,
+    flags: flag.Flags,
     job_file: JobFile,
     out: Out,
     data: Annotated[str | None, typer.Option(metavar="FILE", help="One file, dealt among the silos.")] = None,
@@ -108,24 +109,6 @@ def simulate(
     site: Site = None,
     state: State = None,
     as_json: AsJson = False,
-    index: flag.Index = None,
-    text: flag.Text = None,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    label: flag.Label = None,
-    pair: flag.Pair = None,
-    prompt: flag.Prompt = None,
-    response: flag.Response = None,
-    messages: flag.Messages = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
-    decimal: flag.Decimal = None,
 ) -> None:
     """Run a federated job on the real services, as processes on this machine."""
     from reticent_cli.local_site import default_state, source
@@ -133,7 +116,6 @@ def simulate(
 
     files = _silo_files(data, silos, silo or [])
     job, policy = _settings(job_file, site)
-    flags = flag.given(context)
     sources = {names: source(policy, job, file, flags) for names, file in files.items()}
     for pair in silo_index or []:
         name, _, folder = pair.partition("=")
@@ -143,37 +125,20 @@ def simulate(
     _end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
 
 
+@flag.reading(*flag.ANY_TASK, "id", "decimal", "index")
 def train(
-    context: typer.Context,
+    flags: flag.Flags,
     job_file: JobFile,
     data: Annotated[str, typer.Option(metavar="FILE", help="The institution's records.")],
     out: Out,
     site: Site = None,
     state: State = None,
     as_json: AsJson = False,
-    index: flag.Index = None,
-    text: flag.Text = None,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    label: flag.Label = None,
-    pair: flag.Pair = None,
-    prompt: flag.Prompt = None,
-    response: flag.Response = None,
-    messages: flag.Messages = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
-    decimal: flag.Decimal = None,
 ) -> None:
     """Train and audit at one institution alone."""
     from reticent_cli.local_site import default_state, source
     from reticent_cli.solo import run_alone
 
     job, policy = _settings(job_file, site)
-    dataset = source(policy, job, data, flag.given(context))
+    dataset = source(policy, job, data, flags)
     _end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)
