@@ -80,6 +80,7 @@ elif sys.argv[2] == "auditor":
     hook(Auditor, "audit", "signed")
 else:
     from reticent.inference.remote import InferenceServicer
+    from reticent.privacy.ledger import Ledger
     from reticent.rounds.attempt import Attempt
     from reticent.rounds.journal import Journal
     from reticent.rounds.link import GrpcLink
@@ -87,7 +88,8 @@ else:
 
     hook(GrpcLink, "post", said)
     hook(GrpcLink, "put_chunk", sent)
-    hook(work.Work, "train", "training")
+    hook(work.Work, "_train", "training")
+    hook(Ledger, "bind", "bound")
     hook(Journal, "keep_update", lambda _, update: keep("updates", update.tobytes()) or "trained")
     hook(Journal, "disclose", "disclosed")
     hook(Attempt, "decode", "decoding")

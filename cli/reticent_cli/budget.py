@@ -1,6 +1,7 @@
 """`reticent budget`: what the ledger holds."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -65,6 +66,7 @@ def release(
     job: Annotated[str, typer.Argument(metavar="JOB")], state: State = None, config: Config = None
 ) -> None:
     """Give back what an abandoned job reserved. Rounds that began stay charged."""
+    from reticent.monitoring import actions
     from reticent.privacy.ledger import FILE, Ledger
 
     folder, _ = _places(state, config)
@@ -72,6 +74,8 @@ def release(
     if ledger is None or not any(entry.job == job for entry in ledger.entries()):
         raise InputError(f"the ledger in {folder} has no job {job}; see `reticent budget show`")
     ledger.close(job)
+    if (folder / actions.FILE).exists():
+        actions.ActionLog(folder).remark(f"the local user {os.getuid()}", "released a reservation", job=job)
     print(f"Job {job} holds only the rounds that began.")
 
 

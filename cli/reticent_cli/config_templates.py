@@ -21,7 +21,7 @@ site: site.yaml
 state: state/silo         # finished runs are written to state/silo/runs/
 host: {{name: {host}, address: {address}}}
 listen: 127.0.0.1:{port}    # for this institution's auditor, and its readers once `serving` is set
-auditor: 127.0.0.1:{next_port}
+auditor: 127.0.0.1:{next_port}   # the silo does no work until it has reached its auditor
 metrics: 127.0.0.1:{metrics}
 # Uncomment to serve released models to readers; `reticent pki issue reader` makes one.
 #serving:
@@ -37,7 +37,7 @@ AUDITOR = """\
 pki: pki
 site: site.yaml
 state: state/auditor
-listen: 127.0.0.1:{next_port}    # only this institution's silo is let in
+listen: 127.0.0.1:{next_port}    # only this institution's silo and retriever are let in
 silo: 127.0.0.1:{port}
 metrics: 127.0.0.1:{next_metrics}
 """
@@ -49,6 +49,8 @@ state: state/retriever
 index: index              # made at the first start; fill it with `reticent index add`
 listen: 127.0.0.1:{retriever}   # for this institution's readers and curators
 metrics: 127.0.0.1:{next_retriever}
+# Uncomment before any backup. The auditor then keeps a copy of the erasures, and must be running.
+#auditor: 127.0.0.1:{next_port}
 serving:
   https: 127.0.0.1:{next_https}   # the OpenAI-compatible endpoint; remove it for gRPC alone
   limits: {{requests_per_minute: 600, prompt_characters: 100000}}

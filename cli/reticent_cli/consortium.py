@@ -19,6 +19,7 @@ from reticent.identity import Authority, Role, Trust
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AggregatorConfig, AnalystConfig, AuditorConfig, Host, SiloConfig
 from reticent.storage.files import private_folder, write_whole
+from reticent.storage.marks import refuse_unreconciled
 from reticent_cli.analyst import Analyst
 
 T = TypeVar("T")
@@ -64,6 +65,7 @@ class Consortium:
             self.kill(name)
 
     def add_institution(self, name: str, policy: SitePolicy, site_state: Path) -> None:
+        refuse_unreconciled(site_state)
         home = self.folder / name
         silo, auditor = self._addresses.pop(), self._addresses.pop()
         pki, site = home / "pki", home / "site.json"
@@ -76,6 +78,7 @@ class Consortium:
             host=self.host,
             listen=silo,
             auditor=auditor,
+            reconcile="automatic",
             share_progress=True,
         )
         self.configure(name, Role.SILO, silo_config)

@@ -24,6 +24,7 @@ from reticent_cli import (
     log,
     model,
     pki,
+    recovery,
     runs,
     serve,
 )
@@ -41,7 +42,7 @@ app.command()(runs.demo)
 app.command()(runs.simulate)
 app.command()(runs.train)
 app.command()(serve.serve)
-for module in (audit, evaluate, generate):
+for module in (audit, evaluate, generate, recovery):
     app.add_typer(module.app)
 app.add_typer(index.app, name="index", help="Add, search, ask and erase passages.")
 app.add_typer(expert.app, name="expert", help="Train an expert on a table, and lend it to an LLM.")

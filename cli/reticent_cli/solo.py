@@ -9,7 +9,7 @@ from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
 from reticent.records import deal, read_records
-from reticent.release import decide, stops_the_job
+from reticent.release import conclusion, decide, is_veto
 from reticent.report import Report, RoundReport
 from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
@@ -75,8 +75,8 @@ def _run(
         if held.round == job.rounds or (held.round and work.audits_every_round):
             shown.show("job", "auditing", held.round, job.rounds + 1)
             passed = _last_passed(job, folder, held.round - 1)
-            outcome = work.examine(held, ask, progress, passed.round if passed else 0)
-            if held.round == job.rounds or (job.stop_on_leak and stops_the_job(_verdict(outcome))):
+            outcome = work.examine(held, ask, progress, passed)
+            if held.round == job.rounds or (job.stop_on_leak and is_veto(_verdict(outcome))):
                 break
         number, began = held.round + 1, time.monotonic()
         shown.show("job", f"round {number} of {job.rounds}", held.round, job.rounds + 1)
@@ -85,9 +85,11 @@ def _run(
         Timings(seconds=seconds).write(timings_path)
         held = journal.advance(weights, number, (SITE,), (SITE,))
     site.ledger.close(folder.job)
-    withheld = decide([SITE], {SITE: _verdict(outcome)}) == "withheld"
+    number, _ = conclusion(held.round, decide([SITE], {SITE: _verdict(outcome)}), passed)
+    decided = Outcome.read(folder.outcome(number))
+    assert decided is not None
     return conclude(
-        passed if withheld and passed else outcome,
+        decided,
         site=site,
         trust=credential.trust,
         job=job,
@@ -105,9 +107,9 @@ def _verdict(outcome: Outcome) -> Verdict:
     return Statement.FromString(Signed.FromString(outcome.verdict).body).verdict
 
 
-def _last_passed(job: Job, folder: JobFolder, latest: int) -> Outcome | None:
+def _last_passed(job: Job, folder: JobFolder, latest: int) -> int:
     outcomes = (Outcome.read(folder.outcome(n)) for n in range(latest if job.stop_on_leak else 0, 0, -1))
-    return next((one for one in outcomes if one and _verdict(one).finding == Finding.FINDING_PASS), None)
+    return next((one.round for one in outcomes if one and _verdict(one).finding == Finding.FINDING_PASS), 0)
 
 
 def _auditor_credential(pki: Path) -> Credential:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Decision = Literal["released", "withheld", "unenforced"]
 Word = Literal["pass", "fail", "inconclusive"]
 UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
+WITHDRAWN = "audits/withdrawn"  # likewise, for a later fail whose verdict a restore has lost
 FINDINGS: dict[Word, Finding.ValueType] = {
     "pass": Finding.FINDING_PASS,
     "fail": Finding.FINDING_FAIL,
@@ -65,8 +66,8 @@ def _gravity(verdict: Verdict) -> tuple[bool, bool, bool]:
     return objects, objects and not verdict.waived, verdict.finding == Finding.FINDING_FAIL
 
 
-def stops_the_job(verdict: Verdict) -> bool:
-    """With `stop_on_leak`. An inconclusive round is not released, but a later one may be."""
+def is_veto(verdict: Verdict) -> bool:
+    """It ends a job with `stop_on_leak`. An inconclusive round is not released, but a later one may be."""
     return verdict.finding == Finding.FINDING_FAIL and not verdict.waived
 
 
@@ -79,6 +80,11 @@ def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decisio
     if not objections:
         return "released"
     return "unenforced" if all(verdict.waived for verdict in objections) else "withheld"
+
+
+def conclusion(audited: int, decision: Decision, passed: int) -> tuple[int, Decision]:
+    """Which round a job ends on, and how. One that would be withheld falls back on the last that passed."""
+    return (passed, "released") if decision == "withheld" and passed else (audited, decision)
 
 
 class Evidence(Document):
@@ -126,6 +132,8 @@ def check_release(
     """
     if not as_released and (run / UNSAVED).exists():
         raise WithheldError(f"{run}: withdrawn after a later audit, whose verdict the silo has yet to save")
+    if not as_released and (run / WITHDRAWN).exists():
+        raise WithheldError(f"{run}: withdrawn after a later audit, as the auditor's copy showed")
     release = _check_verdicts(run, trust, as_released)
     if release.decision == "unenforced" and not allow_unenforced:
         raise PolicyError(

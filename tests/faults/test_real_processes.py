@@ -4,6 +4,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import socket
 import socketserver
 import threading
@@ -167,10 +168,10 @@ def job(tiny_folder):
 def calm(tmp_path_factory, tiny_folder, job):
     run = Run(tmp_path_factory.mktemp("calm"))
     with started(run.folder, tiny_folder, {}) as consortium:
-        # Without its auditors the job cannot end, so its prepared state is still there to copy.
-        consortium.start("aggregator", *(f"{name}.silo" for name in "abc"))
+        consortium.start()
         consortium.until(lambda: consortium.analyst.submit(job, JOB), "submitting")
         consortium.until(lambda: consortium.analyst.status(JOB).round or None, "preparing")
+        consortium.processes["aggregator"].send_signal(signal.SIGSTOP)  # while the prepared state is copied
         for name in "abc":
             source, copy = (
                 run.folder / name / "silo/jobs" / JOB,
@@ -178,7 +179,7 @@ def calm(tmp_path_factory, tiny_folder, job):
             )
             shutil.copytree(source / "records", copy / "records")
             shutil.copy(source / "plan.json", copy)
-        consortium.start(*(f"{name}.auditor" for name in "abc"))
+        consortium.processes["aggregator"].send_signal(signal.SIGCONT)
         finish(consortium, job, run)
         run.refusals = refusals(run.folder)
     return run

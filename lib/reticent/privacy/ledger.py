@@ -5,7 +5,7 @@ privacy it is bound to one update before that update can leave. No charge is eve
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,8 @@ from reticent.privacy.budget import Entry, Standing, concerning, held, needed, s
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
+from reticent.storage.facts import Fact
+from reticent.storage.marks import refuse_unreconciled
 
 FILE = "ledger.sqlite"
 
@@ -28,6 +30,7 @@ _MIGRATIONS = (
         "CREATE TABLE populations (name TEXT PRIMARY KEY, policy TEXT NOT NULL)",
     ),
 )
+_LASTING = "job, site, name, population, mechanism, rounds, accepted"
 _ENTRIES = """
 SELECT job, site, name, population, mechanism, rounds,
        (SELECT count(*) FROM charges WHERE charges.job = jobs.job AND charges.site = jobs.site),
@@ -40,6 +43,7 @@ class Ledger:
     """Processes may share one: each check and the write that follows it are one transaction."""
 
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._database = Database(folder / FILE, _MIGRATIONS)
 
     def entries(self) -> list[Entry]:
@@ -61,6 +65,7 @@ class Ledger:
 
     def reserve(self, wanted: Entry, population: Population) -> None:
         """Holds a job's whole cost, or refuses it. Safe to repeat."""
+        refuse_unreconciled(self._folder)
         with self._database.transaction() as connection:
             if (earlier := self.entry(wanted.job, wanted.site)) is not None:
                 terms = (earlier.population, earlier.mechanism, earlier.rounds)
@@ -110,6 +115,37 @@ class Ledger:
     def close(self, job: str, site: str | None = None) -> None:
         """Gives back the rounds that never began, at one site or at all."""
         self._database.write("UPDATE jobs SET open = 0 WHERE job = ? AND site = coalesce(?, site)", job, site)
+
+    def facts(self) -> Iterator[Fact]:
+        """All that ε is derived from. Whether a job is still open bears only on what may come."""
+        with self._database.transaction() as connection:
+            jobs = connection.execute(f"SELECT {_LASTING} FROM jobs ORDER BY rowid").fetchall()
+            charges = connection.execute("SELECT * FROM charges ORDER BY rowid").fetchall()
+        yield from (("job", *row) for row in jobs)
+        for job, site, number, start, result in charges:
+            yield "charge", job, site, number
+            if result is not None:
+                yield "update", job, site, number, start.hex(), result.hex()
+
+    def adopt(self, facts: Sequence[Fact]) -> None:
+        """A job comes back closed. Its silo opens it again, under the cap, if it is still running."""
+        with self._database.transaction() as connection:
+            for kind, *values in facts:
+                if kind == "job":
+                    connection.execute(
+                        f"REPLACE INTO jobs ({_LASTING}, open) VALUES (?, ?, ?, ?, ?, ?, ?, 0)", values
+                    )
+                    mechanism = _mechanism(values[4])
+                    policy = Population(unit=mechanism.unit) if mechanism else Population()
+                    connection.execute(
+                        "INSERT OR IGNORE INTO populations VALUES (?, ?)",
+                        (values[3], policy.model_dump_json()),
+                    )
+                elif kind == "charge":
+                    connection.execute("INSERT OR IGNORE INTO charges VALUES (?, ?, ?, NULL, NULL)", values)
+                elif kind == "update":
+                    row = (*values[:3], *map(bytes.fromhex, values[3:]))
+                    connection.execute("REPLACE INTO charges VALUES (?, ?, ?, ?, ?)", row)
 
     def _entries(self, clause: str, *values: object) -> list[Entry]:
         rows = self._database.read(_ENTRIES + clause, *values)

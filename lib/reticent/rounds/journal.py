@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from reticent.errors import PolicyError, ProtocolError
 from reticent.storage.blobs import Blobs
 from reticent.storage.database import Database
+from reticent.storage.facts import Fact
 from reticent.v1.statement_pb2 import ModelState
 
 Weights = NDArray[np.float32]
@@ -54,6 +56,23 @@ class Disclosure:
     round: int
     sizes: dict[str, int]  # each contributor's declared size, which is its weight
     updates: bytes  # a digest of their update ids
+
+
+class Disclosures:
+    """Those of every job, as facts that a restore must not undo."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def facts(self) -> Iterator[Fact]:
+        for start, job, number, sizes, updates in self._database.read("SELECT * FROM disclosures"):
+            yield "disclosure", start.hex(), job, number, sizes, updates.hex()
+
+    def adopt(self, facts: Sequence[Fact]) -> None:
+        with self._database.transaction() as connection:
+            for _, start, job, number, sizes, updates in (one for one in facts if one[0] == "disclosure"):
+                row = bytes.fromhex(start), job, number, sizes, bytes.fromhex(updates)
+                connection.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?)", row)
 
 
 class Journal:

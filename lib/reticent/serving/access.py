@@ -1,6 +1,6 @@
 """Who is asking, and whether the request is within the limits: one answer for gRPC and HTTPS."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,11 @@ _OWN_SERVICES = (Role.SILO, Role.AUDITOR, Role.RETRIEVER, Role.EXPERT)
 
 
 class Access:
-    def __init__(self, settings: Serving, credential: Credential) -> None:
+    def __init__(
+        self, settings: Serving, credential: Credential, ready: Callable[[], None] = lambda: None
+    ) -> None:
+        """`ready` raises while the service may do no work."""
+        self.ready = ready
         self.settings, self.credential, self.limits = settings, credential, settings.limits
         self.quota = Quota(self.limits.requests_per_minute, self.limits.concurrent_requests)
         self._institution = credential.principal.institution
@@ -84,6 +88,7 @@ class Access:
 
     @contextmanager
     def _metered(self, caller: Caller, request: object, *, large: bool) -> Iterator[None]:
+        self.ready()
         if not self.is_metered(caller):
             yield
             return

@@ -71,6 +71,7 @@ class _Endpoint:
     async def guarded(self, route: str, handler: _Handler, http: Http) -> Response:
         try:
             caller = await run_in_threadpool(self._identify, route, http)
+            self._access.ready()
             with ExitStack() as place:
                 place.enter_context(self._access.quota.admitted(caller.name))
                 await run_in_threadpool(self._calls.read, caller, route)

@@ -1,6 +1,7 @@
 """Where a service listens, what it keeps, and whom it calls."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -35,6 +36,7 @@ class SiloConfig(ServiceConfig):
     host: Host
     auditor: Address
     site_state: Path | None = None  # the hold-out key and the ledger; unset, they live in `state`
+    reconcile: Literal["manual", "automatic"] = "manual"  # when this state is behind the auditor's copy
     serving: ModelServing | None = None  # unset, the silo answers nobody but its auditor
     share_progress: bool = (
         False  # true tells the consortium how far training is, and so hints at the true size

@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 
 from reticent.errors import InputError
 from reticent.storage.files import private_folder
+from reticent.storage.marks import refuse_half_restored
 
 
 @contextmanager
@@ -19,6 +20,7 @@ def sole_use(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"another process is using {folder}; stop it, or name another folder") from None
     try:
+        refuse_half_restored(folder)
         yield
     finally:
         lock.release()

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError
 from reticent.identity import Trust
-from reticent.release import Decision, decide, stops_the_job, verdicts_on
+from reticent.release import Decision, conclusion, decide, is_veto, verdicts_on
 from reticent.rounds.chunks import Chunks
 from reticent.rounds.phases import PHASE_OF, UNFINISHED
 from reticent.settings.job import Job
@@ -258,7 +258,7 @@ class RunningJob:
             decision = decide(self.contributors, verdicts)
             if not agreed:
                 self._conclude(decision, "the verdicts are not all valid and about one model")
-            elif self.status.round > self._job.rounds or any(map(stops_the_job, verdicts.values())):
+            elif self.status.round > self._job.rounds or any(map(is_veto, verdicts.values())):
                 self._conclude(decision, "")
             else:
                 self._train_on(decision, now)
@@ -272,11 +272,11 @@ class RunningJob:
         self._open_round(now)
 
     def _conclude(self, decision: Decision, cause: str) -> None:
-        audited, passed = self.status.round - 1, self.status.passed_round
-        if decision == "withheld" and passed:
+        audited = self.status.round - 1
+        number, decision = conclusion(audited, decision, self.status.passed_round)
+        if number != audited:
             self.status.ClearField("verdicts")
             self.status.verdicts.MergeFrom(self.record.passed)
-            self.end(Stage.STAGE_RELEASED, f"round {audited} did not pass, so round {passed} is released")
-        else:
-            self.status.passed_round = audited if decision == "released" else 0
-            self.end(_STAGE_OF[decision], cause)
+            cause = f"round {audited} did not pass, so round {number} is released"
+        self.status.passed_round = number if decision == "released" else 0
+        self.end(_STAGE_OF[decision], cause)

@@ -8,6 +8,7 @@ from functools import partial
 
 import grpc
 from pydantic import ValidationError
+from reticent.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
 
 from reticent.audit import Look, Probes, standard_of
 from reticent.errors import InputError
@@ -26,6 +27,7 @@ from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServ
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent_auditor.auditor import Auditor
 from reticent_auditor.retriever_watch import watching
+from reticent_auditor.witness import WitnessServicer, witness_rules
 
 CONFIG = AuditorConfig
 
@@ -73,9 +75,14 @@ def run(config: AuditorConfig, stop: threading.Event) -> None:
     rules = {
         "reticent.v1.AuditorService/Audit": Rule(silo, own, changes=True),
         "reticent.v1.AuditorService/Standard": Rule(silo, own, unlogged=silo),
+        **witness_rules(own),
     }
     with sole_use(config.state):
-        register = partial(add_AuditorServiceServicer_to_server, Servicer(config, credential))
+
+        def register(server: grpc.Server) -> None:
+            add_AuditorServiceServicer_to_server(Servicer(config, credential), server)
+            add_WitnessServiceServicer_to_server(WitnessServicer(config.state), server)
+
         with (
             serving(config, credential, rules, register),
             watching(config.retriever, credential, config.state),

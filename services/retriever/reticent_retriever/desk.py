@@ -7,7 +7,7 @@ from typing import Literal
 from prometheus_client import Counter, Histogram
 
 from reticent import serving
-from reticent.errors import NotFoundError, PolicyError
+from reticent.errors import NotFoundError, PolicyError, UnavailableError
 from reticent.identity import Caller, Credential, Role
 from reticent.monitoring.calls import note
 from reticent.monitoring.metrics import CALL_SECONDS, from_zero
@@ -28,7 +28,11 @@ from_zero(CHANGES, ("add", "erase"))
 
 
 class Desk:
-    def __init__(self, index: Index, reader: Reader | None, k: int, credential: Credential) -> None:
+    def __init__(
+        self, index: Index, reader: Reader | None, k: int, credential: Credential, confirm: Callable[[], None]
+    ) -> None:
+        """`confirm` returns once the auditor has a copy of every erasure."""
+        self._confirm = confirm
         self._index, self._reader, self._k, self._credential = index, reader, k, credential
 
     def search(self, caller: Caller, queries: Sequence[str], k: int) -> list[list[Hit]]:
@@ -56,6 +60,12 @@ class Desk:
             erased = self._index.erase(by, name, who=caller.name)
         CHANGES.labels("erase").inc(erased.passages)
         note(erasure=erased.erasure, documents=erased.documents)
+        try:
+            self._confirm()
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"erased, but a restore could undo that, so there is no receipt; erase it again ({error})"
+            ) from None
         return sign_receipt(self._credential, erased)
 
     def answerer(self, caller: Caller, model: str) -> Answerer:

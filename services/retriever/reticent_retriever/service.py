@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import grpc
@@ -19,10 +19,12 @@ from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.storage.lock import sole_use
+from reticent.storage.marks import RESTORED
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceServicer, add_RetrieverServiceServicer_to_server
 from reticent_retriever.desk import Desk
+from reticent_retriever.recovery import open_witness
 
 CONFIG = RetrieverConfig
 
@@ -77,7 +79,30 @@ class Servicer(RetrieverServiceServicer):
 
 def run(config: RetrieverConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.RETRIEVER)
-    access = Access(config.serving, credential)
+    with sole_use(config.state):
+        if config.auditor is None:
+            if (config.state / RESTORED).exists():
+                raise InputError(
+                    "this retriever was restored, and may hold erased passages; set its `auditor`"
+                )
+            log.warning(
+                "the config names no `auditor`, so restoring `state` would bring erased passages back"
+            )
+            _serve(config, credential, lambda: None, lambda: None, stop)
+        else:
+            witness = open_witness(config, credential)
+            with witness.following():
+                _serve(config, credential, witness.require, witness.confirm, stop)
+
+
+def _serve(
+    config: RetrieverConfig,
+    credential: Credential,
+    ready: Callable[[], None],
+    confirm: Callable[[], None],
+    stop: threading.Event,
+) -> None:
+    access = Access(config.serving, credential, ready)
     asking = access.rule(Role.READER, Role.CURATOR, Role.AUDITOR)
     rules = {
         **dict.fromkeys((f"{_SERVICE}/Search", f"{_SERVICE}/Ask", *METHODS), asking),
@@ -85,22 +110,21 @@ def run(config: RetrieverConfig, stop: threading.Event) -> None:
         f"{_SERVICE}/Add": access.rule(Role.CURATOR, Role.AUDITOR, large=True, changes=True),
         f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR, changes=True),
     }
-    with sole_use(config.state):
-        index = _open_index(config)
-        desk = Desk(index, _open_reader(config, index, credential), config.passages, credential)
-        PASSAGES.set(index.refresh())
+    index = _open_index(config)
+    desk = Desk(index, _open_reader(config, index, credential), config.passages, credential, confirm)
+    PASSAGES.set(index.refresh())
 
-        def register(server: grpc.Server) -> None:
-            add_RetrieverServiceServicer_to_server(Servicer(desk, access, config.passages), server)
-            add_InferenceServiceServicer_to_server(ServedInference(access, desk.answerer), server)
+    def register(server: grpc.Server) -> None:
+        add_RetrieverServiceServicer_to_server(Servicer(desk, access, config.passages), server)
+        add_InferenceServiceServicer_to_server(ServedInference(access, desk.answerer), server)
 
-        with serving(config, credential, rules, register) as calls, serving_https(access, desk, calls):
-            # An erasure made on the folder leaves this process's memory without waiting for a query.
-            while not stop.wait(_REFRESH_SECONDS):
-                try:
-                    PASSAGES.set(index.refresh())
-                except UnavailableError as error:
-                    log.warning("%s", error)
+    with serving(config, credential, rules, register) as calls, serving_https(access, desk, calls):
+        # An erasure made on the folder leaves this process's memory without waiting for a query.
+        while not stop.wait(_REFRESH_SECONDS):
+            try:
+                PASSAGES.set(index.refresh())
+            except UnavailableError as error:
+                log.warning("%s", error)
 
 
 def _open_index(config: RetrieverConfig) -> Index:

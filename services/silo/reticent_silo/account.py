@@ -13,6 +13,8 @@ from reticent.settings.policy import Population
 from reticent.storage.blobs import Blobs
 from reticent_silo.site_state import SiteState
 
+Keep = Callable[[Weights], None]
+
 
 class Account:
     def __init__(self, site: SiteState, entry: Entry, population: Population, updates: Path) -> None:
@@ -24,8 +26,17 @@ class Account:
         self._updates = Blobs(updates)
         self._trained: tuple[Checkpoint, Weights] | None = None
 
-    def pay_for(self, start: Checkpoint, train: Callable[[], Weights]) -> Weights:
-        """The round's one update: charged, trained unless it has been, and under DP bound to its charge."""
+    def pay_for(
+        self, start: Checkpoint, train: Callable[[], Weights], keep: Keep = lambda _: None
+    ) -> Weights:
+        """The round's one update. Until `keep` has taken it, it stays in memory, and is not trained again."""
+        update = self._update(start, train)
+        keep(update)
+        self._trained = None
+        return update
+
+    def _update(self, start: Checkpoint, train: Callable[[], Weights]) -> Weights:
+        """Charged, trained unless it has been, and under DP bound to its charge."""
         number = start.round + 1
         if (bound := self._ledger.charge(*self._key, number, start.digest)) is not None:
             try:
@@ -35,7 +46,6 @@ class Account:
                     f"the ledger shows round {number} as trained, and its update is lost. Training it again "
                     "would spend more than the job's ε; submit a new job"
                 ) from None
-        # An update that a full disk refuses is kept in memory, not trained again.
         if self._trained is None or self._trained[0] != start:
             self._trained = start, train()
         update = self._trained[1]

@@ -26,6 +26,7 @@ from reticent.models.manifest import MANIFEST
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.logs import log_fault
 from reticent.progress import silent
+from reticent.recovery.witness import Witness
 from reticent.release import UNSAVED, Evidence, Release, check_release
 from reticent.report import read_report
 from reticent.storage.documents import Document
@@ -86,7 +87,10 @@ def _open(release: Release) -> Inference:
 
 
 class Reviewer:
-    def __init__(self, state: Path, credential: Credential, desk: AuditDesk, stop: threading.Event) -> None:
+    def __init__(
+        self, state: Path, credential: Credential, desk: AuditDesk, witness: Witness, stop: threading.Event
+    ) -> None:
+        self._witness = witness
         self._state, self._credential, self._desk, self._stop = state, credential, desk, stop
         self._complaints: dict[Path, str] = {}
 
@@ -94,6 +98,7 @@ class Reviewer:
         due = 0.0
         while not self._stop.wait(REQUEST_SECONDS):
             try:
+                self._witness.require()
                 for run in sorted({path.parents[1] for path in self._state.glob("runs/*/audits/*.request")}):
                     self._meet_requests(run)
                 if time.monotonic() >= due:
@@ -142,6 +147,8 @@ class Reviewer:
         level = logging.INFO if audit.verdict == "pass" else logging.ERROR
         log.log(level, "job %s: audited again: %s", release.job, audit.verdict)
         self._complaints.pop(run, None)
+        with suppress(UnavailableError):  # it is then copied when the auditor is back
+            self._witness.confirm()
 
     def _keep(self, run: Path, verdict: Signed) -> int:
         """Waits for room on the disk. Returns how many later verdicts there now are."""

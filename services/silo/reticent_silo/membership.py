@@ -21,8 +21,9 @@ from reticent.identity.statements import sign
 from reticent.monitoring.actions import ActionLog, Detail
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress
+from reticent.recovery.witness import Witness
 from reticent.report import RoundReport
-from reticent.rounds.journal import Checkpoint, Journal
+from reticent.rounds.journal import Checkpoint, Weights
 from reticent.rounds.link import Link
 from reticent.rounds.participant import Participant
 from reticent.rounds.terms import Terms
@@ -40,6 +41,7 @@ from reticent_silo.admission import admit_peers
 from reticent_silo.audit_desk import AuditDesk
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.outcome import Outcome, conclude
+from reticent_silo.recovery import WitnessedJournal
 from reticent_silo.site_state import SiteState
 from reticent_silo.task import Task
 from reticent_silo.work import Work
@@ -60,6 +62,7 @@ class Silo:
     link: Link
     desk: AuditDesk
     actions: ActionLog
+    witness: Witness
 
     @property
     def name(self) -> str:
@@ -79,7 +82,7 @@ class Membership:
         self._invitation = invitation
         self._folder = JobFolder(silo.config.state, self.id)
         self._out = silo.config.state / "runs" / self.id
-        self._journal = Journal(silo.database, self.id, self._folder.weights)
+        self._journal = WitnessedJournal(silo.database, self.id, self._folder.weights, silo.witness)
         self._ready: tuple[Work, Participant] | None = None
         self._task_round = 0
         self._leaving: Leave | None = None
@@ -203,7 +206,10 @@ class Membership:
     def _train(self, work: Work, start: Checkpoint, passed: int, progress: Progress) -> None:
         if start.round and work.audits_every_round and self._silo.name in start.contributors:
             self._examine(work, start, passed, progress)
-        update = work.train(start, progress)
+        work.train(start, progress, self._keep)
+        self._silo.remark("trained", job=self.id, round=start.round + 1)
+
+    def _keep(self, update: Weights) -> None:
         try:
             Encoding(self._job().aggregation.value_range, len(self._invitation.invited)).check(update)
         except InputError as error:
@@ -212,7 +218,6 @@ class Membership:
                 "or raise `aggregation.value_range`"
             ) from None
         self._journal.keep_update(update)
-        self._silo.remark("trained", job=self.id, round=start.round + 1)
 
     def _examine(self, work: Work, model: Checkpoint, passed: int, progress: Progress) -> None:
         work.examine(model, partial(self._silo.desk.ask, self.id, progress), progress, passed)

@@ -12,7 +12,6 @@ from reticent.identity.caller import ASKING_ROLES
 from reticent.inference import Inference
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
-from reticent.rounds.journal import MIGRATIONS
 from reticent.rounds.link import GrpcLink
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
@@ -20,7 +19,6 @@ from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
 from reticent.settings.serving import ModelServing
-from reticent.storage.database import Database
 from reticent.storage.lock import sole_use
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent_silo.audit_desk import AuditDesk
@@ -29,6 +27,7 @@ from reticent_silo.later_audits import Reviewer
 from reticent_silo.membership import Silo
 from reticent_silo.metrics import BudgetGauges
 from reticent_silo.readers import Readers
+from reticent_silo.recovery import open_journal, open_witness
 from reticent_silo.site_state import SiteState
 from reticent_silo.worker import Worker
 
@@ -46,12 +45,14 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
     with sole_use(config.state):
         link, desk = GrpcLink(config.host, credential), AuditDesk(config.auditor, credential)
         site = SiteState(config.site_state or config.state, name)
-        database = Database(config.state / "journal.sqlite", MIGRATIONS)
-        worker = Worker(Silo(config, credential, site, database, link, desk, ActionLog(config.state)), link)
+        database, witness = open_journal(config), open_witness(config, credential)
+        worker = Worker(
+            Silo(config, credential, site, database, link, desk, ActionLog(config.state), witness), link
+        )
         settings = config.serving or ModelServing()
         catalogue = Catalogue(partial(finished_runs, config.state), credential.trust, settings)
-        reviewer = Reviewer(config.state, credential, desk, stop)
-        access, readers = Access(settings, credential), Readers(catalogue, settings.readers)
+        reviewer = Reviewer(config.state, credential, desk, witness, stop)
+        access, readers = Access(settings, credential, witness.require), Readers(catalogue, settings.readers)
 
         def find(caller: Caller, model: str) -> Inference:
             return desk.find(model) if caller.role == Role.AUDITOR else readers.find(caller, model)
@@ -63,7 +64,11 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         if config.metrics:
             import_module("reticent.privacy.accountant")  # now, or two threads might import it at once
             _show_budget(config, site, gauges)
-        with serving(config, credential, rules, register) as calls, serving_https(access, readers, calls):
+        with (
+            witness.following(),
+            serving(config, credential, rules, register) as calls,
+            serving_https(access, readers, calls),
+        ):
             threading.Thread(target=worker.run, args=(stop,), daemon=True).start()
             threading.Thread(target=reviewer.run, daemon=True).start()
             while not stop.wait(BUDGET_SECONDS):

@@ -22,7 +22,7 @@ from reticent.settings.policy import SitePolicy
 from reticent.storage.files import needing_space, private_folder, sync
 from reticent.training.tasks import open_learner
 from reticent.v1.statement_pb2 import Candidate, Signed
-from reticent_silo.account import Account
+from reticent_silo.account import Account, Keep
 from reticent_silo.admission import admit_work, population_of
 from reticent_silo.attempts import Sketch, sketch
 from reticent_silo.job_folder import JobFolder
@@ -54,6 +54,11 @@ class Work:
         with needing_space(folder.root):
             plan = Plan.read(folder.plan)
             if plan is None:
+                if (entry := site.ledger.entry(folder.job, site.name)) and entry.charged:
+                    raise PolicyError(
+                        "the site has trained for this job and has since lost its canaries, as in a restore, "
+                        "so no audit could be trusted; submit a new job"
+                    )
                 plan = make_plan(job, self._learner, policy, dataset, site.holdout_key(), folder.records)
                 plan.write(folder.plan)
             if plan.base != self._learner.identity:
@@ -71,12 +76,12 @@ class Work:
         if journal.checkpoint() is None:
             journal.advance(self.initial, 0)
 
-    def train(self, start: Checkpoint, progress: Progress) -> Weights:
+    def train(self, start: Checkpoint, progress: Progress, keep: Keep = lambda _: None) -> Weights:
         """The update: how far one round on this site's records moves the weights."""
         number = start.round + 1
         if number > self._job.rounds:
             raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked for more")
-        return self._account.pay_for(start, partial(self._train, start, number, progress))
+        return self._account.pay_for(start, partial(self._train, start, number, progress), keep)
 
     def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
         before = self._journal.weights(start)

@@ -49,6 +49,7 @@ class Worker:
             self._version = 0
 
     def _turn(self) -> None:
+        self._silo.witness.require()
         membership = self._membership = self._membership or self._resume()
         if membership is None:
             self._look_for_a_job()

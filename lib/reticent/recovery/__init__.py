@@ -1,0 +1,1 @@
+"""Backups, and the auditor's copy of what restoring one must not undo."""

@@ -1,0 +1,184 @@
+"""A service's folders, copied as they were at one moment, and put back.
+
+backup.json    whose it is, and each file's digest; written last
+PART/...       the files of each folder: state, and site_state or index
+"""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from blake3 import blake3
+
+from reticent.errors import InputError, RunError, UnavailableError
+from reticent.identity import Principal, Role
+from reticent.storage.documents import Document
+from reticent.storage.files import PARTIAL, needing_space, private_folder, sync
+from reticent.storage.marks import RESTORED, RESTORING
+
+MANIFEST = "backup.json"
+
+_PASSES = 20
+# Locks, marks, and what a service makes again.
+_LEFT_OUT = {"lock", "lost+found", "scratch", ".staging", ".staging.lock", RESTORED, RESTORING}
+_LOGS = ".jsonl"  # only ever appended to, so any length of one is a whole copy
+
+Parts = Mapping[str, Path]
+_Stamp = tuple[int, int, int]
+
+
+class Backup(Document):
+    institution: str
+    role: Role
+    time: datetime
+    parts: list[str]
+    files: dict[str, str]  # by PART/PATH, its BLAKE3
+
+
+def outermost(folders: Parts) -> dict[str, Path]:
+    """A folder that is, or lies in, another is copied with that one."""
+    parts: dict[str, Path] = {}
+    for name, folder in sorted(folders.items(), key=lambda part: len(part[1].resolve().parts)):
+        if not any(folder.resolve().is_relative_to(outer) for outer in parts.values()):
+            parts[name] = folder.resolve()
+    return parts
+
+
+def back_up(owner: Principal, parts: Parts, out: Path) -> Backup:
+    """Copies what changed meanwhile again, until nothing has. So the service may go on running."""
+    if any(out.resolve().is_relative_to(folder) for folder in parts.values()):
+        raise InputError(f"{out} is inside what is backed up; name another folder with --out")
+    check_empty(out, "name another folder with --out")
+    private_folder(out).chmod(0o700)
+    copied: dict[str, _Stamp] = {}
+    with needing_space(out):
+        for _ in range(_PASSES):
+            present = _listing(parts)
+            if present == copied:
+                break
+            for name in copied.keys() - present.keys():
+                (out / name).unlink(missing_ok=True)
+                del copied[name]
+            for name, stamp in present.items():
+                if copied.get(name) != stamp:
+                    with suppress(FileNotFoundError):
+                        _copy(_place(parts, name), out / name, live=True)
+                        copied[name] = stamp
+        else:
+            raise UnavailableError(f"the state keeps changing; empty {out}, and try again between jobs")
+        _sync_folders(out)
+    files = {name: _digest(out / name) for name in sorted(copied)}
+    backup = Backup(
+        institution=owner.institution,
+        role=owner.role,
+        time=datetime.now(UTC),
+        parts=sorted(parts),
+        files=files,
+    )
+    backup.write(out / MANIFEST)
+    return backup
+
+
+def check_backup(owner: Principal, parts: Parts, folder: Path) -> Backup:
+    if (backup := Backup.read(folder / MANIFEST)) is None:
+        raise InputError(f"{folder} holds no {MANIFEST}; name a folder that `reticent backup` finished")
+    if (found := Principal(backup.institution, backup.role)) != owner:
+        raise InputError(f"{folder} is a backup of {found}, and the config is of {owner}")
+    if backup.parts != sorted(parts):
+        raise InputError(
+            f"{folder} holds {' and '.join(backup.parts)}, and the config has {' and '.join(sorted(parts))}; "
+            "lay the folders out as they were"
+        )
+    for name, digest in backup.files.items():
+        steps = PurePosixPath(name).parts
+        inside = len(steps) > 1 and steps[0] in parts and ".." not in steps
+        if not inside or not (folder / name).is_file() or _digest(folder / name) != digest:
+            raise RunError(f"the backup in {folder} is damaged at {name}; use another")
+    return backup
+
+
+def put_back(backup: Backup, folder: Path, parts: Parts) -> None:
+    for name in backup.files:
+        with needing_space(target := _place(parts, name)):
+            _copy(folder / name, target, live=False)
+    for part in parts.values():
+        _sync_folders(private_folder(part))
+
+
+def check_empty(folder: Path, remedy: str) -> None:
+    if folder.is_file() or any(
+        not path.is_dir() and path.name != "lock" and "lost+found" not in path.relative_to(folder).parts
+        for path in folder.rglob("*")
+    ):
+        raise InputError(f"{folder} is not empty, and nothing is overwritten; {remedy}")
+
+
+def _place(parts: Parts, name: str) -> Path:
+    part, *rest = PurePosixPath(name).parts
+    return parts[part].joinpath(*rest)
+
+
+def _listing(parts: Parts) -> dict[str, _Stamp]:
+    def wanted(name: str) -> bool:
+        return name not in _LEFT_OUT and not name.startswith(PARTIAL) and not name.endswith(".sqlite-journal")
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    found = {}
+    for part, top in parts.items():
+        for folder, inner, files in os.walk(top, onerror=fail, followlinks=True):
+            inner[:] = filter(wanted, inner)
+            for path in (Path(folder, name) for name in files if wanted(name)):
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    stamp = (0, 0) if path.suffix == _LOGS else (status.st_size, status.st_mtime_ns)
+                    found[f"{part}/{path.relative_to(top).as_posix()}"] = (status.st_ino, *stamp)
+    return found
+
+
+def _copy(source: Path, target: Path, *, live: bool) -> None:
+    for folder in reversed(target.parents):
+        if not folder.exists():
+            private_folder(folder)
+    target.unlink(missing_ok=True)
+    target.touch(mode=0o600)
+    try:
+        if live and source.suffix == ".sqlite":
+            _copy_database(source, target)
+        else:
+            shutil.copyfile(source, target)
+    except FileNotFoundError:
+        target.unlink()
+        raise
+    sync(target)
+
+
+def _copy_database(source: Path, target: Path) -> None:
+    """Through SQLite, which first undoes a transaction that a crash left half done."""
+    try:
+        with (
+            closing(sqlite3.connect(f"{source.as_uri()}?mode=rw", timeout=30, uri=True)) as old,
+            closing(sqlite3.connect(target)) as new,
+        ):
+            old.execute("BEGIN")
+            old.execute("SELECT count(*) FROM sqlite_master").fetchall()  # keeps writers out meanwhile
+            old.backup(new)
+    except sqlite3.DatabaseError as error:
+        source.stat()
+        raise RunError(f"cannot copy {source} ({error}); check the file, and both disks") from None
+
+
+def _sync_folders(top: Path) -> None:
+    for folder, inner, _ in os.walk(top):
+        inner[:] = (name for name in inner if name != "lost+found")
+        sync(Path(folder))
+
+
+def _digest(path: Path) -> str:
+    return blake3().update_mmap(path).hexdigest()

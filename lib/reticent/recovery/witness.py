@@ -1,0 +1,195 @@
+"""A restore never gives budget back, nor revives a passage: the auditor holds each fact before it has effect.
+
+State        When                                                       Work
+waiting      this process has not yet compared itself with the copy     refused
+behind       the copy has facts that this state lacks; or this state    refused, until `reconcile`
+             was restored, and the copy is not known to be complete
+in_step      the copy has all that this state has                       done
+unreachable  it was in step, and the auditor has since gone             done, but for what needs `confirm`
+
+A service that is behind adds nothing to the copy.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from prometheus_client import Gauge
+
+from reticent.errors import PolicyError, ReticentError, RunError, StaleError, UnavailableError
+from reticent.identity import Credential
+from reticent.monitoring.actions import ActionLog
+from reticent.monitoring.logs import log_fault
+from reticent.monitoring.metrics import set_one
+from reticent.recovery.copy import AuditorsCopy
+from reticent.recovery.origins import Origins
+from reticent.storage.facts import Fact, Lasting
+from reticent.storage.marks import RESTORED, clear_mark, refuse_half_restored
+
+log = logging.getLogger(__name__)
+STATE = Gauge("reticent_witness_state", "1 for how this state stands to its auditor's copy", ["state"])
+
+IN_STEP_SECONDS = 10.0
+RETRY_SECONDS = 1.0
+
+_STATES = ("waiting", "behind", "in_step", "unreachable")
+
+
+class Witness:
+    """`folders` are those that a restore marks; the first is the service's `state`."""
+
+    def __init__(
+        self,
+        auditor: str,
+        credential: Credential,
+        stores: Sequence[Lasting],
+        folders: Sequence[Path],
+        *,
+        automatic: bool = False,
+    ) -> None:
+        refuse_half_restored(folders[0])
+        self._me, self._copy = credential.principal, AuditorsCopy(auditor, credential)
+        self._origins, self._automatic = Origins(folders[0]), automatic
+        self._stores: Sequence[Lasting] = (self._origins, *stores)
+        self._marks = [folder / RESTORED for folder in folders]
+        self._actions = ActionLog(folders[0])
+        self._lock = threading.Lock()
+        self._copied: set[Fact] | None = None  # None: the copy must be read again
+        self._state = "waiting"
+        self._refusal: str | None = self._waiting("it has only just started")
+
+    def require(self) -> None:
+        """Before any work."""
+        if (refusal := self._refusal) is not None:
+            raise UnavailableError(refusal)
+
+    def confirm(self) -> None:
+        """After a new fact is stored, and before anything that follows from it leaves."""
+        with self._lock:
+            if self._copied != self._held().keys():
+                self._exchange()
+            self.require()
+
+    def reconcile(self, who: object, *, accept_loss: bool = False) -> int:
+        """Puts back what only the copy has, and returns how many facts that was."""
+        with self._lock:
+            copied, complete = self._copy.recall()
+            lost = self._lacking(copied)
+            doubtful = self._doubts(copied, complete, lost)
+            if doubtful and not accept_loss:
+                raise PolicyError(self._in_doubt())
+            self._put_back(who, lost, doubtful)
+            return len(lost)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Compares while the block runs, so that an auditor that lost its copy gets it again."""
+        stop = threading.Event()
+
+        def follow() -> None:
+            complaint = ""
+            while not stop.is_set():
+                try:
+                    with self._lock:
+                        self._exchange()
+                    self.require()
+                    complaint = ""
+                except ReticentError as error:
+                    if str(error) != complaint:
+                        log.warning("%s", complaint := str(error))
+                except Exception as error:
+                    complaint = log_fault(log, error)
+                stop.wait(RETRY_SECONDS if complaint else IN_STEP_SECONDS)
+
+        set_one(STATE, _STATES, self._state)
+        threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _exchange(self) -> None:
+        known, self._copied = self._copied, None
+        try:
+            if known is not None:
+                if known <= (held := self._held()).keys():
+                    with suppress(StaleError):  # the auditor was restored, or a second process has written
+                        self._send(known, held)
+                        return
+                else:
+                    self._enter("waiting", self._waiting("its files have changed"))
+            self._compare()
+        except (UnavailableError, StaleError) as error:
+            if self._state == "waiting":
+                self._enter("waiting", self._waiting(str(error)))
+            elif self._state != "behind":
+                self._enter("unreachable", None)
+            raise UnavailableError(self._refusal or f"the auditor's copy is out of reach: {error}") from None
+
+    def _compare(self) -> None:
+        copied, complete = self._copy.recall()
+        lost = self._lacking(copied)
+        if self._doubts(copied, complete, lost):
+            self._enter("behind", self._in_doubt())
+            return
+        if lost:
+            self._enter(
+                "behind",
+                f"{self._me} is behind its auditor's copy, as after a restore, and does no work; run "
+                f"`reticent reconcile {self._me.role}`",
+            )
+            if not self._automatic:
+                return
+        self._put_back(self._me, lost, doubtful=False)
+        self._send(set(copied), self._held())
+
+    def _send(self, copied: set[Fact], held: dict[Fact, None]) -> None:
+        self._copy.keep(len(copied), [fact for fact in held if fact not in copied])
+        self._copied = set(held)
+        self._enter("in_step", None)
+
+    def _put_back(self, who: object, lost: list[Fact], doubtful: bool) -> None:
+        if not lost and not self._restored():
+            return
+        self._actions.record(who, "reconciled", facts=len(lost), loss_accepted=int(doubtful))
+        for store in self._stores:
+            store.adopt(lost)
+        if self._lacking(lost):
+            raise RunError("the auditor's copy has facts that this version cannot put back; upgrade Reticent")
+        for mark in self._marks:
+            clear_mark(mark)
+
+    def _held(self) -> dict[Fact, None]:
+        """A set that keeps its order."""
+        return dict.fromkeys(fact for store in self._stores for fact in store.facts())
+
+    def _lacking(self, facts: list[Fact]) -> list[Fact]:
+        held = self._held()
+        return [fact for fact in facts if fact not in held]
+
+    def _doubts(self, copied: list[Fact], complete: bool, lost: list[Fact]) -> bool:
+        """Whether this state has gone back in time, and the copy may have as well."""
+        if self._restored():
+            return not complete or set(self._origins.facts()).isdisjoint(copied)
+        return bool(lost) and not complete
+
+    def _restored(self) -> bool:
+        return any(mark.exists() for mark in self._marks)
+
+    def _enter(self, state: str, refusal: str | None) -> None:
+        earlier, self._state, self._refusal = self._state, state, refusal
+        set_one(STATE, _STATES, state)
+        if state == "behind" and earlier != state:
+            self._actions.remark(self._me, "fell behind")
+
+    def _waiting(self, cause: str) -> str:
+        return f"{self._me} does no work until it has compared its state with its auditor's copy: {cause}"
+
+    def _in_doubt(self) -> str:
+        return (
+            f"{self._me} was restored, and its auditor's copy is new or restored too, so nothing shows what "
+            "happened since the backups. Bring back the auditor's latest state; if that is lost for good, "
+            f"run `reticent reconcile {self._me.role} --accept-loss`"
+        )

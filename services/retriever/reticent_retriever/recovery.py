@@ -1,0 +1,64 @@
+"""What a retriever's auditor keeps a copy of: the erasures, which name things only by keyed hashes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reticent.errors import ProtocolError
+from reticent.identity import Credential
+from reticent.recovery.witness import Witness
+from reticent.retrieval import Index
+from reticent.retrieval.erasures import Erasure, ErasureLog, has_log
+from reticent.retrieval.store import is_index
+from reticent.settings.retrieval import RetrieverConfig
+from reticent.storage.facts import Fact
+
+_INDEX_ID = re.compile("[0-9a-f]{32}")
+
+
+def open_witness(config: RetrieverConfig, credential: Credential) -> Witness:
+    assert config.auditor is not None
+    stores, automatic = [Erasures(config.state, config.index.resolve())], config.reconcile == "automatic"
+    return Witness(config.auditor, credential, stores, [config.state], automatic=automatic)
+
+
+def reconcile_index(config: RetrieverConfig, credential: Credential, who: str, *, accept_loss: bool) -> int:
+    count = open_witness(config, credential).reconcile(who, accept_loss=accept_loss)
+    if is_index(config.index):
+        Index(config.index, state=config.state, every_copy=True).close()  # which erases from the disk now
+    return count
+
+
+class Erasures:
+    """Of every index that has logged in this state folder. An index applies its log before each query."""
+
+    def __init__(self, state: Path, place: Path) -> None:
+        self._state, self._place = state, place
+        self._logs: dict[str, ErasureLog] = {}
+        self._read: dict[str, int] = {}
+        self._facts: list[Fact] = []
+
+    def facts(self) -> Iterator[Fact]:
+        for index in sorted(folder.name for folder in self._state.glob("indexes/*")):
+            if _INDEX_ID.fullmatch(index) and has_log(self._state, index):
+                for number, one, _ in self._log(index).since(self._read.get(index, 0)):
+                    self._facts.append(
+                        ("erasure", index, one.id, one.time.isoformat(), one.subject, *one.documents)
+                    )
+                    self._read[index] = number
+        return iter(self._facts)
+
+    def adopt(self, facts: Sequence[Fact]) -> None:
+        lost: dict[str, list[Erasure]] = {}
+        for _, index, name, time, subject, *documents in (fact for fact in facts if fact[0] == "erasure"):
+            if not _INDEX_ID.fullmatch(index):
+                raise ProtocolError("the auditor's copy names a malformed index")
+            erasure = Erasure(id=name, time=time, documents=tuple(documents), subject=subject)
+            lost.setdefault(index, []).append(erasure)
+        for index, erasures in lost.items():
+            self._log(index).record(erasures)
+
+    def _log(self, index: str) -> ErasureLog:
+        if index not in self._logs:
+            self._logs[index] = ErasureLog(self._state, index, self._place)
+        return self._logs[index]
