@@ -6,7 +6,13 @@ from typing import Any
 import torch
 from safetensors.torch import save_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+    PreTrainedTokenizerFast,
+)
 
 POSITIONS = 512
 END, BEGIN = "<|endoftext|>", "<|begin|>"
@@ -44,8 +50,10 @@ normal year old denies reports mg daily blood pressure clinic follow up weeks no
 def make_tiny_model(folder: Path, architecture: str = "gpt2") -> Path:
     """Writes a model of 2 layers and width 64, the same on every call. Each digit is one token.
 
-    `architecture` is one of `ARCHITECTURES`, or the encoder "roberta" or "bert".
+    `architecture` is one of `ARCHITECTURES`, the encoder "roberta" or "bert", or "t5", which has one layer.
     """
+    if architecture == "t5":
+        return _make_t5(folder)
     if architecture in ("roberta", "bert"):
         return _make_encoder(folder, architecture)
     tokenizer = _tokenizer(adds_begin=architecture in ("llama", "gemma2"))
@@ -92,6 +100,18 @@ def _make_encoder(folder: Path, architecture: str) -> Path:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def _make_t5(folder: Path) -> Path:
+    tokenizer = _tokenizer(adds_begin=False)
+    marks = {"pad_token_id": tokenizer.convert_tokens_to_ids(BEGIN), "eos_token_id": tokenizer.eos_token_id}
+    sizes = {"d_model": 64, "d_ff": 128, "d_kv": 32, "num_layers": 1, "num_heads": 2}
+    config = AutoConfig.for_model("t5", vocab_size=len(tokenizer), **marks, **sizes)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
