@@ -83,7 +83,7 @@ def write_yaml(path, content):
     return path
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def prometheus(tmp_path_factory, tiny_folder):
     """It has seen one job with differential privacy to its end, and one question to the expert service."""
     binary, folder = program("prometheus"), tmp_path_factory.mktemp("consortium")
