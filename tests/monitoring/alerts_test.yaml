@@ -187,6 +187,35 @@ tests:
           - exp_labels: {severity: critical, role: auditor, institution: a}
             exp_annotations: {summary: The auditor of a cannot be scraped.}
 
+  - name: a restored service is behind until it is reconciled
+    interval: 1m
+    input_series:
+      - {series: 'reticent_witness_state{state="in_step"}', values: 1 0 1}
+      - {series: 'reticent_witness_state{state="behind"}', values: 0 1 0}
+    alert_rule_test:
+      - {alertname: ReticentStateBehind, eval_time: 0m}
+      - alertname: ReticentStateBehind
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, state: behind}
+            exp_annotations: {summary: "This service's state is older than its auditor's copy, and it refuses work."}
+      - {alertname: ReticentStateBehind, eval_time: 2m}
+
+  - name: a service that lost its auditor is still without it after a restart
+    interval: 1m
+    input_series:
+      - {series: 'reticent_witness_state{state="in_step"}', values: 1 0 0 0 0 0 0 1}
+      - {series: 'reticent_witness_state{state="unreachable"}', values: 0 1 1 1 0 0 0 0}
+      - {series: 'reticent_witness_state{state="waiting"}', values: 0 0 0 0 1 1 1 0}
+    alert_rule_test:
+      - {alertname: ReticentAuditorUnreachable, eval_time: 5m}
+      - alertname: ReticentAuditorUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "This service cannot reach its auditor, so its work waits."}
+      - {alertname: ReticentAuditorUnreachable, eval_time: 7m}
+
   - name: a certificate is told of from 14 days before its end, after its end too, and until it is renewed
     interval: 1m
     input_series:

@@ -30,7 +30,6 @@ POLICY = {
         "enforce": False,
         "canaries": 12,
         "epsilon_canaries": 4,
-        "prompt_attacks": 1,
         "limits": {"exposure_bits": 0.01},
     },
 }
@@ -73,6 +72,7 @@ def service_configs(folder, llm, spare):
         configs[name, "silo"] = {"listen": silo, "site": "site.yaml", "host": host, "auditor": auditor}
         configs[name, "auditor"] = {"listen": auditor, "site": "site.yaml", "silo": silo}
     retriever = {"listen": spare.pop(), "index": "index", "method": "bm25", "reader": None}
+    retriever["auditor"] = configs["north", "auditor"]["listen"]
     configs["north", "retriever"] = retriever | {"serving": {"https": spare.pop()}}
     configs["north", "auditor"]["retriever"] = {"address": retriever["listen"], "every": 5}
     return configs
@@ -91,7 +91,8 @@ def prometheus(tmp_path_factory, tiny_folder):
     members.authorities["host"].issue(Role.EXPERT, days=7)
     for seed, name in enumerate(SILOS):
         write_notes(folder / name / "notes.csv", 30, seed)
-        write_yaml(folder / name / "site.yaml", POLICY | {"models": [str(tiny_folder)]})
+        audit = POLICY["audit"] | {"prompt_attacks": int(name == "north")}
+        write_yaml(folder / name / "site.yaml", POLICY | {"models": [str(tiny_folder)], "audit": audit})
     address, *spare = free_addresses(16)
     configs = service_configs(folder, tiny_folder, spare)
     with ExitStack() as stack:

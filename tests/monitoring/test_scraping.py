@@ -39,7 +39,7 @@ def test_the_rules_raise_what_is_wrong(prometheus):
     ):
         prometheus.wait_for(f"ALERTS{{{labels}}}")
     assert len(prometheus.query('ALERTS{alertname="ReticentCertificateExpiring"}')) == 1
-    assert not prometheus.query('ALERTS{alertname=~"ReticentRoundStalled|ReticentJobSlow|.*Leak|.*Failing"}')
+    assert not prometheus.query('ALERTS{alertname=~"ReticentRoundStalled|ReticentJobSlow|.*(Leak|Behind)"}')
     loaded = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
     assert [rule["health"] for rule in loaded] == ["ok"] * len(RULES)
 

@@ -96,6 +96,20 @@ groups:
         annotations:
           summary: The {{ $labels.role }} of {{ $labels.institution }} cannot be scraped.
 
+      - alert: ReticentStateBehind
+        expr: reticent_witness_state{state="behind"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: This service's state is older than its auditor's copy, and it refuses work.
+
+      # Without `state`, so that a restart from one of the two into the other does not start the wait again.
+      - alert: ReticentAuditorUnreachable
+        expr: max without (state) (reticent_witness_state{state=~"waiting|unreachable"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: This service cannot reach its auditor, so its work waits.
+
       - alert: ReticentCertificateExpiring
         expr: reticent_certificate_expiry_seconds - time() < 14 * 86400
         labels: {severity: warning}
