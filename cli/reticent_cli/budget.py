@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
-from reticent_cli.terminal import AsJson, plain
+from reticent_cli.terminal import AsJson, plain, say
 
 if TYPE_CHECKING:
     from reticent.privacy.budget import Standing
@@ -48,8 +48,11 @@ def show(
     from reticent.privacy.ledger import FILE, Ledger
     from reticent.settings.loader import load_settings
     from reticent.settings.policy import SitePolicy
+    from reticent.storage.marks import RESTORED
 
     folder, own = _places(state, config)
+    if (folder / RESTORED).exists():
+        say("warning: this ledger was restored, and may lack later charges; run `reticent reconcile silo`")
     policy = load_settings(path, SitePolicy).populations if (path := site or own) else {}
     if (folder / FILE).exists():
         shown = Ledger(folder).standings(policy)

@@ -85,6 +85,8 @@ def test_charges_disclosures_and_withdrawals_outlast_a_restore(site, tmp_path, m
             silo.train(JOBS[2], 1)
         with pytest.raises(PolicyError, match="restored"):  # as `reticent train --state` would
             silo.ledger.reserve(Entry(JOBS[2], "local", "job", "patients", None, 1), Population())
+        with pytest.raises(WithheldError, match="restored"):  # as `reticent model export` would
+            check_release(run, None)
         site.run("reconcile", "silo")
         assert silo.charged() == spent
         assert silo.ledger.charge(JOBS[0], "a", 2, b"start") == b"update"

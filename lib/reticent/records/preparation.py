@@ -6,7 +6,7 @@ A subject is held out if HMAC-SHA256(key, subject), read as a fraction of 2^256,
 import hmac
 import logging
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
@@ -45,7 +45,7 @@ def prepare(
     *,
     key: bytes,
     deduplicate: bool,
-    holdout: float | None,
+    holdout: float | Callable[[], float] | None,
     unit: Unit | None = None,
     near_duplicates: float | None = None,
     validation: bool = False,
@@ -54,7 +54,8 @@ def prepare(
     """Writes the sides into `folder`, replacing an earlier preparation in one step.
 
     `holdout` is each subject's chance of being held out. None means a tenth, raised until 100 records are
-    held out, but never past half of the records; a subject's side then depends on the other subjects.
+    held out, but never past half of the records; a subject's side then depends on the other subjects. A
+    function gives that chance once the records have been read.
     With the `unit` of differential privacy, what is trained on of one unit depends on no other unit.
     `near_duplicates` is the similarity from which a record is dropped for an earlier one. Where records are
     `equal_by_chance`, as a table's rows are, none is a copy of another.
@@ -63,7 +64,7 @@ def prepare(
         raise ValueError("under differential privacy, no unit's fate may depend on another unit")
     if len(key) < 16:
         raise ValueError("the hold-out key must be a secret of at least 16 bytes")
-    if holdout is not None and not 0 <= holdout < 1:
+    if isinstance(holdout, float | int) and not 0 <= holdout < 1:
         raise InputError("holdout must be at least 0 and below 1")
 
     def person(subject: bytes) -> bytes:
@@ -79,6 +80,7 @@ def prepare(
         if equal_by_chance:
             database.execute("UPDATE kept SET fingerprint = row")
         database.executescript(_LAST_OWNERS)
+        holdout = holdout() if callable(holdout) else holdout
         held = _default_threshold(database) if holdout is None else _threshold(holdout)
         share = int.from_bytes(held[:8]) / 2**64
         trained = _threshold(share + _VALIDATION_SHARE * (1 - share)) if validation else held

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -39,6 +39,13 @@ class _Health(health.HealthServicer):  # type: ignore[misc]
     def Check(self, request: object, context: grpc.ServicerContext) -> object:
         context.set_trailing_metadata(((SERIAL_KEY, f"{self._credential.current()[1].serial_number:x}"),))
         return super().Check(request, context)
+
+
+def _version() -> str:
+    try:
+        return version("reticent")
+    except PackageNotFoundError:  # run from a source tree
+        return "unknown"
 
 
 def _credentials(credential: Credential) -> grpc.ServerCredentials:
@@ -89,7 +96,7 @@ def serving(
             "change `listen` in the config"
         ) from None
     EXPIRY.set_function(lambda: credential.current()[1].not_valid_after_utc.timestamp())
-    INFO.labels(me.role, me.institution, release := version("reticent")).set(1)
+    INFO.labels(me.role, me.institution, release := _version()).set(1)
     with serving_metrics(config.metrics), calls.running(me, version=release):
         server.start()
         log.info("%s is listening on %s", me, config.listen)

@@ -1,6 +1,7 @@
 """A site's preparation for one job. It is made once, so a restart trains on the same records and canaries."""
 
 import logging
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +9,7 @@ from typing import Any, Literal
 from reticent.audit import Probes, check_auditable, make_probes
 from reticent.errors import PolicyError
 from reticent.privacy.mechanism import Mechanism
-from reticent.records import declared_size, prepare, read_records
+from reticent.records import Record, declared_size, prepare, read_records
 from reticent.records.preparation import fixed_holdout
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
@@ -31,30 +32,41 @@ def make_plan(
     job: Job, learner: Learner[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
 ) -> Plan:
     """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
-    size, holdout, mechanism = dataset.size, policy.audit.holdout, None
-    if job.privacy:
-        from reticent.privacy.accountant import calibrate
+    rows = 0
 
-        size = size or max(1, declared_size(sum(1 for _ in read_records(dataset, job, lenient=True))))
-        holdout = fixed_holdout(size) if holdout is None else holdout
-        batch, epochs = job.training.batch_size, job.training.epochs
-        mechanism = calibrate(job.privacy, size=size, batch_size=batch, epochs=epochs, rounds=job.rounds)
-        if dataset.size is None:
-            log.warning("the site policy declares no `size`, so the count, rounded to %d, is public", size)
-        if job.privacy.delta * size >= 1:
-            log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
+    def counted() -> Iterator[Record]:
+        nonlocal rows
+        for record in read_records(dataset, job, lenient=True):
+            rows += 1
+            yield record
+
+    def public_size() -> int:
+        """Under DP, once the records have been read."""
+        return dataset.size or max(1, declared_size(rows))
+
+    holdout = policy.audit.holdout
     near = job.defences.near_duplicates
     prepared = prepare(
-        read_records(dataset, job, lenient=True),
+        counted(),
         records,
         key=key,
         deduplicate=policy.data.deduplicate,
-        holdout=holdout,
+        holdout=(lambda: fixed_holdout(public_size())) if job.privacy and holdout is None else holdout,
         unit=job.privacy.unit if job.privacy else None,
         near_duplicates=near.threshold if near else None,
         validation=job.defences.early_stopping is not None,
         equal_by_chance=job.task == "table",
     )
+    size, mechanism = dataset.size, None
+    if job.privacy:
+        from reticent.privacy.accountant import calibrate
+
+        size, batch, epochs = public_size(), job.training.batch_size, job.training.epochs
+        mechanism = calibrate(job.privacy, size=size, batch_size=batch, epochs=epochs, rounds=job.rounds)
+        if dataset.size is None:
+            log.warning("the site policy declares no `size`, so the count, rounded to %d, is public", size)
+        if job.privacy.delta * size >= 1:
+            log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
     if not prepared.train:
         raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
     if job.defences.early_stopping and not prepared.validation:
