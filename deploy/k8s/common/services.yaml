@@ -1,0 +1,39 @@
+{{- range $role, $_ := include "reticent.services" . | fromYaml }}
+{{- $this := list $ $role }}
+{{- $values := get $.Values $role }}
+{{- $exposed := $values.service | default dict }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "reticent.name" $this }}
+  labels: {{- include "reticent.labels" $this | nindent 4 }}
+  {{- with $exposed.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ $exposed.type | default "ClusterIP" }}
+  {{- if has $exposed.type (list "LoadBalancer" "NodePort") }}
+  # Keeps the caller's address, for the NetworkPolicy to judge.
+  externalTrafficPolicy: Local
+  {{- end }}
+  selector: {{- include "reticent.selector" $this | nindent 4 }}
+  ports:
+    - {name: grpc, port: {{ include "reticent.port" $role }}, targetPort: grpc}
+    {{- if $values.https }}
+    - {name: https, port: {{ include "reticent.port" "https" }}, targetPort: https}
+    {{- end }}
+---
+# Metrics have no authentication, so they have a Service that is never exposed.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "reticent.name" $this }}-metrics
+  labels: {{- include "reticent.labels" $this | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "reticent.selector" $this | nindent 4 }}
+  ports:
+    - {name: metrics, port: {{ include "reticent.port" "metrics" }}, targetPort: metrics}
+{{- end }}

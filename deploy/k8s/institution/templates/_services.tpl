@@ -1,0 +1,65 @@
+{{/* Only the silo calls out of the institution. See common/_helpers.tpl for the keys. */}}
+{{- define "reticent.services" -}}
+{{- $policy := .Values.networkPolicy }}
+{{- $host := .Values.host }}
+{{- $silo := list . "silo" }}
+{{- $auditor := list . "auditor" }}
+{{- $retriever := list . "retriever" }}
+{{- $serves := or .Values.silo.https (hasKey .Values.silo.config "serving") }}
+{{- if and $policy.enabled (not $policy.host) }}
+{{- fail "networkPolicy.host is empty, so the silo could not reach the aggregator; list the host's addresses" }}
+{{- end -}}
+silo:
+  claims: [state]
+  files:
+    site.yaml: {{ toJson .Values.site }}
+  config:
+    site: /config/site.yaml
+    host: {name: {{ $host.name | quote }}, address: {{ $host.address | quote }}}
+    auditor: {{ include "reticent.address" $auditor }}
+  callers:
+    grpc: {{ prepend ($serves | ternary $policy.clients list) (include "reticent.peer" $auditor | fromJson) | toJson }}
+    https: {{ toJson $policy.clients }}
+  calls:
+    - {{ include "reticent.call" $auditor }}
+    - to: {{ toJson $policy.host }}
+      ports:
+        - port: {{ splitList ":" $host.address | last | int }}
+        {{- with $host.expertPort }}
+        - port: {{ int . }}
+        {{- end }}
+auditor:
+  slim: true
+  claims: [state]
+  files:
+    site.yaml: {{ toJson .Values.site }}
+  config:
+    site: /config/site.yaml
+    silo: {{ include "reticent.address" $silo }}
+    {{- if .Values.retriever.enabled }}
+    retriever: {address: {{ include "reticent.address" $retriever | quote }}}
+    {{- end }}
+  callers:
+    grpc:
+      - {{ include "reticent.peer" $silo }}
+      {{- if .Values.retriever.enabled }}
+      - {{ include "reticent.peer" $retriever }}
+      {{- end }}
+  calls:
+    - {{ include "reticent.call" $silo }}
+    {{- if .Values.retriever.enabled }}
+    - {{ include "reticent.call" $retriever }}
+    {{- end }}
+{{- if .Values.retriever.enabled }}
+retriever:
+  claims: [state, index]
+  config:
+    index: /index/index
+    auditor: {{ include "reticent.address" $auditor }}
+  callers:
+    grpc: {{ prepend $policy.clients (include "reticent.peer" $auditor | fromJson) | toJson }}
+    https: {{ toJson $policy.clients }}
+  calls:
+    - {{ include "reticent.call" $auditor }}
+{{- end }}
+{{- end }}

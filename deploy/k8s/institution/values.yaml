@@ -1,0 +1,89 @@
+# Required: the name given to `reticent init`.
+name: ""
+
+image:
+  # Required. A pod runs REPOSITORY:TAG-slim, -cpu or -cuda, as `make images` builds them.
+  repository: ""
+  tag: ""                     # the chart's appVersion by default
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+pki:
+  secret: reticent-pki        # a Secret with ROLE.pem for each service, and never root.key
+  trusted: reticent-trusted   # a ConfigMap of pki/trusted/
+  apiKeys: reticent-api-keys  # a Secret of pki/keys/, which need not exist
+  certManager:
+    issuerRef: {}             # such as {name: reticent-root}; once set, `secret` is not used
+    duration: 720h
+    renewBefore: 480h
+    httpsHosts: []            # more names for the HTTPS endpoints
+
+host:
+  name: host
+  address: ""                 # required: the aggregator, as HOST:PORT
+  expertPort: 0               # the expert service's port, if the silo may publish experts to it
+
+# The site policy, as in site.yaml. Records lie under /data. An empty policy declines every job.
+site: {}
+
+silo:
+  config: {}                  # more keys of silo.yaml, such as `serving`
+  https: false                # serves released models at an OpenAI-compatible endpoint, on port 8443
+  gpus: 0
+  data: {}                    # a volume, read-only at /data, such as {persistentVolumeClaim: {claimName: records}}
+  models: {}                  # a volume, read-only at /models; unset, models are downloaded, which needs `egress`
+  extra: {}                   # a volume, read-only at /extra, for files that `config` names
+  egress: []                  # more NetworkPolicy rules, such as to the hub or an OIDC provider
+  state: {size: 20Gi, storageClass: "", existingClaim: ""}
+  resources:
+    requests: {cpu: 2, memory: 4Gi}
+    limits: {cpu: 4, memory: 16Gi}
+  scheduling: {}              # nodeSelector, tolerations, affinity, runtimeClassName, priorityClassName
+  env: []
+  paused: false               # true: the pod holds its volumes and runs no service, for a restore
+
+auditor:
+  config: {}
+  state: {size: 1Gi, storageClass: "", existingClaim: ""}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {cpu: 2, memory: 2Gi}
+  scheduling: {}
+  env: []
+  paused: false
+
+retriever:
+  enabled: false
+  config: {}                  # more keys of retriever.yaml, such as `encoder` and `reader`
+  https: false
+  gpus: 0
+  models: {}
+  extra: {}
+  egress: []
+  state: {size: 5Gi, storageClass: "", existingClaim: ""}    # the erasure and access logs
+  index: {size: 20Gi, storageClass: "", existingClaim: ""}
+  resources:
+    requests: {cpu: 1, memory: 2Gi}
+    limits: {cpu: 4, memory: 8Gi}
+  scheduling: {}
+  env: []
+  paused: false
+
+# Each list holds NetworkPolicy peers, such as {ipBlock: {cidr: 203.0.113.0/24}}. An empty list allows nobody.
+networkPolicy:
+  enabled: true
+  host: []                    # required: where `host.address` leads
+  clients: []                 # the institution's own readers and curators
+  prometheus: []              # who may read the metrics
+  dns:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+      podSelector: {matchLabels: {k8s-app: kube-dns}}
+
+monitoring:
+  serviceMonitor: false       # for the Prometheus Operator
+  rules: false                # the alerts, as a PrometheusRule; one release for each Prometheus is enough
+  dashboard: false            # a ConfigMap that Grafana's sidecar finds
+  labels: {}                  # for those three
+
+podLabels: {}
+podAnnotations: {}

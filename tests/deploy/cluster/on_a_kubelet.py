@@ -1,0 +1,286 @@
+"""The real images and charts on a real kubelet, for `make test-cluster`. Each test builds on the last."""
+
+import json
+import os
+import ssl
+import time
+from dataclasses import replace
+
+import httpx
+import pytest
+import yaml
+
+from deploy.up import members
+from deploy.up.demo import SERVICES, WITH_RETRIEVER, Demo
+from deploy.up.images import LOCAL, WITHOUT_GPU, Images
+from deploy.up.kube import Kube
+from deploy.up.members import HOST, INSTITUTIONS, MEMBERS, MONITORING, namespace
+from deploy.up.shell import RETICENT, run
+from loans import LOANS, make_tiny_encoder, write_loans
+from reticent.errors import InputError
+from reticent.identity.pem import read_certificate
+
+FIRST, SECOND, _ = INSTITUTIONS
+ROUNDS = 8
+# The gate is enforced, with limits that chance cannot reach.
+AUDIT = {"limits": {"membership_auc": 0.95, "exposure_bits": 5, "extraction_rate": 0.2}}
+
+
+def tiny_models(cache):
+    """In the layout of the hub's cache, where `make up` finds the real ones."""
+    from retrieval.tiny_networks import make_network
+    from tiny_models import make_tiny_model
+
+    for name, make in {"gpt2": make_tiny_model, "bert": make_tiny_encoder, "t5": make_network}.items():
+        model, commit = cache / f"models--tiny--{name}", "0" * 40
+        make(model / "snapshots" / commit, *(["t5"] if name == "t5" else []))
+        (model / "refs").mkdir()
+        (model / "refs/main").write_text(commit)
+    return {"model": "tiny/gpt2", "llm": "tiny/gpt2", "encoder": "tiny/bert", "reader": "tiny/t5"}
+
+
+def load(name, folder):
+    run("buildah", "push", name, f"docker-archive:{folder}/image.tar:{name}")
+    run("ctr", "--namespace=k8s.io", "images", "import", folder / "image.tar")
+    (folder / "image.tar").unlink()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    os.environ.update(HF_HUB_CACHE=str(folder / "hub"), HF_HUB_OFFLINE="1")
+    images = Images("buildah", LOCAL, os.environ["RETICENT_TEST_TAG"], WITHOUT_GPU)
+    for name in ("localhost/pause:latest", "localhost/prometheus:test", *map(images.name, images.variants)):
+        load(name, folder)
+    kube = Kube("kubernetes-super-admin@kubernetes")
+    models = tiny_models(folder / "hub")
+    site = {"audit": AUDIT, "more_datasets": {"loans": {"path": "/data/loans.csv"}}}
+    return Demo(kube, folder, images, prometheus="localhost/prometheus:test", **site, **models)
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    return {}
+
+
+def until(what, seconds=900):
+    deadline = time.monotonic() + seconds
+    while not (found := what()):
+        assert time.monotonic() < deadline
+        time.sleep(1)
+    return found
+
+
+def inside(demo, member, role, *command):
+    return demo.kube.kubectl(namespace(member), "exec", f"reticent-{role}-0", "--", *command)
+
+
+def pod_ids(demo):
+    listing = demo.kube.get("", "pods", "--all-namespaces")["items"]
+    return {
+        (one["metadata"]["namespace"], one["metadata"]["name"]): one["metadata"]["uid"] for one in listing
+    }
+
+
+def upgrade(demo, member, change):
+    chart, values = demo.release(member)
+    change(values)
+    demo.kube.install(namespace(member), chart, values)
+
+
+def job(demo, *arguments):
+    with demo.analyst() as config:
+        return json.loads(run(*RETICENT, "job", *arguments, "--json", "--config", config))
+
+
+def submit(demo, **spec):
+    (demo.folder / "next.json").write_text(json.dumps(spec))
+    return job(demo, "submit", demo.folder / "next.json")["id"]
+
+
+def report(demo, member, job_id):
+    path = f"/state/silo/runs/{job_id}/report.json"
+    return json.loads(until(lambda: inside(demo, member, "silo", "sh", "-c", f"cat {path} || true")))
+
+
+def ask(demo, member, role, port, command, *arguments):
+    with demo.kube.forward(namespace(member), f"reticent-{role}", port) as address:
+        pki = demo.members / member / "pki"
+        return json.loads(run(*RETICENT, *command.split(), address, *arguments, "--pki", pki, "--json"))
+
+
+def passages(demo):
+    (result,) = ask(demo, WITH_RETRIEVER, "retriever", 7452, "index ask", "What of the income?")["results"]
+    assert isinstance(result["answer"], str)
+    return {one["id"] for one in result["passages"]}
+
+
+def consult(demo):
+    question = "Income: 4400, Region: north. Was it repaid?"
+    (result,) = ask(demo, HOST, "expert", 7441, "expert ask", question, "--expert=loans")["results"]
+    return result
+
+
+def test_a_job_runs_across_three_namespaces_to_a_released_model(demo, jobs):
+    jobs["demo"] = demo.up()
+    for member in INSTITUTIONS:
+        found = report(demo, member, jobs["demo"])
+        assert found["verdict"] == "released"
+        assert [one["silos"] for one in found["rounds"]] == [list(INSTITUTIONS)] * 2
+        assert "</html>" in (demo.folder / f"{member}.html").read_text()
+    inside(demo, FIRST, "silo", "reticent", "model", "verify", f"/state/silo/runs/{jobs['demo']}")
+
+
+def test_a_second_make_up_changes_nothing(demo, jobs):
+    before = pod_ids(demo)
+    assert demo.up() == jobs["demo"]
+    assert pod_ids(demo) == before
+
+
+def test_the_pods_are_unprivileged_and_the_slim_image_has_no_torch(demo):
+    facts = "id -u; grep ' / ' /proc/mounts | cut -d' ' -f4 | cut -d, -f1; cd /pki; ls *.pem *.key || true"
+    for member, role in ((HOST, "aggregator"), (FIRST, "silo"), (FIRST, "auditor")):
+        assert inside(demo, member, role, "sh", "-c", facts).split() == ["10001", "ro", f"{role}.pem"]
+    finding = "import importlib.util as u; print(u.find_spec('torch'))"
+    assert inside(demo, HOST, "aggregator", "python", "-c", finding) == "None\n"
+
+
+def test_a_job_finishes_though_a_silo_and_the_aggregator_are_deleted_mid_round(demo, jobs):
+    from reticent.settings.loader import load_settings
+    from reticent.settings.service import AnalystConfig
+    from reticent.v1.aggregator_pb2 import Stage
+    from reticent_cli.analyst import Analyst
+
+    training, privacy = {"max_length": 64}, {"epsilon": 6, "delta": 1e-5}
+    spec = {"task": "text", "model": demo.model, "dataset": "notes", "seed": 1}
+    jobs["private"] = submit(demo, **spec, rounds=ROUNDS, training=training, privacy=privacy)
+    before = pod_ids(demo)
+    with demo.analyst() as config:
+        analyst = Analyst(load_settings(config, AnalystConfig))
+        until(lambda: analyst.status(jobs["private"]).round >= 2)
+        # The round cannot end without this silo, so the aggregator too is deleted in the middle of it.
+        demo.kube.kubectl(namespace(SECOND), "delete", "pod", "reticent-silo-0", "--now")
+        status = analyst.status(jobs["private"])
+    demo.kube.kubectl(namespace(HOST), "delete", "pod", "reticent-aggregator-0", "--now")
+    assert status.stage == Stage.STAGE_TRAINING
+    print(f"\nThe pods were deleted in round {status.round} of {ROUNDS}.")
+    until(lambda: len(pod_ids(demo)) == len(before))
+    demo.kube.kubectl(
+        namespace(HOST), "wait", "pod/reticent-aggregator-0", "--for=condition=Ready", "--timeout=10m"
+    )
+
+    ended = job(demo, "watch", jobs["private"])
+    assert ended["stage"] == "released"
+    assert [one["silos"] for one in ended["rounds"]] == [list(INSTITUTIONS)] * ROUNDS
+    assert len({report(demo, member, jobs["private"])["model_digest"] for member in INSTITUTIONS}) == 1
+    replaced = {pod for pod, uid in pod_ids(demo).items() if uid != before[pod]}
+    assert replaced == {(namespace(SECOND), "reticent-silo-0"), (namespace(HOST), "reticent-aggregator-0")}
+
+
+def test_the_retriever_answers_from_what_the_reader_may_read(demo):
+    rows = ["id,text,readers", "open,Income is high,public", "gone,Income is low,public", "shut,Income,staff"]
+    (file := demo.folder / "passages.csv").write_text("\n".join(rows))
+    ask(demo, WITH_RETRIEVER, "retriever", 7452, "index add", file)
+    assert passages(demo) == {"open", "gone"}
+    ask(demo, WITH_RETRIEVER, "retriever", 7452, "index erase", "--id=gone")
+    assert passages(demo) == {"open"}
+
+
+def test_the_expert_answers_once_a_silo_has_published_it(demo, jobs):
+    header, *rows = write_loans(demo.folder / "loans.csv", 1500).read_text().splitlines()
+    for number, member in enumerate(INSTITUTIONS):
+        patch = {"data": {"loans.csv": "\n".join([header, *rows[number::3]])}}
+        demo.kube.kubectl(namespace(member), "patch", "configmap/notes", "--patch", json.dumps(patch))
+    for member in INSTITUTIONS:
+        until(lambda member=member: "loans.csv" in inside(demo, member, "silo", "ls", "/data"))
+    spec = {"task": "table", "schema": yaml.load(LOANS, yaml.BaseLoader), "dataset": "loans", "rounds": 1}
+    jobs["table"] = submit(demo, **spec, privacy={"epsilon": 4, "delta": 1e-5})
+    assert job(demo, "watch", jobs["table"])["stage"] == "released"
+    report(demo, FIRST, jobs["table"])
+    address = f"reticent-expert.{namespace(HOST)}.svc:7441"
+    publish = ("reticent", "expert", "publish", f"/state/silo/runs/{jobs['table']}", address)
+    inside(demo, FIRST, "silo", *publish, "--institution", HOST)
+    answer = consult(demo)
+    assert (answer["expert"], answer["features"]["Income"]) == ("loans", 4400)
+    assert answer["answer"] in ("yes", "no")
+
+
+def test_new_keys_and_certificates_reach_running_pods(demo, jobs):
+    home, before = demo.members / FIRST, pod_ids(demo)
+    key = run(*RETICENT, "pki", "issue", "reader", "--api-key", "--dir", home).strip()
+    demo.kube.kubectl(
+        namespace(FIRST), "create", "secret", "generic", "reticent-api-keys", f"--from-file={home}/pki/keys"
+    )
+    run(*RETICENT, "pki", "renew", "silo", "--dir", home)
+    members.give_identity(demo.kube, demo.members, FIRST)
+    renewed = read_certificate(home / "pki/silo.pem").serial_number
+    trust = ssl.create_default_context(cafile=home / "pki/root.crt")
+    request = {"model": jobs["demo"], "prompt": "Synthetic", "max_tokens": 4}
+
+    def answers_with_the_new_certificate():
+        with (
+            demo.kube.forward(namespace(FIRST), "reticent-silo", 8443) as address,
+            httpx.Client(verify=trust, headers={"Authorization": f"Bearer {key}"}, timeout=120) as client,
+        ):
+            reply = client.post(f"https://{address}/v1/completions", json=request)
+            shown = reply.extensions["network_stream"].get_extra_info("ssl_object").getpeercert()
+            return reply.is_success and int(shown["serialNumber"], 16) == renewed
+
+    until(answers_with_the_new_certificate, 300)
+    assert pod_ids(demo) == before
+
+
+def test_prometheus_scrapes_every_service_and_holds_the_alerts(demo):
+    with demo.kube.forward(namespace(MONITORING), "prometheus", 9090) as address:
+
+        def get(path, **parameters):
+            return httpx.get(f"http://{address}/api/v1/{path}", params=parameters, timeout=60).json()["data"]
+
+        services = sum(map(len, SERVICES.values()))
+        until(lambda: len(get("query", query="up == 1")["result"]) == services, 120)
+        rules = [rule for group in get("rules")["groups"] for rule in group["rules"]]
+        assert {rule["health"] for rule in rules} == {"ok"}
+
+
+def test_helm_upgrade_keeps_all_state(demo, jobs):
+    def state():
+        budget = ("reticent", "budget", "show", "--config=/config/silo.yaml", "--json")
+        return {
+            "jobs": job(demo, "list"),
+            "budgets": [json.loads(inside(demo, one, "silo", *budget)) for one in INSTITUTIONS],
+            "reports": [report(demo, one, job_id) for one in INSTITUTIONS for job_id in jobs.values()],
+            "passages": passages(demo),
+            "expert": consult(demo),
+        }
+
+    before, pods = state(), pod_ids(demo)
+    assert all(one["populations"] for one in before["budgets"])
+    newer = replace(demo, images=replace(demo.images, tag="newer"))
+    for variant in demo.images.variants:
+        run(
+            "ctr",
+            "--namespace=k8s.io",
+            "images",
+            "tag",
+            demo.images.name(variant),
+            newer.images.name(variant),
+        )
+    for member in MEMBERS:
+        newer.kube.install(namespace(member), *newer.release(member))
+    for member in MEMBERS:
+        demo.kube.wait(namespace(member))
+    assert {pod for pod, uid in pod_ids(demo).items() if uid == pods[pod]} == {
+        (namespace(MONITORING), "prometheus-0")
+    }
+    assert state() == before
+
+
+def test_make_down_deletes_only_what_make_up_made(demo):
+    demo.kube.kubectl("", "create", "namespace", "reticent-other")
+    members.make_members(strangers := demo.folder / "strangers")
+    with pytest.raises(InputError, match="did not make it"):
+        members.claim_namespaces(demo.kube, strangers)
+    assert members.delete_namespaces(demo.kube, strangers) == []
+    assert sorted(members.delete_namespaces(demo.kube, demo.members)) == sorted(members.NAMESPACES)
+    left = demo.kube.kubectl("", "get", "namespaces", "--output=name").split()
+    assert [name for name in left if "reticent" in name] == ["namespace/reticent-other"]

@@ -1,0 +1,95 @@
+"""Which cluster `make up` and `make down` touch. The programs are scripts that note their arguments,
+since none can run here; `make test-cluster` runs the rest for real."""
+
+import pytest
+
+from deploy.up.__main__ import main
+from deploy.up.demo import Demo
+
+
+class Machine:
+    def __init__(self, folder):
+        self.bin, self.home, self._log = folder / "bin", folder / "home", folder / "log"
+        self.bin.mkdir()
+        self._log.touch()
+        self.installed_on = []
+
+    def has(self, *names, printing=""):
+        for name in names:
+            script = f"#!/bin/sh\necho \"{name} $* [$KUBECONFIG]\" >>{self._log}\necho '{printing}'\n"
+            (self.bin / name).write_text(script)
+            (self.bin / name).chmod(0o755)
+
+    def make(self, *arguments):
+        return main([*arguments, "--home", str(self.home)])
+
+    def calls(self, start):
+        return [line for line in self._log.read_text().splitlines() if line.startswith(start)]
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    made = Machine(tmp_path)
+    monkeypatch.setenv("PATH", str(made.bin))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setattr(Demo, "up", lambda demo: made.installed_on.append(demo.kube))
+    return made
+
+
+def test_every_missing_program_is_named(machine, capsys):
+    machine.has("kubectl")
+    assert machine.make("up") == 2
+    assert "docker or podman or buildah; helm; kind or minikube." in capsys.readouterr().err
+    assert machine.calls("") == []
+
+
+@pytest.mark.parametrize(
+    ("program", "before", "after", "create", "load"),
+    [
+        ("kind", "other", "other reticent", "create cluster", "load"),
+        (
+            "minikube",
+            '{"valid": [], "invalid": null}',
+            '{"valid": [{"Name": "reticent"}]}',
+            "start",
+            "image load",
+        ),
+    ],
+)
+def test_only_a_cluster_that_was_made_here_is_used_or_deleted(
+    machine, capsys, program, before, after, create, load
+):
+    machine.has("docker", "kubectl", "helm")
+    machine.has(program, printing=after)
+    assert machine.make("up") == 2
+    assert "which `make up` did not make here" in capsys.readouterr().err
+    assert machine.make("down") == 0
+    assert len(machine.calls("")) == 1
+
+    machine.has(program, printing=before)
+    assert machine.make("up") == 0
+    machine.has(program, printing=after)
+    assert machine.make("up") == 0
+    first, second = machine.installed_on
+    assert first == second
+    assert first.config.is_relative_to(machine.home)
+    assert machine.calls(f"{program} {create}")[0].endswith(f"[{first.config}]")
+    assert len(machine.calls(f"{program} {load}")) == 4
+    assert len(machine.calls("kind create")) <= 1
+
+    assert machine.make("down") == 0
+    (deleted,) = machine.calls(f"{program} delete")
+    assert deleted.endswith(f" reticent [{first.config}]")
+    assert not first.config.exists()
+
+
+def test_a_named_context_must_exist_and_have_a_registry(machine, capsys):
+    machine.has("podman", "helm", "kind")
+    machine.has("kubectl", printing="production staging")
+    assert machine.make("up", "--context=staging") == 2
+    assert machine.make("up", "--context=stage", "--registry=registry.example.org") == 2
+    assert "no context stage; it has: production, staging" in capsys.readouterr().err
+    assert machine.make("up", "--context=staging", "--registry=registry.example.org") == 0
+    assert [kube.context for kube in machine.installed_on] == ["staging"]
+    assert len(machine.calls("podman push registry.example.org/reticent:")) == 2
+    assert machine.calls("kind") == []
