@@ -1,11 +1,13 @@
 import pytest
 
 from reticent.errors import InputError
+from reticent.records import read_records
 from reticent.records.prompts import read_row
+from reticent.settings.job import Job
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import Dataset
 from reticent.settings.schema import Schema
-from reticent.tables.reading import read_features, read_rows
+from reticent.tables.reading import read_features
 
 SCHEMA = """
 name: loans
@@ -33,6 +35,10 @@ FORMS = {
 @pytest.fixture
 def schema():
     return parse_settings(SCHEMA, Schema, origin="schema")
+
+
+def read_rows(dataset, schema, **options):
+    return read_records(dataset, Job.model_validate({"task": "table", "schema": schema}), **options)
 
 
 def saved(folder, text, **flags):
@@ -64,6 +70,13 @@ def test_a_bad_cell_is_named_and_not_quoted(rows, cause, schema, tmp_path):
     with pytest.raises(InputError, match=cause) as refusal:
         list(read_rows(saved(tmp_path, "Income,Home owner,Repaid\n" + rows), schema))
     assert "secret" not in str(refusal.value)
+
+
+def test_a_row_of_units_or_no_row_at_all_is_pointed_out(schema, tmp_path, caplog):
+    assert len(list(read_features(saved(tmp_path, "Income,Home owner\n-,-\n5,no\n"), schema))) == 2
+    assert "line 2: the first of 1 row(s) with no feature's value" in caplog.text
+    with pytest.raises(InputError, match="no rows"):
+        list(read_features(saved(tmp_path, "Income,Home owner\n"), schema))
 
 
 def test_a_rows_subject_does_not_depend_on_other_rows(schema, tmp_path):

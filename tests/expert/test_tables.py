@@ -22,6 +22,7 @@ def test_a_draft_warns_and_leaves_out_who_people_are(command, tmp_path):
         f",{'yes' if n % 5 else 'maybe'},{'ab'[n % 2]}"
         for n in range(60)
     ]
+    lines.append(",Total,,,2500,30,,,")
     (tmp_path / "my table.csv").write_text("\n".join(["row,who,mail,contact,Age,Flag,Same,Ok,y", *lines]))
     draft = command("schema", tmp_path / "my table.csv", "--label", "Y")
     assert "came from your private data" in draft

@@ -124,6 +124,6 @@ def _untrained(schema: Schema, llm: FrozenLlm, meanings: Meanings, layer: int) -
     if not 0 <= layer < llm.layers:
         raise InputError(f"{llm.identity.name} has layers 0 to {llm.layers - 1}; choose one of those")
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         encoder, decoder = Encoder(schema, meanings), Decoder(len(schema.label.values), llm.width)
     return Attachment(encoder, decoder, layer, llm.label_tokens(schema.label.values))

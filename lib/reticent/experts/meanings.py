@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from transformers import AutoModel
 
 from reticent.errors import InputError
-from reticent.models.loading import load_tokenizer, load_weights, opened, require_whole
+from reticent.models.loading import device_of, load_tokenizer, load_weights, opened, require_whole
 from reticent.settings.expert import DEFAULT_ENCODER
 
 _WORDS_AT_ONCE = 512
@@ -32,7 +32,8 @@ class Meanings:
             self._backend.enable_truncation(_MOST_TOKENS)
             network, lacking = load_weights(AutoModel, folder, config, len(tokenizer))
             require_whole({key for key in lacking if not key.startswith("pooler.")})
-            self._network: Any = network
+            self._device = device_of()
+            self._network: Any = network.to(self._device)  # type: ignore[arg-type]
             self.width: int = config.hidden_size
 
     @torch.no_grad()
@@ -47,8 +48,9 @@ class Meanings:
         for places in by_length.values():
             for start in range(0, len(places), _WORDS_AT_ONCE):
                 part = places[start : start + _WORDS_AT_ONCE]
-                states = self._network(input_ids=torch.tensor([rows[i] for i in part])).last_hidden_state
-                vectors[part] = torch.nn.functional.normalize(states.mean(dim=1), dim=1).numpy()
+                tokens = torch.tensor([rows[i] for i in part], device=self._device)
+                states = self._network(input_ids=tokens).last_hidden_state
+                vectors[part] = torch.nn.functional.normalize(states.mean(dim=1), dim=1).cpu().numpy()
         return vectors
 
     def common_words(self, count: int) -> list[str]:

@@ -3,7 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from reticent.errors import InputError
@@ -48,6 +49,20 @@ class Lesson(NamedTuple):
 class Teacher(NamedTuple):
     needs: str  # what a row must have, in a message
     lesson: Callable[[Row], Lesson | None]  # None for a row that lacks it
+    reserved: Collection[str] = ()  # columns that are the id or the subject only if they are named so
+    # The subject of a row that names none, given whether it has an id. By default, its content is.
+    own_subject: Callable[[Row, Lesson, bool], str] | None = None
+    finish: Callable[[], None] = lambda: None
+
+
+@lru_cache(maxsize=4096)
+def match_value(spelling: str, values: tuple[str, ...]) -> str | None:
+    """Case and spacing do not count, nor the `.0` that a data frame adds to a whole number."""
+    return match_name(spelling, values) or match_name(_whole(spelling), values)
+
+
+def _whole(spelling: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", spelling.strip())
 
 
 def teacher_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) -> Teacher:
@@ -71,7 +86,7 @@ def teacher_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) 
     return _instructions(table, dataset)
 
 
-def _classification(table: Table, dataset: Dataset, labels: Sequence[str], lenient: bool) -> Teacher:
+def _classification(table: Table, dataset: Dataset, labels: tuple[str, ...], lenient: bool) -> Teacher:
     label = require_column(table, dataset, "label")
     columns = _classified_columns(table, dataset, label)
     numbered = not any(re.fullmatch(r"[-+]?\d+", name) for name in labels)
@@ -82,8 +97,7 @@ def _classification(table: Table, dataset: Dataset, labels: Sequence[str], lenie
         texts = [text for column in columns if (text := column.prose(row, "text"))]
         if len(texts) < len(columns) or (cell := label.scalar(row, "label")) is None:
             return None
-        whole = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.strip())
-        name = match_name(cell, labels) or match_name(whole, labels)
+        name, whole = match_value(cell[:1000], labels), _whole(cell)
         if name is None and numbered and re.fullmatch(r"[0-9]{1,5}", whole) and int(whole) < len(labels):
             name = labels[int(whole)]
             if not warned:

@@ -36,12 +36,16 @@ def read_records(
         return read_dealt(dataset.path)
     require_subject |= job is not None and job.privacy is not None and job.privacy.unit == "subject"
     if job is not None and job.table is not None:
-        from reticent.tables.reading import read_rows
+        from reticent.tables.reading import open_rows
 
-        return read_rows(dataset, job.table, require_subject=require_subject, lenient=lenient)
-    table = read_table(dataset)
-    teacher = teacher_for(table, dataset, job, lenient)
-    identifier, subject = (find_column(table, dataset, role) for role in ("id", "subject"))
+        table, teacher = open_rows(dataset, job.table, lenient)
+    else:
+        table = read_table(dataset)
+        teacher = teacher_for(table, dataset, job, lenient)
+    spare = replace(table, columns=tuple(name for name in table.columns if name not in teacher.reserved))
+    identifier, subject = (
+        find_column(table if getattr(dataset, role) else spare, dataset, role) for role in ("id", "subject")
+    )
     if subject is None:
         if require_subject:
             raise unclear(table, "a subject is required, and no column is obviously the subject", "subject")
@@ -54,11 +58,16 @@ def read_records(
         log.warning(
             "%s: the column `%s` is taken as the subject; if it is not, give --subject", table.source, subject
         )
-    return _records(table, teacher, identifier, subject, require_subject)
+    return _records(table, teacher, identifier, subject, require_subject, lenient)
 
 
 def _records(
-    table: Table, teacher: Teacher, identifier: Column | None, subject: Column | None, require_subject: bool
+    table: Table,
+    teacher: Teacher,
+    identifier: Column | None,
+    subject: Column | None,
+    require_subject: bool,
+    lenient: bool,
 ) -> Iterator[Record]:
     number = empty = nameless = 0
     for number, row in enumerate(table, 1):
@@ -72,9 +81,12 @@ def _records(
                 raise InputError(f"{row.where}: the record has no subject, and one is required; fill it in")
             nameless += 1
         name = identifier.scalar(row, "id") if identifier else None
+        if person is None and teacher.own_subject:
+            person = teacher.own_subject(row, lesson, name is not None)
         record = Record(name or str(number), person or "", *lesson)
         yield record if person else replace(record, subject=f"text-{fingerprint(record.content).hex()}")
-    if empty == number:
+    teacher.finish()
+    if empty == number and not lenient:
         raise InputError(f"{table.source}: no row has any {teacher.needs}; check the export, and the columns")
     if empty:
         log.warning("%s: skipped %d row(s) with no %s", table.source, empty, teacher.needs)

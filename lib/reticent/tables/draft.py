@@ -1,6 +1,7 @@
 """A draft schema from a table, for its owner to review. It holds private values until they do."""
 
 import json
+import logging
 import math
 import re
 from collections import Counter
@@ -18,6 +19,8 @@ from reticent.records.values import decimal_marks, is_placeholder
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import Dataset
 from reticent.settings.schema import MAX_VALUES, Schema
+
+log = logging.getLogger(__name__)
 
 NOTICE = """\
 # DRAFT: REVIEW BEFORE USE. These ranges and values came from your private data. A schema is public,
@@ -77,8 +80,13 @@ def draft_schema(dataset: Dataset, name: str) -> str:
     named = {column_key(column) for column in (dataset.id, dataset.subject) if column}
     seen = survey(table, (), dataset.decimal)
     columns = {column: _Column() for column in table.columns}
+    unlabelled = 0
     for row in table:
-        for column, cell in seen.tidy(row).items():
+        cells = seen.tidy(row)
+        if cells.get(label) is None:  # such as a row of totals, which training skips too
+            unlabelled += 1
+            continue
+        for column, cell in cells.items():
             columns[column].add(cell, row.where, column in seen.numbers)
 
     target = columns.pop(label, None)
@@ -106,6 +114,10 @@ def draft_schema(dataset: Dataset, name: str) -> str:
     lines += [*features, f"label: {{name: {_quoted(label)}, values: {_listed(target)}}}{_rare(target)}"]
     text = NOTICE + "\n".join(lines) + "\n"
     parse_settings(text, Schema, origin="the draft")
+    if unlabelled:
+        log.warning("%s: skipped %d row(s) with no label", table.source, unlabelled)
+    for line in left_out:
+        log.warning("%s: %s", table.source, line.replace("# Left out:", "left out", 1))
     return text
 
 
@@ -123,7 +135,7 @@ def _unfit(name: str, column: _Column, doubt: str | None) -> str | None:
     crowded = distinct > MAX_VALUES or distinct > max(column.filled / 4, min(column.filled - 1, 12))
     if doubt:
         return None
-    if column.numerals > 0.9 * column.filled and column.text_at and distinct > 20:
+    if column.numerals > column.filled / 4 and column.text_at and distinct > 20:
         return f"it mixes numbers and text (see {_quoted(column.text_at.rpartition(', ')[2])})"
     if crowded or any("@" in value or len(value) > 100 for value in column.counts):
         return "it holds free text, dates or codes, which may identify people"

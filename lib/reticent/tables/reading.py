@@ -3,19 +3,16 @@
 import json
 import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass, field
 
 from reticent.errors import InputError
-from reticent.records.columns import column_key, find_column, require_column
+from reticent.records.columns import column_key, require_column
 from reticent.records.formats import read_table
-from reticent.records.names import match_name
+from reticent.records.lessons import Lesson, Teacher, match_value
 from reticent.records.prompts import Features, row_prompt
-from reticent.records.reading import subject_of
-from reticent.records.record import Record, fingerprint
+from reticent.records.record import fingerprint
 from reticent.records.survey import survey
 from reticent.records.table import Cell, Row, Table
 from reticent.records.values import decimal_marks, is_placeholder, plain_number
@@ -25,67 +22,46 @@ from reticent.settings.schema import Schema
 log = logging.getLogger(__name__)
 
 
-def read_rows(
-    dataset: Dataset, schema: Schema, *, require_subject: bool = False, lenient: bool = False
-) -> Iterator[Record]:
-    """Streams the labelled rows. The file and its columns are checked at once, and each row as it comes.
+def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, Teacher]:
+    """The table, with its columns checked, and what each of its rows teaches.
 
     Where another writes the schema, a refusal would answer a query about the rows. So `lenient` reads a cell
     that does not fit as missing, and lets neither the schema nor one row decide how others are read.
     """
     sheet = _open(dataset, schema, labelled=True, lenient=lenient)
-    spare = tuple(name for name in sheet.table.columns if name not in sheet.columns.values())
-    others = replace(sheet.table, columns=spare)
-    identifier = find_column(sheet.table if dataset.id else others, dataset, "id")
-    subject = find_column(sheet.table if dataset.subject else others, dataset, "subject")
-    source = sheet.table.source
-    if subject is None and require_subject:
-        raise InputError(f"{source}: a subject is required; name its column with --subject")
-    if subject is None:
-        log.warning(
-            "%s: no subject column, so each row is its own subject. If a person may have several rows, "
-            "name their column with --subject",
-            source,
-        )
+    spare = sorted(set(sheet.table.columns) - set(sheet.columns.values()))
+    alike: Counter[bytes] = Counter()
 
-    def records() -> Iterator[Record]:
-        number = unlabelled = nameless = 0
-        alike: Counter[bytes] = Counter()
-        for number, (row, features) in enumerate(sheet, 1):
-            label = sheet.category(row, schema.label.name, schema.label.values)
-            if label is None:
-                unlabelled += 1
-                continue
-            person = subject_of(row, subject) if subject else None
-            if person is None and require_subject:
-                raise InputError(f"{row.where}: the row has no subject, and one is required; fill it in")
-            nameless += person is None and subject is not None
-            name = identifier.scalar(row, "id") if identifier else None
-            prompt = row_prompt(features)
-            # Not the row's number: one person's absence would then move other people across the hold-out.
-            own = fingerprint(json.dumps([prompt, label, *(row.cells[column] for column in sorted(spare))]))
-            # Two people may well have equal rows, so only an id makes them one.
-            alike[own] += person is None and name is None
-            yield Record(name or str(number), person or f"row-{own.hex()}-{alike[own]}", label, prompt)
-        if unlabelled == number and not lenient:
-            raise InputError(f"{source}: no row has a value for `{schema.label.name}`; check the export")
-        if unlabelled:
-            log.warning("%s: skipped %d row(s) with no label", source, unlabelled)
-        if nameless:
-            log.warning("%s: %d row(s) have no subject, so each is its own subject", source, nameless)
+    def lesson(row: Row) -> Lesson | None:
+        features, label = sheet.features(row), sheet.category(row, schema.label.name, schema.label.values)
+        return None if label is None else Lesson(label, row_prompt(features))
 
-    return records()
+    def own_subject(row: Row, taught: Lesson, has_id: bool) -> str:
+        # Not the row's number: one person's absence would then move other people across the hold-out.
+        own = fingerprint(json.dumps([taught.prompt, taught.text, *(row.cells[column] for column in spare)]))
+        alike[own] += not has_id  # two people may well have equal rows, so only an id makes them one
+        return f"row-{own.hex()}-{alike[own]}"
+
+    needs = f"value for `{schema.label.name}`"
+    return sheet.table, Teacher(needs, lesson, sheet.columns.values(), own_subject, sheet.warn)
 
 
 def read_features(dataset: Dataset, schema: Schema) -> Iterator[Features]:
     """Every row's features, in order. The table needs no label."""
-    return (features for _, features in _open(dataset, schema, labelled=False))
-
-
-@lru_cache(maxsize=4096)
-def match_value(spelling: str, values: tuple[str, ...]) -> str | None:
-    """Case and spacing do not count, nor the `.0` that a data frame adds to a whole number."""
-    return match_name(spelling, values) or match_name(re.sub(r"^(-?\d+)[.,]0+$", r"\1", spelling), values)
+    sheet = _open(dataset, schema, labelled=False)
+    rows, blank, first = 0, 0, ""
+    for row in sheet.table:
+        features, rows = sheet.features(row), rows + 1
+        if all(value is None for value in features.values()):
+            blank, first = blank + 1, first or row.where
+        yield features
+    if not rows:
+        raise InputError(f"{sheet.table.source}: it holds no rows; check the export")
+    if blank:
+        log.warning(
+            "%s: the first of %d row(s) with no feature's value; each still gets a label", first, blank
+        )
+    sheet.warn()
 
 
 @dataclass(frozen=True)
@@ -95,22 +71,23 @@ class _Sheet:
     columns: dict[str, str]  # the file's name for each of the schema's
     marks: dict[str, str]  # the decimal mark of each column of numbers
     lenient: bool = False
+    clipped: Counter[str] = field(default_factory=Counter)
     unfit: Counter[str] = field(default_factory=Counter)
 
-    def __iter__(self) -> Iterator[tuple[Row, Features]]:
-        clipped: Counter[str] = Counter()
-        for row in self.table:
-            features: dict[str, float | str | None] = {}
-            for name, feature in self.schema.features.items():
-                if feature.type == "category":
-                    features[name] = self.category(row, name, feature.values)
-                elif (value := self._number(row, name)) is None:
-                    features[name] = None
-                else:
-                    features[name] = min(max(value, feature.bounds[0]), feature.bounds[1])
-                    clipped[name] += features[name] != value
-            yield row, features
-        for name, count in (+clipped).items():
+    def features(self, row: Row) -> Features:
+        features: dict[str, float | str | None] = {}
+        for name, feature in self.schema.features.items():
+            if feature.type == "category":
+                features[name] = self.category(row, name, feature.values)
+            elif (value := self._number(row, name)) is None:
+                features[name] = None
+            else:
+                features[name] = min(max(value, feature.bounds[0]), feature.bounds[1])
+                self.clipped[name] += features[name] != value
+        return features
+
+    def warn(self) -> None:
+        for name, count in (+self.clipped).items():
             log.warning("%s: clipped %d value(s) of `%s` to its range", self.table.source, count, name)
         for name, count in self.unfit.items():
             log.warning("%s: %d value(s) of `%s` do not fit, and are missing", self.table.source, count, name)
