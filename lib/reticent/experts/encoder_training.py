@@ -24,7 +24,7 @@ _RELATED = 0.55
 
 
 def default_steps(features: int) -> int:
-    return min(250 + 20 * features, 4000)
+    return min(400 + 20 * features, 4000)
 
 
 def train_encoder(

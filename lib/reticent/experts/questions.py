@@ -7,19 +7,22 @@ from dataclasses import dataclass
 from random import Random
 
 from reticent.experts import templates
-from reticent.experts.wording import sayings, yes_and_no
+from reticent.experts.wording import MEN, WOMEN, sayings, yes_and_no
 from reticent.experts.words import content_words
-from reticent.settings.schema import Schema
+from reticent.settings.schema import Feature, Schema
 from reticent.tables.synthetic import random_value
 
+Row = dict[str, float | str | None]
+
 _MOST_STATED = 7  # a pointer looks at a value's surroundings, so short questions teach it long ones
+_PRONOUN, _PERSON = "\x01", "\x02"  # filled last, since they may state a feature
 _PLAIN_WORDS = ("case", "record", "noted", "recent", "entry", "listed", "usually", "morning", "friend")
 
 
 @dataclass(frozen=True)
 class Example:
     text: str
-    row: dict[str, float | str | None]  # what the text states
+    row: Row  # what the text states
 
 
 class Questions:
@@ -44,13 +47,22 @@ class Questions:
             marked = [name for name in features if features[name].range and self._words[name] & set(marks)]
             if len(marked) == 1:
                 self._idioms[marked[0]] = idioms
+        said = {word for one in features.values() for value in one.values for word in content_words(value)}
+        self._side_words = sorted(
+            set().union(*self._words.values()) - said - set(content_words(" ".join(features)))
+        )
+        self._sex = next(
+            (name for name, one in features.items() if any(_kin(one, v) for v in one.values)), None
+        )
 
     def draw(self) -> Example:
         rng, features = self._rng, self._schema.features
         names = rng.sample(list(features), min(len(features), rng.randint(1, _MOST_STATED)))
-        row: dict[str, float | str | None] = dict.fromkeys(features)
+        row: Row = dict.fromkeys(features)
         listed = rng.choice(templates.FIELDS) if rng.random() < 0.2 else None
         clauses = []
+        if not listed and rng.random() < 0.35 and (modifiers := self._modifiers(names, row)):
+            clauses.append(self._fill(templates.PHRASES, v=" ".join(modifiers)))
         while names:
             name = names.pop()
             if rng.random() < 0.07:
@@ -64,14 +76,50 @@ class Questions:
                 clauses.append(self._fill(forms, n=self._noun(name), m=self._noun(names.pop())))
             else:
                 clauses.append(self._clause(name, value, listed))
+        rng.shuffle(clauses)
         for _ in range(rng.choice((0, 0, 1, 1, 2))):
             clauses.insert(rng.randint(0, len(clauses)), self._distraction(listed))
         text = clauses[0]
         for clause in clauses[1:]:
-            runs_on = not listed and (clause.startswith(("with", "who", "in ")) or rng.random() < 0.04)
+            runs_on = not listed and (
+                clause.startswith(("with", "who", "in ", "aged")) or rng.random() < 0.04
+            )
             text += (" " if runs_on else rng.choice((", ", "; ") if listed else templates.JOINS)) + clause
         ask = self._fill(templates.ASKS)
-        return Example(f"{ask} {text}." if rng.random() < 0.2 else f"{text}. {ask}", row)
+        return Example(
+            self._with_people(f"{ask} {text}." if rng.random() < 0.2 else f"{text}. {ask}", row), row
+        )
+
+    def _modifiers(self, names: list[str], row: Row) -> list[str]:
+        """States up to three of the features as words before a noun, and takes them from `names`."""
+        words: list[str] = []
+        for name in list(names):
+            feature = self._schema.features[name]
+            is_age = self._idioms.get(name) is templates.IDIOMS[("age",)]
+            if len(words) < 3 and (is_age or (feature.values and not yes_and_no(feature))):
+                names.remove(name)
+                row[name] = value = random_value(feature, self._rng)
+                tail = "-year-old" if is_age else "" if self._is_distinct(value) else f"-{self._noun(name)}"
+                words.append(self._value(name, value) + tail)
+        return words
+
+    def _is_distinct(self, value: float | str) -> bool:
+        """Whether it tells its feature by itself."""
+        return isinstance(value, str) and self._uses[value.lower()] == 1 and value[0].isalpha()
+
+    def _with_people(self, text: str, row: Row) -> str:
+        """Where the schema has a sex, "she" and "a woman" state it, and are put in the row."""
+        rng, words = self._rng, self._rng.choice((MEN, WOMEN))
+        gendered = rng.random() < 0.6 and (_PRONOUN in text or _PERSON in text)
+        if gendered and self._sex:
+            feature = self._schema.features[self._sex]
+            value = str(row[self._sex] or rng.choice(feature.values))
+            if kin := _kin(feature, value):
+                row[self._sex], words = value, kin
+            else:
+                gendered = False
+        text = text.replace(_PRONOUN, words[-1] if gendered else "the " + _PERSON)
+        return text.replace(_PERSON, rng.choice(words[1:-1] if gendered else templates.PEOPLE))
 
     def _clause(self, name: str, value: float | str, listed: str | None) -> str:
         rng, feature, noun = self._rng, self._schema.features[name], self._noun(name)
@@ -86,8 +134,7 @@ class Questions:
             return self._fill(self._idioms[name], v=said)
         if value in (0, 1) and rng.random() < 0.5:
             return self._fill(templates.ONE if value else templates.ZERO, n=noun)
-        distinct = isinstance(value, str) and self._uses[value.lower()] == 1 and value[0].isalpha()
-        if distinct and rng.random() < 0.35:
+        if self._is_distinct(value) and rng.random() < 0.35:
             return self._fill(templates.BARE, v=said)
         if len(parts := noun.split()) > 1 and rng.random() < 0.15:
             cut = rng.randrange(1, len(parts))
@@ -118,6 +165,9 @@ class Questions:
             kept = [word for word in words if rng.random() < 0.6]
             # What is left must still tell this feature from the others.
             left = set(content_words(" ".join(kept)))
+            named = set(content_words(name)) & set(content_words(text))
+            if named and not named & left and yes_and_no(self._schema.features[name]):
+                left = set()  # naming such a feature states it, and "works" is not "works overtime"
             if left and not any(left <= others for key, others in self._words.items() if key != name):
                 words = kept
         if len(words) > 1 and rng.random() < 0.1:
@@ -150,8 +200,20 @@ class Questions:
                     return f"{round(10 ** rng.uniform(0, 3.4), rng.choice((0, 0, 0, 1))):g}"
                 case "u":
                     return self._fill(templates.UNITS)
+                case "d":
+                    return rng.choice(templates.SPANS)
+                case "s":
+                    return rng.choice(self._side_words or self._fillers)
+                case "p" | "q":
+                    return _PRONOUN if match[1] == "p" else _PERSON
                 case "t":
                     return rng.choice([schema.label.name, schema.description or schema.name])
             return given[match[1]]
 
         return re.sub(r"\{(\w)\}", blank, self._rng.choice(forms))
+
+
+def _kin(feature: Feature, value: str) -> tuple[str, ...] | None:
+    """The words for a man or for a woman, if the value is one of them."""
+    said = sayings(feature, value)
+    return next((words for words in (MEN, WOMEN) if words[-1] in said), None)

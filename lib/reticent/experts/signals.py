@@ -23,6 +23,7 @@ FORMS = len(_FORMS) + 2  # 0 pads, and 1 is any other word
 
 _NEAR = 0.5  # the least likeness at which a word offers a value, or names a feature of yes or no
 _CLEAR = 0.68
+_OUTRANKED = 0.1
 _LONGEST_SAYING = 8
 
 
@@ -48,14 +49,18 @@ class Lexicon:
     def __init__(self, meanings: Meanings, terms: Sequence[str]) -> None:
         vectors = word_vectors(meanings, terms)
         self.terms, self._vectors = terms, np.stack([vectors[term] for term in terms])
+        self._by_start: dict[str, set[int]] = {}  # the terms that a word with these first letters may match
+        for place, term in enumerate(terms):
+            for start in (term[:3], term[1:4]):
+                self._by_start.setdefault(start, set()).add(place)
 
     def look_up(self, vectors: Mapping[str, Floats]) -> dict[str, tuple[Floats, Floats]]:
         """Each word's vector, and its likeness to each term."""
         known = {}
         for word, vector in vectors.items():
             likeness = np.maximum(self._vectors @ vector, 0)
-            for place, term in enumerate(self.terms):
-                if word == term:
+            for place in self._by_start.get(word[:3], ()):
+                if word == (term := self.terms[place]):
                     likeness[place] = 1
                 elif word not in _FORMS and term not in _FORMS and _share_a_stem(word, term):
                     likeness[place] = min(0.95, 0.6 + likeness[place] / 2)
@@ -162,7 +167,11 @@ class Matcher:
             own = np.flatnonzero(self._owners == owner)
             best = own[ranks[:, own].argmax(axis=1)]
             match[owner] = fits[np.arange(count), best]
-            offers[owner] = np.where(match[owner] > 0, self._values[best], np.nan)
+            # In "seems high", the first word is a poor fit for "very high" only because the second is "high".
+            rank, value = ranks[np.arange(count), best], self._values[best]
+            gap = np.diff(rank) * (np.diff(value) != 0)
+            match[owner, :-1][gap > _OUTRANKED] = match[owner, 1:][gap < -_OUTRANKED] = 0
+            offers[owner] = np.where(match[owner] > 0, value, np.nan)
         return match, offers
 
 

@@ -6,7 +6,8 @@ from reticent.records.names import fold
 from reticent.settings.schema import Feature
 
 _AFFIRMATIONS = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0"}
-_MEN, _WOMEN = ("male", "man", "boy", "gentleman", "he"), ("female", "woman", "girl", "lady", "she")
+# Each begins with the adjective, and ends with the pronoun.
+MEN, WOMEN = ("male", "man", "boy", "gentleman", "he"), ("female", "woman", "girl", "lady", "she")
 
 
 def yes_and_no(feature: Feature) -> tuple[str, str] | None:
@@ -22,7 +23,7 @@ def sayings(feature: Feature, value: str) -> list[str]:
     """The value itself comes first."""
     said = [value, *feature.synonyms.get(value, ())]
     folded, others = fold(value), {fold(other) for other in feature.values}
-    for words, initial in ((_MEN, "m"), (_WOMEN, "f")):
+    for words, initial in ((MEN, "m"), (WOMEN, "f")):
         if folded in words[:2] or (folded == initial and others >= {"m", "f"}):
             said += [word for word in words if word not in others]
     denied = re.fullmatch(r"(?:non|un|in|im)[-_ ]?(\w{4,})", folded)

@@ -24,6 +24,9 @@ _TOKEN = re.compile(
     r"|[^\W\d_][^\W_]*|[.,;:?!=()/$€£%\n]"
 )
 _SCALED = re.compile(r"(?<=[0-9]) (thousand|[mb]illion)\b")
+_RATE = re.compile(
+    r"([0-9]k?(?: [a-z]+){0,2}) an? (?=(?:hour|day|week|month|year)\b)"
+)  # "$90 a day" counts no day
 _SCALES = {"k": "e3", " thousand": "e3", " million": "e6", " billion": "e9"}
 _SPOKEN = {"$": "dollars", "€": "euros", "£": "pounds", "%": "percent", "=": ":", "!": "."}
 _SPOKEN |= {";": ".", "\n": "."}
@@ -46,11 +49,12 @@ def split_words(text: str) -> list[Word]:
     text = "\n".join(filter(None, map(normalise, text.splitlines())))
     text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("_", " ").replace("−", "-")
     text = re.sub(r"['’]s\b", "", re.sub(r"n['’]t\b", " not", text))
-    text = re.sub(r"(?<=[a-z])-(?=years?\b|months?\b|days?\b)", " ", text)
+    text = re.sub(r"(?<=[a-z])-(?=[a-z])", " ", text)  # or "first-class" would hold no number
     # Digits keep their scale, which would otherwise be read as a second number.
     parts = _SCALED.split(text)
     text = "".join(f" {part}" if i % 2 else alpha2digit(part, "en", 0) for i, part in enumerate(parts))
     text = re.sub(r"\b(?:minus|negative) (?=\$?[0-9])", "-", text)
+    text = _RATE.sub(r"\1 per ", text)
     return [_word(match) for match in _TOKEN.finditer(text)]
 
 
