@@ -20,30 +20,19 @@ Table = Annotated[str, typer.Argument(metavar="TABLE")]
 
 
 @app.command()
+@flag.reading("label", "id", "subject", "decimal")
 def schema(
-    context: typer.Context,
+    flags: flag.Flags,
     table: Table,
-    label: flag.Label = None,
     name: Annotated[str | None, typer.Option(help="The expert's name; the file's by default.")] = None,
     as_json: AsJson = False,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
-    decimal: flag.Decimal = None,
 ) -> None:
     """Print a draft schema for review. Its ranges and values come from the private table."""
     from reticent.settings.loader import parse_settings
     from reticent.settings.schema import Schema
     from reticent.tables.draft import draft_schema
 
-    dataset = flag.dataset_from_flags(table, **flag.given(context))  # type: ignore[arg-type]
+    dataset = flag.dataset_from_flags(table, **flags)
     text = draft_schema(dataset, name or dataset.path.name.partition(".")[0])
     if as_json:
         print(
@@ -57,8 +46,9 @@ def schema(
 
 
 @app.command()
+@flag.reading("label", "id", "subject", "decimal")
 def train(
-    context: typer.Context,
+    flags: flag.Flags,
     table: Table,
     schema_file: Annotated[Path, typer.Option("--schema", metavar="FILE", help="The reviewed schema.")],
     out: runs.Out,
@@ -73,18 +63,6 @@ def train(
     site: runs.Site = None,
     state: runs.State = None,
     as_json: AsJson = False,
-    label: flag.Label = None,
-    id: flag.Id = None,
-    subject: flag.Subject = None,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
-    decimal: flag.Decimal = None,
 ) -> None:
     """Train an expert on a table, and audit it."""
     from pydantic import ValidationError
@@ -110,25 +88,19 @@ def train(
     except ValidationError as error:
         faults = (f"--{str(one['loc'][-1]).replace('_', '-')}: {one['msg']}" for one in error.errors())
         raise InputError("\n".join(faults)) from None
-    rows = source(policy, job, table, flag.given(context))
+    rows = source(policy, job, table, flags)
+    if rows.subject and job.privacy and unit is None:
+        log.warning("ε protects one row, and not a subject who has several; for that, give --unit subject")
     runs._end(run_alone(job, policy, rows, out, state or default_state()), out, as_json)
 
 
 @app.command()
+@flag.reading("decimal")
 def predict(
-    context: typer.Context,
+    flags: flag.Flags,
     run: evidence.Run,
     table: Table,
     as_json: AsJson = False,
-    columns: flag.Columns = None,
-    header_row: flag.HeaderRow = None,
-    delimiter: flag.Delimiter = None,
-    encoding: flag.Encoding = None,
-    quotes: flag.Quotes = None,
-    sheet: flag.Sheet = None,
-    json_key: flag.JsonKey = None,
-    split: flag.Split = None,
-    decimal: flag.Decimal = None,
 ) -> None:
     """Print the expert's label for each row, with no LLM."""
     from reticent.experts.released import open_expert
@@ -137,7 +109,7 @@ def predict(
     expert, provenance = open_expert(evidence.run_folder(run), allow_unenforced=True)
     if provenance.unenforced:
         say("warning: this expert did not pass its audit; its site waived the veto")
-    dataset = flag.dataset_from_flags(table, **flag.given(context))  # type: ignore[arg-type]
+    dataset = flag.dataset_from_flags(table, **flags)
     rows = read_features(dataset, expert.schema)
     labels: list[str] = []
     while part := list(islice(rows, 4096)):

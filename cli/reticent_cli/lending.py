@@ -127,6 +127,11 @@ def publish(
     service = _service(address, "silo", pki, credential, institution)
     if provenance.epsilon is None:
         log.warning("this expert was trained without differential privacy, and the service gets its weights")
+    if len(provenance.contributors) > 1:
+        log.warning(
+            "the service gets the weights that encryption kept from the aggregator; if one host runs both, "
+            "agree on this with the other contributors"
+        )
     with bars() as shown:
         served = service.publish(run, partial(shown.show, provenance.name))
     print(json.dumps(asdict(served)) if as_json else plain(f"Published {_described(served)}"))
@@ -212,7 +217,7 @@ def _found(model: str) -> str:
 def _described(expert: "Provenance") -> str:
     terms = "no differential privacy"
     if expert.epsilon is not None:
-        terms = f"ε = {expert.epsilon:g}, δ = {expert.delta:g}"
+        terms = f"ε = {expert.epsilon:g}, δ = {expert.delta:g}, for a {expert.unit or 'record'}"
     waiver = ", audit waived" if expert.unenforced else ""
     return f"{expert.name} ({terms}{waiver}), from {', '.join(expert.contributors)}"
 

@@ -36,6 +36,7 @@ def local_policy(
         path=records,
         dealt=True,
         index=index,
+        schema=entry.table if entry else None,
         population=entry.population if entry else None,
         size=entry.size if entry else None,
     )

@@ -32,10 +32,11 @@ def seat(loans_attachment, loans_run):
     ("text", "numbers"),
     [
         ("paid $1,200.50 for one child", [1200.5, 1]),
-        ("twenty-two-year-old, third class, 2nd", [22, 3, 2]),
+        ("twenty-two-year-old, third-class, 2nd", [22, 3, 2]),
         ("-1, minus five, 5-6, HbA1c 7,25", [-1, -5, 5, 6, 7.25]),
         ("3 million or 1.2k or 1e-3", [3e6, 1200, 0.001]),
         ("no siblings", [0]),
+        ("$90 a day, 20 km a week, and a child", [90, 20, 1]),
     ],
 )
 def test_numbers_are_read_as_people_write_them(text, numbers):
@@ -47,6 +48,11 @@ def test_an_answer_shows_what_was_read_and_what_was_missing(frozen, seat):
     rich, poor = panel.ask(RICH).details(), panel.ask(POOR).details()
     assert (rich["answer"], rich["features"]) == ("yes", {"Income": 4200, "Children": 1, "Region": "south"})
     assert (poor["answer"], poor["expert"], poor["missing"]) == ("no", "loans", ["Children"])
+
+
+def test_a_question_that_grows_when_it_is_normalised_is_refused(frozen, seat):
+    with pytest.raises(InputError, match="2,000 words"):
+        Panel(*frozen, [seat]).ask("…" * 1000)
 
 
 def test_a_reversed_expert_reverses_the_answers_with_no_retraining(frozen, seat, reversed_run):
@@ -96,6 +102,9 @@ def test_a_folder_answers_alike_alone_or_in_a_batch(command, frozen, seat, loans
     run = shutil.copytree(loans_run, tmp_path / "runs" / "loans")
     with pytest.raises(InputError, match="reticent expert attach"):
         command("ask", run, RICH)
+    models = ["--model", frozen[0].identity.name, "--encoder", frozen[1].identity.name]
+    assert json.loads(command("attach", run, *models, "--layer", 1, "--steps", 1, "--json"))["layer"] == 1
+    assert Attachment.read(run / FOLDER, schema_of(LOANS), *frozen).layer == 1
     seat.attachment.write(run / FOLDER, *frozen)
     (tmp_path / "queries.txt").write_text(f"{POOR}\r\n\r\n{RICH}\r\nHello\r\n")
     many = json.loads(command("ask", run.parent, "--queries", tmp_path / "queries.txt", "--json"))["results"]

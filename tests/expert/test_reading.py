@@ -84,6 +84,14 @@ def test_a_rows_subject_does_not_depend_on_other_rows(schema, tmp_path):
     assert [record.subject for record in read_rows(saved(tmp_path, "2,no,0\n3,no,1\n"), schema)] == whole[1:]
 
 
+def test_a_rows_subject_does_not_depend_on_the_schema(schema, tmp_path):
+    table = saved(tmp_path, "Income,Home owner,Repaid\n1,no,1\n900,yes,0\n")
+    other = parse_settings(SCHEMA.replace("5e4", "10").replace("yes, no", "Yes, No"), Schema, origin="schema")
+    assert [one.subject for one in read_rows(table, schema)] == [
+        one.subject for one in read_rows(table, other)
+    ]
+
+
 def test_all_faults_of_a_schema_come_at_once():
     text = """
 name: x

@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+from cryptography import x509
 from prometheus_client import REGISTRY
 
 from loans import LOANS, schema_of, train_loans
@@ -15,7 +16,7 @@ from reticent.experts.panel import Panel
 from reticent.experts.released import open_expert
 from reticent.experts.remote import RemotePanel
 from reticent.identity import Role, Trust
-from reticent.identity.pem import PEM
+from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.progress import silent
 from reticent.release import Evidence, model_digest
@@ -106,6 +107,7 @@ def test_an_expert_is_replaced_while_it_answers_and_outlives_a_restart(
     with consortium.running():
         (result,) = json.loads(command("ask", *consortium.flags("other"), QUESTION, "--json"))["results"]
         assert (result["answer"], result["epsilon"], result["missing"]) == ("no", 8, ["Children"])
+        assert (result["unit"], result["unenforced"], result["contributors"]) == ("record", False, ["bank"])
         assert consortium.client("bank", Role.READER).inference("").generate([QUESTION], 4) == ["no"]
         pki = consortium.members.pki("host")
         with openai_client(consortium.config.serving.https, pki, pem=pki / "reader.pem") as client:
@@ -118,7 +120,7 @@ def test_an_expert_is_replaced_while_it_answers_and_outlives_a_restart(
         assert REGISTRY.get_sample_value("reticent_expert_answers_total", {"expert": "loans"}) >= 4
 
 
-def test_what_is_refused_leaves_the_running_expert(consortium, loans_run, reversed_run, tmp_path):
+def test_what_is_refused_leaves_the_running_expert(consortium, command, loans_run, reversed_run, tmp_path):
     silo = consortium.client("bank", Role.SILO)
     pickled, swapped = (shutil.copytree(loans_run, tmp_path / name) for name in ("pickled", "swapped"))
     (pickled / "model" / WEIGHTS).write_bytes(pickle.dumps({}))
@@ -141,7 +143,10 @@ def test_what_is_refused_leaves_the_running_expert(consortium, loans_run, revers
         assert (answer.text, answer.expert, served.contributors) == ("yes", served, ("bank",))
         assert len(list((consortium.config.state / "runs").iterdir())) == 1
 
-        silo.withdraw("loans")
+        (listed,) = json.loads(command("list", *consortium.flags("other"), "--json"))["experts"]
+        assert (listed["name"], listed["model_digest"]) == ("loans", served.model_digest)
+        assert command("withdraw", "loans", *consortium.flags("bank")) == "Withdrew loans.\n"
+        assert command("list", *consortium.flags("other")) == "No experts.\n"
         stages = []
         silo.publish(wider, lambda stage, *_: stages.append(stage))
         assert "training the encoder" in stages
@@ -160,22 +165,30 @@ def test_the_auditor_tells_the_passed_expert_from_another(consortium, command, l
         assert not found.passed
 
 
-def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, frozen, loans_run, tmp_path):
-    members, run = consortium.members, shutil.copytree(loans_run, tmp_path / "run")
-    candidate = Candidate(model_digest=model_digest(run / "model"), contributors=["bank", "other"])
-    verdict = Verdict(candidate=candidate, finding=Finding.FINDING_PASS)
-    panel = Panel(*frozen)
-    shelf = Shelf(consortium.config, members.credential("host", Role.EXPERT), panel)
+def request_for(run, members=None, signers=()):
+    """The run as it is, or as if bank and other had trained it and these auditors had passed it."""
+    card, weights = ((run / "model" / name).read_bytes() for name in (CARD, WEIGHTS))
+    evidence = (run / "verdicts.json").read_bytes()
+    if signers:
+        candidate = Candidate(model_digest=model_digest(run / "model"), contributors=["bank", "other"])
+        statement = Statement(job="j", verdict=Verdict(candidate=candidate, finding=Finding.FINDING_PASS))
+        signed = [sign(members.credential(name, Role.AUDITOR), statement) for name in signers]
+        roots = {name: members.authorities[name].root.public_bytes(PEM).decode() for name in signers}
+        verdicts = [one.SerializeToString() for one in signed]
+        evidence = Evidence(job="j", verdicts=verdicts, roots=roots).model_dump_json().encode()
+    return PublishRequest(card=card, weights=weights, evidence=evidence)
+
+
+def open_shelf(consortium, frozen, **changes):
+    panel, config = Panel(*frozen), consortium.config.model_copy(update=changes)
+    return Shelf(config, consortium.members.credential("host", Role.EXPERT), panel), panel
+
+
+def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, frozen, loans_run):
+    members, (shelf, panel) = consortium.members, open_shelf(consortium, frozen)
 
     def publish(publisher, *signers):
-        signed = [
-            sign(members.credential(n, Role.AUDITOR), Statement(job="j", verdict=verdict)) for n in signers
-        ]
-        roots = {name: members.authorities[name].root.public_bytes(PEM).decode() for name in signers}
-        evidence = Evidence(job="j", verdicts=[one.SerializeToString() for one in signed], roots=roots)
-        card, weights = ((run / "model" / name).read_bytes() for name in (CARD, WEIGHTS))
-        request = PublishRequest(card=card, weights=weights, evidence=evidence.model_dump_json().encode())
-        return shelf.publish(request, publisher, silent)
+        return shelf.publish(request_for(loans_run, members, signers), publisher, silent, 1)
 
     with pytest.raises(PolicyError, match="no valid verdict of other"):
         publish("bank", "bank")
@@ -187,3 +200,41 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
     assert not panel.seats
     with pytest.raises(PolicyError, match="no root is pinned for other"):
         publish("bank", "bank", "other")
+
+
+def test_one_contributor_neither_takes_a_shared_name_nor_undoes_a_withdrawal(
+    consortium, frozen, loans_run, reversed_run
+):
+    shared, (shelf, _) = (
+        request_for(loans_run, consortium.members, ["bank", "other"]),
+        open_shelf(consortium, frozen),
+    )
+    shelf.publish(shared, "bank", silent, 1)
+    with pytest.raises(PolicyError, match="other contributed to the running expert"):
+        shelf.publish(request_for(reversed_run), "bank", silent, 1)
+    shelf.withdraw("loans", "other")
+    restarted, panel = open_shelf(consortium, frozen)
+    with pytest.raises(PolicyError, match="other withdrew this expert"):
+        restarted.publish(shared, "bank", silent, 1)
+    restarted.publish(shared, "other", silent, 1)
+    restarted.publish(shared, "bank", silent, 1)
+    assert list(panel.seats) == ["loans"]
+
+
+def test_an_expert_trained_alone_stops_when_its_silos_certificate_is_revoked(consortium, frozen, loans_run):
+    members, (shelf, panel) = consortium.members, open_shelf(consortium, frozen)
+    certificate = read_certificate(members.pki("bank") / "silo.pem")
+    shelf.publish(request_for(loans_run), "bank", silent, certificate.serial_number)
+    revocations = members.authorities["bank"].revoke(certificate).read_bytes()
+    Trust(members.pki("host")).heed(x509.load_pem_x509_crl(revocations))
+    shelf.review()
+    assert not panel.seats
+
+
+def test_the_host_chooses_its_publishers_and_keeps_the_name_that_routes(consortium, frozen, tmp_path):
+    request = request_for(train_loans(tmp_path / "run", LOANS.replace("name: loans", "name: experts")))
+    shelf, _ = open_shelf(consortium, frozen, publishers=("bank",))
+    with pytest.raises(PolicyError, match="`publishers` does not list other"):
+        shelf.publish(request, "other", silent, 1)
+    with pytest.raises(InputError, match="stands for all the experts"):
+        shelf.publish(request, "bank", silent, 1)

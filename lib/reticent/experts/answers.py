@@ -15,6 +15,7 @@ class Provenance:
     delta: float | None
     contributors: tuple[str, ...]
     unenforced: bool
+    unit: str | None = None  # what ε protects: a record, or a subject
 
     def to_wire(self) -> wire.ServedExpert:
         return wire.ServedExpert(**vars(self))
@@ -24,7 +25,15 @@ class Provenance:
         private = served.HasField("epsilon")
         epsilon, delta = (served.epsilon, served.delta) if private else (None, None)
         contributors = tuple(served.contributors)
-        return cls(served.name, served.model_digest, epsilon, delta, contributors, served.unenforced)
+        return cls(
+            served.name,
+            served.model_digest,
+            epsilon,
+            delta,
+            contributors,
+            served.unenforced,
+            served.unit or None,
+        )
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,9 @@ class Answer:
             "missing": [name for name, value in self.features.items() if value is None],
             "epsilon": expert and expert.epsilon,
             "delta": expert and expert.delta,
+            "unit": expert and expert.unit,
+            "unenforced": expert and expert.unenforced,
+            "contributors": expert and list(expert.contributors),
             "model_digest": expert and expert.model_digest,
         }
 

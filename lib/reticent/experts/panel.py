@@ -1,5 +1,6 @@
 """A frozen LLM with its experts: each question goes to one of them, or to none."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,9 @@ from reticent.experts.words import split_words
 from reticent.tables.expert import Expert
 
 MAX_CHARACTERS = 8000
+MAX_WORDS = 2000  # marks count too; an encoder's memory grows with words times features
 
+_READINGS_AT_ONCE = 2
 _ON_TOPIC = 0.65
 _SURE = 0.8
 _TOPIC_WORTH = 1.5  # in features read
@@ -34,6 +37,7 @@ class Panel:
 
     def __init__(self, llm: FrozenLlm, meanings: Meanings, seats: Sequence[Seat] = ()) -> None:
         self.llm, self.meanings = llm, meanings
+        self._reading = threading.Semaphore(_READINGS_AT_ONCE)
         self.seats: Mapping[str, Seat] = {seat.provenance.name: seat for seat in seats}
         if len(self.seats) < len(seats):
             raise InputError("two experts have one name; give each schema a name of its own")
@@ -63,10 +67,14 @@ class Panel:
         if not seats:
             return None
         words = split_words(self.llm.mapped(question))
-        vectors = word_vectors(self.meanings, [word.text for word in words])
+        if len(words) > MAX_WORDS:
+            raise InputError(f"a question may have {MAX_WORDS:,} words and marks; shorten it")
+        readers = [seats[name] for name in ([expert] if expert else sorted(seats))]
+        with self._reading:
+            vectors = word_vectors(self.meanings, [word.text for word in words])
+            readings = [(seat, seat.attachment.encoder.read(words, vectors)) for seat in readers]
         if expert:
-            return seats[expert], seats[expert].attachment.encoder.read(words, vectors)
-        readings = [(seat, seat.attachment.encoder.read(words, vectors)) for _, seat in sorted(seats.items())]
+            return readings[0]
         claims = [(seat, reading) for seat, reading in readings if _claims(reading)]
         return max(claims, key=lambda claim: _strength(claim[1]), default=None)
 

@@ -23,6 +23,7 @@ def open_expert(
         delta=privacy.delta if privacy else None,
         contributors=tuple(release.candidate.contributors),
         unenforced=release.decision == "unenforced",
+        unit=privacy.unit if privacy else None,
     )
 
 

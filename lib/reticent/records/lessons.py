@@ -51,7 +51,7 @@ class Teacher(NamedTuple):
     lesson: Callable[[Row], Lesson | None]  # None for a row that lacks it
     reserved: Collection[str] = ()  # columns that are the id or the subject only if they are named so
     # The subject of a row that names none, given whether it has an id. By default, its content is.
-    own_subject: Callable[[Row, Lesson, bool], str] | None = None
+    own_subject: Callable[[Row, bool], str] | None = None
     finish: Callable[[], None] = lambda: None
 
 

@@ -82,7 +82,7 @@ def _records(
             nameless += 1
         name = identifier.scalar(row, "id") if identifier else None
         if person is None and teacher.own_subject:
-            person = teacher.own_subject(row, lesson, name is not None)
+            person = teacher.own_subject(row, name is not None)
         record = Record(name or str(number), person or "", *lesson)
         yield record if person else replace(record, subject=f"text-{fingerprint(record.content).hex()}")
     teacher.finish()

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from reticent.settings.base import ModelName
+from reticent.settings.base import ModelName, Name
 from reticent.settings.service import ServiceConfig, Serving
 
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -15,6 +15,7 @@ class ExpertConfig(ServiceConfig):
     layer: int | None = Field(None, ge=0)  # that new attachments enter; unset, the last but one
     writer: ModelName | None = None  # an LLM that rewrites some of the synthetic questions
     steps: int | None = Field(None, ge=1, le=100_000)  # of a new encoder's training; unset, by its features
+    publishers: tuple[Name, ...] | None = None  # the institutions whose experts are served; unset, any member
     max_experts: int = Field(16, ge=1)
     allow_unenforced: bool = False
     serving: Serving = Serving()

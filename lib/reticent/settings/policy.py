@@ -1,13 +1,14 @@
 """A site policy: what an institution allows, and how it audits."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from reticent.settings.audit import AuditPolicy
-from reticent.settings.base import DataPath, ModelName, Name, Settings
+from reticent.settings.base import DataPath, ModelName, Name, Place, Settings
 from reticent.settings.job import Unit
+from reticent.settings.schema import Schema
 
 
 class Dataset(Settings):
@@ -21,6 +22,8 @@ class Dataset(Settings):
     response: str | None = None
     messages: str | None = None
     index: Path | None = None  # for retrieval_qa, which trains on its public passages only
+    # The only one that a table job may bring, since a schema chooses which columns are read.
+    table: Annotated[Schema | None, Place.SETTINGS] = Field(None, alias="schema")
     population: Name | None = None
     size: int | None = Field(None, ge=1)  # declared and public; unset, the count rounded to two figures
 

@@ -29,16 +29,17 @@ def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, T
     that does not fit as missing, and lets neither the schema nor one row decide how others are read.
     """
     sheet = _open(dataset, schema, labelled=True, lenient=lenient)
-    spare = sorted(set(sheet.table.columns) - set(sheet.columns.values()))
+    ordered = sorted(sheet.table.columns, key=column_key)
     alike: Counter[bytes] = Counter()
 
     def lesson(row: Row) -> Lesson | None:
         features, label = sheet.features(row), sheet.category(row, schema.label.name, schema.label.values)
         return None if label is None else Lesson(label, row_prompt(features))
 
-    def own_subject(row: Row, taught: Lesson, has_id: bool) -> str:
-        # Not the row's number: one person's absence would then move other people across the hold-out.
-        own = fingerprint(json.dumps([taught.prompt, taught.text, *(row.cells[column] for column in spare)]))
+    def own_subject(row: Row, has_id: bool) -> str:
+        # Not the row's number, or one person's absence would move others across the hold-out. Nor what the
+        # schema makes of the row, or another schema would.
+        own = fingerprint(json.dumps([row.cells[column] for column in ordered]))
         alike[own] += not has_id  # two people may well have equal rows, so only an id makes them one
         return f"row-{own.hex()}-{alike[own]}"
 

@@ -31,11 +31,11 @@ def consult(panel: Panel, question: Question, expert: str | None) -> Answer | No
 
 def named(panel: Panel, model: str) -> str | None:
     """The expert that a name or a digest means, or None to route."""
+    if model in ("", ROUTED):
+        return None
     for name, seat in panel.seats.items():
         if model in (name, seat.provenance.model_digest):
             return name
-    if model in ("", ROUTED):
-        return None
     raise NotFoundError(f"no such model; the models are: {', '.join([ROUTED, *panel.seats])}")
 
 

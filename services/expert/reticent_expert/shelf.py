@@ -1,6 +1,6 @@
 """The experts that the service holds: what may be published, and what lasts across a restart.
 
-experts.json            the running experts; replacing this file is what publishes one
+experts.json            the running and the withdrawn experts; replacing this file is what publishes one
 runs/ID/                an expert's three files
 attachments/DIGEST/     the encoder and decoder of the schema with this digest
 """
@@ -22,6 +22,7 @@ from reticent.experts.llm import FrozenLlm
 from reticent.experts.panel import Panel, Seat
 from reticent.experts.released import open_expert
 from reticent.identity import Credential
+from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress, silent
 from reticent.settings.expert import ExpertConfig
 from reticent.settings.schema import Schema
@@ -29,6 +30,7 @@ from reticent.storage.documents import Document
 from reticent.storage.files import private_folder, sync, write_whole
 from reticent.tables.expert import CARD, WEIGHTS, Expert
 from reticent.v1.expert_pb2 import PublishRequest
+from reticent_expert.answering import ROUTED
 
 log = logging.getLogger(__name__)
 EXPERTS = Gauge("reticent_experts", "Experts that are answering")
@@ -41,10 +43,14 @@ class Entry(BaseModel):
     publisher: str
     owners: tuple[str, ...]  # who may replace or withdraw it
     schema_digest: str
+    model_digest: str = ""
+    certificate: int | None = None  # the serial number of the publishing silo's
 
 
 class Listing(Document):
+    format: int = 2
     experts: dict[str, Entry] = {}  # noqa: RUF012
+    withdrawn: dict[str, str] = {}  # noqa: RUF012  # by whom, for each model's digest
 
 
 class Shelf:
@@ -54,7 +60,8 @@ class Shelf:
         self._path = config.state / "experts.json"
         self._runs = private_folder(config.state / "runs")
         self._attachments = private_folder(config.state / "attachments")
-        self._entries = (Listing.read(self._path) or Listing()).experts
+        listing = Listing.read(self._path) or Listing()
+        self._entries, self._withdrawn = listing.experts, listing.withdrawn
         self._lock = threading.Lock()  # for a change of the running experts, which is quick
         self._attaching = threading.Lock()
         for folder in set(self._runs.iterdir()) - {self._runs / one.run for one in self._entries.values()}:
@@ -62,7 +69,9 @@ class Shelf:
         EXPERTS.set_function(lambda: len(panel.seats))
         self.review()
 
-    def publish(self, request: PublishRequest, publisher: str, progress: Progress) -> Provenance:
+    def publish(
+        self, request: PublishRequest, publisher: str, progress: Progress, certificate: int | None = None
+    ) -> Provenance:
         """Nothing that is running changes until all is checked and on the disk."""
         run = self._runs / secrets.token_hex(16)
         try:
@@ -70,18 +79,21 @@ class Shelf:
             write_whole(run / "model" / WEIGHTS, request.weights)
             write_whole(run / "verdicts.json", request.evidence)
             sync(self._runs)
-            expert, provenance = self._open(run, publisher)
+            expert, provenance = self._open(run, publisher, certificate)
             entry = Entry(
                 run=run.name,
                 publisher=publisher,
                 owners=provenance.contributors,
                 schema_digest=expert.schema.digest,
+                model_digest=provenance.model_digest,
+                certificate=certificate,
             )
             self._admit(provenance.name, entry)
             seat = Seat(expert, self._attachment(expert.schema, progress), provenance)
             with self._lock:
                 self._admit(provenance.name, entry)
-                self._commit({**self._entries, provenance.name: entry}, {provenance.name: seat})
+                withdrawn = {key: who for key, who in self._withdrawn.items() if key != entry.model_digest}
+                self._commit({**self._entries, provenance.name: entry}, {provenance.name: seat}, withdrawn)
         except ReticentError as error:
             error.args = (str(error).replace(str(run), "the expert"),)
             raise
@@ -98,30 +110,38 @@ class Shelf:
             # The host may always stop serving something.
             if institution not in (*self._entries[name].owners, self._host):
                 raise PolicyError(f"only a contributor to {name}, or the service's host, may withdraw it")
-            self._commit({key: entry for key, entry in self._entries.items() if key != name}, {})
+            others = {key: entry for key, entry in self._entries.items() if key != name}
+            self._commit(others, {}, self._withdrawn | {self._entries[name].model_digest: institution})
         log.info("%s withdrew %s", institution, name)
 
     def review(self) -> None:
         """Serves just the experts whose evidence holds now: a root may be dropped, or an auditor revoked."""
         for name, entry in self._entries.items():
             try:
-                expert, provenance = self._open(self._runs / entry.run, entry.publisher)
+                expert, provenance = self._open(self._runs / entry.run, entry.publisher, entry.certificate)
                 seat = self._panel.seats.get(name)
                 seat = seat or Seat(expert, self._attachment(expert.schema, silent), provenance)
             except ReticentError as error:
                 log.warning("the expert %s is not served: %s", name, error)
+                seat = None
+            except Exception as error:  # such as its files going, as it is replaced; the others still answer
+                log.warning("the expert %s is not served: %s", name, log_fault(log, error))
                 seat = None
             with self._lock:
                 if self._entries.get(name) == entry:
                     others = {key: one for key, one in self._panel.seats.items() if key != name}
                     self._panel.seats = others | ({name: seat} if seat else {})
 
-    def _open(self, run: Path, publisher: str) -> tuple[Expert, Provenance]:
+    def _open(self, run: Path, publisher: str, certificate: int | None) -> tuple[Expert, Provenance]:
         self._trust.root(publisher)
+        if self._config.publishers is not None and publisher not in self._config.publishers:
+            raise PolicyError(f"the service's `publishers` does not list {publisher}")
         expert, provenance = open_expert(run, allow_unenforced=self._config.allow_unenforced)
         # An institution that trained alone had only its own auditor to satisfy, whose key it could issue
         # anyway. So its silo's certificate vouches for that verdict, as its root would.
         if provenance.contributors == _ALONE:
+            if certificate in self._trust.revoked(publisher):
+                raise PolicyError(f"the certificate that {publisher} published it with was revoked")
             return expert, replace(provenance, contributors=(publisher,))
         expert, provenance = open_expert(run, self._trust, allow_unenforced=self._config.allow_unenforced)
         if publisher not in provenance.contributors:
@@ -129,11 +149,20 @@ class Shelf:
         return expert, provenance
 
     def _admit(self, name: str, entry: Entry) -> None:
+        if name == ROUTED:
+            raise InputError(f"the name {ROUTED} stands for all the experts; give the schema another name")
+        if (withdrawer := self._withdrawn.get(entry.model_digest, entry.publisher)) != entry.publisher:
+            raise PolicyError(f"{withdrawer} withdrew this expert, and nobody else may publish it again")
         if (running := self._entries.get(name)) is None:
             if len(self._entries) >= self._config.max_experts:
                 raise LimitError("the service holds its `max_experts` already; withdraw one first")
         elif entry.publisher not in running.owners:
             raise PolicyError(f"the name {name} belongs to others' expert; give the schema another name")
+        elif absent := set(running.owners) - set(entry.owners):
+            raise PolicyError(
+                f"{', '.join(sorted(absent))} contributed to the running expert {name}, and not to this one; "
+                "give the schema another name"
+            )
         elif entry.schema_digest != running.schema_digest:
             raise InputError(
                 f"the schema does not match that of the running expert {name}; use that schema, give this "
@@ -164,9 +193,9 @@ class Shelf:
             attachment.write(folder, llm, meanings)
             return attachment
 
-    def _commit(self, entries: dict[str, Entry], new: dict[str, Seat]) -> None:
-        Listing(experts=entries).write(self._path)
-        before, self._entries = self._entries, entries
+    def _commit(self, entries: dict[str, Entry], new: dict[str, Seat], withdrawn: dict[str, str]) -> None:
+        Listing(experts=entries, withdrawn=withdrawn).write(self._path)
+        before, self._entries, self._withdrawn = self._entries, entries, withdrawn
         self._panel.seats = {name: seat for name, seat in self._panel.seats.items() if name in entries} | new
         for name, old in before.items():
             if entries.get(name) != old:
