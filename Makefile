@@ -57,7 +57,7 @@ bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/retrieval.py
 	$(BIN)/python benchmarks/audit.py
-	$(BIN)/python benchmarks/expert.py speed --tables titanic
+	$(BIN)/python -m benchmarks.expert speed --tables titanic
 	$(BIN)/python benchmarks/reading.py $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
 
 study: setup
