@@ -108,7 +108,8 @@ def answers(llm: FrozenLlm, meanings: Meanings, tables: Sequence[str], llm_rows:
         ]
         print(
             f"{case.name}: routed {sum(map(bool, read))} of {len(read)}, "
-            f"values read {100 * np.mean(right):.1f}%, the network on what was read {shown(case, labels[case.name])}",
+            f"values read {100 * np.mean(right):.1f}%, "
+            f"the network on what was read {shown(case, labels[case.name])}",
             flush=True,
         )
     left = [panel.route(question) is None for question in PHRASES["unrelated"]]
