@@ -157,6 +157,7 @@ def main() -> None:
     parser.add_argument("--frozen-encoder", action="store_true", help="train the reader alone")
     parser.add_argument("-k", type=int, default=3)
     parser.add_argument("--corpus", type=int, help="index only this many questions' paragraphs")
+    parser.add_argument("--at-once", type=int, help="readers; by default all on a GPU, and one on a CPU")
     arguments = parser.parse_args()
     out = arguments.out = arguments.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
@@ -172,7 +173,7 @@ def main() -> None:
     if arguments.train:
         readers |= training_commands(arguments, rest[: SILOS * arguments.train])
     right: dict[str, list[bool]] = {}
-    with ThreadPoolExecutor(len(readers) if gpu else 1) as pool:  # one reader would leave a GPU idle
+    with ThreadPoolExecutor(arguments.at_once or (len(readers) if gpu else 1)) as pool:
         names = {pool.submit(answers_of, name, arguments, readers[name]): name for name in readers}
         for done in as_completed(names):
             report(names[done], done.result(), held_out, right)

@@ -48,7 +48,7 @@ def _classifiers(lora: Run, small: str, large: str, compared: str, plain_epochs:
                 lora, model=model, method=_METHODS[kind], learning_rate=_RATES[kind]
             )
         runs[f"{size}.full-no-dp"] = Run(
-            lora.data, model, _METHODS["full"], None, plain_epochs, 64, 2e-5, lora.max_length, lora.rows
+            lora.data, model, _METHODS["full"], None, plain_epochs, 64, 3e-5, lora.max_length, lora.rows
         )
     return {f"{lora.data}.{name}": run for name, run in runs.items()}
 
@@ -62,11 +62,13 @@ def _writers(private: Run, models: dict[str, str], plain: Run) -> dict[str, Run]
 
 
 def _cpu() -> dict[str, Run]:
-    lora = Run("sst2", "", {}, _GLUE_PRIVACY, epochs=1, batch_size=512, learning_rate=0, max_length=96)
+    lora = Run(
+        "sst2", "", {}, _GLUE_PRIVACY, epochs=3, batch_size=768, learning_rate=0, max_length=96, rows=32768
+    )
     runs = _classifiers(lora, "distilbert/distilroberta-base", "FacebookAI/roberta-base", "small", 1)
     # With DP, `full` takes a backward pass for each row. So it gets fewer, and so does a LoRA beside it.
     for kind, full_size in (("full", runs.pop("sst2.small.full")), ("lora", runs["sst2.small.lora"])):
-        runs[f"sst2.small.{kind}-few-rows"] = replace(full_size, rows=10240, batch_size=256)
+        runs[f"sst2.small.{kind}-few-rows"] = replace(full_size, rows=10240, epochs=1, batch_size=256)
     private = Run("e2e", "", _WRITER_LORA, _WRITER_PRIVACY, 1, 64, 2e-3, rows=6400)
     plain = replace(private, privacy=None, batch_size=16, learning_rate=1e-3)
     return runs | _writers(
@@ -107,6 +109,7 @@ def _tiny() -> dict[str, Run]:
             run,
             model=f"tiny:{models[run.data in ('sst2', 'qnli'), name.split('.')[1]]}",
             privacy=run.privacy and _GLUE_PRIVACY,  # one mechanism, since each takes seconds to calibrate
+            epochs=1,
             rows=8,
             test_rows=4,
             batch_size=4,

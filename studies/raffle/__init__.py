@@ -23,6 +23,7 @@ _COMPARISONS = (
     *((f"{layout}.federated", f"{layout}.local") for layout in (CLOSED_BOOK, *LAYOUTS)),
     *((f"{layout}.local-merged", f"{layout}.local") for layout in LAYOUTS),
     *((f"rel.{way}", "rel.untrained") for way in ("local", "central", "federated")),
+    ("split.federated", "split.untrained"),
     ("rel.federated", "rel.central"),
     *((f"{layout}.{way}", f"irr.{way}") for layout in ("rel", "rel-1") for way in ("local", "federated")),
     *((f"split.{way}", f"rel.{way}") for way in ("untrained", "local", "federated")),

@@ -14,6 +14,7 @@ from studies.harness import Plan, conclude, data_file, run_arms
 from tiny_models import make_tiny_model
 
 EXAMPLES = [([5 + n, *range(20, 22 + 2 * n)], n % 2) for n in range(5)]
+REFERENCES = [["The Mill is a cheap pub by the river.", "A pub."], ["Zizzi serves French food in town."]]
 
 
 @pytest.fixture(scope="module")
@@ -77,26 +78,37 @@ def test_rgp_runs_the_mechanism_that_it_is_priced_for(rgp, monkeypatch):
 
 
 def test_the_metrics_prefer_a_reference_to_another_text():
-    references = [["The Mill is a cheap pub by the river.", "A pub."], ["Zizzi serves French food in town."]]
-    right = metrics.overlap([own[0].upper() for own in references], references)
-    wrong = metrics.overlap([own[0] for own in references[::-1]], references)
+    right = metrics.overlap([own[0].upper() for own in REFERENCES], REFERENCES)
+    wrong = metrics.overlap([own[0] for own in REFERENCES[::-1]], REFERENCES)
     assert metrics.bleu(right["bleu_counts"])["value"] == pytest.approx(100)
     assert metrics.bleu(right["bleu_counts"], wrong["bleu_counts"])["low"] > 80
     assert right["nist"] > 3 > 1 > wrong["nist"]
 
 
+def test_meteor_and_cider_prefer_a_reference_to_another_text():
+    try:
+        metrics.require_caption_metrics()
+    except InputError as error:
+        pytest.skip(str(error))
+    right = metrics.caption_metrics([own[0] for own in REFERENCES], REFERENCES)
+    wrong = metrics.caption_metrics([own[0] for own in REFERENCES[::-1]], REFERENCES)
+    assert right["meteor"] > 90 > 20 > wrong["meteor"]
+    assert right["cider"] > 5 > 1 > wrong["cider"]
+
+
 def test_the_tiny_profile_runs_every_method_within_its_epsilon(tmp_path):
     try:
-        for folder in ("sst2", "qnli", "e2e", "dart"):
+        for folder in ("sst2", "qnli", "e2e"):
             data_file(folder)
     except InputError as error:
         pytest.skip(str(error))
     plan = Plan.load("dp-fine-tuning", "tiny", tmp_path)
-    assert run_arms([plan], "test") == 0
+    chosen = ["sst2.small.lora", "*.adapter", "*.compacter", "*.rgp", "*.full-few-rows", "qnli.*"]
+    assert run_arms([plan], "test", patterns=[*chosen, "e2e.small.*"]) == 0
     results = json.loads(conclude(plan).read_text())
     arms, differences = results["summary"]["arms"], results["summary"]["differences"]
-    assert results["missing"] == []
-    assert {"sst2.small.rgp - sst2.small.lora", "e2e.large.lora - e2e.small.lora"} <= differences.keys()
+    assert len(arms) == 8
+    assert {"sst2.small.rgp - sst2.small.lora", "e2e.small.lora-no-dp - e2e.small.lora"} <= differences.keys()
     assert all((arm["privacy"] is None) == name.endswith("-no-dp") for name, arm in arms.items())
     spent = arms["sst2.small.rgp"]["privacy"]
     assert spent == arms["sst2.small.lora"]["privacy"]

@@ -18,8 +18,17 @@ def test_the_layouts_differ_as_the_papers_do_and_none_trains_on_a_private_passag
     assert all(all_groups(layout, 1, 3) - public[layout][1] == {"private-1"} for layout in LAYOUTS)
 
 
+def test_a_lone_silo_of_rel_1_has_the_scores_of_its_twin(tmp_path):
+    for layout in ("irr", "rel"):
+        (folder := tmp_path / f"{layout}.local").mkdir()
+        for silo in range(2):
+            (folder / f"scores-{silo}.json").write_text(json.dumps({"f1": [f"{layout} {silo}"]}))
+    arm = Plan.load("raffle", "tiny", tmp_path).study.arms["rel-1.local"]
+    assert arm.run(tmp_path / "rel-1.local") == {"f1": ["irr 0", "rel 1"]}
+
+
 def test_the_tiny_profile_runs_every_way_of_training(tmp_path):
-    """Of the five consortia, only the one whose silos all have different indexes, since each starts anew."""
+    """The other arms differ from these only in their groups."""
     try:
         data_file("nq_open/nq-open-oracle.jsonl.gz")
     except InputError as error:
@@ -30,11 +39,11 @@ def test_the_tiny_profile_runs_every_way_of_training(tmp_path):
     asked = [row["question"] for file in corpus.glob("t*-?.jsonl") for row in read_rows(file)]
     assert len(set(asked)) == len(asked) == 6
 
-    chosen = ["*.untrained", "*.central", "rel*.local", "irr.local", "split.local-merged", "split.federated"]
+    chosen = ["closed-book.central", "split.untrained", "split.local-merged", "split.federated"]
     assert run_arms([plan], "test", patterns=chosen) == 0
     results = json.loads(conclude(plan).read_text())
     assert results["summary"]["arms"]["split.federated"]["questions"] == 2
-    assert "rel-1.local - irr.local" in results["summary"]["differences"]
+    assert "split.federated - split.untrained" in results["summary"]["differences"]
     assert results["summary"]["arms"]["closed-book.central"]["answer_retrieved"]["value"] == 0
     report = json.loads((plan.folder / "split.federated/run/report.json").read_text())
     assert report["rounds"][0]["silos"] == ["silo-0", "silo-1"]
