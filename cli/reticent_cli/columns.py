@@ -17,66 +17,44 @@ _COLUMNS = "Columns (obvious names are found without these)"
 _LAYOUT = "Ambiguous files (detected without these)"
 
 
-def _option(flag: str, metavar: str | None, description: str, panel: str = _LAYOUT) -> object:
-    return typer.Option(flag, metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
+def _option(
+    flag: str, metavar: str | None, description: str, panel: str = _LAYOUT, kind: type = str
+) -> object:
+    option = typer.Option(flag, metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
+    return Annotated[kind | None, option]
 
-
-Text = Annotated[str | None, _option("--text", "COLUMN", "The record's text.", _COLUMNS)]
-Id = Annotated[str | None, _option("--id", "COLUMN", "The record's id.", _COLUMNS)]
-Subject = Annotated[str | None, _option("--subject", "COLUMN", "The patient or customer.", _COLUMNS)]
-Label = Annotated[str | None, _option("--label", "COLUMN", "The class to learn.", _COLUMNS)]
-Pair = Annotated[
-    str | None, _option("--pair", "COLUMN", "A second text, or what an instruction is about.", _COLUMNS)
-]
-Prompt = Annotated[str | None, _option("--prompt", "COLUMN", "The instruction or question.", _COLUMNS)]
-Response = Annotated[str | None, _option("--response", "COLUMN", "Its answer.", _COLUMNS)]
-Messages = Annotated[str | None, _option("--messages", "COLUMN", "A chat's messages.", _COLUMNS)]
-Index = Annotated[str | None, _option("--index", "FOLDER", "The index, for retrieval_qa.", "Options")]
-Columns = Annotated[str | None, _option("--columns", "A,B,...", "The names, for a file with no header.")]
-HeaderRow = Annotated[int | None, _option("--header-row", "N", "The header's line or row, from 1.")]
-Delimiter = Annotated[
-    str | None, _option("--delimiter", "MARK", "A character, or comma, semicolon, tab, pipe.")
-]
-Encoding = Annotated[str | None, _option("--encoding", "NAME", "Such as utf-8 or cp1251.")]
-Quotes = Annotated[
-    bool | None, _option("--quotes/--no-quotes", None, "Whether quotation marks enclose cells.")
-]
-Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet of a workbook.")]
-JsonKey = Annotated[str | None, _option("--json-key", "KEY", "The key of the list of records in JSON.")]
-Decimal = Annotated[str | None, _option("--decimal", "MARK", "The decimal mark: . or ,")]
-Split = Annotated[str | None, _option("--split", "NAME", "The split of hf:OWNER/NAME; train by default.")]
 
 Flags = dict[str, Any]  # by their keys in a policy's data set
 Command = Callable[..., None]
 
-_ROLES = {
-    "index": Index,
-    "text": Text,
-    "id": Id,
-    "subject": Subject,
-    "label": Label,
-    "pair": Pair,
-    "prompt": Prompt,
-    "response": Response,
-    "messages": Messages,
-    "decimal": Decimal,
+_BY_REQUEST = {
+    "index": _option("--index", "FOLDER", "The index, for retrieval_qa.", "Options"),
+    "text": _option("--text", "COLUMN", "The record's text.", _COLUMNS),
+    "id": _option("--id", "COLUMN", "The record's id.", _COLUMNS),
+    "subject": _option("--subject", "COLUMN", "The patient or customer.", _COLUMNS),
+    "label": _option("--label", "COLUMN", "The class to learn.", _COLUMNS),
+    "pair": _option("--pair", "COLUMN", "A second text, or what an instruction is about.", _COLUMNS),
+    "prompt": _option("--prompt", "COLUMN", "The instruction or question.", _COLUMNS),
+    "response": _option("--response", "COLUMN", "Its answer.", _COLUMNS),
+    "messages": _option("--messages", "COLUMN", "A chat's messages.", _COLUMNS),
+    "decimal": _option("--decimal", "MARK", "The decimal mark: . or ,"),
 }
 _EVERY_FILE = {
-    "columns": Columns,
-    "header_row": HeaderRow,
-    "delimiter": Delimiter,
-    "encoding": Encoding,
-    "quotes": Quotes,
-    "sheet": Sheet,
-    "json_key": JsonKey,
-    "split": Split,
+    "columns": _option("--columns", "A,B,...", "The names, for a file with no header."),
+    "header_row": _option("--header-row", "N", "The header's line or row, from 1.", kind=int),
+    "delimiter": _option("--delimiter", "MARK", "A character, or comma, semicolon, tab, pipe."),
+    "encoding": _option("--encoding", "NAME", "Such as utf-8 or cp1251."),
+    "quotes": _option("--quotes/--no-quotes", None, "Whether quotation marks enclose cells.", kind=bool),
+    "sheet": _option("--sheet", "NAME", "The sheet of a workbook."),
+    "json_key": _option("--json-key", "KEY", "The key of the list of records in JSON."),
+    "split": _option("--split", "NAME", "The split of hf:OWNER/NAME; train by default."),
 }
 ANY_TASK = ("text", "subject", "label", "pair", "prompt", "response", "messages")
 
 
 def reading(*names: str) -> Callable[[Command], Command]:
     """Gives a command the flags that every file takes, and those named. It gets their values as `flags`."""
-    options = {name: _ROLES[name] for name in names} | _EVERY_FILE
+    options = {name: _BY_REQUEST[name] for name in names} | _EVERY_FILE
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -92,14 +70,6 @@ def reading(*names: str) -> Callable[[Command], Command]:
         return with_flags
 
     return decorate
-
-
-def given(context: typer.Context) -> dict[str, str | int | None]:
-    """Those of a command's flags that say how to read a file."""
-    from reticent.settings.policy import Dataset
-
-    keys = Dataset.model_fields.keys() - {"path"}
-    return {name: value for name, value in context.params.items() if name in keys}
 
 
 def dataset_from_flags(

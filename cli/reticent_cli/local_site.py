@@ -1,15 +1,13 @@
 """The site of a local run: the user's policy, with defaults for all that it leaves out."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
-from reticent_cli.columns import dataset_from_flags
-
-Flags = Mapping[str, str | int | None]
+from reticent_cli.columns import Flags, dataset_from_flags
 
 
 def default_state() -> Path:
@@ -20,7 +18,7 @@ def default_state() -> Path:
 
 def source(policy: SitePolicy, job: Job, path: Path | str, flags: Flags) -> Dataset:
     """How to read a file: by the flags, and otherwise by the policy's entry for the job's data set."""
-    given = dataset_from_flags(path, **flags)  # type: ignore[arg-type]
+    given = dataset_from_flags(path, **flags)
     entry = _entry(policy, job)
     if entry is None:
         return given
