@@ -8,7 +8,6 @@ from functools import partial
 
 import grpc
 from pydantic import ValidationError
-from reticent.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
 
 from reticent.audit import Look, Probes, standard_of
 from reticent.errors import InputError
@@ -25,6 +24,7 @@ from reticent.storage.lock import sole_use
 from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse, StandardRequest, StandardResponse
 from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
+from reticent.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
 from reticent_auditor.auditor import Auditor
 from reticent_auditor.retriever_watch import watching
 from reticent_auditor.witness import WitnessServicer, witness_rules

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 import grpc
-from reticent.v1.witness_pb2 import KeepRequest, KeepResponse, RecallRequest, RecallResponse
-from reticent.v1.witness_pb2_grpc import WitnessServiceServicer
 
 from reticent.errors import StaleError
 from reticent.identity import Role
 from reticent.rpc.guard import Rule, caller_of
 from reticent.storage.database import Database
 from reticent.storage.marks import RESTORED, clear_mark
+from reticent.v1.witness_pb2 import KeepRequest, KeepResponse, RecallRequest, RecallResponse
+from reticent.v1.witness_pb2_grpc import WitnessServiceServicer
 
 _PAGE_BYTES = 1 << 20
 _PAGE_FACTS = 4096
