@@ -113,7 +113,16 @@ def _run_here(plan: Plan, arm: str, commit: str) -> None:
 
 
 def _run_apart(plan: Plan, arm: str, commit: str, threads: int) -> bool:
-    command = [sys.executable, "-m", "studies", plan.name, "--profile", plan.profile, "--work", plan.work]
+    command = [
+        sys.executable,
+        "-m",
+        "studies",
+        plan.name,
+        "--profile",
+        plan.profile,
+        "--work",
+        str(plan.work),
+    ]
     command += ["--commit", commit, "--workers", "0", "--arms", arm, "--no-summary"]
     plan.folder.mkdir(parents=True, exist_ok=True)
     _say(plan, arm, "started")
