@@ -80,7 +80,7 @@ def show(**figures: Any) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--sets", type=int, default=20)
     parser.add_argument("--auc", type=float, default=0.87)
     options = parser.parse_args()
