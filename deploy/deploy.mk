@@ -1,7 +1,8 @@
 .PHONY: tools images up down test-cluster
 
-# Only from make's command line: a CONTEXT that happens to be in the environment names no cluster.
-given = $(if $(filter command line,$(origin $(1))),$($(1)))
+# Only from make's command line: a variable that happens to be in the environment must not choose a cluster.
+given = $(if $(filter environment,$(origin $(1))),$(error $(1) is set in the environment; unset it, or write \
+	`make $@ $(1)=...`),$($(1)))
 UP = PATH="$$PATH:$(CURDIR)/.tools/bin" $(BIN)/python -m deploy.up \
 	--context "$(call given,CONTEXT)" --registry "$(call given,REGISTRY)" \
 	--base "$(call given,BASE)" --tag "$(call given,TAG)"

@@ -33,9 +33,10 @@ def up(home: Path, context: str, registry: str, base: str) -> None:
         made = clusters.made_in(folder)
         engine, *_, program = require(*needs, (made.program,) if made else tuple(clusters.LOCAL_CLUSTERS))
         cluster = clusters.LOCAL_CLUSTERS[program](folder)
-        cluster.check()
+        exists = cluster.exists()
         built = images.build(engine, images.LOCAL, images.WITHOUT_GPU, base)
-        cluster.create()
+        if not exists:
+            cluster.create()
         cluster.load(built)
         kube = cluster.kube
     Demo(kube, folder, built).up()
@@ -48,8 +49,9 @@ def down(home: Path, context: str) -> None:
         deleted = members.delete_namespaces(clusters.named(context), folder / "members")
         say(f"Deleted from {context}: {', '.join(deleted) or 'nothing'}")
     elif cluster := clusters.made_in(folder):
-        require((cluster.program,))
-        cluster.delete()
+        require((cluster.program,), ("kubectl",))
+        if cluster.exists():
+            cluster.delete()
     else:
         say(f"`make up` has made nothing {f'in {context}' if context else 'here without a CONTEXT'}.")
         return

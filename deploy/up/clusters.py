@@ -1,20 +1,23 @@
 """The part of `make up` that differs between clusters: making one, and getting images into it."""
 
+import errno
 import json
 import tempfile
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 
 from deploy.up.images import Images
 from deploy.up.kube import Kube
 from deploy.up.shell import run, say
-from reticent.errors import InputError
+from reticent.errors import InputError, RunError
 
 NAME = "reticent"
+_NO_PROFILES = 80  # minikube's exit code
 
 
 class LocalCluster(ABC):
-    """Its kubeconfig is kept in `folder`, which is also the proof that it was made here."""
+    """`folder` keeps its kubeconfig, and the id that tells it from another cluster of the same name."""
 
     program: str
     context: str
@@ -22,18 +25,26 @@ class LocalCluster(ABC):
     def __init__(self, folder: Path) -> None:
         self.config = folder / f"{self.program}.kubeconfig"
         self.kube = Kube(self.context, self.config)
+        self.id_file = folder / f"{self.program}.id"
 
-    def check(self) -> None:
-        if self._exists() and not self.config.exists():
-            raise InputError(
-                f"{self.program} already has a cluster named {NAME}, which `make up` did not make here; "
-                f"delete it, or use it with `make up CONTEXT={self.context} REGISTRY=...`"
-            )
+    def exists(self) -> bool:
+        """Refuses one that was not made here."""
+        if not self._listed():
+            return False
+        if self.id_file.exists():
+            with suppress(RunError):
+                self._connect()
+                if self._id() == self.id_file.read_text():
+                    return True
+        raise InputError(
+            f"{self.program} has a cluster named {NAME} that `make up` did not make here, or that is not "
+            f"running; start it, or delete it with {self.program} itself"
+        )
 
     def create(self) -> None:
         self.config.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.config.touch(mode=0o600)
         self._start()
+        self.id_file.write_text(self._id())
 
     def load(self, images: Images) -> None:
         for variant in images.variants:
@@ -46,8 +57,14 @@ class LocalCluster(ABC):
     def _run(self, *arguments: str | Path) -> None:
         run(self.program, *arguments, shown=True, env={"KUBECONFIG": str(self.config)})
 
+    def _id(self) -> str:
+        return self.kube.kubectl("", "get", "namespace/kube-system", "--output=jsonpath={.metadata.uid}")
+
     @abstractmethod
-    def _exists(self) -> bool: ...
+    def _listed(self) -> bool: ...
+
+    @abstractmethod
+    def _connect(self) -> None: ...
 
     @abstractmethod
     def _start(self) -> None: ...
@@ -62,14 +79,14 @@ class LocalCluster(ABC):
 class Kind(LocalCluster):
     program, context = "kind", f"kind-{NAME}"
 
-    def _exists(self) -> bool:
+    def _listed(self) -> bool:
         return NAME in run("kind", "get", "clusters").split()
 
     def _start(self) -> None:
-        if self._exists():
-            self._run("export", "kubeconfig", "--name", NAME)
-        else:
-            self._run("create", "cluster", "--name", NAME, "--wait", "5m")
+        self._run("create", "cluster", "--name", NAME, "--wait", "5m")
+
+    def _connect(self) -> None:
+        self._run("export", "kubeconfig", "--name", NAME)
 
     def _load(self, archive: Path) -> None:
         self._run("load", "image-archive", archive, "--name", NAME)
@@ -81,9 +98,15 @@ class Kind(LocalCluster):
 class Minikube(LocalCluster):
     program, context = "minikube", NAME
 
-    def _exists(self) -> bool:
-        profiles = json.loads(run("minikube", "profile", "list", "--light", "--output", "json"))
-        return any(one["Name"] == NAME for group in profiles.values() for one in group or ())
+    def _listed(self) -> bool:
+        listing = json.loads(run("minikube", "profile", "list", "--output", "json", allow=_NO_PROFILES))
+        # A minikube that has never run lacks its folder of profiles, and reports that as an error.
+        if "error" in listing and listing["error"].get("Err") != errno.ENOENT:
+            raise RunError(f"minikube cannot list its profiles: {listing['error']}")
+        return any(one["Name"] == NAME for group in ("valid", "invalid") for one in listing.get(group) or ())
+
+    def _connect(self) -> None:
+        self._run("update-context", "--profile", NAME)
 
     def _start(self) -> None:
         self._run("start", "--profile", NAME, "--memory", "10g", "--disk-size", "40g")
@@ -100,7 +123,7 @@ LOCAL_CLUSTERS: dict[str, type[Kind | Minikube]] = {"kind": Kind, "minikube": Mi
 
 def made_in(folder: Path) -> LocalCluster | None:
     clusters = (kind(folder) for kind in LOCAL_CLUSTERS.values())
-    return next((cluster for cluster in clusters if cluster.config.exists()), None)
+    return next((cluster for cluster in clusters if cluster.id_file.exists()), None)
 
 
 def named(context: str) -> Kube:

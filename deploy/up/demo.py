@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,11 +11,11 @@ from deploy.up.images import Images
 from deploy.up.kube import RELEASE, Kube, Manifest, manifest
 from deploy.up.members import HOST, INSTITUTIONS, MEMBERS, MONITORING, namespace
 from deploy.up.shell import RETICENT, run, say
+from reticent.errors import RunError
 from reticent.settings.expert import DEFAULT_ENCODER, DEFAULT_LLM
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
 from reticent_cli.demo_data import write_demo
-from reticent_cli.job import WITHHELD
 
 WITH_RETRIEVER = INSTITUTIONS[0]  # one is enough to show it, and spares the memory
 SERVICES = (
@@ -23,6 +23,7 @@ SERVICES = (
     | dict.fromkeys(INSTITUTIONS, ("silo", "auditor"))
     | {WITH_RETRIEVER: ("silo", "auditor", "retriever")}
 )
+_DECIDED = ("released", "withheld", "unenforced")
 _UNDECIDED = ("declined", "failed", "cancelled")
 
 
@@ -109,20 +110,27 @@ class Demo:
             config.write_text(json.dumps({"pki": "pki", "host": {"name": HOST, "address": address}}))
             yield config
 
+    def job(self, *arguments: str | Path) -> Manifest:
+        """What `reticent job` prints."""
+        with self.analyst() as config:
+            return dict(json.loads(run(*RETICENT, "job", *arguments, "--json", "--config", config)))
+
     def _run_job(self) -> str:
         """Returns its id. The job of an earlier run is taken up, unless it ended without a decision."""
         job = load_settings(self.folder / "inputs/job.yaml", Job).model_copy(update={"model": self.model})
         (file := self.folder / "job.json").write_text(job.model_dump_json(exclude_unset=True))
-        with self.analyst() as config:
-            jobs = json.loads(run(*RETICENT, "job", "list", "--json", "--config", config))["jobs"]
-            earlier = (
-                one["id"] for one in jobs if one["name"] == job.name and one["stage"] not in _UNDECIDED
-            )
-            job_id: str = (
-                next(earlier, "") or run(*RETICENT, "job", "submit", file, "--config", config).strip()
-            )
-            run(*RETICENT, "job", "watch", job_id, "--config", config, shown=True, allow=WITHHELD)
-        return job_id
+        jobs = self.job("list")["jobs"]
+        earlier = (one for one in jobs if one["name"] == job.name and one["stage"] not in _UNDECIDED)
+        status = next(earlier, None) or self.job("submit", file)
+        # A forwarded port can break, so the job's stage decides, and not how `watch` ended.
+        while status["stage"] not in (*_DECIDED, *_UNDECIDED):
+            with self.analyst() as config, suppress(RunError):
+                run(*RETICENT, "job", "watch", status["id"], "--config", config, shown=True)
+            status = self.job("status", status["id"])
+        if status["stage"] in _UNDECIDED:
+            raise RunError(f"the demo job ended as {status['stage']}: {status['cause']}")
+        say(f"The demo's model is {status['stage']}.")
+        return str(status["id"])
 
     def _keep_reports(self, job_id: str) -> None:
         for member in INSTITUTIONS:

@@ -1,6 +1,7 @@
 """What the charts render, checked against the services that will read it."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -46,6 +47,10 @@ def pods(rendered):
         name.removeprefix("reticent-"): one["spec"]["template"]["spec"]
         for name, one in rendered["StatefulSet"].items()
     }
+
+
+def volumes(pod):
+    return {one["name"]: one for one in pod["volumes"]}
 
 
 def arrows(rendered):
@@ -105,11 +110,12 @@ def test_an_institution_opens_no_port_to_the_outside_and_the_host_never_its_metr
 
 def test_a_pod_holds_its_own_key_alone_and_only_the_silo_holds_records(most):
     for role, pod in (pods(most["host"]) | pods(most["institution"])).items():
-        volumes = {one["name"]: one for one in pod["volumes"]}
-        assert volumes["pki"]["projected"]["sources"][0]["secret"]["items"] == [
+        assert volumes(pod)["pki"]["projected"]["sources"][0]["secret"]["items"] == [
             {"key": f"{role}.pem", "path": f"{role}.pem"}
         ]
-        assert ("data" in volumes) == (role == "silo")
+        assert ("data" in volumes(pod)) == (role == "silo")
+    records = volumes(pods(most["institution"])["silo"])["data"]
+    assert records["persistentVolumeClaim"] == {"claimName": "records", "readOnly": True}
 
 
 def test_the_services_accept_their_configs(most):
@@ -184,7 +190,11 @@ def test_the_alerts_and_the_dashboard_ship_unchanged(tmp_path, chart):
 
 def test_a_service_can_use_the_certificate_that_cert_manager_is_asked_for(tmp_path):
     values = {"pki": {"certManager": {"issuerRef": {"name": "root"}}}}
-    asked = render("institution", tmp_path, values)["Certificate"]["reticent-auditor"]["spec"]
+    rendered = render("institution", tmp_path, values)
+    (asked,) = [one["spec"] for one in rendered["Certificate"].values()]
+    mounted = {role: volumes(pod)["pki"]["projected"]["sources"][0] for role, pod in pods(rendered).items()}
+    assert mounted["silo"]["secret"]["name"] == asked["secretName"]
+    assert mounted["auditor"]["secret"]["name"] == "reticent-pki"
     members, key = Members(tmp_path, ["st-marys"]), ec.generate_private_key(ec.SECP256R1())
     authority = members.authorities["st-marys"]
     names = [*map(x509.UniformResourceIdentifier, asked["uris"]), *map(x509.DNSName, asked["dnsNames"])]
@@ -194,18 +204,26 @@ def test_a_service_can_use_the_certificate_that_cert_manager_is_asked_for(tmp_pa
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .sign(read_key(authority.folder / "root.key"), hashes.SHA256())
     )
-    (authority.folder / "auditor.pem").write_bytes(_key_pem(key) + certificate.public_bytes(PEM))
+    (authority.folder / "silo.pem").write_bytes(_key_pem(key) + certificate.public_bytes(PEM))
     config = ServiceConfig(pki=authority.folder, state=tmp_path / "state", listen=free_addresses(1)[0])
     config.state.mkdir()
-    auditor = Principal("st-marys", Role.AUDITOR)
-    client = Client(config.listen, auditor, members.credential("st-marys"), health_pb2_grpc.HealthStub)
+    auditor = members.credential("st-marys", Role.AUDITOR)
+    client = Client(config.listen, Principal("st-marys", Role.SILO), auditor, health_pb2_grpc.HealthStub)
 
     def check():
         with client.stub() as stub:
             return stub.Check(health_pb2.HealthCheckRequest(), timeout=60).status
 
-    with serving(config, members.credential("st-marys", Role.AUDITOR), {}, lambda server: None):
+    with serving(config, members.credential("st-marys"), {}, lambda server: None):
         assert check() == health_pb2.HealthCheckResponse.SERVING
         authority.revoke(certificate)
         with pytest.raises(UnavailableError, match="was revoked"):
             check()
+
+
+def test_the_manuals_values_are_accepted(tmp_path):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+    institution, host = map(yaml.safe_load, blocks)
+    assert render("host", tmp_path, host)["Service"]["reticent-aggregator"]["spec"]["type"] == "LoadBalancer"
+    files = render("institution", tmp_path, institution)["ConfigMap"]["reticent-silo"]["data"]
+    assert "notes" in parse_settings(files["site.yaml"], SitePolicy, origin="site.yaml").datasets

@@ -14,10 +14,10 @@ class Machine:
         self._log.touch()
         self.installed_on = []
 
-    def has(self, *names, printing=""):
+    def has(self, *names, printing="", code=0):
         for name in names:
             script = f"#!/bin/sh\necho \"{name} $* [$KUBECONFIG]\" >>{self._log}\necho '{printing}'\n"
-            (self.bin / name).write_text(script)
+            (self.bin / name).write_text(f'{script}test "$1" != profile || exit {code}\n')
             (self.bin / name).chmod(0o755)
 
     def make(self, *arguments):
@@ -43,14 +43,17 @@ def test_every_missing_program_is_named(machine, capsys):
     assert machine.calls("") == []
 
 
+NEW_MINIKUBE = '{"error": {"Op": "open", "Path": "profiles", "Err": 2}}'
+
+
 @pytest.mark.parametrize(
     ("program", "before", "after", "create", "load"),
     [
         ("kind", "other", "other reticent", "create cluster", "load"),
         (
             "minikube",
-            '{"valid": [], "invalid": null}',
-            '{"valid": [{"Name": "reticent"}]}',
+            NEW_MINIKUBE,
+            '{"valid": [{"Name": "reticent"}], "invalid": null}',
             "start",
             "image load",
         ),
@@ -59,28 +62,32 @@ def test_every_missing_program_is_named(machine, capsys):
 def test_only_a_cluster_that_was_made_here_is_used_or_deleted(
     machine, capsys, program, before, after, create, load
 ):
-    machine.has("docker", "kubectl", "helm")
+    machine.has("docker", "kubectl", "helm", printing="first-id")
     machine.has(program, printing=after)
     assert machine.make("up") == 2
-    assert "which `make up` did not make here" in capsys.readouterr().err
+    assert "that `make up` did not make here" in capsys.readouterr().err
     assert machine.make("down") == 0
     assert len(machine.calls("")) == 1
 
-    machine.has(program, printing=before)
+    machine.has(program, printing=before, code=80)
     assert machine.make("up") == 0
     machine.has(program, printing=after)
     assert machine.make("up") == 0
     first, second = machine.installed_on
     assert first == second
     assert first.config.is_relative_to(machine.home)
-    assert machine.calls(f"{program} {create}")[0].endswith(f"[{first.config}]")
-    assert len(machine.calls(f"{program} {load}")) == 4
-    assert len(machine.calls("kind create")) <= 1
+    (created,) = machine.calls(f"{program} {create}")
+    assert created.endswith(f"[{first.config}]")
 
+    machine.has("kubectl", printing="the-id-of-a-namesake")
+    assert machine.make("up") == machine.make("down") == 2
+    assert len(machine.calls(f"{program} {load}")) == 4
+
+    machine.has("kubectl", printing="first-id")
     assert machine.make("down") == 0
     (deleted,) = machine.calls(f"{program} delete")
     assert deleted.endswith(f" reticent [{first.config}]")
-    assert not first.config.exists()
+    assert not first.config.parent.exists()
 
 
 def test_a_named_context_must_exist_and_have_a_registry(machine, capsys):

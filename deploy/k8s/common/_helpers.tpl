@@ -39,6 +39,14 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
+{{/*
+Whether cert-manager issues a service's certificate. Never an auditor's: its verdicts outlive its certificate, so
+each one must be kept in order to be revoked, and cert-manager keeps none.
+*/}}
+{{- define "reticent.certManager" -}}
+{{ if and (first .).Values.pki.certManager.issuerRef (ne (last .) "auditor") }}true{{ end }}
+{{- end }}
+
 {{/* A service of this release, as a NetworkPolicy peer. */}}
 {{- define "reticent.peer" -}}
 {{ dict "podSelector" (dict "matchLabels" (include "reticent.selector" . | fromYaml)) | toJson }}

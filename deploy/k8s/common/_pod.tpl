@@ -114,7 +114,7 @@ volumes:
       defaultMode: 0440
       sources:
         - secret:
-            {{- if $pki.certManager.issuerRef }}
+            {{- if include "reticent.certManager" . }}
             name: {{ $name }}-certificate
             items: [{key: tls-combined.pem, path: {{ $role }}.pem}]
             {{- else }}
@@ -142,7 +142,12 @@ volumes:
   {{- end }}
   {{- range $volume, $source := pick $values "data" "models" "extra" }}
   {{- if $source }}
-  - {{ merge (dict "name" $volume) $source | toJson }}
+  {{- $source = deepCopy $source }}
+  {{- /* Otherwise fsGroup would change the group and the mode of every file in it. */}}
+  {{- range pick $source "persistentVolumeClaim" "csi" }}
+  {{- $_ := set . "readOnly" true }}
+  {{- end }}
+  - {{ set $source "name" $volume | toJson }}
   {{- end }}
   {{- end }}
 {{- end }}

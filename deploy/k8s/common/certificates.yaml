@@ -1,7 +1,7 @@
 {{- $manager := .Values.pki.certManager }}
-{{- if $manager.issuerRef }}
 {{- range $role, $_ := include "reticent.services" . | fromYaml }}
 {{- $this := list $ $role }}
+{{- if include "reticent.certManager" $this }}
 {{- $name := include "reticent.name" $this }}
 ---
 apiVersion: cert-manager.io/v1

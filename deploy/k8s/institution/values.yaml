@@ -13,7 +13,7 @@ pki:
   trusted: reticent-trusted   # a ConfigMap of pki/trusted/
   apiKeys: reticent-api-keys  # a Secret of pki/keys/, which need not exist
   certManager:
-    issuerRef: {}             # such as {name: reticent-root}; once set, `secret` is not used
+    issuerRef: {}             # such as {name: reticent-root}; once set, only the auditor uses `secret`
     duration: 720h
     renewBefore: 480h
     httpsHosts: []            # more names for the HTTPS endpoints

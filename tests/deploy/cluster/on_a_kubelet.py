@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 import time
 from dataclasses import replace
@@ -13,15 +14,16 @@ import yaml
 from deploy.up import members
 from deploy.up.demo import SERVICES, WITH_RETRIEVER, Demo
 from deploy.up.images import LOCAL, WITHOUT_GPU, Images
-from deploy.up.kube import Kube
+from deploy.up.kube import Kube, manifest
 from deploy.up.members import HOST, INSTITUTIONS, MEMBERS, MONITORING, namespace
-from deploy.up.shell import RETICENT, run
+from deploy.up.shell import RETICENT, ROOT, run
 from loans import LOANS, make_tiny_encoder, write_loans
 from reticent.errors import InputError
 from reticent.identity.pem import read_certificate
 
 FIRST, SECOND, _ = INSTITUTIONS
-ROUNDS = 8
+ROUNDS = 5
+SILO = "--config=/config/silo.yaml"
 # The gate is enforced, with limits that chance cannot reach.
 AUDIT = {"limits": {"membership_auc": 0.95, "exposure_bits": 5, "extraction_rate": 0.2}}
 
@@ -39,10 +41,11 @@ def tiny_models(cache):
     return {"model": "tiny/gpt2", "llm": "tiny/gpt2", "encoder": "tiny/bert", "reader": "tiny/t5"}
 
 
-def load(name, folder):
-    run("buildah", "push", name, f"docker-archive:{folder}/image.tar:{name}")
-    run("ctr", "--namespace=k8s.io", "images", "import", folder / "image.tar")
-    (folder / "image.tar").unlink()
+def load(name):
+    pipe = (
+        'buildah push --quiet "$0" "docker-archive:/dev/stdout:$0" | ctr --namespace=k8s.io images import -'
+    )
+    run("bash", "-o", "pipefail", "-c", pipe, name)
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +54,10 @@ def demo(tmp_path_factory):
     os.environ.update(HF_HUB_CACHE=str(folder / "hub"), HF_HUB_OFFLINE="1")
     images = Images("buildah", LOCAL, os.environ["RETICENT_TEST_TAG"], WITHOUT_GPU)
     for name in ("localhost/pause:latest", "localhost/prometheus:test", *map(images.name, images.variants)):
-        load(name, folder)
+        load(name)
     kube = Kube("kubernetes-super-admin@kubernetes")
     models = tiny_models(folder / "hub")
-    site = {"audit": AUDIT, "more_datasets": {"loans": {"path": "/data/loans.csv"}}}
+    site = {"audit": AUDIT, "more_datasets": {"loans": {"path": "/data/loans.csv", "size": 500}}}
     return Demo(kube, folder, images, prometheus="localhost/prometheus:test", **site, **models)
 
 
@@ -82,20 +85,29 @@ def pod_ids(demo):
     }
 
 
-def upgrade(demo, member, change):
+def upgrade_silo(demo, member, **changes):
     chart, values = demo.release(member)
-    change(values)
+    values["silo"] |= changes
     demo.kube.install(namespace(member), chart, values)
+    demo.kube.wait(namespace(member))
 
 
-def job(demo, *arguments):
-    with demo.analyst() as config:
-        return json.loads(run(*RETICENT, "job", *arguments, "--json", "--config", config))
+def sync_pki(demo, member):
+    """As the manual has it."""
+    (lines,) = re.findall(r"^put\(\).*?^sync_pki$", (ROOT / "docs/deployment.md").read_text(), re.M | re.S)
+    lines = lines.replace("-n reticent", f"-n {namespace(member)}")
+    run("bash", "-e", "-o", "pipefail", "-c", f"cd {demo.members / member}\n{lines}")
+
+
+def budget(demo, member):
+    return json.loads(inside(demo, member, "silo", "reticent", "budget", "show", SILO, "--json"))[
+        "populations"
+    ]
 
 
 def submit(demo, **spec):
     (demo.folder / "next.json").write_text(json.dumps(spec))
-    return job(demo, "submit", demo.folder / "next.json")["id"]
+    return demo.job("submit", demo.folder / "next.json")["id"]
 
 
 def report(demo, member, job_id):
@@ -145,6 +157,12 @@ def test_the_pods_are_unprivileged_and_the_slim_image_has_no_torch(demo):
     assert inside(demo, HOST, "aggregator", "python", "-c", finding) == "None\n"
 
 
+def test_a_running_silo_is_backed_up(demo):
+    inside(demo, SECOND, "silo", "reticent", "backup", "silo", SILO, "--out=/tmp/backup")
+    demo.kube.kubectl(namespace(SECOND), "cp", "reticent-silo-0:/tmp/backup", str(demo.folder / "backup"))
+    assert list((demo.folder / "backup").rglob("report.json"))
+
+
 def test_a_job_finishes_though_a_silo_and_the_aggregator_are_deleted_mid_round(demo, jobs):
     from reticent.settings.loader import load_settings
     from reticent.settings.service import AnalystConfig
@@ -169,7 +187,7 @@ def test_a_job_finishes_though_a_silo_and_the_aggregator_are_deleted_mid_round(d
         namespace(HOST), "wait", "pod/reticent-aggregator-0", "--for=condition=Ready", "--timeout=10m"
     )
 
-    ended = job(demo, "watch", jobs["private"])
+    ended = demo.job("watch", jobs["private"])
     assert ended["stage"] == "released"
     assert [one["silos"] for one in ended["rounds"]] == [list(INSTITUTIONS)] * ROUNDS
     assert len({report(demo, member, jobs["private"])["model_digest"] for member in INSTITUTIONS}) == 1
@@ -195,7 +213,7 @@ def test_the_expert_answers_once_a_silo_has_published_it(demo, jobs):
         until(lambda member=member: "loans.csv" in inside(demo, member, "silo", "ls", "/data"))
     spec = {"task": "table", "schema": yaml.load(LOANS, yaml.BaseLoader), "dataset": "loans", "rounds": 1}
     jobs["table"] = submit(demo, **spec, privacy={"epsilon": 4, "delta": 1e-5})
-    assert job(demo, "watch", jobs["table"])["stage"] == "released"
+    assert demo.job("watch", jobs["table"])["stage"] == "released"
     report(demo, FIRST, jobs["table"])
     address = f"reticent-expert.{namespace(HOST)}.svc:7441"
     publish = ("reticent", "expert", "publish", f"/state/silo/runs/{jobs['table']}", address)
@@ -205,14 +223,11 @@ def test_the_expert_answers_once_a_silo_has_published_it(demo, jobs):
     assert answer["answer"] in ("yes", "no")
 
 
-def test_new_keys_and_certificates_reach_running_pods(demo, jobs):
+def test_renewals_and_revocations_reach_running_pods(demo, jobs):
     home, before = demo.members / FIRST, pod_ids(demo)
     key = run(*RETICENT, "pki", "issue", "reader", "--api-key", "--dir", home).strip()
-    demo.kube.kubectl(
-        namespace(FIRST), "create", "secret", "generic", "reticent-api-keys", f"--from-file={home}/pki/keys"
-    )
     run(*RETICENT, "pki", "renew", "silo", "--dir", home)
-    members.give_identity(demo.kube, demo.members, FIRST)
+    sync_pki(demo, FIRST)
     renewed = read_certificate(home / "pki/silo.pem").serial_number
     trust = ssl.create_default_context(cafile=home / "pki/root.crt")
     request = {"model": jobs["demo"], "prompt": "Synthetic", "max_tokens": 4}
@@ -227,6 +242,9 @@ def test_new_keys_and_certificates_reach_running_pods(demo, jobs):
             return reply.is_success and int(shown["serialNumber"], 16) == renewed
 
     until(answers_with_the_new_certificate, 300)
+    run(*RETICENT, "pki", "revoke", *home.glob("pki/keys/*"), "--dir", home)
+    sync_pki(demo, FIRST)
+    until(lambda: not answers_with_the_new_certificate(), 300)
     assert pod_ids(demo) == before
 
 
@@ -244,17 +262,16 @@ def test_prometheus_scrapes_every_service_and_holds_the_alerts(demo):
 
 def test_helm_upgrade_keeps_all_state(demo, jobs):
     def state():
-        budget = ("reticent", "budget", "show", "--config=/config/silo.yaml", "--json")
         return {
-            "jobs": job(demo, "list"),
-            "budgets": [json.loads(inside(demo, one, "silo", *budget)) for one in INSTITUTIONS],
+            "jobs": demo.job("list"),
+            "budgets": [budget(demo, one) for one in INSTITUTIONS],
             "reports": [report(demo, one, job_id) for one in INSTITUTIONS for job_id in jobs.values()],
             "passages": passages(demo),
             "expert": consult(demo),
         }
 
     before, pods = state(), pod_ids(demo)
-    assert all(one["populations"] for one in before["budgets"])
+    assert all(before["budgets"])
     newer = replace(demo, images=replace(demo.images, tag="newer"))
     for variant in demo.images.variants:
         run(
@@ -273,6 +290,20 @@ def test_helm_upgrade_keeps_all_state(demo, jobs):
         (namespace(MONITORING), "prometheus-0")
     }
     assert state() == before
+
+
+def test_a_silo_restored_onto_an_empty_volume_gets_its_later_charges_back(demo, jobs):
+    before, kube = budget(demo, SECOND), demo.kube
+    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    kube.apply(namespace(SECOND), manifest("PersistentVolumeClaim", "restored", spec=size))
+    upgrade_silo(demo, SECOND, state={"existingClaim": "restored"}, paused=True)
+    kube.kubectl(namespace(SECOND), "cp", str(demo.folder / "backup"), "reticent-silo-0:/tmp/backup")
+    inside(demo, SECOND, "silo", "reticent", "restore", "silo", "/tmp/backup", SILO)
+    assert budget(demo, SECOND) != before
+    upgrade_silo(demo, SECOND, state={"existingClaim": "restored"})
+    inside(demo, SECOND, "silo", "reticent", "reconcile", "silo", SILO)
+    assert budget(demo, SECOND) == before
+    assert report(demo, SECOND, jobs["demo"])["verdict"] == "released"
 
 
 def test_make_down_deletes_only_what_make_up_made(demo):
