@@ -53,8 +53,8 @@ while IFS=: read -r _ controllers path; do
     fi
 done </proc/self/cgroup
 
-(($#)) || set -- pytest --timeout 3000 --capture no --exitfirst --durations 0 "$here/on_a_kubelet.py"
-export RETICENT_TEST_TAG=$(<"$kept/tag")
+(($#)) || set -- pytest --timeout 3000 --capture no --maxfail 2 --verbose --durations 0 "$here/on_a_kubelet.py"
+export RETICENT_TEST_TAG=$(<"$kept/tag") HF_HUB_CACHE=$kept/node/hub HF_HUB_OFFLINE=1
 (
     for group in "${groups[@]}"; do echo "$BASHPID" >"$group/cgroup.procs"; done
     exec unshare --net --mount --cgroup --uts --ipc --pid --fork --mount-proc --kill-child \
