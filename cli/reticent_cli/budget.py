@@ -48,10 +48,10 @@ def show(
     from reticent.privacy.ledger import FILE, Ledger
     from reticent.settings.loader import load_settings
     from reticent.settings.policy import SitePolicy
-    from reticent.storage.marks import RESTORED
+    from reticent.storage.marks import is_unreconciled
 
     folder, own = _places(state, config)
-    if (folder / RESTORED).exists():
+    if is_unreconciled(folder):
         say("warning: this ledger was restored, and may lack later charges; run `reticent reconcile silo`")
     policy = load_settings(path, SitePolicy).populations if (path := site or own) else {}
     if (folder / FILE).exists():

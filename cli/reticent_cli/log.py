@@ -25,6 +25,19 @@ def _file(place: Path) -> Path:
     return path
 
 
+def _hashes_in(path: Path) -> set[str]:
+    from reticent.monitoring.calls import HEAD_MESSAGE
+
+    if not path.is_file():
+        raise InputError(f"{path} is not a file; give --known-from the service's collected stderr")
+    pattern = re.compile(rf"(?:^|{re.escape(HEAD_MESSAGE)} )([0-9a-f]{{64}})\b")
+    with path.open(encoding="utf-8", errors="replace") as file:
+        hashes = {found for line in file for found in pattern.findall(line)}
+    if not hashes:
+        raise InputError(f"{path} holds no hash of an action log; give the service's collected stderr")
+    return hashes
+
+
 @app.command()
 def show(place: Place) -> None:
     """Print the entries, oldest first, as far as the chain holds."""
@@ -43,15 +56,18 @@ def verify(
         list[str] | None,
         typer.Option(metavar="HASH", help="A hash that was kept elsewhere; may be repeated."),
     ] = None,
+    known_from: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The service's collected stderr, or a hash a line.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the chain. Only with --known does that show a log that was rewritten or cut short."""
+    """Check the chain. A log that was rewritten or cut short shows only against a hash from before that."""
     from reticent.monitoring.actions import verify_actions
 
     if not all(re.fullmatch("[0-9a-f]{64}", one) for one in known or ()):
         raise InputError("--known takes 64 hex digits, as the service or this command printed them")
-    head = verify_actions(_file(place), known or ())
+    head = verify_actions(_file(place), [*(known or ()), *(_hashes_in(known_from) if known_from else ())])
     if as_json:
         print(json.dumps(asdict(head)))
     else:
-        print(f"The chain of {head.entries} entries holds. Keep its latest hash elsewhere: {head.hash}")
+        print(f"The chain of {head.entries} entries holds. Its latest hash, to keep elsewhere: {head.hash}")

@@ -15,7 +15,7 @@ from reticent.identity import Principal, Trust
 from reticent.identity.statements import Signers, verify
 from reticent.identity.trust import check_signer
 from reticent.storage.documents import Document
-from reticent.storage.marks import RESTORED
+from reticent.storage.marks import is_unreconciled
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def check_release(
     """
     if not as_released and (run / UNSAVED).exists():
         raise WithheldError(f"{run}: withdrawn after a later audit, whose verdict the silo has yet to save")
-    if (runs := run.resolve().parent).name == "runs" and (runs.parent / RESTORED).exists():
+    if (runs := run.resolve().parent).name == "runs" and is_unreconciled(runs.parent):
         raise WithheldError(f"{run} was restored, and may since be withdrawn; run `reticent reconcile silo`")
     if not as_released and (run / WITHDRAWN).exists():
         raise WithheldError(f"{run}: withdrawn after a later audit, as the auditor's copy showed")

@@ -9,7 +9,6 @@ import pytest
 from typer.testing import CliRunner
 
 from reticent.errors import InputError, RunError, UnavailableError
-from reticent.identity import Caller, Role
 from reticent.monitoring.actions import ActionLog, read_actions, verify_actions
 from reticent.monitoring.calls import REFUSALS_A_MINUTE, CallLog
 from reticent_cli.main import app
@@ -77,19 +76,26 @@ def test_refusals_cannot_fill_the_disk(tmp_path):
     now = 0
     calls = CallLog(ActionLog(tmp_path), lambda: now)
     for number in range(1000):
-        calls.refused(Caller("b", Role.READER, f"certificate:{number // 2}"), "Search")
+        calls.refused(f"certificate:{number // 2}", "Search")
     now = 60
     calls.refused(None, "Search")
     assert verify_actions(calls.actions.path).entries == REFUSALS_A_MINUTE + 1
 
 
-def test_the_commands(log, tmp_path):
+def test_the_commands(log, tmp_path, caplog):
     def run(*arguments):
         return CliRunner().invoke(app, ["log", *map(str, arguments)], catch_exceptions=False).stdout
 
     head = json.loads(run("verify", tmp_path, "--json", "--known", log.latest_hash()))
     assert head == {"entries": 5, "hash": log.latest_hash()}
     assert run("show", log.path).count("someone: acted") == 5
+    with caplog.at_level("INFO"), CallLog(log).running("a service"):
+        pass
+    (collected := tmp_path / "stderr").write_text(caplog.text)
+    assert "7 entries" in run("verify", tmp_path, "--known-from", collected)
+    log.path.write_bytes(b"".join(lines(log)[:-1]))
+    with pytest.raises(RunError, match="cut short"):
+        run("verify", tmp_path, "--known-from", collected)
     with pytest.raises(InputError, match="no action log"):
         run("verify", tmp_path / "elsewhere")
     log.path.write_bytes(log.path.read_bytes().replace(b'"format": 1', b'"format": 2'))

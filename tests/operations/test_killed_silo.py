@@ -41,17 +41,19 @@ def test_kill_9_never_lowers_the_ledger_and_each_round_is_charged_once(tmp_path,
     monkeypatch.setattr("reticent_silo.service.BUDGET_SECONDS", 0.5)
     members, (address, metrics) = Members(tmp_path, ["host", "a", "b"]), free_addresses(2)
     host, a, b = (Site(members, name, address) for name in ("host", "a", "b"))
+    schema = schema_of(LOANS).model_dump(mode="json")
     for site in (a, b):
+        loans = {"path": str(write_loans(site.folder / "loans.csv", 100)), "size": 100, "schema": schema}
         policy = {
             "peers": ["a", "b"],
             "min_contributors": 2,
-            "datasets": {"default": {"path": str(write_loans(site.folder / "loans.csv", 100)), "size": 100}},
+            "datasets": {"default": loans},
             "populations": {"customers": {"epsilon": 5}},
             "audit": {"enforce": False, "canaries": 0},
         }
         (site.folder / "site.json").write_text(json.dumps(policy))
     b.configure("silo", metrics=metrics)
-    table = {"task": "table", "schema": schema_of(LOANS).model_dump(mode="json"), "rounds": ROUNDS}
+    table = {"task": "table", "schema": schema, "rounds": ROUNDS}
     job = Job.model_validate({**table, "privacy": {"epsilon": 3}, "deadlines": {"absence": 600}})
     state, marks = a.folder / "silo", tmp_path / "marks"
     marks.mkdir()

@@ -7,11 +7,11 @@ import openai
 import pytest
 
 from members import command
-from reticent.errors import InputError, UnavailableError
+from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.identity import Role
 from reticent.identity.keys import ApiKeys
 from reticent.monitoring.actions import FILE, read_actions
-from reticent.retrieval import Document
+from reticent.retrieval import Document, Index
 from reticent.retrieval.remote import RemoteIndex
 from reticent_cli.consortium import free_addresses
 from serving_clients import openai_client
@@ -68,6 +68,8 @@ def test_an_erased_passage_stays_erased(site, curator, tmp_path, how):
         with site.serving("auditor"):
             if how != "automatic":
                 eventually(lambda: refusal(curator, "reticent reconcile retriever"))
+                with pytest.raises(PolicyError, match="reticent reconcile"):  # as a silo would, to train
+                    Index(folders[1], state=tmp_path / "elsewhere")
                 assert "2 fact(s)" in site.run("reconcile", "retriever")
                 assert b"Zqxx" not in on_disk(site, "index")
             assert eventually(lambda: found(curator)) == ["z"]

@@ -89,6 +89,7 @@ def test_charges_disclosures_and_withdrawals_outlast_a_restore(site, tmp_path, m
             check_release(run, None)
         site.run("reconcile", "silo")
         assert silo.charged() == spent
+        silo.ledger.reserve(silo.ledger.entry(JOBS[0], "a"), Population())
         assert silo.ledger.charge(JOBS[0], "a", 2, b"start") == b"update"
         with pytest.raises(PolicyError, match="would reveal the difference"):
             silo.journal(JOBS[2]).disclose(replace(summed, sizes={"a": 1, "b": 1}))
@@ -199,3 +200,25 @@ def test_a_backup_is_of_one_moment_though_the_service_writes(site, tmp_path, mon
     restore(site, "silo", tmp_path / "backup")
     journal = Silo(site).journal(JOBS[0])
     assert journal.weights(journal.checkpoint()) == [3]
+
+
+def test_a_snapshot_is_marked_and_what_it_had_reserved_is_checked_against_the_cap_again(
+    site, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("reticent.privacy.ledger.needed", lambda entries, _: sum(one.held for one in entries))
+    monkeypatch.setattr("reticent.privacy.ledger.held", lambda *_: 0)  # their prices need torch
+    stalled, capped = Entry(JOBS[0], "a", "job", "patients", ROUND, 3), Population(epsilon=3.5)
+    with site.serving("auditor"):
+        (silo := Silo(site)).ledger.reserve(stalled, capped)
+        shutil.copytree(site.folder / "silo", tmp_path / "snapshot")
+        silo.ledger.close(JOBS[0])
+        silo.train(JOBS[1], 1)
+        shutil.rmtree(site.folder / "silo")
+        shutil.copytree(tmp_path / "snapshot", site.folder / "silo")
+        with pytest.raises(UnavailableError, match="behind"):
+            (silo := Silo(site)).witness.confirm()
+        with pytest.raises(PolicyError, match="reticent reconcile"):
+            silo.ledger.reserve(stalled, capped)
+        site.run("reconcile", "silo")
+        with pytest.raises(PolicyError, match="past the site policy's cap"):
+            silo.ledger.reserve(stalled, capped)

@@ -3,6 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
+from loans import LOANS, schema_of
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
@@ -61,3 +62,16 @@ def test_a_job_cannot_touch_the_policy(key):
 def test_a_round_never_has_under_two_contributors():
     with pytest.raises(ValidationError):
         SitePolicy(min_contributors=1)
+
+
+def test_a_table_job_must_bring_the_sites_own_schema():
+    schema = schema_of(LOANS).model_dump(mode="json")
+    job = Job.model_validate({"task": "table", "schema": schema})
+
+    def admit_with(**listed):
+        return admit_work(SitePolicy(datasets={"default": {"path": "n.csv", "size": 9, **listed}}), job)
+
+    assert admit_with(schema=schema) and admit_with(dealt=True)
+    for listed in ({}, {"schema": schema | {"name": "other"}}):
+        with pytest.raises(PolicyError, match="`schema`"):
+            admit_with(**listed)

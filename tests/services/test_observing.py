@@ -135,3 +135,12 @@ def test_a_mounted_secret_is_followed(members, serve_aggregator, tmp_path):
             links["b"].poll("", 0)
         renewed = read_certificate(members.pki("host") / "aggregator.pem")
         assert value("certificate_expiry_seconds") == renewed.not_valid_after_utc.timestamp()
+
+
+def test_a_dropped_members_queued_job_does_not_run(members, tmp_path):
+    with closing(World(members, tmp_path, dict.fromkeys("ab", 2))) as world:
+        job = Job(task="text", model="none", silos=["a", "b"]).model_dump_json()
+        world.coordinator.submit("c", "1" * 32, job)
+        Trust(members.pki("host")).drop("c")
+        world.coordinator.cancel("host", world.job)
+        assert "no longer a member" in world.coordinator.status("host", "1" * 32).cause

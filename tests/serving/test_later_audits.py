@@ -87,6 +87,7 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
         edit(tmp_path / name / "auditor.yaml", listen=audit, silo=listen, metrics=None)
         notes = {"default": {"path": str(write_notes(tmp_path / name / "notes.csv", 40, seed))}}
         notes["loans"] = {"path": str(write_loans(tmp_path / name / "loans.csv", 100)), "size": 100}
+        notes["loans"]["schema"] = schema_of(LOANS).model_dump(mode="json")
         edit(
             tmp_path / name / "site.yaml",
             models=[str(tiny_folder)],

@@ -1,10 +1,12 @@
 """A revocation ends an answer that is under way, and every question is in the action log."""
 
+import shutil
 import threading
 
 import openai
 import pytest
 
+from members import Members
 from reticent.errors import PolicyError
 from reticent.identity import Role, Trust
 from reticent.inference.remote import InferenceServicer
@@ -23,6 +25,7 @@ def test_revoking_a_key_ends_its_stream(site):
         next(chunks)
     logged = [(one.who, one.details.get("status")) for one, _ in read_actions(site.pki / FILE)]
     assert logged[1:] == [("the reader of a", None), ("unverified", "refused")]
+    assert (site.pki / FILE).read_text().count(site.keys.name(key)) == 2
     assert not any(secret in (site.pki / FILE).read_text() for secret in (key, "Zqxnote"))
 
 
@@ -41,3 +44,9 @@ def test_dropping_a_member_ends_its_stream(site, monkeypatch):
     dropped.set()
     with pytest.raises(PolicyError, match="no root is pinned"):
         next(pieces)
+
+
+def test_https_follows_a_replaced_root(site, tmp_path):
+    site.serve()
+    shutil.copytree(Members(tmp_path / "new", ["a"]).pki("a"), site.pki, dirs_exist_ok=True)
+    assert site.client(pem=site.pki / "reader.pem").models.list().data

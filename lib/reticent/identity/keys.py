@@ -46,7 +46,11 @@ class ApiKeys:
         entry = _Entry.read(path)
         if entry is None or entry.expires < datetime.now(UTC):
             raise AuthenticationError("the API key is unknown, revoked or out of date; ask for a new one")
-        return Caller(institution, entry.role, f"key:{path.stem[:16]}", frozenset(entry.groups))
+        return Caller(institution, entry.role, self.name(key), frozenset(entry.groups))
+
+    def name(self, key: str) -> str:
+        """As logs call it: the start of its entry's name."""
+        return f"key:{self._path(key).stem[:16]}"
 
     def holds(self, entry: Path) -> bool:
         return entry.resolve().parent == self._folder.resolve() and entry.is_file()

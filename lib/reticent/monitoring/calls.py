@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 REFUSALS_A_MINUTE = 60
 HEAD_SECONDS = 60.0
+HEAD_MESSAGE = "the latest hash of the action log is"
 
 _noted: ContextVar[dict[str, Detail]] = ContextVar("noted")
 
@@ -52,9 +53,9 @@ class CallLog:
             _noted.set({})
             self.actions.remark(_name(caller), method, **details, status=status)
 
-    def refused(self, claimed: Caller | None, method: str, *, proven: bool = True) -> None:
+    def refused(self, credential: str | None, method: str, caller: Caller | None = None) -> None:
         """Once a minute for each caller and method, and within a bound, so that nobody can fill the disk."""
-        credential, minute = claimed.name if claimed else None, int(self._clock() // 60)
+        minute = int(self._clock() // 60)
         with self._lock:
             if minute != self._minute:
                 self._minute, self._refused = minute, set()
@@ -63,7 +64,7 @@ class CallLog:
             ) >= REFUSALS_A_MINUTE:
                 return
             self._refused.add(key)
-        who = _name(claimed) if claimed and proven else "unverified"
+        who = _name(caller) if caller else "unverified"
         self.actions.remark(who, method, credential=credential, status="refused")
 
     @contextmanager
@@ -74,7 +75,7 @@ class CallLog:
         def show() -> None:
             nonlocal shown
             if (latest := self.actions.latest_hash()) not in (None, shown):
-                log.info("the action log's latest hash is %s", shown := latest)
+                log.info("%s %s", HEAD_MESSAGE, shown := latest)
 
         def watch() -> None:
             while not stop.wait(HEAD_SECONDS):

@@ -128,8 +128,13 @@ class Ledger:
                 yield "update", job, site, number, start.hex(), result.hex()
 
     def adopt(self, facts: Sequence[Fact]) -> None:
-        """A job comes back closed. Its silo opens it again, under the cap, if it is still running."""
+        """Closes every job: what one had reserved may since have gone to another.
+
+        A job that is still running is opened again by `reserve`, under the cap.
+        """
         with self._database.transaction() as connection:
+            if any(fact[0] in ("job", "charge", "update") for fact in facts):
+                connection.execute("UPDATE jobs SET open = 0")
             for kind, *values in facts:
                 if kind == "job":
                     connection.execute(

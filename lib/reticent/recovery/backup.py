@@ -18,13 +18,13 @@ from reticent.errors import InputError, RunError, UnavailableError
 from reticent.identity import Principal, Role
 from reticent.storage.documents import Document
 from reticent.storage.files import PARTIAL, needing_space, private_folder, sync
-from reticent.storage.marks import RESTORED, RESTORING
+from reticent.storage.marks import BEHIND, RESTORED, RESTORING
 
 MANIFEST = "backup.json"
 
 _PASSES = 20
 # Locks, marks, and what a service makes again.
-_LEFT_OUT = {"lock", "lost+found", "scratch", ".staging", ".staging.lock", RESTORED, RESTORING}
+_LEFT_OUT = {"lock", "lost+found", "scratch", ".staging", ".staging.lock", BEHIND, RESTORED, RESTORING}
 _LOGS = ".jsonl"  # only ever appended to, so any length of one is a whole copy
 
 Parts = Mapping[str, Path]

@@ -26,7 +26,8 @@ from reticent.monitoring.metrics import set_one
 from reticent.recovery.copy import AuditorsCopy
 from reticent.recovery.origins import Origins
 from reticent.storage.facts import Fact, Lasting
-from reticent.storage.marks import RESTORED, clear_mark, refuse_half_restored
+from reticent.storage.files import write_whole
+from reticent.storage.marks import BEHIND, RESTORED, clear_mark, refuse_half_restored
 
 log = logging.getLogger(__name__)
 STATE = Gauge("reticent_witness_state", "1 for how this state stands to its auditor's copy", ["state"])
@@ -53,7 +54,7 @@ class Witness:
         self._me, self._copy = credential.principal, AuditorsCopy(auditor, credential)
         self._origins, self._automatic = Origins(folders[0]), automatic
         self._stores: Sequence[Lasting] = (self._origins, *stores)
-        self._marks = [folder / RESTORED for folder in folders]
+        self._folders = folders
         self._actions = ActionLog(folders[0])
         self._lock = threading.Lock()
         self._copied: set[Fact] | None = None  # None: the copy must be read again
@@ -151,15 +152,15 @@ class Witness:
         self._enter("in_step", None)
 
     def _put_back(self, who: object, lost: list[Fact], doubtful: bool) -> None:
-        if not lost and not self._restored():
-            return
-        self._actions.record(who, "reconciled", facts=len(lost), loss_accepted=int(doubtful))
-        for store in self._stores:
-            store.adopt(lost)
-        if self._lacking(lost):
-            raise RunError("the auditor's copy has facts that this version cannot put back; upgrade Reticent")
-        for mark in self._marks:
-            clear_mark(mark)
+        if lost or self._restored():
+            self._actions.record(who, "reconciled", facts=len(lost), loss_accepted=int(doubtful))
+            for store in self._stores:
+                store.adopt(lost)
+            if self._lacking(lost):
+                raise RunError("this version cannot put back all that the auditor has; upgrade Reticent")
+        for folder in self._folders:
+            clear_mark(folder / RESTORED)
+            clear_mark(folder / BEHIND)
 
     def _held(self) -> dict[Fact, None]:
         """A set that keeps its order."""
@@ -176,13 +177,16 @@ class Witness:
         return bool(lost) and not complete
 
     def _restored(self) -> bool:
-        return any(mark.exists() for mark in self._marks)
+        return any((folder / RESTORED).exists() for folder in self._folders)
 
     def _enter(self, state: str, refusal: str | None) -> None:
         earlier, self._state, self._refusal = self._state, state, refusal
         set_one(STATE, _STATES, state)
         if state == "behind" and earlier != state:
             self._actions.remark(self._me, "fell behind")
+        for folder in self._folders if state == "behind" else ():
+            if not (folder / BEHIND).exists():
+                write_whole(folder / BEHIND, b"")  # for the commands that open this folder themselves
 
     def _waiting(self, cause: str) -> str:
         return f"{self._me} does no work until it has compared its state with its auditor's copy: {cause}"

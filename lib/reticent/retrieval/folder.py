@@ -15,6 +15,7 @@ from reticent.retrieval.erasures import Erasure, ErasureLog, has_log, logs_in
 from reticent.retrieval.store import FILE, Change, Store, is_index
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
+from reticent.storage.marks import refuse_unreconciled
 
 if TYPE_CHECKING:
     from reticent.retrieval.catalogue import Catalogue
@@ -44,6 +45,9 @@ class Folder:
         self._logged = 0
         with _locked(self.path):
             self.store = Store(self.path)
+            # The service opens with `every_copy`, and holds back its own answers until it is reconciled.
+            for logs in () if every_copy else {self.store.state, state or self.store.state}:
+                refuse_unreconciled(logs)
             self._file = (self.path / FILE).stat()
             self.state, self._erasures = self._gather_logs(state, new_log)
             self.access = AccessLog(logs_in(self.state, self.store.design.id) / "access.jsonl")

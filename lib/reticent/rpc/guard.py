@@ -55,6 +55,10 @@ def identity_of(context: grpc.ServicerContext) -> Caller:
     return Caller.claimed_by(_certificate(context))
 
 
+def serial_of(context: grpc.ServicerContext) -> int:
+    return _certificate(context).serial_number
+
+
 class Guard(grpc.ServerInterceptor):
     def __init__(self, trust: Trust, rules: Mapping[str, Rule], calls: CallLog) -> None:
         self._trust = trust
@@ -122,7 +126,7 @@ class Guard(grpc.ServerInterceptor):
     def _admit(self, method: str, context: grpc.ServicerContext) -> Rule:
         caller, rule = self._identify(method, context), self._rules.get(method)
         if rule is None or not rule.admits(caller):
-            self._calls.refused(identity_of(context), _short(method))
+            self._calls.refused(identity_of(context).name, _short(method), identity_of(context))
             raise PolicyError(f"{caller} may not call {method}")
         return rule
 
@@ -133,8 +137,8 @@ class Guard(grpc.ServerInterceptor):
         except PolicyError as error:
             claimed = None
             with suppress(PolicyError):
-                claimed = identity_of(context)
-            self._calls.refused(claimed, _short(method), proven=False)
+                claimed = identity_of(context).name
+            self._calls.refused(claimed, _short(method))
             raise AuthenticationError(str(error)) from None
 
     def _logged(self, rule: Rule, caller: Caller, method: str) -> AbstractContextManager[None]:

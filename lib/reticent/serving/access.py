@@ -1,7 +1,7 @@
 """Who is asking, and whether the request is within the limits: one answer for gRPC and HTTPS."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -54,6 +54,14 @@ class Access:
         if self._issuer is None or token.startswith(keys.PREFIX):
             return self._keys.identify(token, self._institution)
         return self._issuer.identify(token, self._institution)
+
+    def claimed(self, certificate: bytes | None, authorization: str) -> str | None:
+        """Names what a caller showed, whether or not it holds."""
+        if certificate is not None:
+            with suppress(PolicyError):
+                return Caller.claimed_by(x509.load_der_x509_certificate(certificate)).name
+        token = authorization.partition(" ")[2].strip()
+        return self._keys.name(token) if token.startswith(keys.PREFIX) else None
 
     def is_metered(self, caller: Caller) -> bool:
         """The institution's own services are not: no limit may blunt an audit."""

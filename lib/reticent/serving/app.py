@@ -83,10 +83,11 @@ class _Endpoint:
         return response
 
     def _identify(self, route: str, http: Http) -> Caller:
+        shown = http.state.certificate, http.headers.get("authorization", "")
         try:
-            return self._access.identify(http.state.certificate, http.headers.get("authorization", ""))
+            return self._access.identify(*shown)
         except PolicyError:
-            self._calls.refused(None, route)
+            self._calls.refused(self._access.claimed(*shown), route)
             raise
 
     async def models(self, http: Http, caller: Caller, place: ExitStack) -> Response:

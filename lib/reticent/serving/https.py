@@ -54,20 +54,23 @@ class _Connection(H11Protocol):
 
 
 class _Tls:
-    """Looks for a renewed certificate before each handshake."""
+    """Looks for a renewed certificate, and a replaced root, before each handshake."""
 
     def __init__(self, access: Access) -> None:
-        credential = access.credential
-        self._path = access.settings.certificate or credential.path
-        self._root = credential.trust.root(credential.principal.institution).public_bytes(PEM).decode()
-        self._loaded = read_pem(self._path)
-        self.context = self._load()
+        self._credential = access.credential
+        self._path = access.settings.certificate or access.credential.path
+        self._loaded = self._files()
+        self.context = self._load(self._loaded[0])
 
-    def _load(self) -> ssl.SSLContext:
+    def _files(self) -> tuple[str, bytes]:
+        root = self._credential.trust.root(self._credential.principal.institution)
+        return root.public_bytes(PEM).decode(), read_pem(self._path)
+
+    def _load(self, root: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.verify_mode = ssl.CERT_OPTIONAL  # a caller may show a token instead
-        context.load_verify_locations(cadata=self._root)
+        context.load_verify_locations(cadata=root)
         context.sni_callback = self._choose
         try:
             context.load_cert_chain(self._path, password="")
@@ -79,8 +82,8 @@ class _Tls:
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         with suppress(ReticentError):  # the file is being replaced
-            if (pem := read_pem(self._path)) != self._loaded:
-                self.context, self._loaded = self._load(), pem
+            if (files := self._files()) != self._loaded:
+                self.context, self._loaded = self._load(files[0]), files
         connection.context = self.context
 
 

@@ -1,4 +1,4 @@
-"""The marks that `reticent restore` leaves in a state folder."""
+"""The marks on a state folder that has gone back in time."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from reticent.storage.files import sync
 
 RESTORING = "restoring"  # until every file is back
 RESTORED = "restored"  # until the folder has been compared with the auditor's copy
+BEHIND = "behind"  # left by a service that finds it lacks what that copy has, however it came to
 
 
 def refuse_half_restored(folder: Path) -> None:
@@ -14,10 +15,14 @@ def refuse_half_restored(folder: Path) -> None:
         raise InputError(f"a restore into {folder} did not finish; empty its folders, and restore again")
 
 
+def is_unreconciled(folder: Path) -> bool:
+    return (folder / RESTORED).exists() or (folder / BEHIND).exists()
+
+
 def refuse_unreconciled(folder: Path) -> None:
-    if (folder / RESTORED).exists():
+    if is_unreconciled(folder):
         raise PolicyError(
-            "the ledger was restored from a backup, and may lack later charges; run `reticent reconcile silo`"
+            "this state was restored, and may lack later charges or erasures; run `reticent reconcile`"
         )
 
 

@@ -209,6 +209,8 @@ class Coordinator:
                 self._saved.CopyFrom(queue[0])
                 self._observer.begin()
                 self._job = RunningJob(queue[0], self._trust, self._max_values, self._clock())
+                if (submitter := self._job.status.submitter) not in self._trust.institutions():
+                    self._job.end(Stage.STAGE_CANCELLED, f"its submitter, {submitter}, is no longer a member")
             self._save(self._job)
             if not self._job.over:
                 self._job.settle(self._clock())

@@ -9,10 +9,12 @@ from functools import partial
 import grpc
 from pydantic import ValidationError
 
+from reticent.audit import Audit as Findings
 from reticent.audit import Look, Probes, standard_of
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference
+from reticent.monitoring.actions import ActionLog, Detail
 from reticent.monitoring.calls import note
 from reticent.rpc.client import Client
 from reticent.rpc.guard import Rule
@@ -24,6 +26,7 @@ from reticent.storage.lock import sole_use
 from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse, StandardRequest, StandardResponse
 from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
+from reticent.v1.statement_pb2 import Signed
 from reticent.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
 from reticent_auditor.auditor import Auditor
 from reticent_auditor.retriever_watch import watching
@@ -34,7 +37,7 @@ CONFIG = AuditorConfig
 
 class Servicer(AuditorServiceServicer):
     def __init__(self, config: AuditorConfig, credential: Credential) -> None:
-        self._site = config.site
+        self._site, self._me, self._actions = config.site, credential.principal, ActionLog(config.state)
         self._auditor = Auditor(credential, config.state)
         silo = Principal(credential.principal.institution, Role.SILO)
         self._silo = Client(config.silo, silo, credential, InferenceServiceStub)
@@ -45,9 +48,12 @@ class Servicer(AuditorServiceServicer):
             look = Look.model_validate_json(request.look or "{}")
         except ValidationError:
             raise InputError("the request is malformed; run one version of Reticent throughout") from None
-        note(
-            job=request.job, model=request.candidate.model_digest, round=None if request.again else look.round
-        )
+        about: dict[str, Detail] = {
+            "job": request.job,
+            "model": request.candidate.model_digest,
+            "round": None if request.again else look.round,
+        }
+        note(**about)
         policy = load_settings(self._site, SitePolicy).audit
         inference = RemoteInference(self._silo, request.candidate.model_digest)
         updates: queue.SimpleQueue[AuditResponse | None] = queue.SimpleQueue()
@@ -56,12 +62,18 @@ class Servicer(AuditorServiceServicer):
             updates.put(AuditResponse(stage=stage, done=done, total=total))
 
         examine = self._auditor.audit_again if request.again else partial(self._auditor.audit, look=look)
+
+        def judge() -> tuple[Signed, Findings]:
+            """Logged here, since the verdict stands even if the silo has hung up."""
+            verdict, audit = examine(request.job, request.candidate, probes, inference, policy, progress)
+            self._actions.remark(self._me, "judged", **about, verdict=audit.verdict, standard=audit.standard)
+            return verdict, audit
+
         with ThreadPoolExecutor(1) as pool:
-            result = pool.submit(examine, request.job, request.candidate, probes, inference, policy, progress)
+            result = pool.submit(judge)
             result.add_done_callback(lambda _: updates.put(None))
             yield from iter(updates.get, None)
         verdict, audit = result.result()
-        note(verdict=audit.verdict, standard=audit.standard)
         yield AuditResponse(verdict=verdict, audit=audit.model_dump_json())
 
     def Standard(self, request: StandardRequest, context: grpc.ServicerContext) -> StandardResponse:

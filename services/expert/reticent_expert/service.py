@@ -8,14 +8,16 @@ from functools import partial
 
 import grpc
 
-from reticent.experts.answers import Answer
+from reticent.errors import StaleError
+from reticent.experts.answers import Answer, Provenance
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.meanings import Meanings
 from reticent.experts.panel import Panel
 from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
+from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.calls import note
-from reticent.rpc.guard import caller_of
+from reticent.rpc.guard import caller_of, serial_of
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.settings.expert import ExpertConfig
@@ -33,28 +35,40 @@ _NEW_TOKENS = 64
 
 
 class Servicer(ExpertServiceServicer):
-    def __init__(self, access: Access, panel: Panel, shelf: Shelf) -> None:
-        self._access, self._panel, self._shelf = access, panel, shelf
+    def __init__(self, access: Access, panel: Panel, shelf: Shelf, actions: ActionLog) -> None:
+        self._access, self._panel, self._shelf, self._actions = access, panel, shelf, actions
 
     def Publish(
         self, request: wire.PublishRequest, context: grpc.ServicerContext
     ) -> Iterator[wire.PublishResponse]:
         updates: queue.SimpleQueue[wire.PublishResponse | None] = queue.SimpleQueue()
 
+        caller, serial, over = caller_of(context), serial_of(context), threading.Event()
+
         def progress(stage: str, done: int, total: int) -> None:
+            if over.is_set():
+                raise StaleError("the publisher has hung up, or was revoked")
             updates.put(wire.PublishResponse(stage=stage, done=done, total=total))
 
+        def publish() -> Provenance:
+            """Logged here, since the call may end in the very moment in which the expert is stored."""
+            published = self._shelf.publish(request, caller.institution, progress, serial)
+            self._actions.remark(caller, "published", expert=published.name, model=published.model_digest)
+            return published
+
         with ThreadPoolExecutor(1) as pool:
-            result = pool.submit(self._shelf.publish, request, caller_of(context).institution, progress)
+            result = pool.submit(publish)
             result.add_done_callback(lambda _: updates.put(None))
-            yield from iter(updates.get, None)
-        published = result.result()
-        note(expert=published.name, model=published.model_digest)
-        yield wire.PublishResponse(expert=published.to_wire())
+            try:
+                yield from iter(updates.get, None)
+            finally:
+                over.set()
+        yield wire.PublishResponse(expert=result.result().to_wire())
 
     def Withdraw(self, request: wire.WithdrawRequest, context: grpc.ServicerContext) -> wire.WithdrawResponse:
         self._shelf.withdraw(request.name, caller_of(context).institution)
         note(expert=request.name)
+        ANSWERS.remove(request.name)  # so that `max_experts` bounds the label
         return wire.WithdrawResponse()
 
     def ListExperts(
@@ -96,7 +110,9 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
         shelf = Shelf(config, credential, panel)
 
         def register(server: grpc.Server) -> None:
-            add_ExpertServiceServicer_to_server(Servicer(access, panel, shelf), server)
+            add_ExpertServiceServicer_to_server(
+                Servicer(access, panel, shelf, ActionLog(config.state)), server
+            )
             add_InferenceServiceServicer_to_server(
                 ServedInference(access, partial(PanelInference, panel)), server
             )

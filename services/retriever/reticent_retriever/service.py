@@ -19,7 +19,7 @@ from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.storage.lock import sole_use
-from reticent.storage.marks import RESTORED
+from reticent.storage.marks import is_unreconciled
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceServicer, add_RetrieverServiceServicer_to_server
@@ -81,7 +81,7 @@ def run(config: RetrieverConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.RETRIEVER)
     with sole_use(config.state):
         if config.auditor is None:
-            if (config.state / RESTORED).exists():
+            if is_unreconciled(config.state):
                 raise InputError(
                     "this retriever was restored, and may hold erased passages; set its `auditor`"
                 )

@@ -23,6 +23,12 @@ def admit_work(policy: SitePolicy, job: Job) -> Dataset:
         raise PolicyError(
             f"retrieval_qa needs an index: give --index, or `index` for {job.dataset} in the policy"
         )
+    allowed = dataset.table.digest if dataset.table else None
+    if job.table and job.table.digest != allowed and (allowed or not dataset.dealt):
+        raise PolicyError(
+            f"a schema chooses the columns that are read, and this job's is not the `schema` of "
+            f"{job.dataset} in the site policy"
+        )
     if (job.labels or job.table) and dataset.size is None and not dataset.dealt:
         raise PolicyError(
             f"the site policy must declare the `size` of {job.dataset}: a count of the records that have the "

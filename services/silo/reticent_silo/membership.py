@@ -172,6 +172,8 @@ class Membership:
         silo, job, invited = self._silo, self._job(), frozenset(self._invitation.invited)
         policy = load_settings(silo.config.site, SitePolicy)
         admit_peers(policy, silo.name, invited, silo.credential.trust.institutions())
+        if submitter := self._invitation.submitter:
+            silo.credential.trust.root(submitter)  # a member that was dropped spends no more of the budget
         work = Work(job, policy, silo.site, self._folder, self._journal)
         if len(work.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
             raise PolicyError(

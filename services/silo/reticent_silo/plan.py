@@ -9,7 +9,7 @@ from typing import Any, Literal
 from reticent.audit import Probes, check_auditable, make_probes
 from reticent.errors import PolicyError
 from reticent.privacy.mechanism import Mechanism
-from reticent.records import Record, declared_size, prepare, read_records
+from reticent.records import Prepared, Record, declared_size, prepare, read_records
 from reticent.records.preparation import fixed_holdout
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
@@ -67,6 +67,24 @@ def make_plan(
             log.warning("the site policy declares no `size`, so the count, rounded to %d, is public", size)
         if job.privacy.delta * size >= 1:
             log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
+    try:
+        probes = _draw_probes(job, learner, policy, prepared)
+    except PolicyError as error:
+        if dataset.dealt or not job.labels:
+            raise
+        # Which need is unmet would tell the job's author how many rows have a label: none, say, or one.
+        log.warning("%s", error)
+        raise PolicyError("the site cannot audit a job with these `labels`; its log says why") from None
+    return Plan(
+        base=learner.identity,
+        probes=probes,
+        declared_size=size or declared_size(len(prepared.train) + len(prepared.held_out)),
+        mechanism=mechanism,
+        long_records=policy.data.long_records,
+    )
+
+
+def _draw_probes(job: Job, learner: Learner[Any], policy: SitePolicy, prepared: Prepared) -> Probes:
     if not prepared.train:
         raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
     if job.defences.early_stopping and not prepared.validation:
@@ -76,13 +94,7 @@ def make_plan(
         prepared.train, prepared.held_out, policy.audit, trained_parts, job, learner.counts_in_loss
     )
     check_auditable(probes, policy.audit, looks=job.rounds if job.stop_on_leak else 1)
-    return Plan(
-        base=learner.identity,
-        probes=probes,
-        declared_size=size or declared_size(len(prepared.train) + len(prepared.held_out)),
-        mechanism=mechanism,
-        long_records=policy.data.long_records,
-    )
+    return probes
 
 
 def at_this_site(job: Job, policy: SitePolicy) -> Job:
