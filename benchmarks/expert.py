@@ -116,7 +116,7 @@ def answers(llm: FrozenLlm, meanings: Meanings, tables: Sequence[str], llm_rows:
     print(f"unrelated questions left to the LLM: {sum(left)} of {len(left)}", flush=True)
     for case in cases if llm_rows else ():
         few = replace(case, questions=case.questions[:llm_rows])
-        said = [answer and answer.text for answer in map(panel.consult, few.questions)]
+        said = [answer.text if answer else None for answer in map(panel.consult, few.questions)]
         same = sum(one == other for one, other in zip(said, labels[case.name], strict=False))
         print(
             f"{case.name}: {len(said)} rows through the LLM {shown(case, said)}, "

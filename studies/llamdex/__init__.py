@@ -10,7 +10,8 @@ from studies.llamdex.summary import summarize
 
 
 def study(profile: Profile) -> Study:
-    settings, arms = PROFILES[profile], {}
+    settings = PROFILES[profile]
+    arms: dict[str, Arm] = {}
     for table in settings.tables:
         both = (f"llamdex-{table}", f"network-dp-{table}")
         arms |= {

@@ -33,7 +33,8 @@ class Meanings:
             network, lacking = load_weights(AutoModel, folder, config, len(tokenizer))
             require_whole({key for key in lacking if not key.startswith("pooler.")})
             self._device = device_of()
-            self._network: Any = network.to(self._device)  # type: ignore[arg-type]
+            self._network: Any = network
+            self._network.to(self._device)
             self.width: int = config.hidden_size
 
     @torch.no_grad()

@@ -109,7 +109,8 @@ class Questions:
 
     def _with_people(self, text: str, row: Row) -> str:
         """Where the schema has a sex, "she" and "a woman" state it, and are put in the row."""
-        rng, words = self._rng, self._rng.choice((MEN, WOMEN))
+        rng = self._rng
+        words: tuple[str, ...] = rng.choice((MEN, WOMEN))
         gendered = rng.random() < 0.6 and (_PRONOUN in text or _PERSON in text)
         if gendered and self._sex:
             feature = self._schema.features[self._sex]

@@ -70,7 +70,7 @@ class Shelf:
         self.review()
 
     def publish(
-        self, request: PublishRequest, publisher: str, progress: Progress, certificate: int | None = None
+        self, request: PublishRequest, publisher: str, progress: Progress, certificate: int
     ) -> Provenance:
         """Nothing that is running changes until all is checked and on the disk."""
         run = self._runs / secrets.token_hex(16)
