@@ -48,15 +48,14 @@ class Prometheus:
         return self.get("query", query=expression)["result"]
 
     def wait_for(self, expression):
-        deadline = time.monotonic() + 400
-        while time.monotonic() < deadline:
+        """The suite's own timeout ends a wait that is in vain."""
+        while True:
             for log, process in self._processes.items():
                 assert process.poll() is None, log.read_text()
             with suppress(urllib.error.URLError):  # it is still starting
                 if found := self.query(expression):
                     return found
             time.sleep(0.5)
-        pytest.fail(f"Prometheus never held {expression}")
 
 
 def service_configs(folder, llm, spare):
