@@ -77,7 +77,7 @@ def _cpu() -> dict[str, Run]:
 
 
 def _paper() -> dict[str, Run]:
-    runs = {}
+    runs: dict[str, Run] = {}
     for data in ("sst2", "mnli", "qqp", "qnli"):
         privacy = _GLUE_PRIVACY | ({} if data == "sst2" else {"delta": 1e-6})  # below 1 / rows
         lora = Run(data, "", {}, privacy, epochs=20, batch_size=2000, learning_rate=0, max_length=256)
