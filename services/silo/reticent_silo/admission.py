@@ -27,7 +27,7 @@ def admit_work(policy: SitePolicy, job: Job) -> Dataset:
     if job.table and job.table.digest != allowed and (allowed or not dataset.dealt):
         raise PolicyError(
             f"a schema chooses the columns that are read, and this job's is not the `schema` of "
-            f"{job.dataset} in the site policy"
+            f"{job.dataset} in the site policy; the order of its features counts too"
         )
     if (job.labels or job.table) and dataset.size is None and not dataset.dealt:
         raise PolicyError(

@@ -28,6 +28,8 @@ ROUNDS = 4
 SILO = "--config=/config/silo.yaml"
 # The gate is enforced, with limits that chance cannot reach.
 AUDIT = {"limits": {"membership_auc": 0.95, "exposure_bits": 5, "extraction_rate": 0.2}}
+SCHEMA = yaml.load(LOANS, yaml.BaseLoader)
+SCHEMA["features"] = dict(sorted(SCHEMA["features"].items()))  # as Helm leaves them in the site policy
 
 
 def tiny_models(cache):
@@ -60,7 +62,8 @@ def demo(tmp_path_factory):
         models = tiny_models(Path(os.environ["HF_HUB_CACHE"]))
         list(loading)
     kube = Kube("kubernetes-super-admin@kubernetes")
-    site = {"audit": AUDIT, "more_datasets": {"loans": {"path": "/data/loans.csv", "size": 500}}}
+    loans = {"path": "/data/loans.csv", "size": 500, "schema": SCHEMA}
+    site = {"audit": AUDIT, "more_datasets": {"loans": loans}}
     return Demo(kube, folder, images, prometheus="localhost/prometheus:test", **site, **models)
 
 
@@ -214,7 +217,7 @@ def test_the_expert_answers_once_a_silo_has_published_it(demo, jobs):
         demo.kube.kubectl(namespace(member), "patch", "configmap/notes", "--patch", json.dumps(patch))
     for member in INSTITUTIONS:
         until(lambda member=member: "loans.csv" in inside(demo, member, "silo", "ls", "/data"))
-    spec = {"task": "table", "schema": yaml.load(LOANS, yaml.BaseLoader), "dataset": "loans", "rounds": 1}
+    spec = {"task": "table", "schema": SCHEMA, "dataset": "loans", "rounds": 1}
     jobs["table"] = submit(demo, **spec, privacy={"epsilon": 4, "delta": 1e-5})
     assert demo.job("watch", jobs["table"])["stage"] == "released"
     report(demo, FIRST, jobs["table"])
