@@ -1,5 +1,5 @@
 # Model-written schemas and questions, each with the values that it states. The encoder was mended with
-# `staff` in view. `policies` was written at the same time, and first run afterwards.
+# `staff` in view. `policies` was written at the same time, and kept unseen.
 - schema:
     name: staff
     description: whether an employee will quit
