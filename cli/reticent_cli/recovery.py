@@ -1,9 +1,7 @@
 """`reticent backup`, `restore` and `reconcile`."""
 
-import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,20 +54,6 @@ def _operator() -> str:
     return f"the local user {os.getuid()}"
 
 
-@contextmanager
-def _held_still(index: Path | None) -> Iterator[None]:
-    """An index overwrites its file in place, under the lock of its folder."""
-    if index is None:
-        yield
-        return
-    descriptor = os.open(index, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 @app.command()
 def backup(
     service: Service, config: Config, out: Annotated[Path, typer.Option(help="A new or empty folder.")]
@@ -77,6 +61,7 @@ def backup(
     """Copy a service's state, while it runs or not. The copy is as private as the state."""
     from reticent.monitoring.actions import ActionLog
     from reticent.recovery.backup import back_up, outermost
+    from reticent.storage.lock import locked
     from reticent.storage.marks import refuse_half_restored
 
     settings, owner = _load(service, config)
@@ -85,7 +70,8 @@ def backup(
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder; has this service ever run?")
     refuse_half_restored(settings.state)
-    with _held_still(folders.get("index")):
+    # An index overwrites its file in place, under the lock of its folder.
+    with locked(folders["index"]) if "index" in folders else nullcontext():
         made = back_up(owner, outermost(folders), out)
     ActionLog(settings.state).remark(_operator(), "backed up", files=len(made.files))
     print(f"Backed up {len(made.files)} files of {owner} to {out}.")

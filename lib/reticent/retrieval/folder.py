@@ -1,6 +1,5 @@
 """An index's folder, shared between threads and processes, and brought up to date for each who enters."""
 
-import fcntl
 import logging
 import os
 import threading
@@ -15,23 +14,13 @@ from reticent.retrieval.erasures import Erasure, ErasureLog, has_log, logs_in
 from reticent.retrieval.store import FILE, Change, Store, is_index
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
+from reticent.storage.lock import locked
 from reticent.storage.marks import refuse_unreconciled
 
 if TYPE_CHECKING:
     from reticent.retrieval.catalogue import Catalogue
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The lock is the folder's own, so `flock FOLDER COMMAND` takes a whole backup."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 class Folder:
@@ -43,7 +32,7 @@ class Folder:
         self._threads = threading.Lock()
         self._catalogue: Catalogue | None = None
         self._logged = 0
-        with _locked(self.path):
+        with locked(self.path):
             self.store = Store(self.path)
             # The service opens with `every_copy`, and holds back its own answers until it is reconciled.
             for logs in () if every_copy else {self.store.state, state or self.store.state}:
@@ -58,7 +47,7 @@ class Folder:
 
     @contextmanager
     def entered(self) -> Iterator[Store]:
-        with self._threads, _locked(self.path):
+        with self._threads, locked(self.path):
             file = self.path / FILE
             if not file.exists() or not os.path.samestat(file.stat(), self._file):
                 raise RunError(f"{self.path} was replaced while it was open; start again")

@@ -1,5 +1,7 @@
 """One process to a folder."""
 
+import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,3 +26,14 @@ def sole_use(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits its turn. The lock is the folder's own, so `flock FOLDER COMMAND` takes a whole backup."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
