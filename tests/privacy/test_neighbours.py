@@ -85,3 +85,8 @@ def test_what_would_void_the_guarantee_is_refused_with_the_reason(setting, reaso
     Job(task="text", model="m", **setting)
     with pytest.raises(ValueError, match=reason):
         Job(task="text", model="m", privacy={"epsilon": 1}, **setting)
+
+
+def test_noise_on_the_last_round_is_refused_where_an_earlier_one_may_be_released():
+    with pytest.raises(ValueError, match="may release an earlier"):
+        Job(task="text", model="m", stop_on_leak=True, defences={"weight_noise": 0.01})

@@ -92,6 +92,11 @@ def test_the_option_that_a_refusal_names_settles_it(tmp_path, name, options, exp
     assert texts(write(tmp_path, name, BROKEN[name][0]), **options) == expected
 
 
+@pytest.mark.parametrize("content", ['[{"text": "a"}]', '{"text": "a"}\n{"text": "b"}'])
+def test_a_key_is_refused_where_the_records_lie_under_none(tmp_path, content):
+    assert "leave out --json-key" in refusal(write(tmp_path, "a.json", content), json_key="test")
+
+
 def test_an_unknown_column_lists_the_columns(tmp_path):
     assert "The columns are: id, subject, text" in refusal(write(tmp_path, "a.csv", GOOD), text="txet")
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from text_to_num import alpha2digit
 
-from reticent.records.names import normalise
+from reticent.names import normalise
 
 NEGATIONS = frozenset("no not non none never without neither nor false n lacks lacking absent".split())  # noqa: SIM905
 # These carry a sentence's structure, and say nothing of which feature is meant.
@@ -39,10 +39,6 @@ class Word:
     text: str
     number: float | None = None
     kind: Literal["word", "cardinal", "ordinal", "implied"] = "word"  # implied: "no children", "a child"
-
-    @property
-    def is_numeral(self) -> bool:
-        return self.kind in ("cardinal", "ordinal")
 
 
 def split_words(text: str) -> list[Word]:

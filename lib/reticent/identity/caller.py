@@ -8,6 +8,7 @@ from cryptography.x509.oid import NameOID
 
 from reticent.errors import InputError
 from reticent.identity.principal import Principal, Role
+from reticent.names import group_names
 
 ASKING_ROLES = (Role.READER, Role.CURATOR)
 MAX_GROUPS = 100
@@ -20,6 +21,10 @@ class Caller:
     role: Role
     name: str  # of the certificate, the API key or the token's subject; the same on each of its calls
     groups: frozenset[str] = frozenset()
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.institution, self.role)
 
     @classmethod
     def claimed_by(cls, certificate: x509.Certificate) -> "Caller":
@@ -36,10 +41,6 @@ def groups_in(certificate: x509.Certificate) -> frozenset[str]:
 
 def check_groups(role: Role, listed: Iterable[str]) -> list[str]:
     """The groups of a new certificate or key, as the one rule for their names spells them."""
-    if not listed:
-        return []
-    from reticent.records.names import group_names  # its package is slow to import, and services need none
-
     groups = sorted(group_names(listed))
     if groups and role not in ASKING_ROLES:
         raise InputError(f"only a reader or a curator has groups; leave them out for the role {role}")

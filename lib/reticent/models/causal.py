@@ -9,7 +9,7 @@ from transformers.activations import FastGELUActivation, NewGELUActivation
 
 from reticent.errors import InputError
 
-_TOKENS_A_PASS = 2048
+TOKENS_A_PASS = 2048
 LOGITS_A_PASS = 2**27
 _POSITION_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
@@ -31,9 +31,9 @@ class CausalModel:
         use_native_gelu(network)
         self._require_causal()
         self.head = self._separable_head()
-        self.tokens_a_pass = _TOKENS_A_PASS
+        self.tokens_a_pass = TOKENS_A_PASS
         if self.head is None:
-            self.tokens_a_pass = min(_TOKENS_A_PASS, LOGITS_A_PASS // self.vocabulary)
+            self.tokens_a_pass = min(TOKENS_A_PASS, LOGITS_A_PASS // self.vocabulary)
 
     def states(self, tokens: Tensor) -> Tensor:
         """[batch, length] → [batch, length, width]."""

@@ -9,11 +9,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from reticent.errors import DivergenceError, InputError
-from reticent.models.causal import positions_of, use_native_gelu
+from reticent.models.causal import TOKENS_A_PASS, positions_of, use_native_gelu
 from reticent.models.files import BaseIdentity
 from reticent.models.padding import SLACK, pad, passes
+from reticent.models.tokenizer import encode_plain, make_plain
 
-_TOKENS_A_PASS = 2048
 Rows = Sequence[Sequence[int]]
 
 
@@ -28,21 +28,14 @@ class TextPairs:
     """Joins one or two texts with the model's own special tokens. A string that spells one is not one."""
 
     def __init__(self, backend: tokenizers.Tokenizer, empty: int) -> None:
-        backend.no_padding()
-        backend.no_truncation()
-        backend.encode_special_tokens = True
-        if isinstance(backend.model, tokenizers.models.BPE):
-            backend.model.dropout = None
+        make_plain(backend)
         self._backend, self._empty = backend, empty
 
     def encode(self, texts: Sequence[str], limit: int) -> Pair:
         """Cuts the longer text first, until all fits in `limit` tokens."""
         if not 1 <= len(texts) <= 2:
             raise InputError("a classifier reads one text, or a pair")
-        try:
-            parts = [self._backend.encode(text, add_special_tokens=False) for text in texts]
-        except (TypeError, UnicodeError):
-            raise InputError("a text is not valid Unicode; remove its unpaired surrogates") from None
+        parts = [encode_plain(self._backend, text) for text in texts]
         room, kept = limit - self._backend.num_special_tokens_to_add(len(texts) == 2), list(texts)
         longest_first = sorted(range(len(parts)), key=lambda at: -len(parts[at]))
         for at, half in zip(longest_first, (room - room // 2, room // 2), strict=False):
@@ -50,7 +43,7 @@ class TextPairs:
             if len(parts[at]) > (size := max(room - other, half)):
                 kept[at] = texts[at][: parts[at].offsets[size - 1][1]]
                 # Truncation alone keeps the rest in pieces, and a pair's would be joined each to each.
-                parts[at] = self._backend.encode(kept[at], add_special_tokens=False)
+                parts[at] = encode_plain(self._backend, kept[at])
                 parts[at].truncate(size)
         joined = self._backend.post_process(parts[0], parts[1] if len(parts) == 2 else None)
         return Pair(joined.ids or [self._empty], joined.type_ids or [0], kept)
@@ -83,7 +76,7 @@ class Classifier:
     def logprobs(self, tokens: Rows, types: Rows) -> Tensor:
         """[rows, labels], for any number of rows."""
         logprobs = torch.empty(len(tokens), len(self.labels), device=self.device)
-        for group in passes([len(row) for row in tokens], _TOKENS_A_PASS, SLACK[self.device.type]):
+        for group in passes([len(row) for row in tokens], TOKENS_A_PASS, SLACK[self.device.type]):
             logprobs[group] = self.logits([tokens[i] for i in group], [types[i] for i in group]).log_softmax(
                 dim=1
             )

@@ -12,12 +12,8 @@ class Tokenizer:
     """Reads text as plain text: it adds no special token, and a string that spells one is not one."""
 
     def __init__(self, backend: tokenizers.Tokenizer, begin: int, end: int | None) -> None:
-        backend.no_padding()
-        backend.no_truncation()
+        make_plain(backend)
         backend.post_processor = None  # it would also trim spaces off the offsets
-        backend.encode_special_tokens = True
-        if isinstance(backend.model, tokenizers.models.BPE):
-            backend.model.dropout = None
         self.backend = backend
         self.begin = begin  # precedes every sequence, so that its first token can be predicted
         self.end = end
@@ -65,7 +61,20 @@ class Tokenizer:
         return whole[len(before) :] if whole.startswith(before) else self.backend.decode(list(continuation))
 
     def _encode(self, text: str, backend: tokenizers.Tokenizer | None = None) -> tokenizers.Encoding:
-        try:
-            return (backend or self.backend).encode(text, add_special_tokens=False)
-        except (TypeError, UnicodeError):
-            raise InputError("a text is not valid Unicode; remove its unpaired surrogates") from None
+        return encode_plain(backend or self.backend, text)
+
+
+def make_plain(backend: tokenizers.Tokenizer) -> None:
+    """It then neither pads, cuts nor samples, and a string that spells a special token is not one."""
+    backend.no_padding()
+    backend.no_truncation()
+    backend.encode_special_tokens = True
+    if isinstance(backend.model, tokenizers.models.BPE):
+        backend.model.dropout = None
+
+
+def encode_plain(backend: tokenizers.Tokenizer, text: str) -> tokenizers.Encoding:
+    try:
+        return backend.encode(text, add_special_tokens=False)
+    except (TypeError, UnicodeError):
+        raise InputError("a text is not valid Unicode; remove its unpaired surrogates") from None

@@ -34,12 +34,12 @@ class CallLog:
 
     def read(self, caller: Caller, method: str) -> None:
         """Before the answer. It outlasts a crash of the process, but is not synced to the disk."""
-        self.actions.record(_name(caller), method, durably=False, credential=caller.name)
+        self.actions.record(caller.principal, method, durably=False, credential=caller.name)
 
     @contextmanager
     def change(self, caller: Caller, method: str) -> Iterator[None]:
         """The first entry is on the disk before anything changes."""
-        self.actions.record(_name(caller), method, credential=caller.name, status="begun")
+        self.actions.record(caller.principal, method, credential=caller.name, status="begun")
         details: dict[str, Detail] = {"credential": caller.name}
         _noted.set(details)
         status = "cancelled"
@@ -51,7 +51,7 @@ class CallLog:
             raise
         finally:
             _noted.set({})
-            self.actions.remark(_name(caller), method, **details, status=status)
+            self.actions.remark(caller.principal, method, **details, status=status)
 
     def refused(self, credential: str | None, method: str, caller: Caller | None = None) -> None:
         """Once a minute for each caller and method, and within a bound, so that nobody can fill the disk."""
@@ -64,7 +64,7 @@ class CallLog:
             ) >= REFUSALS_A_MINUTE:
                 return
             self._refused.add(key)
-        who = _name(caller) if caller else "unverified"
+        who = caller.principal if caller else "unverified"
         self.actions.remark(who, method, credential=credential, status="refused")
 
     @contextmanager
@@ -90,7 +90,3 @@ class CallLog:
             stop.set()
             self.actions.remark(service, "stopped")
             show()
-
-
-def _name(caller: Caller) -> str:
-    return f"the {caller.role} of {caller.institution}"

@@ -2,7 +2,6 @@
 
 from reticent.records.dealing import deal
 from reticent.records.formats import read_table
-from reticent.records.names import group_names, match_name
 from reticent.records.preparation import declared_size, prepare
 from reticent.records.prepared import Prepared
 from reticent.records.reading import read_records
@@ -16,8 +15,6 @@ __all__ = [
     "Table",
     "deal",
     "declared_size",
-    "group_names",
-    "match_name",
     "prepare",
     "read_records",
     "read_table",

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from reticent.errors import InputError
+from reticent.names import fold, normalise
 from reticent.records.limits import check_columns
-from reticent.records.names import fold, normalise
 from reticent.records.table import Cell, Row, Table
 from reticent.records.values import is_missing
 from reticent.settings.policy import Dataset
@@ -110,7 +110,7 @@ def require_column(table: Table, dataset: Dataset, role: str) -> Column:
 
 
 def unclear(table: Table, cause: str, role: str) -> InputError:
-    if table._sure_of_header:
+    if table.sure_of_header:
         names = [
             name if _is_plain(name) else f"(column {at})" for at, name in enumerate(table.columns[:60], 1)
         ]
@@ -120,9 +120,8 @@ def unclear(table: Table, cause: str, role: str) -> InputError:
             f"Its {len(table.columns)} column names are not printed, since the first row may be a record: "
             "see `reticent data show`, and give --columns if there is no header"
         )
-    return InputError(
-        f"{table.source}: {cause}; name one with --{role}, or `{role}:` in the policy. {listing}"
-    )
+    in_policy = f", or `{role}:` in the policy" if role in ROLES else ""
+    return InputError(f"{table.source}: {cause}; name one with --{role}{in_policy}. {listing}")
 
 
 def _named(table: Table, name: str, role: str) -> Column:

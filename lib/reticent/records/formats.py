@@ -91,6 +91,6 @@ def _joined(source: str, parts: list[Table]) -> Table:
 
     def scan(skipped: Counter[str]) -> Iterator[Row]:
         for part in parts:
-            yield from part._scan(skipped)
+            yield from part.scan(skipped)
 
-    return replace(first, source=source, detected={**first.detected, "files": len(parts)}, _scan=scan)
+    return replace(first, source=source, detected={**first.detected, "files": len(parts)}, scan=scan)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from reticent.errors import InputError
+from reticent.names import fold
 from reticent.records.cells import to_row, trim
 from reticent.records.columns import distinct_names, is_expected
 from reticent.records.files import File
 from reticent.records.json_cursor import Cursor
 from reticent.records.limits import MAX_COLUMNS, check_columns
-from reticent.records.names import fold
 from reticent.records.table import Row, Table
 from reticent.settings.policy import Dataset
 
@@ -22,6 +22,8 @@ Shape = Callable[[Cursor], Values]
 def read_json(file: File, encoding: str, dataset: Dataset) -> Table:
     with file.text(encoding) as stream:
         shape_name, shape = _shape(Cursor(stream, file.name), file, dataset)
+    if dataset.json_key is not None and shape_name != "wrapped list":
+        raise InputError(f"{file.name}: its records lie under no key; leave out --json-key")
 
     def objects() -> Iterator[tuple[str, dict[str, object]]]:
         with file.text(encoding) as stream:

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from reticent.errors import InputError
+from reticent.names import match_name
 from reticent.records.columns import Column, column_key, find_column, require_column
-from reticent.records.names import match_name
 from reticent.records.prompts import Message, chat_prompt, texts_prompt
 from reticent.records.table import Row, Table
 from reticent.records.values import is_missing

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from datasketch import MinHash, MinHashLSH
 
-from reticent.records.names import fold
+from reticent.names import fold
 from reticent.records.record import Record
 from reticent.records.staging import fetch
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reticent.errors import InputError
+from reticent.names import normalise
 from reticent.records.columns import Column, find_column, unclear
 from reticent.records.dealing import read_dealt
 from reticent.records.formats import read_table
 from reticent.records.lessons import Teacher, teacher_for
-from reticent.records.names import normalise
 from reticent.records.record import Record, fingerprint
 from reticent.records.table import Row, Table
 from reticent.records.values import is_placeholder

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from reticent.records.names import normalise
+from reticent.names import normalise
 
 
 @dataclass(frozen=True, slots=True)

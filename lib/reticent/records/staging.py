@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from reticent.errors import UnavailableError
-from reticent.records.names import fold
+from reticent.names import fold
 from reticent.records.record import Record, fingerprint
 
 # Sorts read `keys` alone, so SQLite's own temporary files hold hashes and never a record.

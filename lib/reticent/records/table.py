@@ -25,13 +25,13 @@ class Table:
     source: str
     columns: tuple[str, ...] = field(repr=False)
     detected: Mapping[str, str | int | bool]
-    _scan: Callable[[Counter[str]], Iterator[Row]] = field(repr=False)
-    _sure_of_header: bool = True  # if not, the names may be a record's cells, and no message prints them
+    scan: Callable[[Counter[str]], Iterator[Row]] = field(repr=False)
+    sure_of_header: bool = True  # if not, the names may be a record's cells, and no message prints them
     _warned: set[str] = field(default_factory=set, repr=False)
 
     def __iter__(self) -> Iterator[Row]:
         skipped: Counter[str] = Counter()
-        for row in self._scan(skipped):
+        for row in self.scan(skipped):
             if any(cell is not None for cell in row.cells.values()):
                 yield row
             else:

@@ -12,13 +12,13 @@ from typing import IO, Any
 import openpyxl
 
 from reticent.errors import InputError
+from reticent.names import match_name
 from reticent.records.cells import to_cell
 from reticent.records.columns import is_expected
 from reticent.records.files import File
 from reticent.records.grid import grid_table
 from reticent.records.header import MOST_TITLE_ROWS, Line
 from reticent.records.limits import MAX_IN_MEMORY, MAX_RECORD, check_expansion, record_too_large
-from reticent.records.names import match_name
 from reticent.records.table import Table
 from reticent.settings.policy import Dataset
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from reticent.records.names import fold
+from reticent.names import fold
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import UNSPACED
 from reticent.retrieval.extents import Extent, ExtentFile

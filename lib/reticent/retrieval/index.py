@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from reticent.errors import InputError, RunError
-from reticent.records.names import group_names, normalise
+from reticent.names import group_names, normalise
 from reticent.retrieval.binding import Binding, Embedder, Vectors
 from reticent.retrieval.documents import Added, Document, Hit, Passage, split
 from reticent.retrieval.erasures import Erasure

@@ -26,7 +26,7 @@ from reticent.retrieval.limits import MAX_QUERY
 from reticent.retrieval.raffle import Raffle
 from reticent.settings.job import Job
 from reticent.training.loop import Objective, TrainingStats, train_round
-from reticent.training.objective import numbered
+from reticent.training.objective import flat_weights, load_weights, numbered
 from reticent.training.sequences import LongRecords
 
 
@@ -72,17 +72,11 @@ class RetrievalLearner:
 
     def weights(self) -> NDArray[np.float32]:
         with self._model.lock:
-            return torch.cat([p.detach().flatten().cpu() for p in self._parameters]).numpy()
+            return flat_weights(self._parameters)
 
     def load(self, weights: NDArray[np.floating]) -> None:
-        sizes = [parameter.numel() for parameter in self._parameters]
-        if weights.shape != (sum(sizes),) or not np.isfinite(weights).all():
-            raise InputError(f"this job has {sum(sizes)} finite trainable values, and these are not they")
-        values = torch.tensor(weights, dtype=torch.float32)
-        with self._model.lock, torch.no_grad():
-            self._version += not np.array_equal(values.numpy(), self.weights())
-            for parameter, part in zip(self._parameters, values.split(sizes), strict=True):
-                parameter.copy_(part.view_as(parameter))
+        with self._model.lock:
+            self._version += load_weights(self._parameters, weights)
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Questions:
         """A question and its answer are never split: what is too long is cut."""

@@ -20,7 +20,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from reticent.records.names import normalise
+from reticent.names import normalise
 from reticent.retrieval.binding import Binding, Vectors
 from reticent.retrieval.documents import Passage
 from reticent.retrieval.erasures import Erasure, ErasureLog
@@ -118,9 +118,6 @@ class Store:
 
     def generation(self) -> int:
         return int(self._database.read("SELECT generation FROM facts")[0][0])
-
-    def count(self) -> int:
-        return int(self._database.read("SELECT count(*) FROM passages")[0][0])
 
     def slots(self, at_once: int) -> Iterator[list[Slot]]:
         query, last = "SELECT start, size, readers FROM passages WHERE start > ? ORDER BY start LIMIT ?", -1

@@ -8,6 +8,7 @@ from reticent.errors import ProtocolError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.secagg import BLOCK_VALUES
+from reticent.secagg.sizes import blocks_for
 from reticent.v1.statement_pb2 import Signed, Statement
 
 CHUNK_VALUES = 8 * BLOCK_VALUES
@@ -30,7 +31,7 @@ class Chunks:
         return int(span.stop - span.start)
 
     def blocks(self, index: int) -> int:
-        return -(-self.size(index) // BLOCK_VALUES)
+        return blocks_for(self.size(index))
 
 
 @dataclass(frozen=True)

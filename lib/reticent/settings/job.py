@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from reticent.names import fold
 from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema
@@ -79,8 +80,6 @@ class Job(Settings):
         return self
 
     def _task_faults(self) -> Iterator[str]:
-        from reticent.records.names import fold  # the reader imports settings
-
         for key, given, needed in (
             ("model", self.model, self.task != "table"),
             ("schema", self.table, self.task == "table"),
@@ -92,6 +91,8 @@ class Job(Settings):
                 yield f"the task {self.task} takes no `{key}`"
         if len(self.labels) == 1 or len(set(map(fold, self.labels))) < len(self.labels):
             yield "`labels` needs two or more names that differ by more than case and spacing"
+        if self.stop_on_leak and self.defences.weight_noise:
+            yield "`defences.weight_noise` follows the last round, and `stop_on_leak` may release an earlier"
 
     def _privacy_faults(self) -> Iterator[str]:
         """What would void the guarantee."""

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from reticent.names import fold
 from reticent.settings.base import Name, Settings
 
 MAX_FEATURES = 200
@@ -82,8 +83,6 @@ class Schema(Settings):
 
 
 def _require_distinct(what: str, names: Iterable[str], ignored: str = r"(?!)") -> None:
-    from reticent.records.names import fold  # the reader imports settings
-
     seen: set[str] = set()
     for name in names:
         key = re.sub(ignored, "", fold(name))

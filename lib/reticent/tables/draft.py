@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import yaml
 
 from reticent.errors import InputError
+from reticent.names import fold, normalise
 from reticent.records.columns import column_key, require_column
 from reticent.records.formats import read_table
-from reticent.records.names import fold, normalise
 from reticent.records.survey import survey
 from reticent.records.table import Cell
 from reticent.records.values import decimal_marks, is_placeholder

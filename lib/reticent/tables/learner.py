@@ -12,7 +12,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.errors import InputError
 from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
@@ -24,7 +23,7 @@ from reticent.storage.files import private_folder
 from reticent.tables.expert import Card, Expert, shapes
 from reticent.tables.inputs import encode_rows, owners
 from reticent.training.loop import Objective, TrainingStats, train_round
-from reticent.training.objective import numbered
+from reticent.training.objective import flat_weights, load_weights, numbered
 from reticent.training.sequences import LongRecords
 
 _ROWS_AT_ONCE = 4096
@@ -65,14 +64,11 @@ class TableLearner:
 
     def weights(self) -> NDArray[np.float32]:
         with self._lock:
-            return nn.utils.parameters_to_vector(self._network.parameters()).detach().numpy()
+            return flat_weights(list(self._network.parameters()))
 
     def load(self, weights: NDArray[np.floating]) -> None:
-        values = torch.tensor(weights, dtype=torch.float32)
-        if weights.shape != self.weights().shape or not values.isfinite().all():
-            raise InputError(f"this job has {len(self.weights())} trainable values, which must be finite")
         with self._lock:
-            nn.utils.vector_to_parameters(values, self._network.parameters())
+            load_weights(list(self._network.parameters()), weights)
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Rows:
         path, stream = private_folder(folder) / "inputs", iter(records)

@@ -30,7 +30,7 @@ from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise, drop_labels
 from reticent.training.language import InstructionTask, LanguageTask, TextTask
 from reticent.training.loop import TrainingStats, require_terms, train_round
-from reticent.training.objective import Objective
+from reticent.training.objective import Objective, flat_weights, load_weights
 from reticent.training.precision import compute_type, lowered
 from reticent.training.sequences import DROPPED, Encoded, LongRecords, Row, Sequences, write_sequences
 from reticent.training.team import ALONE, Team
@@ -60,19 +60,11 @@ class Engine:
 
     def weights(self) -> NDArray[np.float32]:
         with self._tuned.lock:
-            return torch.cat([p.detach().flatten().cpu() for p in self._tuning.shared]).numpy()
+            return flat_weights(self._tuning.shared)
 
     def load(self, weights: NDArray[np.floating]) -> None:
-        sizes = [parameter.numel() for parameter in self._tuning.shared]
-        if weights.shape != (sum(sizes),):
-            raise InputError(f"this job has {sum(sizes)} trainable values, not an array of {weights.shape}")
-        values = torch.tensor(weights, dtype=torch.float32)
-        if not values.isfinite().all():
-            raise InputError("the weights to load hold NaN or infinity")
-        with self._tuned.lock, torch.no_grad():
-            self._tuned.version += not np.array_equal(values.numpy(), self.weights())
-            for parameter, part in zip(self._tuning.shared, values.split(sizes), strict=True):
-                parameter.copy_(part.view_as(parameter))
+        with self._tuned.lock:
+            self._tuned.version += load_weights(self._tuning.shared, weights)
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Sequences:
         """Tokenizes records into scratch space in `folder`, which only its owner may then enter."""

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from reticent.errors import InputError
 from reticent.models.padding import SLACK, passes
 from reticent.models.randomness import Keyed
 
@@ -92,3 +93,22 @@ class Flat:
         """In blocks, because a running fp32 sum over millions of squares comes out too low."""
         blocks = torch.linalg.vector_norm(self._padded.view(-1, self.BLOCK), dim=1)
         return float(torch.linalg.vector_norm(blocks.double()))
+
+
+def flat_weights(parameters: Iterable[Tensor]) -> NDArray[np.float32]:
+    return torch.cat([parameter.detach().flatten().cpu() for parameter in parameters]).numpy()
+
+
+@torch.no_grad()
+def load_weights(parameters: Sequence[Tensor], weights: NDArray[np.floating]) -> bool:
+    """The reverse of `flat_weights`. Returns whether any value changed."""
+    sizes = [parameter.numel() for parameter in parameters]
+    if weights.shape != (sum(sizes),):
+        raise InputError(f"this job has {sum(sizes)} trainable values, not an array of {weights.shape}")
+    values = torch.tensor(weights, dtype=torch.float32)
+    if not values.isfinite().all():
+        raise InputError("the weights to load hold NaN or infinity")
+    changed = not np.array_equal(values.numpy(), flat_weights(parameters))
+    for parameter, part in zip(parameters, values.split(sizes), strict=True):
+        parameter.copy_(part.view_as(parameter))
+    return changed

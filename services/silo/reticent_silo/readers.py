@@ -10,7 +10,7 @@ from reticent.errors import InputError, PolicyError, ReticentError, UnavailableE
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
 from reticent.models.manifest import ModelTask
-from reticent.records import group_names
+from reticent.names import group_names
 from reticent.records.prompts import Message, chat_prompt, read_chat, read_texts, texts_prompt
 from reticent.release import Release
 from reticent.serving import Answer, Question, Usage
