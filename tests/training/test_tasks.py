@@ -136,16 +136,17 @@ def test_texts_and_pairs_are_cut_and_joined_as_stock_transformers_does(learner_f
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert", "gpt2"])
-def test_a_classifier_learns_from_an_even_start(learner_for, architecture, tmp_path):
+def test_a_classifier_learns_and_its_base_is_the_same_for_every_seed(learner_for, architecture, tmp_path):
     training = {"epochs": 30, "learning_rate": 1e-2}
     engine = learner_for(architecture, task="classification", training=training)
     records = records_for(engine, [1, 2, 3] * 2)
     sequences = engine.encode(records, "split", tmp_path)
     engine.train(sequences, 1)
     utility, inference = engine.utility(sequences), engine.inference()
-    assert (utility.metric, utility.base, utility.tuned, utility.tokens) == ("accuracy", 1 / 3, 1, 6)
+    assert (utility.metric, utility.tuned, utility.tokens) == ("accuracy", 1, 6)
     assert inference.generate([record.prompt for record in records], 1) == [record.text for record in records]
-    np.testing.assert_allclose(scores_of(inference, records, base=True), -np.log(3), rtol=1e-6)
+    untrained = learner_for(architecture, task="classification", seed=7).inference()
+    np.testing.assert_allclose(scores_of(inference, records, base=True), scores_of(untrained, records))
     (scores,) = inference.score([Query(records[1].prompt, LABELS)], moments=True)
     logprobs = np.concatenate([one.logprobs for one in scores])
     assert [one.greedy.tolist() for one in scores] == [[False], [True], [False]]

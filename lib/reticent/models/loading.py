@@ -75,7 +75,6 @@ def load_classifier(
     device: torch.device,
     labels: tuple[str, ...],
     *,
-    seed: int = 0,
     bits: int = 32,
 ) -> BaseClassifier:
     """As `load_base_model`, with a new head unless the model has one for these labels, or none are given."""
@@ -97,7 +96,7 @@ def load_classifier(
         head = _head(network, lacking) if labels else ()
         require_whole({key for key in lacking if not within(key, head)})
         if lacking or labels not in ((), own):
-            _start_head(network, head, len(labels), seed)
+            _start_head(network, head)
         typed = getattr(config, "type_vocab_size", 0) > 1
         model = Classifier(_placed(network, device, bits, Scope(head)), labels or own, typed)
         return BaseClassifier(
@@ -180,12 +179,14 @@ def _head(network: PreTrainedModel, lacking: set[str]) -> tuple[str, ...]:
 
 
 @torch.no_grad()
-def _start_head(network: PreTrainedModel, head: tuple[str, ...], labels: int, seed: int) -> None:
-    """The last layer starts at zero, so that the base finds every label equally likely."""
+def _start_head(network: PreTrainedModel, head: tuple[str, ...]) -> None:
+    """The same whatever the job's seed, since it is part of the base that audits compare with.
+
+    It is not zero, which passes no gradient to the body: a DP job has too few steps to grow out of that.
+    """
     for name, layer in network.named_modules():
         if within(name, head) and isinstance(layer, nn.Linear):
-            start = initial_values(f"head/{seed}/{name}", layer.out_features, layer.in_features)
-            layer.weight.data = torch.zeros_like(start) if layer.out_features == labels else start
+            layer.weight.data = initial_values(f"head/{name}", layer.out_features, layer.in_features)
             if layer.bias is not None:
                 layer.bias.data = torch.zeros(layer.out_features)
 

@@ -37,7 +37,7 @@ class Tuned:
         self.recipe, bits = recipe, recipe.method.base_bits
         self.base: Base
         if recipe.task == "classification":
-            self.base = load_classifier(name, revision, device, recipe.labels, seed=seed, bits=bits)
+            self.base = load_classifier(name, revision, device, recipe.labels, bits=bits)
         else:
             self.base = load_base_model(name, revision, device, chat=recipe.task == "instruction", bits=bits)
         self.tuning = _tuning(self.base, recipe, seed)

@@ -16,10 +16,11 @@ _KEYS_OF = {
 # Learning rates without DP and with it, whose steps are fewer and larger.
 _RATES = {"lora": (5e-4, 3e-3), "adapter": (5e-4, 1e-3), "compacter": (3e-3, 5e-3), "full": (5e-5, 1e-4)}
 _PRIVATE_BATCH = 64
-_PRIVATE_CLASSIFIER = {"learning_rate": 1e-3}
-# Near a new head's gradient norm. Far below it, right and wrong answers pull equally hard, and the
+# A private classifier's LoRA. A new head takes up a unit's whole clip unless alpha is large.
+_CLASSIFIER_RATE, _CLASSIFIER_LORA = 3e-4, {"rank": 8, "alpha": 256}
+# Above a new head's gradient norm. Below it, right and wrong answers pull equally hard, and the
 # commonest label wins.
-_CLASSIFIER_CLIP = 5.0
+_CLASSIFIER_CLIP = 10.0
 # The regularized profile of the clinical leakage audit.
 _PROFILE_RATE, _PROFILE_DECAY, _PROFILE_FROZEN, _PROFILE_EPOCHS = 2e-5, 0.05, 0.5, 4
 
@@ -100,7 +101,9 @@ def with_defaults(job: Any) -> Any:
     if kind in _RATES:
         defaults["learning_rate"] = _RATES[kind][private]
     if private and job["task"] == "classification":
-        defaults |= _PRIVATE_CLASSIFIER if kind == "lora" else {}
+        if kind == "lora" and isinstance(method, dict):
+            defaults["learning_rate"] = _CLASSIFIER_RATE
+            job = job | {"method": _CLASSIFIER_LORA | method}
         if isinstance(job["privacy"], dict):
             job = job | {"privacy": {"clip": _CLASSIFIER_CLIP} | job["privacy"]}
     if isinstance(defences, dict) and defences.get("regularized") is True:

@@ -21,7 +21,7 @@ def rows_stay_apart(module: nn.Module, losses: Callable[[Sequence[int]], Tensor]
         return False
     originals = [parameter.data for parameter in parameters]
     try:
-        # Factors and heads start at zero, where most gradients vanish, and would agree by accident.
+        # Factors start at zero, where most gradients vanish, and would agree by accident.
         for number, p in enumerate(parameters):
             p.data = p.data + 0.02 * initial_values(f"apart/{number}", p.numel(), 1).view_as(p).to(p.device)
         with torch.enable_grad():
