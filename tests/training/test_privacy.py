@@ -179,6 +179,18 @@ def test_a_unit_that_computes_nan_counts_as_nothing_and_raises_nothing(apart, su
     torch.testing.assert_close(loop_gradients(objective, EXACT), loop_gradients(without, EXACT))
 
 
+def test_a_unit_is_not_lost_to_padding_that_another_unit_brought():
+    objective, _ = table(6)
+
+    def overflowing(rows):
+        """As if every unit that is padded to the last one's length met an infinity there."""
+        padded = torch.tensor([5 in rows and row != 5 for row in rows])
+        return objective.losses(rows) * torch.where(padded, torch.inf, 1)
+
+    found = loop_gradients(replace(objective, losses=overflowing), EXACT)
+    torch.testing.assert_close(found, loop_gradients(table(6)[0], EXACT))
+
+
 @pytest.mark.parametrize(("rows", "rate"), [(0, 0.5), (10, 0)])
 def test_an_empty_batch_is_a_step_of_noise_over_the_expected_size(rows, rate):
     mechanism = Mechanism(
@@ -228,7 +240,7 @@ def test_noise_is_gaussian_and_independent():
         assert abs(np.corrcoef(noise[lag:] ** 2, noise[:-lag] ** 2)[0, 1]) < 6 / (len(noise) - lag) ** 0.5
 
 
-def test_a_job_is_never_trained_under_other_terms_than_its_own(learner_for, tmp_path):
+def test_a_private_job_needs_a_mechanism_for_its_unit(learner_for, tmp_path):
     engine = learner_for(privacy=BY_SUBJECT)
     with pytest.raises(InputError, match="without a mechanism"):
         engine.train(engine.encode(records_for(engine, [3]), "split", tmp_path), 1)

@@ -9,6 +9,7 @@ A gradient that is not finite counts as zero. An error would tell of the one uni
 import math
 import secrets
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 import torch
@@ -101,6 +102,9 @@ class Clipper:
                 self.total.of[layer.get_parameter("weight")].addmm_(scaled.T, x[kept])
             if layer.bias in self.total.of:
                 self.total.of[layer.get_parameter("bias")].add_(scaled.sum(dim=0))
+        # It may be the padding that overflowed, and that is as long as another unit makes it.
+        for unit in compress(units, (~finite).tolist()):
+            self._add_one(unit)
 
     def _terms(self, unit: Numbers) -> int:
         return max(1, int(self._objective.terms_of[unit].sum()))

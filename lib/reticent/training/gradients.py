@@ -45,8 +45,9 @@ def private_gradients(
     clipper = Clipper(objective, gradient, mechanism.clip, job.training.pass_tokens)
     for _ in range(mechanism.steps):
         total = clipper.sum([units[i] for i in poisson_sample(len(units), mechanism.sample_rate)])
-        if team.rank == 0:
-            add_noise(total, mechanism.noise_multiplier)  # `total` is measured in clips
         team.add(total)
+        if team.rank == 0:  # on the whole sum, so that nothing is added after the noise is rounded
+            add_noise(total, mechanism.noise_multiplier)  # `total` is measured in clips
+        team.copy_first(total)
         gradient.values.copy_(total).mul_(mechanism.clip / mechanism.expected_batch)
         yield 0

@@ -24,6 +24,12 @@ class Team:
             with _links():
                 distributed.all_reduce(values)
 
+    def copy_first(self, values: Tensor) -> None:
+        """Replaces each process's `values` by those of rank 0."""
+        if self.size > 1:
+            with _links():
+                distributed.broadcast(values, 0)
+
     @contextmanager
     def joined(self, meeting: Path, device: torch.device, seconds: float) -> Iterator[None]:
         """`meeting` is a file name that all the team knows. `seconds` is the longest wait for others."""
