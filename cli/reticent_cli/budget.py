@@ -91,7 +91,8 @@ def _words(name: str, standing: "Standing") -> str:
             f"({standing.epsilon_with_reserved:.2f} with what is reserved; {cap})"
         )
     if count := standing.jobs_without_dp:
-        lines.append(f"  {count} job(s) trained without differential privacy. No ε bounds what those reveal.")
+        lacking = "differential privacy" + (f" for a {standing.unit}" if standing.unit else "")
+        lines.append(f"  {count} job(s) trained without {lacking}. No ε bounds what those reveal.")
     for job in standing.jobs:
         how = f"σ = {job.mechanism.noise_multiplier:.3f}" if job.mechanism else "no DP"
         lines.append(

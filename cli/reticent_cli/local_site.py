@@ -6,6 +6,7 @@ from pathlib import Path
 
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
+from reticent.settings.loader import load_settings
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent_cli.columns import Flags, dataset_from_flags
 
@@ -14,6 +15,10 @@ def default_state() -> Path:
     if chosen := os.environ.get("RETICENT_STATE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "reticent"
+
+
+def site_policy(file: Path | None) -> SitePolicy:
+    return load_settings(file, SitePolicy) if file else SitePolicy()
 
 
 def source(policy: SitePolicy, job: Job, path: Path | str, flags: Flags) -> Dataset:
@@ -26,9 +31,9 @@ def source(policy: SitePolicy, job: Job, path: Path | str, flags: Flags) -> Data
 
 
 def local_policy(
-    policy: SitePolicy, job: Job, records: Path, silos: Sequence[str], index: Path | None
+    policy: SitePolicy, job: Job, records: Path, silos: Sequence[str], index: Path | None, shares: int = 1
 ) -> SitePolicy:
-    """`records` is the silo's share of the user's data, as `deal` writes it."""
+    """`records` is one of `shares` parts of the user's file, as `deal` writes them."""
     entry = _entry(policy, job)
     dataset = Dataset(
         path=records,
@@ -36,7 +41,7 @@ def local_policy(
         index=index,
         schema=entry.table if entry else None,
         population=entry.population if entry else None,
-        size=entry.size if entry else None,
+        size=-(-entry.size // shares) if entry and entry.size else None,
     )
     return policy.model_copy(
         update={

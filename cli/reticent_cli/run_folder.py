@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from reticent.storage.lock import sole_use
 
 class RunIdentity(Document):
     id: str
-    fingerprint: str  # of the job, the policy and the records
+    fingerprint: str  # of the job, the policy, the records, and where the indexes and the ledger lie
 
 
 class RunFolder:
@@ -50,9 +50,11 @@ class RunFolder:
     def records(self, silo: str) -> Path:
         return self.work / "records" / f"{silo}.jsonl"
 
-    def claim(self, settings: str, silos: Sequence[str]) -> str:
+    def claim(self, settings: str, places: Iterable[Path | None], silos: Sequence[str]) -> str:
         """Takes the incoming records as this run's, and returns its job id."""
         fingerprint = hashlib.sha256(settings.encode())
+        for place in places:
+            fingerprint.update(b"\0" + (bytes(place.resolve()) if place else b""))
         for silo in silos:
             with self.incoming(silo).open("rb") as file:
                 fingerprint.update(silo.encode() + hashlib.file_digest(file, "sha256").digest())
@@ -66,7 +68,8 @@ class RunFolder:
             identity.write(self._identity, mode=0o644)
         elif identity.fingerprint != fingerprint.hexdigest():
             raise InputError(
-                f"{self.out} holds a run of another job, policy or data; name another folder with --out"
+                f"{self.out} holds a run of another job, policy, data or --state; name another folder with "
+                "--out"
             )
         private_folder(self.work / "records")
         for silo in silos:

@@ -29,7 +29,7 @@ def run_simulation(
     if job.silos and set(job.silos) != set(silos):
         raise InputError(f"the job's `silos` must be those of the run ({', '.join(silos)}), or be left out")
     policies = {
-        silo: local_policy(policy, job, run.records(silo), silos, dataset.index)
+        silo: local_policy(policy, job, run.records(silo), silos, dataset.index, shares=len(names))
         for names, dataset in sources.items()
         for silo in names
     }
@@ -47,7 +47,8 @@ def run_simulation(
             )
             if not all(counts):
                 raise InputError(f"{dataset.path} has too few subjects for {len(names)} silos")
-        job_id = run.claim(f"simulate {job.model_dump_json()} {policy.model_dump_json()}", silos)
+        settings = f"simulate {job.model_dump_json()} {policy.model_dump_json()}"
+        job_id = run.claim(settings, (state, *(dataset.index for dataset in sources.values())), silos)
         if (report := run.finished()) is not None:
             return report
         state = state or run.work / "state"

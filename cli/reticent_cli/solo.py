@@ -9,7 +9,7 @@ from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
 from reticent.records import deal, read_records
-from reticent.release import conclusion, decide, is_veto
+from reticent.release import LOCAL, conclusion, decide, is_veto
 from reticent.report import Report, RoundReport
 from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
@@ -26,8 +26,6 @@ from reticent_silo.job_folder import JobFolder
 from reticent_silo.outcome import Outcome, conclude
 from reticent_silo.site_state import SiteState
 
-SITE = "local"
-
 
 class Timings(Document):
     seconds: dict[int, float]
@@ -35,15 +33,16 @@ class Timings(Document):
 
 def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
     run = RunFolder(out)
-    own = local_policy(policy, job, run.records(SITE), [SITE], dataset.index)
+    own = local_policy(policy, job, run.records(LOCAL), [LOCAL], dataset.index)
     admit_work(own, job)
     with run.opened():
-        if deal(read_records(dataset, job), [run.incoming(SITE)], deduplicate=False) == [0]:
+        if deal(read_records(dataset, job), [run.incoming(LOCAL)], deduplicate=False) == [0]:
             raise InputError(f"{dataset.path} holds no records")
-        job_id = run.claim(f"train {job.model_dump_json()} {policy.model_dump_json()}", [SITE])
+        settings = f"train {job.model_dump_json()} {policy.model_dump_json()}"
+        job_id = run.claim(settings, (state, dataset.index), [LOCAL])
         if (report := run.finished()) is not None:
             return report
-        site, folder = SiteState(state, SITE), JobFolder(run.work / "site", job_id)
+        site, folder = SiteState(state, LOCAL), JobFolder(run.work / "site", job_id)
         journal = Journal(Database(folder.root / "journal.sqlite", MIGRATIONS), job_id, folder.weights)
         try:
             with bars() as shown:
@@ -60,7 +59,7 @@ def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: 
 def _run(
     job: Job, policy: SitePolicy, site: SiteState, folder: JobFolder, journal: Journal, out: Path, shown: Bars
 ) -> Report:
-    progress: Progress = partial(shown.show, SITE)
+    progress: Progress = partial(shown.show, LOCAL)
     progress("preparing", 0, 1)
     from reticent_silo.work import Work
 
@@ -83,9 +82,9 @@ def _run(
         weights = journal.weights(held) + work.train(held, progress)
         seconds[number] = time.monotonic() - began
         Timings(seconds=seconds).write(timings_path)
-        held = journal.advance(weights, number, (SITE,), (SITE,))
+        held = journal.advance(weights, number, (LOCAL,), (LOCAL,))
     site.ledger.close(folder.job)
-    number, _ = conclusion(held.round, decide([SITE], {SITE: _verdict(outcome)}), passed)
+    number, _ = conclusion(held.round, decide([LOCAL], {LOCAL: _verdict(outcome)}), passed)
     decided = Outcome.read(folder.outcome(number))
     assert decided is not None
     return conclude(
@@ -96,7 +95,7 @@ def _run(
         folder=folder,
         peer_verdicts=(),
         rounds=[
-            RoundReport(round=n, silos=[SITE], seconds=took, bytes_sent=0) for n, took in seconds.items()
+            RoundReport(round=n, silos=[LOCAL], seconds=took, bytes_sent=0) for n, took in seconds.items()
         ],
         declined={},
         out=out,
@@ -114,5 +113,5 @@ def _last_passed(job: Job, folder: JobFolder, latest: int) -> int:
 
 def _auditor_credential(pki: Path) -> Credential:
     shutil.rmtree(pki, ignore_errors=True)
-    Authority.create(pki, SITE).issue(Role.AUDITOR)
+    Authority.create(pki, LOCAL).issue(Role.AUDITOR)
     return Credential(pki, Role.AUDITOR)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Decision = Literal["released", "withheld", "unenforced"]
 Word = Literal["pass", "fail", "inconclusive"]
+LOCAL = "local"  # the one contributor to a run that was trained alone
+AUDITED = "audited"  # in a merged export, the folder that the verdicts are for
 UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
 WITHDRAWN = "audits/withdrawn"  # likewise, for a later fail whose verdict a restore has lost
 FINDINGS: dict[Word, Finding.ValueType] = {

@@ -55,6 +55,22 @@ def test_cost_adds_up_across_rounds_and_jobs_and_stops_at_the_cap(tmp_path):
     assert [one.population for one in ledger.entries()] == ["patients", "patients", "staff"]
 
 
+def test_a_job_that_names_no_population_must_fit_every_known_cap(tmp_path):
+    ledger = Ledger(tmp_path)
+    ledger.reserve(entry("1"), PATIENTS)
+    ledger.reserve(entry("2", population=everyone("subject")), Population(unit="subject"))
+    with pytest.raises(PolicyError, match=r"would take patients .* cap of 3\.5"):
+        ledger.reserve(entry("3", population=everyone("subject")), Population(unit="subject"))
+
+
+def test_a_guarantee_for_anybodys_records_is_none_for_a_population_of_subjects(tmp_path):
+    ledger, by_record = Ledger(tmp_path), replace(ROUND, unit="record")
+    ledger.reserve(entry("1", mechanism=by_record, population=everyone("record")), Population(unit="record"))
+    ledger.charge("1", "a", 1, b"start")
+    found = ledger.standings({"patients": PATIENTS})
+    assert (found["patients"].jobs_without_dp, found[everyone("record")].jobs_without_dp) == (1, 0)
+
+
 def test_only_rounds_that_never_began_are_given_back(tmp_path):
     ledger = Ledger(tmp_path)
     for job in "12":

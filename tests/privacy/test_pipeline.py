@@ -4,15 +4,18 @@ import csv
 import hmac
 import random
 import secrets
+import shutil
 
 import numpy as np
 import pytest
 
 from members import WORDS, write_notes
 from reticent.audit import run_audit
-from reticent.errors import PolicyError
+from reticent.errors import InputError, PolicyError
+from reticent.privacy.accountant import epsilon
 from reticent.privacy.budget import spent
 from reticent.privacy.ledger import Ledger
+from reticent.progress import silent
 from reticent.release import check_release
 from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
@@ -25,7 +28,13 @@ from reticent_cli.solo import run_alone
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.site_state import SiteState
 from reticent_silo.work import Work
+from tiny_models import make_tiny_model
 
+TASKS = {
+    "text": ("gpt2", ["text"]),
+    "instruction": ("llama", ["response", "prompt"]),
+    "classification": ("roberta", ["text", "label"]),
+}
 UNAUDITED = {"enforce": False, "canaries": 0, "epsilon_canaries": 0}
 
 
@@ -34,15 +43,28 @@ def notes(tmp_path):
     return Dataset(path=write_notes(tmp_path / "notes.csv", 60, seed=0), subject="patient_id")
 
 
+def start_work(job, site, folder, dataset, **policy):
+    policy = SitePolicy(models=job.models, datasets={"default": dataset}, audit=UNAUDITED, **policy)
+    journal = Journal(Database(folder.root / "journal.sqlite", MIGRATIONS), folder.job, folder.weights)
+    return Work(job, policy, site, folder, journal), journal
+
+
+@pytest.fixture(scope="module", params=TASKS)
+def task_and_model(request, tmp_path_factory):
+    return request.param, make_tiny_model(tmp_path_factory.mktemp("model"), TASKS[request.param][0])
+
+
 @pytest.mark.parametrize("kind", ["lora", "adapter", "compacter", "full"])
 def test_one_subject_with_50_long_notes_moves_the_sum_by_at_most_the_clip(
-    tmp_path, tiny_folder, monkeypatch, kind
+    tmp_path, task_and_model, monkeypatch, kind
 ):
+    task, model = task_and_model
     monkeypatch.setattr(gradients, "add_noise", lambda values, deviation: None)  # to see the sum under it
     site, draw, size, clip = SiteState(tmp_path, "a"), random.Random(0), 1000, 1e-2
     job = Job(
-        task="text",
-        model=str(tiny_folder),
+        task=task,
+        model=str(model),
+        labels=["well", "ill"] if task == "classification" else [],
         rounds=1,
         method={"kind": kind},
         training={
@@ -60,11 +82,11 @@ def test_one_subject_with_50_long_notes_moves_the_sum_by_at_most_the_clip(
         """One step over all subjects, at a rate that makes the update their sum, in clips."""
         folder = JobFolder(tmp_path, secrets.token_hex(16))
         with (folder.root / "notes.csv").open("w", newline="") as file:
-            csv.writer(file).writerows([("subject", "text"), *rows])
-        datasets = {"default": Dataset(path=folder.root / "notes.csv", size=size)}
-        policy = SitePolicy(models=job.models, datasets=datasets, audit=UNAUDITED)
-        journal = Journal(Database(folder.root / "journal.sqlite", MIGRATIONS), folder.job, folder.weights)
-        return Work(job, policy, site, folder, journal).train(journal.checkpoint(), lambda *_: None)
+            columns = TASKS[task][1]
+            cells = ((subject, text, "well")[: 1 + len(columns)] for subject, text in rows)
+            csv.writer(file).writerows([("subject", *columns), *cells])
+        work, journal = start_work(job, site, folder, Dataset(path=folder.root / "notes.csv", size=size))
+        return work.train(journal.checkpoint(), silent)
 
     def note():
         return " ".join(draw.choices(WORDS, k=40))
@@ -100,13 +122,64 @@ def test_a_seed_fixes_the_weights_only_without_dp_and_the_ledger_holds_both(tmp_
     assert 2 < spent(entries, 1e-5) <= 4
 
 
+def test_a_job_goes_on_only_with_a_ledger_that_holds_all_its_charges(tmp_path, tiny_folder, notes):
+    job = Job(task="text", model=str(tiny_folder), rounds=2, privacy={"epsilon": 2})
+    folder, site = JobFolder(tmp_path, secrets.token_hex(16)), SiteState(tmp_path / "state", "a")
+    work, journal = start_work(job, site, folder, notes)
+    shutil.copytree(tmp_path / "state", tmp_path / "older")
+    journal.advance(work.initial + work.train(journal.checkpoint(), silent), 1, ("a",), ("a",))
+    for state in ("older", "another"):
+        with pytest.raises(PolicyError, match="ledger lacks what this job has spent"):
+            start_work(job, SiteState(tmp_path / state, "a"), folder, notes)
+    assert start_work(job, site, folder, notes)[1].checkpoint().round == 1
+
+
+def test_a_run_keeps_to_its_state_folder(tmp_path, tiny_folder, notes):
+    job, policy = Job(task="text", model=str(tiny_folder), rounds=1), SitePolicy(audit=UNAUDITED)
+    run_alone(job, policy, notes, tmp_path / "run", tmp_path / "state")
+    with pytest.raises(InputError, match="--state"):
+        run_alone(job, policy, notes, tmp_path / "run", tmp_path / "another")
+
+
+def test_a_sites_own_batch_size_changes_its_noise_and_not_its_epsilon(tmp_path, tiny_folder, notes):
+    job = Job(
+        task="text", model=str(tiny_folder), rounds=1, training={"batch_size": 6}, privacy={"epsilon": 2}
+    )
+    site = SiteState(tmp_path, "a")
+    small, large = (
+        start_work(job, site, JobFolder(tmp_path, secrets.token_hex(16)), notes, training=own)[
+            0
+        ].plan.mechanism
+        for own in ({}, {"batch_size": 30})
+    )
+    assert (small.sample_rate, large.sample_rate) == (0.1, 0.5)
+    assert small.noise_multiplier < large.noise_multiplier
+    assert all(1.98 <= epsilon(one, 1, 1e-5) <= 2 for one in (small, large))
+
+
+def test_a_sites_own_learning_rate_scales_its_update(tmp_path, tiny_folder, notes):
+    training = {"batch_size": 100, "optimizer": "sgd", "learning_rate": 1}
+    job, site = (
+        Job(task="text", model=str(tiny_folder), rounds=1, training=training),
+        SiteState(tmp_path, "a"),
+    )
+    sizes = []
+    for own in ({}, {"learning_rate": 3}):
+        work, journal = start_work(job, site, JobFolder(tmp_path, secrets.token_hex(16)), notes, training=own)
+        sizes.append(np.linalg.norm(work.train(journal.checkpoint(), silent)))
+    assert sizes[1] == pytest.approx(3 * sizes[0], rel=1e-3)
+
+
 def test_silos_charge_their_rounds_and_audit_each_one(tmp_path, tiny_folder, notes):
     job = Job(task="text", model=str(tiny_folder), rounds=2, privacy={"epsilon": 3, "unit": "subject"})
     audit = {"enforce": False, "canaries": 4, "epsilon_canaries": 10, "every_round": True}
-    policy = SitePolicy(min_contributors=2, audit=audit)
+    policy = SitePolicy(
+        min_contributors=2, audit=audit, datasets={"default": Dataset(path=notes.path, size=400)}
+    )
     report = run_simulation(job, policy, {("a", "b"): notes}, tmp_path / "run", tmp_path / "state")
     for silo in report.silos.values():
         assert 2.97 <= silo.privacy.epsilon <= 3 and [one.round for one in silo.history] == [1, 2]
+        assert silo.data.declared_size == 200
     assert 2.97 <= spent(Ledger(tmp_path / "state").entries(), 1e-5) <= 3
 
 

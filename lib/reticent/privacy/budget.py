@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Standing:
     delta: float
     epsilon_with_reserved: float
     cap: float | None
-    jobs_without_dp: int
+    jobs_without_dp: int  # or with it only for the other unit, on records that may be this population's
     jobs: tuple[Entry, ...]
 
 
@@ -60,15 +61,18 @@ def concerning(entries: Iterable[Entry], name: str, unit: Unit) -> list[Entry]:
     return [entry for entry in entries if entry.population in names]
 
 
-def standing(entries: Iterable[Entry], name: str, population: Population) -> Standing:
+def standing(entries: Sequence[Entry], name: str, population: Population) -> Standing:
     own = concerning(entries, name, population.unit)
+    others = set() if name == UNASSIGNED else set(map(everyone, get_args(Unit))) - {everyone(population.unit)}
+    unbounded = [one for one in own if one.mechanism is None]
+    unbounded += [one for one in entries if one.population in others]
     return Standing(
         unit=None if name == UNASSIGNED else population.unit,
         epsilon=spent(own, population.delta),
         delta=population.delta,
         epsilon_with_reserved=held(own, population.delta),
         cap=population.epsilon,
-        jobs_without_dp=len({entry.job for entry in own if entry.charged and entry.mechanism is None}),
+        jobs_without_dp=len({entry.job for entry in unbounded if entry.charged}),
         jobs=tuple(own),
     )
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reticent.errors import PolicyError
-from reticent.privacy.budget import Entry, Standing, concerning, held, needed, standing
+from reticent.privacy.budget import Entry, Standing, concerning, everyone, held, needed, standing
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
@@ -53,6 +53,10 @@ class Ledger:
     def entry(self, job: str, site: str) -> Entry | None:
         return next(iter(self._entries("WHERE job = ? AND site = ?", job, site)), None)
 
+    def is_charged(self, job: str, site: str, number: int) -> bool:
+        query = "SELECT 1 FROM charges WHERE job = ? AND site = ? AND round = ?"
+        return bool(self._database.read(query, job, site, number))
+
     def populations(self) -> dict[str, Population]:
         """Each one's policy when it last took a job."""
         rows = self._database.read("SELECT name, policy FROM populations ORDER BY name")
@@ -74,7 +78,8 @@ class Ledger:
                 if earlier.open:
                     return
             if wanted.mechanism:
-                _check_cap(concerning(self.entries(), wanted.population, population.unit), wanted, population)
+                for name, one in self._affected(wanted.population, population).items():
+                    _check_cap(concerning(self.entries(), name, one.unit), wanted, name, one)
             mechanism = json.dumps(asdict(wanted.mechanism)) if wanted.mechanism else None
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute(
@@ -152,6 +157,12 @@ class Ledger:
                     row = (*values[:3], *map(bytes.fromhex, values[3:]))
                     connection.execute("REPLACE INTO charges VALUES (?, ?, ?, ?, ?)", row)
 
+    def _affected(self, name: str, population: Population) -> dict[str, Population]:
+        """A job on no named population counts against all that have its unit, and so must fit their caps."""
+        known = self.populations() if name == everyone(population.unit) else {}
+        capped = {key: one for key, one in known.items() if one.unit == population.unit and one.epsilon}
+        return capped | {name: population}
+
     def _entries(self, clause: str, *values: object) -> list[Entry]:
         rows = self._database.read(_ENTRIES + clause, *values)
         return [
@@ -164,11 +175,11 @@ def _mechanism(stored: str | None) -> Mechanism | None:
     return Mechanism(**json.loads(stored)) if stored else None
 
 
-def _check_cap(entries: list[Entry], wanted: Entry, population: Population) -> None:
+def _check_cap(entries: list[Entry], wanted: Entry, name: str, population: Population) -> None:
     units = {one.mechanism.unit for one in (*entries, wanted) if one.mechanism and one.held}
     if units != {population.unit}:
         raise PolicyError(
-            f"the ledger has charged {wanted.population} for another unit than {population.unit}, and the "
+            f"the ledger has charged {name} for another unit than {population.unit}, and the "
             "two do not add; restore the site policy's `unit`"
         )
     if population.epsilon is None:
@@ -178,7 +189,7 @@ def _check_cap(entries: list[Entry], wanted: Entry, population: Population) -> N
     total = needed(after if any(own) else [*after, wanted], population.delta)
     if total > population.epsilon:
         raise PolicyError(
-            f"this job would take {wanted.population} from ε = {held(entries, population.delta):.2f} to "
+            f"this job would take {name} from ε = {held(entries, population.delta):.2f} to "
             f"{total:.2f}, past the site policy's cap of {population.epsilon:g} at δ = {population.delta:g}; "
             "lower `privacy.epsilon`, or see `reticent budget show`"
         )

@@ -46,6 +46,7 @@ class Work:
     ) -> None:
         """Prepares the job, or takes it up where it stopped."""
         dataset = admit_work(policy, job)
+        _require_ledger(site, folder.job, journal.checkpoint())
         job = at_this_site(job, policy)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
         self.audits_every_round = policy.audit.every_round
@@ -161,4 +162,16 @@ class Work:
             duplicates=self._prepared.duplicates,
             split_records=self._examples.split_records,
             truncated_records=self._examples.truncated_records,
+        )
+
+
+def _require_ledger(site: SiteState, job: str, held: Checkpoint | None) -> None:
+    """ε is derived from the ledger's charges, so one that lacks some would understate it."""
+    if held is None:
+        return
+    unpaid = site.name in held.roster and not site.ledger.is_charged(job, site.name, held.round)
+    if unpaid or site.ledger.entry(job, site.name) is None:
+        raise PolicyError(
+            "the site's ledger lacks what this job has spent so far; restore the ledger that it began "
+            "with, or submit a new job"
         )
