@@ -1,6 +1,7 @@
 """Whose roots a command checks a run's verdicts against, and the flags that say so."""
 
 import logging
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +32,10 @@ BaseModel = Annotated[
     Path | None,
     typer.Option(metavar="FOLDER", exists=True, file_okay=False, help="Where the base model lies now."),
 ]
+
+
+def is_address(target: str) -> bool:
+    return not Path(target).exists() and bool(re.fullmatch(r"[^/\s]+:\d{1,5}", target))
 
 
 def run_folder(path: Path) -> Path:

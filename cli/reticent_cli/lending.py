@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
-from reticent_cli.evidence import AllowUnenforced, Pki, Run, own_pki
-from reticent_cli.job import WITHHELD
-from reticent_cli.terminal import AsJson, bars, plain
+from reticent_cli.evidence import AllowUnenforced, Pki, Run, is_address, own_pki, run_folder
+from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
 if TYPE_CHECKING:
     from reticent.experts.answers import Answer, Provenance
@@ -44,7 +43,7 @@ def attach(
     from reticent.experts.released import open_expert
     from reticent.settings.expert import DEFAULT_ENCODER, DEFAULT_LLM
 
-    schema = open_expert(run, allow_unenforced=True)[0].schema
+    schema = open_expert(run := run_folder(run), allow_unenforced=True)[0].schema
     from reticent.experts import attachment
     from reticent.experts.llm import FrozenLlm
     from reticent.experts.meanings import Meanings
@@ -89,14 +88,20 @@ def ask(
     questions = read_queries(queries) if queries else [question or ""]
     if not all(map(str.strip, questions)):
         raise InputError("the question is empty; give one")
-    if ":" in target and not Path(target).exists():
+    if is_address(target):
         if model or encoder or allow_unenforced:
             raise InputError(
                 "--model, --encoder and --allow-unenforced are for a folder; a service has its own"
             )
         answer = _service(target, "reader", pki, credential, institution).ask
     else:
-        runs = runs_in(Path(target))
+        if credential or institution:
+            raise InputError(f"{target} is not an address; leave out the flags that are for a service")
+        if pki:
+            log.warning(
+                "a folder is not checked against pinned roots here; for that, run `reticent model verify`"
+            )
+        runs = runs_in(run_folder(Path(target)))
         from reticent.experts.folders import open_panel
 
         answer = open_panel(runs, model=model, encoder=encoder, allow_unenforced=allow_unenforced).ask
@@ -121,10 +126,10 @@ def publish(
     institution: Host = None,
 ) -> None:
     """Send the weights, the schema and ε to an expert service, as the silo."""
-    from reticent.experts.released import open_expert
+    from reticent.experts.released import open_to_publish
 
-    _, provenance = open_expert(run, allow_unenforced=allow_unenforced)
     service = _service(address, "silo", pki, credential, institution)
+    _, provenance = open_to_publish(run := run_folder(run), service.trust, allow_unenforced=allow_unenforced)
     if provenance.epsilon is None:
         log.warning("this expert was trained without differential privacy, and the service gets its weights")
     if len(provenance.contributors) > 1:
@@ -174,10 +179,10 @@ def check(
     institution: Host = None,
 ) -> None:
     """As the auditor, check with synthetic rows that a service answers with this expert."""
+    from reticent.experts.check import QUESTIONS, ROWS, check_expert
     from reticent.experts.released import open_expert
-    from reticent_auditor.expert_check import QUESTIONS, ROWS, check_expert
 
-    expert, provenance = open_expert(run, allow_unenforced=True)
+    expert, provenance = open_expert(run_folder(run), allow_unenforced=True)
     found = check_expert(_service(address, "auditor", pki, credential, institution), expert, provenance)
     if as_json:
         print(json.dumps({"passed": found.passed, **asdict(found)}))

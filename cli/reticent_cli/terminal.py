@@ -10,6 +10,9 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from reticent.errors import WithheldError
+
+WITHHELD = WithheldError.exit_code
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON document.")]
 
 

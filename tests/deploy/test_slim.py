@@ -8,11 +8,10 @@ from deploy.up.shell import ROOT
 WITHOUT = """
 import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
-import reticent_cli.main, reticent.audit.verbatim, reticent.records.names
+import reticent_cli.main, reticent.audit.verbatim
 for name in ("reticent_aggregator", "reticent_auditor"):
     for module in pkgutil.iter_modules(importlib.import_module(name).__path__):
-        if module.name != "expert_check":  # a command, run beside the expert's files
-            importlib.import_module(f"{name}.{module.name}")
+        importlib.import_module(f"{name}.{module.name}")
 """
 
 

@@ -15,6 +15,7 @@ from reticent.experts.released import open_expert
 from reticent.experts.words import split_words
 from reticent.models import open_model
 from reticent.records.prompts import chat_prompt
+from reticent.release import model_digest
 from reticent.tables.expert import Card, Expert, shapes
 from tiny_models import make_tiny_model
 
@@ -96,6 +97,15 @@ def test_attaching_enters_llama_takes_a_writer_and_repeats_itself(frozen, tmp_pa
     first, second = (attach(schema_of(LOANS), llm, frozen[1], writer=llm, steps=2) for _ in range(2))
     torch.testing.assert_close(first.modules.state_dict(), second.modules.state_dict(), atol=0, rtol=0)
     assert llm.logits(llm.prompt(POOR), first.decoder(torch.tensor([1])), 0).argmax() == first.tokens[1]
+
+
+def test_an_attachment_owes_nothing_to_the_rows(command, frozen, loans_run, reversed_run, tmp_path):
+    models, made = ["--model", frozen[0].identity.name, "--encoder", frozen[1].identity.name], []
+    for run in (loans_run, reversed_run):
+        copy = shutil.copytree(run, tmp_path / run.name)
+        command("attach", copy, *models, "--steps", 2)
+        made.append(model_digest(copy / FOLDER))
+    assert made[0] == made[1]
 
 
 def test_a_folder_answers_alike_alone_or_in_a_batch(command, frozen, seat, loans_run, tmp_path):

@@ -4,18 +4,22 @@ import shutil
 import socket
 import threading
 from contextlib import contextmanager
+from functools import cache
 
+import numpy as np
 import pytest
 from cryptography import x509
 from prometheus_client import REGISTRY
+from safetensors.numpy import save
 
 from loans import LOANS, schema_of, train_loans
 from members import Members
 from reticent.errors import InputError, PolicyError, UnavailableError
+from reticent.experts.check import check_expert
 from reticent.experts.panel import Panel
 from reticent.experts.released import open_expert
 from reticent.experts.remote import RemotePanel
-from reticent.identity import Role, Trust
+from reticent.identity import Authority, Role, Trust
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.progress import silent
@@ -24,7 +28,6 @@ from reticent.settings.expert import ExpertConfig
 from reticent.tables.expert import CARD, WEIGHTS
 from reticent.v1.expert_pb2 import PublishRequest
 from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
-from reticent_auditor.expert_check import check_expert
 from reticent_expert import service
 from reticent_expert.shelf import Shelf
 from serving_clients import openai_client
@@ -99,10 +102,12 @@ def test_an_expert_is_replaced_while_it_answers_and_outlives_a_restart(
         assert reader.ask(QUESTION).text == "yes"
         asking, stages = threading.Thread(target=keep_asking), []
         asking.start()
+        while not heard:
+            done.wait(0.05)
         consortium.client("bank", Role.SILO).publish(reversed_run, lambda *update: stages.append(update))
         done.set()
         asking.join()
-        assert set(heard) <= {"yes", "no"}
+        assert heard[0] == "yes" and set(heard) <= {"yes", "no"}
         assert stages == []
     with consortium.running():
         (result,) = json.loads(command("ask", *consortium.flags("other"), QUESTION, "--json"))["results"]
@@ -179,6 +184,16 @@ def request_for(run, members=None, signers=()):
     return PublishRequest(card=card, weights=weights, evidence=evidence)
 
 
+def silo_of(consortium, name):
+    return read_certificate(consortium.members.pki(name) / "silo.pem")
+
+
+def revoke(consortium, name, role):
+    members = consortium.members
+    revocations = members.authorities[name].revoke(read_certificate(members.pki(name) / f"{role}.pem"))
+    Trust(members.pki("host")).heed(x509.load_pem_x509_crl(revocations.read_bytes()))
+
+
 def open_shelf(consortium, frozen, **changes):
     panel, config = Panel(*frozen), consortium.config.model_copy(update=changes)
     return Shelf(config, consortium.members.credential("host", Role.EXPERT), panel), panel
@@ -188,7 +203,7 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
     members, (shelf, panel) = consortium.members, open_shelf(consortium, frozen)
 
     def publish(publisher, *signers):
-        return shelf.publish(request_for(loans_run, members, signers), publisher, silent, 1)
+        return shelf.publish(request_for(loans_run, members, signers), silo_of(consortium, publisher), silent)
 
     with pytest.raises(PolicyError, match="no valid verdict of other"):
         publish("bank", "bank")
@@ -209,32 +224,84 @@ def test_one_contributor_neither_takes_a_shared_name_nor_undoes_a_withdrawal(
         request_for(loans_run, consortium.members, ["bank", "other"]),
         open_shelf(consortium, frozen),
     )
-    shelf.publish(shared, "bank", silent, 1)
+    shelf.publish(shared, silo_of(consortium, "bank"), silent)
     with pytest.raises(PolicyError, match="other contributed to the running expert"):
-        shelf.publish(request_for(reversed_run), "bank", silent, 1)
+        shelf.publish(request_for(reversed_run), silo_of(consortium, "bank"), silent)
     shelf.withdraw("loans", "other")
     restarted, panel = open_shelf(consortium, frozen)
     with pytest.raises(PolicyError, match="other withdrew this expert"):
-        restarted.publish(shared, "bank", silent, 1)
-    restarted.publish(shared, "other", silent, 1)
-    restarted.publish(shared, "bank", silent, 1)
+        restarted.publish(shared, silo_of(consortium, "bank"), silent)
+    restarted.publish(shared, silo_of(consortium, "other"), silent)
+    restarted.publish(shared, silo_of(consortium, "bank"), silent)
     assert list(panel.seats) == ["loans"]
 
 
-def test_an_expert_trained_alone_stops_when_its_silos_certificate_is_revoked(consortium, frozen, loans_run):
-    members, (shelf, panel) = consortium.members, open_shelf(consortium, frozen)
-    certificate = read_certificate(members.pki("bank") / "silo.pem")
-    shelf.publish(request_for(loans_run), "bank", silent, certificate.serial_number)
-    revocations = members.authorities["bank"].revoke(certificate).read_bytes()
-    Trust(members.pki("host")).heed(x509.load_pem_x509_crl(revocations))
+@pytest.mark.parametrize(("signers", "role"), [((), "silo"), (("bank", "other"), "auditor")])
+def test_an_expert_stops_when_the_certificate_that_vouches_for_it_is_revoked(
+    consortium, frozen, loans_run, signers, role
+):
+    shelf, panel = open_shelf(consortium, frozen)
+    shelf.publish(request_for(loans_run, consortium.members, signers), silo_of(consortium, "bank"), silent)
+    revoke(consortium, "bank", role)
     shelf.review()
     assert not panel.seats
+
+
+def test_an_expert_does_not_outlive_its_publishers_root(consortium, frozen, loans_run, tmp_path):
+    (shelf, panel), trust = open_shelf(consortium, frozen), Trust(consortium.members.pki("host"))
+    shelf.publish(request_for(loans_run), silo_of(consortium, "bank"), silent)
+    trust.drop("bank")
+    trust.pin(Authority.create(tmp_path / "new", "bank").root)
+    shelf.review()
+    assert not panel.seats
+
+
+@pytest.mark.parametrize("role", ["silo", "auditor"])
+def test_nothing_is_published_for_one_who_is_revoked_while_it_attaches(consortium, frozen, loans_run, role):
+    shutil.rmtree(consortium.config.state / "attachments")
+    shelf, panel = open_shelf(consortium, frozen)
+    request, once = request_for(loans_run, consortium.members, ["bank", "other"]), cache(revoke)
+    with pytest.raises(PolicyError, match=r"was revoked|no valid verdict of bank"):
+        shelf.publish(request, silo_of(consortium, "bank"), lambda *_: once(consortium, "bank", role))
+    assert not panel.seats and not (consortium.config.state / "experts.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [(pickle.dumps({}), "safetensors"), (save({"0.weight": np.zeros((1, 1), np.float32)}), "shapes")],
+    ids=["pickle", "shape"],
+)
+def test_signed_weights_that_are_not_the_schemas_are_refused(
+    consortium, frozen, loans_run, tmp_path, weights, cause
+):
+    (shelf, panel), silo = open_shelf(consortium, frozen), silo_of(consortium, "bank")
+    served = shelf.publish(request_for(loans_run), silo, silent)
+    (shutil.copytree(loans_run, tmp_path / "bad") / "model" / WEIGHTS).write_bytes(weights)
+    with pytest.raises(InputError, match=cause):
+        shelf.publish(request_for(tmp_path / "bad", consortium.members, ["bank", "other"]), silo, silent)
+    assert panel.ask(QUESTION).expert == served
+
+
+def test_a_silo_sends_no_expert_that_its_own_roots_do_not_bear_out(consortium, command, loans_run, tmp_path):
+    run, members = shutil.copytree(loans_run, tmp_path / "shared"), consortium.members
+    (run / "verdicts.json").write_bytes(request_for(run, members, ["bank", "other"]).evidence)
+    Trust(members.pki("bank")).drop("other")
+    with pytest.raises(PolicyError, match="no root is pinned for other"):
+        command("publish", run, *consortium.flags("bank"))
+
+
+def test_the_service_holds_no_more_than_its_limit(consortium, frozen, loans_run, tmp_path):
+    (shelf, _), silo = open_shelf(consortium, frozen, max_experts=1), silo_of(consortium, "bank")
+    shelf.publish(request_for(loans_run), silo, silent)
+    second = train_loans(tmp_path / "run", LOANS.replace("name: loans", "name: debts"))
+    with pytest.raises(InputError, match="max_experts"):
+        shelf.publish(request_for(second), silo, silent)
 
 
 def test_the_host_chooses_its_publishers_and_keeps_the_name_that_routes(consortium, frozen, tmp_path):
     request = request_for(train_loans(tmp_path / "run", LOANS.replace("name: loans", "name: experts")))
     shelf, _ = open_shelf(consortium, frozen, publishers=("bank",))
     with pytest.raises(PolicyError, match="`publishers` does not list other"):
-        shelf.publish(request, "other", silent, 1)
+        shelf.publish(request, silo_of(consortium, "other"), silent)
     with pytest.raises(InputError, match="stands for all the experts"):
-        shelf.publish(request, "bank", silent, 1)
+        shelf.publish(request, silo_of(consortium, "bank"), silent)

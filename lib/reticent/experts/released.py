@@ -5,7 +5,7 @@ from pathlib import Path
 from reticent.errors import InputError
 from reticent.experts.answers import Provenance
 from reticent.identity import Trust
-from reticent.release import check_release
+from reticent.release import LOCAL, check_release
 from reticent.tables.expert import Expert
 
 
@@ -25,6 +25,18 @@ def open_expert(
         unenforced=release.decision == "unenforced",
         unit=privacy.unit if privacy else None,
     )
+
+
+def open_to_publish(run: Path, trust: Trust, *, allow_unenforced: bool) -> tuple[Expert, Provenance]:
+    """Checks against the pinned roots, unless it was trained alone.
+
+    An institution that trained alone had only its own auditor to satisfy, whose key it could issue anyway.
+    So the silo that publishes it vouches for that verdict, as its root would.
+    """
+    opened = open_expert(run, allow_unenforced=allow_unenforced)
+    if opened[1].contributors == (LOCAL,):
+        return opened
+    return open_expert(run, trust, allow_unenforced=allow_unenforced)
 
 
 def runs_in(folder: Path) -> list[Path]:

@@ -20,6 +20,7 @@ class RemotePanel:
     def __init__(self, address: str, institution: str, credential: Credential) -> None:
         """`institution` runs the service."""
         peer = Principal(institution, Role.EXPERT)
+        self.trust = credential.trust
         self._client = Client(address, peer, credential, ExpertServiceStub)
         self._inference = Client(address, peer, credential, InferenceServiceStub)
 

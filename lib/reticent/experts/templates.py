@@ -1,4 +1,4 @@
-"""The model-written English from which synthetic questions are made. None of it knows any one table.
+"""The model-written English from which synthetic questions are made. It is the same for every table.
 
 {n} names a feature, {v} is its value, {u} a unit, {w} any word, {k} any number, and {t} the schema's topic.
 {d} is a span of time, {s} a word from a description, {p} a pronoun, and {q} a noun for a person.

@@ -39,7 +39,7 @@ class Rule:
         return caller.role in self.roles and self.institution in (None, caller.institution)
 
 
-def _certificate(context: grpc.ServicerContext) -> x509.Certificate:
+def certificate_of(context: grpc.ServicerContext) -> x509.Certificate:
     for pem in context.auth_context().get("x509_pem_cert", ()):
         return _parse_certificate(pem)
     raise PolicyError("the caller showed no certificate")
@@ -47,16 +47,12 @@ def _certificate(context: grpc.ServicerContext) -> x509.Certificate:
 
 def caller_of(context: grpc.ServicerContext) -> Principal:
     """For handlers, which run only after the guard has checked this certificate."""
-    return Principal.claimed_by(_certificate(context))
+    return Principal.claimed_by(certificate_of(context))
 
 
 def identity_of(context: grpc.ServicerContext) -> Caller:
     """Likewise. Its groups are whatever its own institution wrote: see `serving.Access.caller`."""
-    return Caller.claimed_by(_certificate(context))
-
-
-def serial_of(context: grpc.ServicerContext) -> int:
-    return _certificate(context).serial_number
+    return Caller.claimed_by(certificate_of(context))
 
 
 class Guard(grpc.ServerInterceptor):
@@ -133,7 +129,7 @@ class Guard(grpc.ServerInterceptor):
     def _identify(self, method: str, context: grpc.ServicerContext) -> Principal:
         """TLS has shown that some pinned root signed the certificate, but not which, nor that it holds."""
         try:
-            return self._trust.identify(_certificate(context))
+            return self._trust.identify(certificate_of(context))
         except PolicyError as error:
             claimed = None
             with suppress(PolicyError):

@@ -9,7 +9,7 @@ from reticent import serving
 from reticent.errors import InputError, NotFoundError
 from reticent.experts.answers import Answer
 from reticent.experts.llm import Question
-from reticent.experts.panel import Panel
+from reticent.experts.panel import Panel, Seat
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Query, Scores
 
@@ -21,21 +21,23 @@ SECONDS = Histogram(
 )
 
 
-def consult(panel: Panel, question: Question, expert: str | None) -> Answer | None:
-    began = time.perf_counter()
-    answer = panel.consult(question, expert)
+def consult(panel: Panel, question: Question, model: str) -> Answer | None:
+    began, seat = time.perf_counter(), _seat(panel, model)
+    answer = panel.consult(question, seat.provenance.name if seat else None)
+    if seat and answer and answer.expert and model not in (answer.expert.name, answer.expert.model_digest):
+        raise NotFoundError("the expert with this digest has just been replaced")
     SECONDS.observe(time.perf_counter() - began)
     ANSWERS.labels(answer.expert.name if answer and answer.expert else "").inc()
     return answer
 
 
-def named(panel: Panel, model: str) -> str | None:
+def _seat(panel: Panel, model: str) -> Seat | None:
     """The expert that a name or a digest means, or None to route."""
     if model in ("", ROUTED):
         return None
     for name, seat in panel.seats.items():
         if model in (name, seat.provenance.model_digest):
-            return name
+            return seat
     raise NotFoundError(f"no such model; the models are: {', '.join([ROUTED, *panel.seats])}")
 
 
@@ -43,14 +45,15 @@ class PanelInference:
     """It generates for questions. It scores labels for rows in JSON, as the expert's own audit did."""
 
     def __init__(self, panel: Panel, caller: Caller, model: str) -> None:
-        self._panel, self._name = panel, named(panel, model)
+        _seat(panel, model)
+        self._panel, self._model = panel, model
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
         texts = []
         for prompt in prompts:
-            if answer := None if base else consult(self._panel, prompt, self._name):
+            if answer := None if base else consult(self._panel, prompt, self._model):
                 texts.append(answer.text)
             else:
                 pieces = self._panel.llm.stream(prompt, max_new_tokens, decoding)
@@ -60,7 +63,7 @@ class PanelInference:
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        if (seat := self._panel.seats.get(self._name or "")) is None:
+        if (seat := _seat(self._panel, self._model)) is None:
             raise InputError("only an expert's labels can be scored; name the expert as the model")
         return seat.expert.score(queries, base=base, moments=moments)
 
@@ -78,7 +81,7 @@ class PanelBackend:
         self, caller: Caller, question: serving.Question, emit: Callable[[str], None]
     ) -> serving.Answer:
         panel, asked = self._panel, question.messages or question.text
-        if answer := consult(panel, asked, named(panel, question.model)):
+        if answer := consult(panel, asked, question.model):
             usage = serving.Usage(len(panel.llm.prompt(asked)), 1)
             return serving.Answer(answer.text, usage=usage, extra=answer.details())
         decoding = Decoding(temperature=question.temperature, top_p=question.top_p, seed=question.seed)

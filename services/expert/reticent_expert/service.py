@@ -17,7 +17,7 @@ from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.calls import note
-from reticent.rpc.guard import caller_of, serial_of
+from reticent.rpc.guard import caller_of, certificate_of
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.settings.expert import ExpertConfig
@@ -25,7 +25,7 @@ from reticent.storage.lock import sole_use
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_expert.answering import ANSWERS, PanelBackend, PanelInference, consult, named
+from reticent_expert.answering import ANSWERS, PanelBackend, PanelInference, consult
 from reticent_expert.shelf import Shelf
 
 CONFIG = ExpertConfig
@@ -42,8 +42,7 @@ class Servicer(ExpertServiceServicer):
         self, request: wire.PublishRequest, context: grpc.ServicerContext
     ) -> Iterator[wire.PublishResponse]:
         updates: queue.SimpleQueue[wire.PublishResponse | None] = queue.SimpleQueue()
-
-        caller, serial, over = caller_of(context), serial_of(context), threading.Event()
+        caller, certificate, over = caller_of(context), certificate_of(context), threading.Event()
 
         def progress(stage: str, done: int, total: int) -> None:
             if over.is_set():
@@ -52,7 +51,7 @@ class Servicer(ExpertServiceServicer):
 
         def publish() -> Provenance:
             """Logged here, since the call may end in the very moment in which the expert is stored."""
-            published = self._shelf.publish(request, caller.institution, progress, serial)
+            published = self._shelf.publish(request, certificate, progress)
             self._actions.remark(caller, "published", expert=published.name, model=published.model_digest)
             return published
 
@@ -83,7 +82,7 @@ class Servicer(ExpertServiceServicer):
             request.max_new_tokens or min(_NEW_TOKENS, self._access.limits.output_tokens),
         )
         self._access.check_prompt(request.question)
-        answer = consult(panel, request.question, named(panel, request.expert))
+        answer = consult(panel, request.question, request.expert)
         if answer is None:
             self._access.check_output(count)
             answer = Answer(panel.llm.reply(request.question, count))

@@ -10,8 +10,10 @@ import secrets
 import shutil
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from cryptography import x509
 from prometheus_client import Gauge
 from pydantic import BaseModel
 
@@ -20,10 +22,13 @@ from reticent.experts.answers import Provenance
 from reticent.experts.attachment import Attachment, attach
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.panel import Panel, Seat
-from reticent.experts.released import open_expert
-from reticent.identity import Credential
+from reticent.experts.released import open_to_publish
+from reticent.identity import Credential, Principal
+from reticent.identity.pem import PEM
+from reticent.identity.trust import check_signer
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress, silent
+from reticent.release import LOCAL
 from reticent.settings.expert import ExpertConfig
 from reticent.settings.schema import Schema
 from reticent.storage.documents import Document
@@ -35,20 +40,18 @@ from reticent_expert.answering import ROUTED
 log = logging.getLogger(__name__)
 EXPERTS = Gauge("reticent_experts", "Experts that are answering")
 
-_ALONE = ("local",)  # the contributors to a run of `reticent expert train`
-
 
 class Entry(BaseModel):
     run: str
     publisher: str
     owners: tuple[str, ...]  # who may replace or withdraw it
     schema_digest: str
-    model_digest: str = ""
-    certificate: int | None = None  # the serial number of the publishing silo's
+    model_digest: str
+    certificate: str  # the publishing silo's, in PEM
 
 
 class Listing(Document):
-    format: int = 2
+    format: int = 3
     experts: dict[str, Entry] = {}  # noqa: RUF012
     withdrawn: dict[str, str] = {}  # noqa: RUF012  # by whom, for each model's digest
 
@@ -67,30 +70,33 @@ class Shelf:
         for folder in set(self._runs.iterdir()) - {self._runs / one.run for one in self._entries.values()}:
             shutil.rmtree(folder)
         EXPERTS.set_function(lambda: len(panel.seats))
-        self.review()
+        self.review(may_attach=True)
 
     def publish(
-        self, request: PublishRequest, publisher: str, progress: Progress, certificate: int
+        self, request: PublishRequest, certificate: x509.Certificate, progress: Progress
     ) -> Provenance:
         """Nothing that is running changes until all is checked and on the disk."""
-        run = self._runs / secrets.token_hex(16)
+        run, publisher = self._runs / secrets.token_hex(16), Principal.claimed_by(certificate).institution
         try:
             write_whole(private_folder(run / "model") / CARD, request.card)
             write_whole(run / "model" / WEIGHTS, request.weights)
             write_whole(run / "verdicts.json", request.evidence)
             sync(self._runs)
-            expert, provenance = self._open(run, publisher, certificate)
+            expert, provenance = self._open(run, certificate)
             entry = Entry(
                 run=run.name,
                 publisher=publisher,
                 owners=provenance.contributors,
                 schema_digest=expert.schema.digest,
                 model_digest=provenance.model_digest,
-                certificate=certificate,
+                certificate=certificate.public_bytes(PEM).decode(),
             )
             self._admit(provenance.name, entry)
             seat = Seat(expert, self._attachment(expert.schema, progress), provenance)
             with self._lock:
+                # Attaching takes minutes, in which anyone may be revoked.
+                self._trust.identify(certificate)
+                self._open(run, certificate)
                 self._admit(provenance.name, entry)
                 withdrawn = {key: who for key, who in self._withdrawn.items() if key != entry.model_digest}
                 self._commit({**self._entries, provenance.name: entry}, {provenance.name: seat}, withdrawn)
@@ -114,13 +120,18 @@ class Shelf:
             self._commit(others, {}, self._withdrawn | {self._entries[name].model_digest: institution})
         log.info("%s withdrew %s", institution, name)
 
-    def review(self) -> None:
-        """Serves just the experts whose evidence holds now: a root may be dropped, or an auditor revoked."""
+    def review(self, *, may_attach: bool = False) -> None:
+        """Serves just the experts whose evidence holds now: a root may be dropped, or an auditor revoked.
+
+        While the service answers it must not attach, or other experts' revocations would wait for that.
+        """
         for name, entry in self._entries.items():
             try:
-                expert, provenance = self._open(self._runs / entry.run, entry.publisher, entry.certificate)
-                seat = self._panel.seats.get(name)
-                seat = seat or Seat(expert, self._attachment(expert.schema, silent), provenance)
+                certificate = x509.load_pem_x509_certificate(entry.certificate.encode())
+                expert, provenance = self._open(self._runs / entry.run, certificate)
+                if (seat := self._panel.seats.get(name)) is None:
+                    found = partial(self._attachment, progress=silent) if may_attach else self._stored
+                    seat = Seat(expert, found(expert.schema), provenance)
             except ReticentError as error:
                 log.warning("the expert %s is not served: %s", name, error)
                 seat = None
@@ -132,18 +143,16 @@ class Shelf:
                     others = {key: one for key, one in self._panel.seats.items() if key != name}
                     self._panel.seats = others | ({name: seat} if seat else {})
 
-    def _open(self, run: Path, publisher: str, certificate: int | None) -> tuple[Expert, Provenance]:
-        self._trust.root(publisher)
+    def _open(self, run: Path, certificate: x509.Certificate) -> tuple[Expert, Provenance]:
+        publisher = Principal.claimed_by(certificate).institution
+        check_signer(certificate, self._trust.root(publisher))
         if self._config.publishers is not None and publisher not in self._config.publishers:
             raise PolicyError(f"the service's `publishers` does not list {publisher}")
-        expert, provenance = open_expert(run, allow_unenforced=self._config.allow_unenforced)
-        # An institution that trained alone had only its own auditor to satisfy, whose key it could issue
-        # anyway. So its silo's certificate vouches for that verdict, as its root would.
-        if provenance.contributors == _ALONE:
-            if certificate in self._trust.revoked(publisher):
+        expert, provenance = open_to_publish(run, self._trust, allow_unenforced=self._config.allow_unenforced)
+        if provenance.contributors == (LOCAL,):
+            if certificate.serial_number in self._trust.revoked(publisher):
                 raise PolicyError(f"the certificate that {publisher} published it with was revoked")
             return expert, replace(provenance, contributors=(publisher,))
-        expert, provenance = open_expert(run, self._trust, allow_unenforced=self._config.allow_unenforced)
         if publisher not in provenance.contributors:
             raise PolicyError(f"{publisher} did not contribute to this expert, and may not publish it")
         return expert, provenance
@@ -174,10 +183,9 @@ class Shelf:
         if seat and seat.expert.schema.digest == schema.digest:
             return seat.attachment
         config, llm, meanings = self._config, self._panel.llm, self._panel.meanings
-        folder = self._attachments / schema.digest
         with self._attaching:
             try:
-                return Attachment.read(folder, schema, llm, meanings)
+                return self._stored(schema)
             except InputError:  # there is none yet, or the config names another LLM now
                 log.info("attaching the schema %s", schema.name)
             writer = FrozenLlm(config.writer) if config.writer else None
@@ -190,8 +198,13 @@ class Shelf:
                 steps=config.steps,
                 progress=progress,
             )
-            attachment.write(folder, llm, meanings)
+            attachment.write(self._attachments / schema.digest, llm, meanings)
             return attachment
+
+    def _stored(self, schema: Schema) -> Attachment:
+        return Attachment.read(
+            self._attachments / schema.digest, schema, self._panel.llm, self._panel.meanings
+        )
 
     def _commit(self, entries: dict[str, Entry], new: dict[str, Seat], withdrawn: dict[str, str]) -> None:
         Listing(experts=entries, withdrawn=withdrawn).write(self._path)

@@ -26,7 +26,7 @@ _TOLERANCE = 1e-5  # both sides compute in 64 bits, and scores travel in 32
 
 @dataclass(frozen=True)
 class ExpertCheck:
-    same_terms: bool  # the digest, ε and δ that the service reports
+    same_terms: bool  # the digest, privacy terms and waiver that the service reports
     rows_that_differ: int
     answers_that_differ: int  # from the expert's label for the features that the service says it read
 
@@ -62,7 +62,13 @@ def check_expert(service: RemotePanel, expert: Expert, provenance: Provenance) -
 
 
 def _terms(provenance: Provenance) -> tuple[object, ...]:
-    return provenance.model_digest, provenance.epsilon, provenance.delta
+    return (
+        provenance.model_digest,
+        provenance.epsilon,
+        provenance.delta,
+        provenance.unit,
+        provenance.unenforced,
+    )
 
 
 def _agree(own: list[Scores], theirs: list[Scores]) -> bool:
