@@ -3,12 +3,11 @@
 import json
 from pathlib import Path
 
-from reticent.storage.files import write_whole
 from studies.dp_fine_tuning import metrics
 from studies.dp_fine_tuning.data import GLUE, described, labelled, references, sample
 from studies.dp_fine_tuning.settings import Run
 from studies.dp_fine_tuning.training import train
-from studies.harness import Json, reticent, write_rows
+from studies.harness import Json, as_chat, keep, reticent, write_rows
 
 _PERPLEXITY_ROWS = 1000
 
@@ -37,7 +36,7 @@ def describe(run: Run, folder: Path) -> Json:
     file = write_rows(folder / "validation.jsonl", validation)
     columns = ("--prompt", "prompt", "--response", "response")
     scored = reticent("evaluate", folder / "run", "--data", file, "--measure", "perplexity", *columns)
-    prompts = [json.dumps([{"role": "user", "content": prompt}]) for prompt, _ in test]
+    prompts = [as_chat(prompt) for prompt, _ in test]
     decoding = Decoding(beams=run.beams, stop=("\n",))
     written = open_model(folder / "run/model").generate(prompts, run.new_tokens, decoding=decoding)
     outputs, wanted = [output.strip() for output in written], [own for _, own in test]
@@ -49,5 +48,5 @@ def describe(run: Run, folder: Path) -> Json:
 def _trained(run: Run, rows: list[Json], labels: tuple[str, ...], folder: Path) -> Json:
     """The cost is kept, since an arm that is resumed after its training could not measure it again."""
     if not (kept := folder / "cost.json").exists():
-        write_whole(kept, json.dumps(train(run, sample(rows, run.rows), labels, folder)).encode())
+        keep(kept, json.dumps(train(run, sample(rows, run.rows), labels, folder)))
     return dict(json.loads(kept.read_text()))

@@ -4,6 +4,9 @@ import shutil
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
+from numpy.typing import NDArray
+
 from reticent.errors import InputError
 from studies.harness import Json
 
@@ -31,9 +34,9 @@ def bleu(counts: list[list[int]], less: list[list[int]] | None = None) -> Json:
     """Corpus BLEU, or its paired difference from that of `less`, with the bootstrap over inputs."""
     from sacrebleu.metrics.bleu import BLEU
 
-    from reticent.evaluation.intervals import Totals, bootstrap
+    from reticent.evaluation.intervals import bootstrap
 
-    def score(totals: Totals) -> float:
+    def score(totals: NDArray[np.float64]) -> float:
         *grams, length, reference_length = map(round, totals.tolist())
         return BLEU.compute_bleu(grams[:4], grams[4:], length, reference_length, smooth_method="exp").score
 

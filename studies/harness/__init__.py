@@ -1,6 +1,6 @@
 """What every study shares. A study is a package beside this one, with a function `study(profile)`."""
 
-from studies.harness.commands import data_file, model_path, reticent, write_rows, write_yaml
+from studies.harness.commands import as_chat, data_file, keep, model_path, reticent, write_rows, write_yaml
 from studies.harness.intervals import difference, mean, proportion
 from studies.harness.running import conclude, run_arms
 from studies.harness.study import Arm, Json, Plan, Profile, Study
@@ -11,9 +11,11 @@ __all__ = [
     "Plan",
     "Profile",
     "Study",
+    "as_chat",
     "conclude",
     "data_file",
     "difference",
+    "keep",
     "mean",
     "model_path",
     "proportion",

@@ -6,7 +6,6 @@ import io
 import json
 import os
 import runpy
-import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,27 +19,22 @@ from studies.harness.study import ROOT, Json
 _DONE, _WITHHELD = 0, 3
 
 
-def reticent(*arguments: object, apart: bool = False) -> Json:
+def reticent(*arguments: object) -> Json:
     """What the command prints with `--json`. A withheld model or a failed audit is a result, not an error.
 
-    It runs in this process, which saves importing torch again. `apart` gives it its own, as when its time
-    or memory is measured. The ledger is in the arm's folder unless `--state` names another.
+    It runs in this process, which saves importing torch again. The ledger is in the arm's folder unless
+    `--state` names another.
     """
+    from reticent_cli.main import app
+
     words = [*map(str, arguments), "--json"]
     print("$ reticent", *words, file=sys.stderr, flush=True)
-    if apart:
-        ended = subprocess.run([sys.executable, "-m", "reticent_cli", *words], stdout=subprocess.PIPE)
-        code, printed = ended.returncode, ended.stdout.decode()
-    else:
-        from reticent_cli.main import app
-
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            code = app(words, prog_name="reticent", standalone_mode=False) or _DONE
-        printed = output.getvalue()
-        gc.collect()  # or one command's model stays in memory beside the next one's
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        code = app(words, prog_name="reticent", standalone_mode=False) or _DONE
+    gc.collect()  # or one command's model stays in memory beside the next one's
     if code not in (_DONE, _WITHHELD):
         raise RunError(f"`reticent {words[0]}` ended with status {code}")
-    document: Json = json.loads(printed)
+    document: Json = json.loads(output.getvalue())
     return document
 
 
@@ -68,6 +62,17 @@ def write_yaml(path: Path, document: Any) -> Path:
 
 
 def write_rows(path: Path, rows: Iterable[Json]) -> Path:
-    """As JSON lines."""
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    """As JSON lines, one at a time: Wikipedia does not fit in memory."""
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
     return path
+
+
+def keep(path: Path, text: str) -> None:
+    """Whole or not at all, for a file that a resumed study will trust."""
+    (unfinished := path.with_suffix(".unfinished")).write_text(text, encoding="utf-8")
+    unfinished.replace(path)
+
+
+def as_chat(text: str) -> str:
+    return json.dumps([{"role": "user", "content": text}])

@@ -13,9 +13,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from unittest.mock import patch
 
-from reticent.cores import cores
 from reticent.errors import InputError
-from reticent.storage.files import write_whole
+from studies.harness.commands import keep
 from studies.harness.study import FORMAT, ROOT, Json, Plan
 
 Task = tuple[Plan, str]
@@ -27,23 +26,27 @@ def run_arms(plans: Sequence[Plan], commit: str, workers: int = 0, patterns: Seq
     With no workers they run in this process, and the first error is raised.
     """
     waiting = sorted(_unfinished(plans, patterns), key=lambda task: -task[0].study.chain_minutes(task[1]))
-    if workers == 0:
-        while task := _take_ready(waiting):
-            _run_here(*task, commit)
-        return len(waiting)
-    failed = 0
+    failed = _run_in_pool(waiting, commit, workers) if workers else 0
+    while not workers and (task := _take_ready(waiting)):
+        _run_here(*task, commit)
+    for plan, arm in waiting:
+        _say(plan, arm, "not started: an arm that it needs has no result")
+    return failed + len(waiting)
+
+
+def _run_in_pool(waiting: list[Task], commit: str, workers: int) -> int:
+    """Takes from `waiting` all that can run, and returns how many failed."""
+    failed, threads = 0, max(1, len(os.sched_getaffinity(0)) // workers)
     running: set[Future[bool]] = set()
     with ThreadPoolExecutor(workers) as pool:
         while True:
             while len(running) < workers and (task := _take_ready(waiting)):
-                running.add(pool.submit(_run_apart, *task, commit, max(1, cores() // workers)))
+                running.add(pool.submit(_run_apart, *task, commit, threads))
             if not running:
                 break
             done, running = wait(running, return_when=FIRST_COMPLETED)
             failed += sum(not one.result() for one in done)
-    for plan, arm in waiting:
-        _say(plan, arm, "not started: an arm that it needs has no result")
-    return failed + len(waiting)
+    return failed
 
 
 def conclude(plan: Plan) -> Path:
@@ -71,7 +74,7 @@ def conclude(plan: Plan) -> Path:
         "paper": results / f"{plan.name}-paper.json",
     }[plan.profile]
     path.parent.mkdir(exist_ok=True)
-    write_whole(path, text.encode(), mode=0o644)
+    keep(path, text)
     return path
 
 
@@ -109,7 +112,7 @@ def _run_here(plan: Plan, arm: str, commit: str) -> None:
         "device": _device(),
         "result": result,
     }
-    write_whole(plan.result_file(arm), json.dumps(record).encode(), mode=0o644)
+    keep(plan.result_file(arm), json.dumps(record))
 
 
 def _run_apart(plan: Plan, arm: str, commit: str, threads: int) -> bool:

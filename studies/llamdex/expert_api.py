@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from studies.harness import Json, model_path
+from studies.harness import Json, as_chat, model_path
 from studies.llamdex.cases import Case, Row, value_of
 from studies.llamdex.experts import predict, train
 from studies.llamdex.settings import Settings
-from studies.llamdex.tuning import as_chat
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel

@@ -7,16 +7,12 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
-from studies.harness import Json, model_path, reticent, write_rows, write_yaml
+from studies.harness import Json, as_chat, keep, model_path, reticent, write_rows, write_yaml
 from studies.llamdex.cases import Case, Row, masked, phrased
 from studies.llamdex.experts import predict, train
 from studies.llamdex.settings import Settings
 
 _LONGEST = 1024  # tokens, so that no question is cut
-
-
-def as_chat(text: str) -> str:
-    return json.dumps([{"role": "user", "content": text}])
 
 
 def bare(settings: Settings, table: str, folder: Path) -> Json:
@@ -38,7 +34,7 @@ def on_synthetic_rows(settings: Settings, table: str, folder: Path) -> Json:
         # The votes' noise is fresh each time, and a resumed run needs the rows that it began with.
         if not (kept := folder / f"rows-{epsilon}.json").exists():
             count = max(settings.lora_examples, 1000)
-            kept.write_text(json.dumps(synthesize(case, count, epsilon, settings.delta, settings.gan_rounds)))
+            keep(kept, json.dumps(synthesize(case, count, epsilon, settings.delta, settings.gan_rounds)))
         rows = json.loads(kept.read_text())
         train(case, rows, network := folder / f"network-{epsilon}")
         answers = _tuned(settings, case, rows, folder / f"lora-{epsilon}")

@@ -8,9 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from reticent.evaluation.answers import exact_match, f1
-from reticent.storage.files import write_whole
-from studies.harness import Json, model_path, reticent, write_yaml
-from studies.raffle.corpus import holds_answer, read_rows, stream_rows, write_queries
+from studies.harness import Json, keep, model_path, reticent, write_rows, write_yaml
+from studies.raffle.corpus import holds_answer, read_rows, write_queries
 from studies.raffle.layouts import LAYOUTS, all_groups, public_groups
 from studies.raffle.settings import Settings
 
@@ -25,7 +24,7 @@ def run(settings: Settings, layout: str, way: str, folder: Path) -> Json:
     arm = _Arm(settings, layout, way, folder)
     for silo in range(settings.silos):
         if not (kept := _scores_file(folder, silo)).exists():
-            write_whole(kept, json.dumps(arm.scores(silo)).encode())
+            keep(kept, json.dumps(arm.scores(silo)))
     shutil.rmtree(folder / "indexes", ignore_errors=True)
     return _joined([folder] * settings.silos)
 
@@ -92,7 +91,7 @@ class _Arm:
             return out
         data, epochs = files[silo], settings.local_epochs
         if self.way == "central":
-            data = stream_rows(self.folder / "all.jsonl", (row for file in files for row in read_rows(file)))
+            data = write_rows(self.folder / "all.jsonl", (row for file in files for row in read_rows(file)))
             epochs = settings.central_epochs
         reticent("train", *self._terms(1, epochs, out), "--data", data, "--index", self._training_index(silo))
         return out
@@ -136,6 +135,6 @@ class _Arm:
                     row for row in read_rows(self.corpus / "passages.jsonl") if public & {*row["readers"]}
                 )
                 opened = (row | {"readers": ["public"]} for row in chosen)
-                reticent("index", "add", unfinished, stream_rows(index.parent / "public.jsonl", opened))
+                reticent("index", "add", unfinished, write_rows(index.parent / "public.jsonl", opened))
             unfinished.rename(index)
         return index

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from reticent.errors import InputError
-from studies.harness import Json, data_file, model_path, reticent
+from studies.harness import Json, data_file, model_path, reticent, write_rows
 from studies.raffle.layouts import other_groups, relevant_group
 from studies.raffle.settings import Settings
 
@@ -18,13 +18,6 @@ from studies.raffle.settings import Settings
 def read_rows(path: Path) -> Iterator[Json]:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
         yield from map(json.loads, file)
-
-
-def stream_rows(path: Path, rows: Iterable[Json]) -> Path:
-    """Wikipedia does not fit in memory."""
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(row) + "\n" for row in rows)
-    return path
 
 
 def write_queries(path: Path, queries: Iterable[str]) -> Path:
@@ -35,7 +28,7 @@ def write_queries(path: Path, queries: Iterable[str]) -> Path:
 def build(settings: Settings, folder: Path) -> Json:
     shares = _deal(settings)
     for (side, silo), questions in shares.items():
-        stream_rows(folder / f"{side}-{silo}.jsonl", questions)
+        write_rows(folder / f"{side}-{silo}.jsonl", questions)
     asked = [(relevant_group(*share), one) for share, questions in shares.items() for one in questions]
     found = _relevant(settings, [question for _, question in asked], folder)
     groups: dict[str, set[str]] = defaultdict(set)
@@ -49,7 +42,7 @@ def build(settings: Settings, folder: Path) -> Json:
         sizes.update(readers)
         return passage | {"readers": readers}
 
-    file = stream_rows(folder / "passages.jsonl", map(with_readers, _passages(settings)))
+    file = write_rows(folder / "passages.jsonl", map(with_readers, _passages(settings)))
     model_path(settings.reader, folder)
     encoder = model_path(settings.encoder, folder)
     added = reticent("index", "add", folder / "index", file, "--encoder", encoder)
@@ -98,7 +91,7 @@ def _passages(settings: Settings) -> Iterator[Json]:
 
 def _relevant(settings: Settings, questions: list[Json], folder: Path) -> list[list[Json]]:
     """As in the paper: BM25's best for a question followed by its answer."""
-    index, file = folder / "bm25", stream_rows(folder / "passages.jsonl", _passages(settings))
+    index, file = folder / "bm25", write_rows(folder / "passages.jsonl", _passages(settings))
     reticent("index", "add", index, file, "--readers", "public", "--method", "bm25")
     queries = write_queries(folder / "queries.txt", (f"{q['question']} {q['answer'][0]}" for q in questions))
     found = reticent("index", "search", index, "--queries", queries, "-k", settings.relevant)["results"]

@@ -1,5 +1,6 @@
 """The reference pages name all that the code has, and nothing that it lacks."""
 
+import ast
 import re
 import shlex
 from importlib import import_module
@@ -99,6 +100,21 @@ def test_every_public_name_can_be_imported():
     for module, names, _ in listed:
         for name in spans(names):
             assert hasattr(import_module(module.strip("`")), name), name
+
+
+def test_the_studies_use_only_public_names():
+    listed = rows((DOCS / "python-api.md").read_text(), "Module", "Names")
+    public = {module.strip("`"): spans(names) for module, names, _ in listed}
+    allowed = {*public, *(f"{module}.{name}" for module in public for name in public[module])}
+    rgp = {ROOT / "studies/dp_fine_tuning" / name for name in ("rgp.py", "training.py")}
+    used = {
+        f"{node.module}.{alias.name}"
+        for path in set((ROOT / "studies").rglob("*.py")) - rgp
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("reticent")
+        for alias in node.names
+    }
+    assert used - allowed == {"reticent_cli.main.app"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reticent.errors import InputError, RunError
+from reticent.errors import InputError
 from studies.harness import Arm, Plan, Study, conclude, difference, proportion, reticent, run_arms, write_rows
 
 
@@ -60,13 +60,12 @@ def test_a_failed_arm_leaves_its_log_and_stops_only_those_that_need_it(tmp_path,
     assert "after: not started" in capsys.readouterr().err
 
 
-def test_a_command_gives_its_json_in_this_process_or_its_own(tmp_path):
+def test_a_command_gives_its_json_or_its_error(tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [{"text": "one"}, {"text": "two"}])
     shown = reticent("data", "show", rows)
     assert shown["rows"] == [{"text": "one"}, {"text": "two"}]
-    assert reticent("data", "show", rows, apart=True) == shown
-    with pytest.raises(RunError, match="status 2"):
-        reticent("data", "show", tmp_path / "absent.csv", apart=True)
+    with pytest.raises(InputError, match="absent"):
+        reticent("data", "show", tmp_path / "absent.csv")
 
 
 def test_intervals_have_their_known_values():
