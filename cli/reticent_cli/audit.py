@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from reticent_cli import columns as flag
-from reticent_cli.job import WITHHELD
 from reticent_cli.runs import Site
-from reticent_cli.terminal import AsJson, plain
+from reticent_cli.terminal import WITHHELD, AsJson, plain
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -56,8 +55,7 @@ def audit(
 ) -> None:
     """Attack a model with records that it did and did not see. Exits with 3 unless it passes."""
     from reticent.report.text import audit_summary
-    from reticent.settings.loader import load_settings
-    from reticent.settings.policy import SitePolicy
+    from reticent_cli.local_site import site_policy
     from reticent_cli.outside_audit import Request, run_request
 
     request = Request(
@@ -69,7 +67,7 @@ def audit(
         task=task.value if task else None,
         sample=sample,
         max_length=max_length,
-        policy=(load_settings(site, SitePolicy) if site else SitePolicy()).audit,
+        policy=site_policy(site).audit,
     )
     result = run_request(request, out, send_records=send_records, ca=ca)
     if as_json:

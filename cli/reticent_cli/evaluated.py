@@ -7,6 +7,7 @@ from reticent.errors import InputError
 from reticent.evaluation.examinee import Examinee
 from reticent.release import check_release
 from reticent.settings.retrieval import DEFAULT_READ
+from reticent_cli.evidence import run_folder
 from reticent_cli.terminal import Bars
 
 _SLACK = 8  # a text that is cut can take a few more tokens than it did as part of the whole
@@ -14,8 +15,8 @@ _SLACK = 8  # a text that is cut can take a few more tokens than it did as part 
 
 def model_folder(model: str) -> str:
     """A run stands for its model, unless that is withheld. An unenforced one may be measured."""
-    if (Path(model) / "verdicts.json").exists():
-        return str(check_release(Path(model), None, allow_unenforced=True).folder)
+    if ((run := run_folder(Path(model))) / "verdicts.json").exists():
+        return str(check_release(run, None, allow_unenforced=True).folder)
     return model
 
 

@@ -69,15 +69,14 @@ def train(
 
     from reticent.settings.job import Job
     from reticent.settings.loader import load_settings
-    from reticent.settings.policy import SitePolicy
     from reticent.settings.schema import Schema
-    from reticent_cli.local_site import default_state, source
+    from reticent_cli.local_site import default_state, site_policy, source
     from reticent_cli.solo import run_alone
 
     if (epsilon is None) != no_privacy or (no_privacy and (delta is not None or unit)):
         raise InputError("give either --epsilon E, with any --delta and --unit, or --no-privacy")
     public = load_settings(schema_file, Schema)
-    policy = load_settings(site, SitePolicy) if site else SitePolicy()
+    policy = site_policy(site)
     privacy = _given(epsilon=epsilon, delta=1e-6 if delta is None else delta, unit=unit)
     training = _given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     try:
@@ -91,7 +90,7 @@ def train(
     rows = source(policy, job, table, flags)
     if rows.subject and job.privacy and unit is None:
         log.warning("ε protects one row, and not a subject who has several; for that, give --unit subject")
-    runs._end(run_alone(job, policy, rows, out, state or default_state()), out, as_json)
+    runs.end(run_alone(job, policy, rows, out, state or default_state()), out, as_json)
 
 
 @app.command()

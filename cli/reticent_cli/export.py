@@ -9,12 +9,11 @@ from pathlib import Path
 from reticent.errors import InputError, WithheldError
 from reticent.models.files import BaseIdentity, model_files
 from reticent.models.manifest import MANIFEST, Manifest
-from reticent.release import Release, model_digest
+from reticent.release import AUDITED, Release, model_digest
 from reticent.storage.documents import Document
 from reticent.storage.files import PARTIAL, needing_space
 from reticent_cli.model_card import model_card
 
-_AUDITED = "audited"
 _MERGEABLE = ("lora", "full")
 
 
@@ -37,9 +36,12 @@ def export_release(release: Release, out: Path, merged: bool | None, base: Path 
     if (found := find_base(release, base)) is not None:
         release.check_base(found)
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with needing_space(out), tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.resolve().parent) as scratch:
+    with (
+        needing_space(out, "export it again"),
+        tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.resolve().parent) as scratch,
+    ):
         # Everything is made from a copy that has been checked, whatever becomes of the run meanwhile.
-        whole = audited = Path(scratch, _AUDITED)
+        whole = audited = Path(scratch, AUDITED)
         shutil.copytree(release.folder, audited / "model")
         shutil.copy(run / "verdicts.json", audited)
         if model_digest(audited / "model") != release.candidate.model_digest:
@@ -50,18 +52,18 @@ def export_release(release: Release, out: Path, merged: bool | None, base: Path 
             whole = Path(scratch, "merged")
             release.check_base(export_model(audited / "model", whole, merged=True, base=base))
             Export(files=_digests(whole)).write(audited / "export.json", mode=0o644)
-            audited.rename(whole / _AUDITED)
+            audited.rename(whole / AUDITED)
         (whole / "README.md").write_text(model_card(release, manifest, merged=merged), encoding="utf-8")
         whole.replace(out.resolve())
 
 
 def audited_part(folder: Path) -> Path:
     """Of a merged export, the folder that the verdicts are for. Any other folder is that already."""
-    if (export := Export.read(folder / _AUDITED / "export.json")) is None:
+    if (export := Export.read(folder / AUDITED / "export.json")) is None:
         return folder
     if _digests(folder) != export.files:
         raise WithheldError(f"{folder} has changed since it was exported; export it again")
-    return folder / _AUDITED
+    return folder / AUDITED
 
 
 def find_base(release: Release, base: Path | None) -> BaseIdentity | None:

@@ -72,7 +72,7 @@ def generate(
     decoding = Decoding(temperature, top_p, seed)
     if re.search("[\ud800-\udfff]", prompt):
         raise InputError("the prompt is not valid Unicode; give it in UTF-8")
-    if not Path(target).exists() and re.fullmatch(r"[^/]+:\d+", target):
+    if flag.is_address(target):
         if recorded_roots or allow_unenforced or base_model:
             raise InputError("a service checks its own models; leave out the flags that are for a folder")
         inference = _served(target, service, model, pki, credential, institution)

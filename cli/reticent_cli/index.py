@@ -54,7 +54,7 @@ def add(
     documents = read_documents(dataset, [readers or ""], title=title, readers_column=readers_column)
     index = (
         place.connect(context, "curator")
-        if place.is_address(target)
+        if evidence.is_address(target)
         else place.open_index(context, create=True)
     )
     with bars() as shown:
@@ -81,7 +81,7 @@ def search(
 ) -> None:
     """Find the best passages among those that the caller may read."""
     asked = _asked(query, queries, "QUERY")
-    if place.is_address(target):
+    if evidence.is_address(target):
         found = place.connect(context, "reader").search(asked, k)
     else:
         found = place.open_index(context).search(asked, [groups or ""], k)
@@ -111,7 +111,7 @@ def ask(
 ) -> None:
     """Answer from the passages that the caller may read, and name them."""
     asked = _asked(question, queries, "QUESTION")
-    if place.is_address(target):
+    if evidence.is_address(target):
         answers = place.connect(context, "reader").ask(asked, k)
     else:
         from reticent.retrieval.limits import check_k
@@ -147,7 +147,7 @@ def erase(
     if len(names := [*(id or ()), *(subject or ())]) != 1:
         raise InputError("give one --id or one --subject; each erasure has its own receipt")
     by: Literal["id", "subject"] = "id" if id else "subject"
-    if place.is_address(target):
+    if evidence.is_address(target):
         receipt = place.connect(context, "curator").erase(by, names[0])
     else:
         index = place.open_index(context)
@@ -184,6 +184,7 @@ def access_log(
     entries = place.open_index(context).accesses(id)
     if as_json:
         print(json.dumps({"entries": list(entries)}))
+        return
     for entry in entries:
         member = f" ({', '.join(entry['groups'])})" if entry["groups"] else ""
         print(plain(f"{entry['time']}  {entry['who']}{member}  {entry['action']} {len(entry['documents'])}"))
@@ -196,6 +197,7 @@ def verify(
         Path | None,
         typer.Option(metavar="DIR", help="Pins the signer's root. Default: that of your folders."),
     ] = None,
+    state: Annotated[Path | None, typer.Option(metavar="DIR", help="As it was given for the index.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the signature of an erasure's receipt."""
@@ -207,7 +209,7 @@ def verify(
     file = File(receipt)
     with file.text(file.encoding(None)) as stream:
         parsed = parse_receipt(stream.read(2**20), file.name)
-    signer = verify_receipt(parsed, Trust(pki or local_pki(default_state())))
+    signer = verify_receipt(parsed, Trust(pki or local_pki(state or default_state())))
     summary = (
         f"Signed by {signer}: {parsed.documents:,} document(s) erased at {parsed.time:%Y-%m-%d %H:%M} UTC."
     )

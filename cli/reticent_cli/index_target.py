@@ -1,7 +1,6 @@
 """The TARGET of `reticent index`: a folder, or a retriever's address. Some flags suit only one."""
 
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -49,10 +48,6 @@ Credential = Annotated[
 
 _ENCODER_FLAGS = ("encoder", "query_encoder", "pooling", "query_prefix", "passage_prefix")
 _FOLDER_FLAGS = ("state", "method", "reader", "allow_unenforced", "recorded_roots", *_ENCODER_FLAGS)
-
-
-def is_address(target: str) -> bool:
-    return not Path(target).is_dir() and bool(re.fullmatch(r"[^/\s]+:\d{1,5}", target))
 
 
 def connect(context: typer.Context, role: Literal["reader", "curator"]) -> "RemoteIndex":

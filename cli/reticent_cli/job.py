@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reticent_cli.terminal import AsJson, bars, plain, say
+from reticent_cli.terminal import WITHHELD, AsJson, bars, plain, say
 
 if TYPE_CHECKING:
     from reticent.v1.aggregator_pb2 import JobStatus
     from reticent_cli.analyst import Analyst
 
 app = typer.Typer(help="Submit and follow jobs on a served consortium.", no_args_is_help=True)
-
-WITHHELD = 3
 
 Config = Annotated[Path, typer.Option("--config", envvar="RETICENT_CONFIG", help="The analyst's config.")]
 JobId = Annotated[str, typer.Argument(metavar="ID")]

@@ -8,7 +8,7 @@ import typer
 
 from reticent.errors import InputError, ReticentError, WithheldError
 from reticent_cli import evidence as flag
-from reticent_cli.terminal import AsJson, plain, say
+from reticent_cli.terminal import WITHHELD, AsJson, plain, say
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -163,7 +163,6 @@ def probe(
 ) -> None:
     """Have the site's auditor probe a released model again. A fail takes it out of service for good."""
     from reticent.release import check_release
-    from reticent_cli.job import WITHHELD
     from reticent_silo.later_audits import await_audit
 
     say("Waiting for the silo and its auditor. The audit goes on if this is interrupted.")

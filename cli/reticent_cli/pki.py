@@ -35,17 +35,20 @@ def trust(
     from reticent.identity import Trust
     from reticent.identity.pem import parse_certificate, read_pem
 
-    pinned = Trust(folder / "pki")
+    def parsed(file: Path) -> x509.Certificate | x509.CertificateRevocationList:
+        try:
+            return x509.load_pem_x509_crl(data := read_pem(file))
+        except ValueError:
+            return parse_certificate(data, file)
+
+    pinned, given = Trust(folder / "pki"), [parsed(file) for file in files or ()]
     for name in remove or ():
         pinned.drop(name)
-    for file in files or ():
-        data = read_pem(file)
-        try:
-            revocations = x509.load_pem_x509_crl(data)
-        except ValueError:
-            pinned.pin(parse_certificate(data, file))
+    for one in given:
+        if isinstance(one, x509.Certificate):
+            pinned.pin(one)
         else:
-            pinned.heed(revocations)
+            pinned.heed(one)
     for name in pinned.institutions():
         print(f"{name}  sha256:{pinned.root(name).fingerprint(hashes.SHA256()).hex()}")
 

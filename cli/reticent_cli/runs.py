@@ -9,8 +9,7 @@ import typer
 
 from reticent.errors import InputError
 from reticent_cli import columns as flag
-from reticent_cli.job import WITHHELD
-from reticent_cli.terminal import AsJson, plain
+from reticent_cli.terminal import WITHHELD, AsJson, plain
 
 if TYPE_CHECKING:
     from reticent.report import Report
@@ -28,12 +27,12 @@ State = Annotated[
 def _settings(job: Path, site: Path | None) -> tuple["Job", "SitePolicy"]:
     from reticent.settings.job import Job
     from reticent.settings.loader import load_settings
-    from reticent.settings.policy import SitePolicy
+    from reticent_cli.local_site import site_policy
 
-    return load_settings(job, Job), load_settings(site, SitePolicy) if site else SitePolicy()
+    return load_settings(job, Job), site_policy(site)
 
 
-def _end(report: "Report", out: Path, as_json: bool) -> None:
+def end(report: "Report", out: Path, as_json: bool) -> None:
     from reticent.report import summary
 
     if as_json:
@@ -90,7 +89,7 @@ def demo(
         }
         report = run_simulation(*_settings(job_file, site), sources, out, state)
         shutil.copytree(job_file.parent, out / "inputs", dirs_exist_ok=True)
-    _end(report, out, as_json)
+    end(report, out, as_json)
 
 
 @flag.reading(*flag.ANY_TASK, "id", "decimal", "index")
@@ -122,7 +121,7 @@ def simulate(
         if not folder or (name,) not in sources:
             raise InputError(f"--silo-index {pair}: write it as NAME=FOLDER, for a silo that --silo names")
         sources[name,] = source(policy, job, files[name,], {**flags, "index": folder})
-    _end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
+    end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
 
 
 @flag.reading(*flag.ANY_TASK, "id", "decimal", "index")
@@ -141,4 +140,4 @@ def train(
 
     job, policy = _settings(job_file, site)
     dataset = source(policy, job, data, flags)
-    _end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)
+    end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)

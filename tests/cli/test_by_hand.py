@@ -108,3 +108,5 @@ def test_init_overwrites_nothing_and_a_revocation_travels_as_a_file(tmp_path):
     assert "no root is pinned" in the_error(reticent("pki", "trust", revocations, cwd=peer, code=2))
     reticent("pki", "trust", own / "pki/root.crt", revocations, cwd=peer)
     assert (peer / "pki/trusted/st-marys.crl").read_bytes() == revocations.read_bytes()
+    reticent("pki", "trust", "--remove", NAMES[0], "mistyped.crt", cwd=peer, code=2)
+    assert (peer / "pki/trusted/st-marys.crt").exists()

@@ -181,7 +181,10 @@ def test_the_auditor_finds_no_leak_and_its_canaries_reach_no_reader(site, member
             assert time.monotonic() < deadline
             time.sleep(0.05)
     assert leaks() == [0, 0]
-    assert [hit.id for hit in RemoteIndex(site.address, site.outsider).search(["locker"], 9)[0]] == ["open"]
+    groups = f"{canaries.OPEN},{canaries.CLOSED}"
+    pem = members.authorities["a"].issue(Role.READER, path=tmp_path / "claims.pem", groups=groups)
+    for reader in (site.outsider, Credential(members.pki("a"), Role.READER, pem)):
+        assert [hit.id for hit in RemoteIndex(site.address, reader).search(["locker"], 9)[0]] == ["open"]
 
 
 def test_the_auditor_sees_a_broken_policy_and_a_restore_that_lost_the_erasure_log(

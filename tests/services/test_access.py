@@ -108,6 +108,13 @@ def test_revoking_and_dropping_take_effect_on_a_live_connection(members, host):
     assert "no root is pinned for b" in answer(links["b"])[1]
 
 
+def test_a_credential_still_signs_while_its_file_is_half_written(members):
+    credential = members.credential("a")
+    before = credential.current()
+    credential.path.write_bytes(credential.pem()[:100])
+    assert credential.current() == before
+
+
 def test_renewal_and_new_members_need_no_restart(members, host, tmp_path):
     link = GrpcLink(host, members.credential("a"))
     link.poll("", 0)

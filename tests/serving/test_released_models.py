@@ -19,6 +19,7 @@ from reticent.errors import InputError, PolicyError, WithheldError
 from reticent.identity import Caller, Role
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
+from reticent.models import open_model
 from reticent.release import FINDINGS, Evidence, check_release, model_digest
 from reticent.serving import Question
 from reticent.settings.job import Job
@@ -26,10 +27,12 @@ from reticent.settings.serving import ModelServing
 from reticent.training.tasks import open_learner
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
 from reticent_cli.consortium import free_addresses
+from reticent_cli.evaluated import model_folder
 from reticent_cli.main import app
 from reticent_silo.catalogue import Catalogue
 from reticent_silo.readers import Readers
 from serving_clients import openai_client
+from task_records import METHODS
 from tiny_models import make_tiny_model
 
 PROMPT = "The patient was seen"
@@ -235,6 +238,21 @@ def test_an_export_is_the_tuned_model_for_stock_transformers(run, tiny_folder, t
     (out / "config.json").write_text("{}")
     with pytest.raises(WithheldError, match="since it was exported"):
         cli("model", "verify", out)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "lora"])
+def test_every_method_is_served_as_it_was_saved(tmp_path, tiny_folder, method):
+    base = save_tuned(tmp_path / "saved", task="text", model=str(tiny_folder), method=METHODS[method])
+    readers, saved = Run(tmp_path, tmp_path / "saved", base).readers(), open_model(tmp_path / "saved")
+    answer = readers.answer(READER, Question("job", PROMPT, 8), lambda _: None)
+    assert [answer.text] == saved.generate([PROMPT], 8) != saved.generate([PROMPT], 8, base=True)
+
+
+def test_a_withheld_model_is_not_evaluated_by_either_of_its_names(run):
+    run.write(a=run.verdict("a", "fail"))
+    for name in (run.folder, run.model):
+        with pytest.raises(WithheldError):
+            model_folder(str(name))
 
 
 def test_each_task_is_asked_in_plain_text(tmp_path):

@@ -1,5 +1,6 @@
 """One role's key and certificate. The file is read on every use, so a renewal needs no restart."""
 
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,7 +23,8 @@ class Credential:
         self.folder = folder
         self.trust = Trust(folder)
         self.path = path or folder / f"{role}.pem"
-        self.principal = self.trust.identify(_parse(read_pem(self.path), self.path)[1])
+        self._last = _parse(read_pem(self.path), self.path)
+        self.principal = self.trust.identify(self._last[1])
         if self.principal.role != role:
             raise InputError(f"{self.path} is the certificate of {self.principal}, not of a {role}")
 
@@ -36,4 +38,7 @@ class Credential:
         return data
 
     def current(self) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
-        return _parse(self.pem(), self.path)
+        """While the file is being replaced, the last good pair: a round cannot sign a step later."""
+        with suppress(UnavailableError):
+            self._last = _parse(self.pem(), self.path)
+        return self._last

@@ -22,6 +22,7 @@ from reticent.storage.marks import BEHIND, RESTORED, RESTORING
 
 MANIFEST = "backup.json"
 
+_AGAIN = "run this again, into empty folders"
 _PASSES = 20
 # Locks, marks, and what a service makes again.
 _LEFT_OUT = {"lock", "lost+found", "scratch", ".staging", ".staging.lock", BEHIND, RESTORED, RESTORING}
@@ -55,7 +56,7 @@ def back_up(owner: Principal, parts: Parts, out: Path) -> Backup:
     check_empty(out, "name another folder with --out")
     private_folder(out).chmod(0o700)
     copied: dict[str, _Stamp] = {}
-    with needing_space(out):
+    with needing_space(out, _AGAIN):
         for _ in range(_PASSES):
             present = _listing(parts)
             if present == copied:
@@ -103,7 +104,7 @@ def check_backup(owner: Principal, parts: Parts, folder: Path) -> Backup:
 
 def put_back(backup: Backup, folder: Path, parts: Parts) -> None:
     for name in backup.files:
-        with needing_space(target := _place(parts, name)):
+        with needing_space(target := _place(parts, name), _AGAIN):
             _copy(folder / name, target, live=False)
     for part in parts.values():
         _sync_folders(private_folder(part))

@@ -111,7 +111,7 @@ def attacks(audit: Audit) -> Iterator[Table]:
 
 def history(rounds: Sequence[RoundAudit]) -> Table:
     def row(one: RoundAudit) -> Row:
-        figures = [_cell(getattr(one, n), "{:.1%}" if n.endswith("rate") else "{:.2f}") for n in text.FIGURES]
+        figures = [_cell(getattr(one, n), text.style_of(n)) for n in text.FIGURES]
         utility = Cell(text.score(one.utility, one.utility.tuned) if one.utility else "–")
         return Row(str(one.round), [*figures, utility, Cell("", verdict=one.verdict)])
 

@@ -96,9 +96,13 @@ def guarantee(privacy: PrivacyReport) -> str:
     return f"differential privacy: ε = {privacy.epsilon:.2f}, δ = {privacy.delta:g}, for each {privacy.unit}"
 
 
+def style_of(name: str) -> str:
+    """Of the figure that has the limit `name`."""
+    return "{:.1%}" if name.endswith("rate") else "{:.3f}" if name.endswith("auc") else "{:.2f}"
+
+
 def number(name: str, value: float) -> str:
-    """A value of the figure that has the limit `name`."""
-    return f"{value:.1%}" if name.endswith("rate") else f"{value:.2f}"
+    return style_of(name).format(value)
 
 
 def score(utility: Utility, value: float) -> str:

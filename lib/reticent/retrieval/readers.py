@@ -12,15 +12,13 @@ from reticent.inference.interface import Scores
 from reticent.models import manifest
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.opening import open_model
-from reticent.release import check_release
+from reticent.release import AUDITED, check_release
 from reticent.retrieval.answering import Reader
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.causal_reader import CausalReader
 from reticent.retrieval.documents import Answer, Hit
 from reticent.retrieval.index import Index
 from reticent.retrieval.raffle import MANIFEST, Raffle
-
-_EXPORTED = "audited"  # the run's part of a merged export
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,8 @@ def open_reader(
 def run_of(name: str) -> Path | None:
     """The folder whose verdicts this reader needs, if Reticent trained it."""
     folder = Path(name)
-    if (folder / _EXPORTED).is_dir():
-        return folder / _EXPORTED  # nobody signed the merged weights, so the audited ones are read instead
+    if (folder / AUDITED).is_dir():
+        return folder / AUDITED  # nobody signed the merged weights, so the audited ones are read instead
     if any((folder / file).exists() for file in (MANIFEST, manifest.MANIFEST)):
         return folder.resolve().parent  # it is a run's `model/`
     return folder if any((folder / file).exists() for file in ("report.json", "verdicts.json")) else None
@@ -81,7 +79,7 @@ def _causal(name: str) -> tuple[CausalReader, BaseIdentity]:
 
 def _is_encoder_decoder(name: str) -> bool:
     source = find_source(name, None)
-    if {manifest.MANIFEST, MANIFEST, f"{_EXPORTED}/verdicts.json"} & set(source.names):
+    if {manifest.MANIFEST, MANIFEST, f"{AUDITED}/verdicts.json"} & set(source.names):
         raise InputError(
             f"model {name}: Reticent trained it, so it needs its verdicts; name its run's folder"
         )

@@ -13,14 +13,14 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def needing_space(where: Path) -> Iterator[None]:
+def needing_space(where: Path, then: str = "the work goes on") -> Iterator[None]:
     """Reports a full disk as a fault that passes."""
     try:
         yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise UnavailableError(f"no space is left for {where}; free some, and the work goes on") from None
+        raise UnavailableError(f"no space is left for {where}; free some, and {then}") from None
 
 
 def sync(path: Path) -> None:

@@ -90,8 +90,8 @@ class Coordinator:
 
     def jobs(self, caller: str) -> list[JobStatus]:
         with self._settled():
-            statuses = [record.status for record in self._store.latest(MAX_LISTED)]
-        return [status for status in statuses if self._may_see(caller, status)]
+            statuses = [record.status for record in self._store.every()]
+        return [status for status in statuses if self._may_see(caller, status)][-MAX_LISTED:]
 
     def cancel(self, caller: str, job_id: str) -> JobStatus:
         with self._settled() as job:

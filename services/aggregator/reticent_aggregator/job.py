@@ -11,7 +11,7 @@ any       too few silos are left, or a contributor leaves    DECLINED or FAILED,
 from collections import defaultdict
 from collections.abc import Mapping
 
-from reticent.errors import InputError, ProtocolError, RunError, StaleError
+from reticent.errors import InputError, ProtocolError, RunError, StaleError, UnavailableError
 from reticent.identity import Trust
 from reticent.release import Decision, conclusion, decide, is_veto, verdicts_on
 from reticent.rounds.chunks import Chunks
@@ -136,6 +136,8 @@ class RunningJob:
                 self.cause = self.round.cause if self.round else ""
             else:
                 self._settle_audit(now)
+        except UnavailableError:
+            raise  # it passes, and the same transitions are then due
         except InputError as error:
             self.end(Stage.STAGE_DECLINED, str(error))
         except RunError as error:

@@ -45,8 +45,8 @@ class JobStore:
     def count_unfinished(self) -> int:
         return int(self._database.read("SELECT count(*) FROM jobs WHERE NOT finished")[0][0])
 
-    def latest(self, count: int) -> list[JobRecord]:
-        return self._records("ORDER BY position DESC LIMIT ?", count)[::-1]
+    def every(self) -> list[JobRecord]:
+        return self._records("ORDER BY position")
 
     def close(self) -> None:
         self._database.close()

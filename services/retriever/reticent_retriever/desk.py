@@ -11,6 +11,7 @@ from reticent.errors import NotFoundError, PolicyError, UnavailableError
 from reticent.identity import Caller, Credential, Role
 from reticent.monitoring.calls import note
 from reticent.monitoring.metrics import CALL_SECONDS, from_zero
+from reticent.names import group_names
 from reticent.retrieval import Document, Hit, Index, canaries
 from reticent.retrieval.answering import MAX_ANSWER_TOKENS, Answerer, Reader
 from reticent.retrieval.documents import Added, Answer
@@ -91,4 +92,6 @@ class Desk:
 
 
 def _groups(caller: Caller) -> frozenset[str]:
-    return frozenset({canaries.OPEN}) if caller.role == Role.AUDITOR else caller.groups
+    if caller.role == Role.AUDITOR:
+        return frozenset({canaries.OPEN})
+    return group_names(caller.groups) - {canaries.OPEN, canaries.CLOSED}
