@@ -19,9 +19,9 @@ def study(profile: Profile) -> Study:
             both[1]: Arm(partial(experts.private_networks, settings, table), 5),
             f"llamdex-dp-{table}": Arm(partial(experts.with_dp, settings, table), 3, both),
             f"bare-llm-{table}": Arm(partial(tuning.bare, settings, table), 2),
-            f"expert-api-{table}": Arm(partial(expert_api.answered, settings, table), 5),
+            f"expert-api-{table}": Arm(partial(expert_api.answered, settings, table), 5, both[:1]),
             f"real-lora-{table}": Arm(partial(tuning.on_real_rows, settings, table), 4),
-            f"pate-gan-lora-{table}": Arm(partial(tuning.on_synthetic_rows, settings, table), 12),
+            f"pate-gan-lora-{table}": Arm(partial(tuning.on_synthetic_rows, settings, table), 5),
         }
     for layer in settings.layers:
         arms[f"layer-{layer}"] = Arm(partial(experts.without_dp, settings, settings.tables[0], layer), 3)

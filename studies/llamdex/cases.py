@@ -1,7 +1,7 @@
 """A public table, split 80/20, with its test rows masked and put as questions."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from statistics import mode
@@ -44,6 +44,12 @@ class Case:
     @property
     def majority(self) -> str:
         return str(mode(row[self.label] for row in self.train))
+
+    def first(self, count: int | None) -> "Case":
+        """With only that many test rows."""
+        return replace(
+            self, rows=self.rows[:count], truth=self.truth[:count], questions=self.questions[:count]
+        )
 
     @classmethod
     def load(cls, name: str, settings: Settings) -> "Case":

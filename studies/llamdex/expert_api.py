@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from studies.harness import Json, as_chat, model_path
 from studies.llamdex.cases import Case, Row, value_of
-from studies.llamdex.experts import predict, train
+from studies.llamdex.experts import plain_expert, predict
 from studies.llamdex.settings import Settings
 
 if TYPE_CHECKING:
@@ -45,16 +45,15 @@ def parse(case: Case, text: str) -> Row:
 def answered(settings: Settings, table: str, folder: Path) -> Json:
     from reticent.models import open_model
 
-    case, count = Case.load(table, settings), settings.api_rows
-    train(case, case.train, folder / "run")
+    case = Case.load(table, settings).first(settings.api_rows)
     llm = open_model(model_path(settings.llm, folder), task="instruction")
-    prompts = [request(case, question) for question in case.questions[:count]]
+    prompts = [request(case, question) for question in case.questions]
     texts = llm.generate(prompts, tokens_for(llm, case.rows) * 5 // 4)
     rows = [parse(case, text) for text in texts]
-    stated = [(found[key], row[key]) for found, row in zip(rows, case.rows, strict=False) for key in row]
+    stated = [(found[key], row[key]) for found, row in zip(rows, case.rows, strict=True) for key in row]
     return {
-        "truth": case.truth[:count],
-        "answers": predict(case, folder / "run", rows),
+        "truth": case.truth,
+        "answers": predict(case, plain_expert(table, folder), rows),
         "values": sum(true is not None for _, true in stated),
         "values_read": sum(true is not None and found == true for found, true in stated),
     }

@@ -38,6 +38,11 @@ def predict(case: Case, run: Path, rows: Sequence[Row]) -> list[str]:
     return labels
 
 
+def plain_expert(table: str, folder: Path) -> Path:
+    """A copy, in this arm's folder, of the attached expert without DP."""
+    return shutil.copytree(folder.parent / f"llamdex-{table}" / _PLAIN, folder / table, dirs_exist_ok=True)
+
+
 def attach(settings: Settings, run: Path, *options: object) -> Json:
     llm, encoder = (model_path(name, run.parent) for name in (settings.llm, settings.encoder))
     steps = ["--steps", settings.encoder_steps] if settings.encoder_steps else []
@@ -98,7 +103,7 @@ def with_dp(settings: Settings, table: str, folder: Path) -> Json:
     case, attached = Case.load(table, settings), folder.parent / f"llamdex-{table}"
     first = json.loads((attached / _ANSWERS).read_text())
     read = [one["features"] for one in first]
-    plain = shutil.copytree(attached / _PLAIN, folder / _PLAIN, dirs_exist_ok=True)
+    plain = plain_expert(table, folder)
     known = dict(zip(enumerate(predict(case, plain, read)), (one["answer"] for one in first), strict=True))
     runs = []
     for epsilon in settings.epsilons:
@@ -117,8 +122,7 @@ def routing(settings: Settings, folder: Path) -> Json:
     """For each table's questions, and for unrelated ones, the experts that answered."""
     asked = {table: Case.load(table, settings).questions[: settings.routed_rows] for table in settings.tables}
     for table in asked:
-        run = folder.parent / f"llamdex-{table}" / _PLAIN
-        shutil.copytree(run, folder / "experts" / table, dirs_exist_ok=True)
+        plain_expert(table, folder)
     asked["none"] = PHRASES["unrelated"]
-    results = iter(ask(folder / "experts", [one for group in asked.values() for one in group], folder))
+    results = iter(ask(folder, [one for group in asked.values() for one in group], folder))
     return {meant: [next(results)["expert"] or "none" for _ in group] for meant, group in asked.items()}

@@ -17,13 +17,15 @@ class Settings:
     masked: float = 0.1
     epsilons: tuple[float, ...] = (0.5, 2, 8)
     delta: float = 1e-6
-    repeats: int = 3  # trainings at each ε
-    layers: tuple[int, ...] = (0, 10, 20, 29)  # besides the default, on the first table
-    routed_rows: int | None = 125  # of each table, with all the experts loaded
-    api_rows: int | None = 100
-    lora_examples: int = 1000
+    repeats: int = 1  # trainings at each ε
+    layers: tuple[int, ...] = (0, 14, 29)  # besides the default, on the first table
+    routed_rows: int | None = 100  # of each table, with all the experts loaded
+    api_rows: int | None = 40
+    lora_rows: int | None = 100  # that each LoRA is tested on
+    lora_examples: int = 240
     lora_epochs: int = 1
     lora_rate: float = 2e-3
+    gan_epsilons: tuple[float, ...] = (2,)
     gan_rounds: int = 200
 
 
@@ -37,9 +39,11 @@ PROFILES: dict[Profile, Settings] = {
         layers=(0, 4, 8, 12, 16, 20, 24, 28, 31),
         routed_rows=None,
         api_rows=None,
+        lora_rows=None,
         lora_examples=10_000,
         lora_epochs=3,
         lora_rate=2e-4,
+        gan_epsilons=(0.5, 2, 8),
     ),
     "tiny": replace(
         Settings(),
@@ -55,6 +59,7 @@ PROFILES: dict[Profile, Settings] = {
         routed_rows=2,
         api_rows=1,
         lora_examples=8,
+        gan_epsilons=(8,),
         gan_rounds=2,
     ),
 }

@@ -21,7 +21,7 @@ def bare(settings: Settings, table: str, folder: Path) -> Json:
 
 
 def on_real_rows(settings: Settings, table: str, folder: Path) -> Json:
-    case = Case.load(table, settings)
+    case = Case.load(table, settings).first(settings.lora_rows)
     return {"truth": case.truth, "answers": _tuned(settings, case, case.train, folder / "lora")}
 
 
@@ -29,8 +29,8 @@ def on_synthetic_rows(settings: Settings, table: str, folder: Path) -> Json:
     """The network is trained on the same rows too, which tells what they hold from what LoRA learns."""
     from studies.llamdex.pate_gan import synthesize
 
-    case, runs = Case.load(table, settings), []
-    for epsilon in settings.epsilons:
+    case, runs = Case.load(table, settings).first(settings.lora_rows), []
+    for epsilon in settings.gan_epsilons:
         # The votes' noise is fresh each time, and a resumed run needs the rows that it began with.
         if not (kept := folder / f"rows-{epsilon}.json").exists():
             count = max(settings.lora_examples, 1000)
