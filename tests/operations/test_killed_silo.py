@@ -18,10 +18,12 @@ from reticent.errors import PolicyError
 from reticent.monitoring.actions import FILE, read_actions
 from reticent.privacy.ledger import Ledger
 from reticent.report import read_report
+from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AnalystConfig, Host
+from reticent.storage.database import Database
 from reticent_cli.analyst import Analyst
 from reticent_cli.consortium import free_addresses
 from sites import Site, eventually
@@ -101,5 +103,7 @@ def test_kill_9_never_lowers_the_ledger_and_each_round_is_charged_once(tmp_path,
     # A backup from before the job has none of the canaries that were trained on.
     shutil.rmtree(state / "jobs")
     policy = load_settings(a.folder / "site.json", SitePolicy)
+    folder = JobFolder(state, JOB)
+    journal = Journal(Database(state / "journal.sqlite", MIGRATIONS), JOB, folder.weights)
     with pytest.raises(PolicyError, match="lost its canaries"):
-        Work(job, policy, SiteState(state, "a"), JobFolder(state, JOB), None)
+        Work(job, policy, SiteState(state, "a"), folder, journal)
