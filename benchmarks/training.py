@@ -2,7 +2,8 @@
 
 Every contender gets the same model, tokens, adapter, batch size and precision, and no dropout. Notes are
 cut to seeded random lengths, since nearly all of MTSamples would fill every sequence and hide the cost of
-padding. Each contender runs one epoch in a process of its own, after a step to warm up.
+padding. Each contender runs one epoch in a process of its own, after a step to warm up. The engine
+runs anew before each peer and its runs are pooled, since a machine's speed drifts, and DP's batches vary.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,6 +49,7 @@ from reticent.training import Engine, Sequences
 from reticent.training.language import TextTask
 from reticent.training.precision import compute_type
 
+PEERS = ("trainer", "trainer_grouped", "opacus")
 T = TypeVar("T")
 Rows = list[list[int]]  # each with its begin token
 
@@ -58,6 +60,11 @@ class Run:
     seconds: float
     cpu_seconds: float
     peak_mib: int
+
+
+def pooled(runs: list[Run]) -> Run:
+    tokens, seconds, cpu_seconds, peaks = zip(*map(astuple, runs), strict=True)
+    return Run(sum(tokens), sum(seconds), sum(cpu_seconds), max(peaks))
 
 
 def timed(work: Callable[[], int]) -> Run:
@@ -206,7 +213,7 @@ def main() -> None:
     parser.add_argument("--notes", type=int, default=128)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
-    parser.add_argument("--skip", nargs="*", default=[], choices=["trainer", "trainer_grouped", "opacus"])
+    parser.add_argument("--skip", nargs="*", default=[], choices=PEERS)
     options = parser.parse_args()
     notes = read_notes(options.notes)
     training = Training(precision=options.precision, batch_size=options.batch_size)
@@ -222,7 +229,13 @@ def main() -> None:
             "trainer_grouped": partial(grouped, job, rows, scratch),
             "opacus": partial(run_opacus, job, rows),
         }
-        runs = {name: apart(work) for name, work in contenders.items() if name not in options.skip}
+        turns: dict[str, list[Run]] = {name: [] for name in contenders if name not in options.skip}
+        for peer in PEERS:
+            for name in ("reticent", "reticent_dp", peer):
+                if name in turns:
+                    turns[name].append(apart(contenders[name]))
+                    print(name, turns[name][-1], flush=True)
+        runs = {name: pooled(own) for name, own in turns.items()}
 
     def figures(speeds: dict[str, float], limit: float) -> dict[str, Any]:
         ours = {name: "reticent_dp" if name == "opacus" else "reticent" for name in list(speeds)[2:]}
