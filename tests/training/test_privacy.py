@@ -85,6 +85,20 @@ def test_clipped_gradients_equal_a_loop_over_single_units(learner_for, architect
     expected = clipped_mean(units, mechanism)
     assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
     assert engine._rows_apart == (method != "full")
+    assert engine._packs == (method != "full" and architecture != "roberta" and device_of().type == "cpu")
+
+
+@pytest.mark.parametrize("architecture", ["gpt_neox", "gemma2", "bloom"])
+def test_other_architectures_get_the_same_clipped_gradients_packed_or_not(
+    learner_for, architecture, tmp_path
+):
+    engine = learner_for(architecture, task="text", privacy=BY_SUBJECT)
+    disturb(engine)
+    sequences = engine.encode(records_for(engine, SIZES, SUBJECTS), "split", tmp_path)
+    mechanism = replace(EXACT, clip=0.01)
+    expected = clipped_mean(one_unit_at_a_time(engine, sequences, sequences.subject_of), mechanism)
+    assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+    assert engine._packs == (architecture == "gpt_neox" and device_of().type == "cpu")
 
 
 def test_a_record_is_clipped_once_however_many_sequences_it_spans_even_with_tied_embeddings(

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from reticent.models.randomness import initial_values
-from reticent.training.objective import Objective
+from reticent.training.objective import Objective, Packing
 from reticent.training.per_row import RowGradients, trained_layers
 
 _TOLERANCE = 1e-3
 
 
-def rows_stay_apart(module: nn.Module, losses: Callable[[Sequence[int]], Tensor], count: int) -> bool:
+def rows_stay_apart(
+    module: nn.Module, losses: Callable[[Sequence[int]], Tensor], count: int, packing: Packing | None = None
+) -> bool:
     """`losses` are those of `count` made-up examples of different lengths, so no record sways the answer."""
-    objective = Objective(module, losses, np.arange(count), np.arange(count))
+    objective = Objective(module, losses, np.arange(count), np.arange(count), packing=packing)
     parameters, layers = objective.parameters, trained_layers(module)
     if layers is None:
         return False

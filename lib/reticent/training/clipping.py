@@ -50,7 +50,8 @@ class Clipper:
         slack = self._objective.slack
         for index in sorted(range(len(units)), key=lambda i: -max(lengths[i])):
             rows, tokens = rows + len(lengths[index]), tokens + sum(lengths[index])
-            fits = rows <= self._rows and rows * width <= min(self._pass_tokens, tokens + slack)
+            size = tokens if self._objective.packing else rows * width
+            fits = rows <= self._rows and size <= min(self._pass_tokens, tokens + slack)
             if not (group and self._layers and fits):
                 if group:
                     yield group

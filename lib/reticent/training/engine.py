@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from reticent.audit.canaries import is_canary
 from reticent.errors import InputError
 from reticent.inference.interface import Inference
+from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTokenizer
 from reticent.models.classifier import BaseClassifier
 from reticent.models.layout import blocks
 from reticent.models.loading import device_of
 from reticent.models.manifest import Recipe
+from reticent.models.packing import can_pack
 from reticent.models.tuned import Tuned, memory_errors
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
@@ -30,7 +32,8 @@ from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise, drop_labels
 from reticent.training.language import InstructionTask, LanguageTask, TextTask
 from reticent.training.loop import TrainingStats, require_terms, train_round
-from reticent.training.objective import Objective, flat_weights, load_weights
+from reticent.training.loss import TokenLoss, fusable_head
+from reticent.training.objective import Objective, Packing, flat_weights, load_weights
 from reticent.training.precision import compute_type, lowered
 from reticent.training.sequences import DROPPED, Encoded, LongRecords, Row, Sequences, write_sequences
 from reticent.training.team import ALONE, Team
@@ -118,7 +121,9 @@ class Engine:
         precision = "fp32" if mechanism and job.training.precision == "auto" else job.training.precision
         dtype = compute_type(precision, device)
         # bf16 rounds a row by the shape of its pass, so one unit would sway those that it shares a pass with.
-        apart = mechanism is not None and dtype == torch.float32 and self._rows_apart
+        may_share = mechanism is not None and dtype == torch.float32
+        packs = may_share and self._packs
+        apart = packs or (may_share and self._rows_apart)
         self._tuned.version += 1
         with (
             memory_errors(),
@@ -128,6 +133,8 @@ class Engine:
         ):
             losses = self._task.losses(dtype)
             objective = self._objective(examples, losses, apart)
+            if packs:
+                objective = replace(objective, packing=self._packing(examples.row))
             held_out = None
             if validation:
                 held_out = partial(self._objective(validation, losses).mean_loss, pass_tokens)
@@ -182,6 +189,20 @@ class Engine:
 
     @cached_property
     def _rows_apart(self) -> bool:
+        return self._try_sharing(packed=False)
+
+    @cached_property
+    def _packs(self) -> bool:
+        model = self._model
+        fits = isinstance(model, CausalModel) and can_pack(model) and fusable_head(model) is not None
+        return fits and self._try_sharing(packed=True)
+
+    def _packing(self, row: Callable[[int], Row]) -> Packing:
+        assert isinstance(self._model, CausalModel)
+        loss = TokenLoss(self._model, torch.float32)
+        return lambda indices: loss.packed([row(index) for index in indices])
+
+    def _try_sharing(self, *, packed: bool) -> bool:
         from reticent.training.apart import rows_stay_apart  # Opacus takes seconds to import
 
         # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
@@ -189,7 +210,8 @@ class Engine:
             return False
         tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
         rows = [self._task.made_up(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
-        return rows_stay_apart(self._module, lambda indices: losses([rows[i] for i in indices]), len(rows))
+        packing = self._packing(rows.__getitem__) if packed else None
+        return rows_stay_apart(self._module, lambda at: losses([rows[i] for i in at]), len(rows), packing)
 
 
 def _changed(job: Job, section: str, **values: object) -> Job:

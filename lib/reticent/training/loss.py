@@ -1,6 +1,7 @@
 """Each token's cross-entropy, without ever holding a whole batch's logits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reticent.models.causal import CausalModel
+from reticent.models.packing import packed_states
 from reticent.models.padding import pad
+from reticent.training.objective import Packed
 from reticent.training.precision import computing_in
 from reticent.training.sequences import COUNTED, Row
 
@@ -49,6 +52,18 @@ class TokenLoss:
 
     def of_rows(self, rows: Sequence[Row]) -> Tensor:
         return self(rows).sum(dim=1)
+
+    @contextmanager
+    def packed(self, rows: Sequence[Row]) -> Iterator[Packed]:
+        """As `of_rows`, in fp32 and with no padding, for a model that `can_pack` and whose head is frozen."""
+        assert self._head is not None
+        lengths = [len(row.tokens) for row in rows]
+        counted = torch.tensor([mark == COUNTED for row in rows for mark in row.marks])
+        targets = torch.tensor([token for row in rows for token in row.tokens])[counted]
+        owners = torch.arange(len(rows)).repeat_interleave(torch.tensor(lengths))[counted]
+        with packed_states(self._model, [[row.begin, *row.tokens[:-1]] for row in rows]) as states:
+            losses = _FusedLoss.apply(states[counted], targets, self._head)
+            yield Packed(losses.new_zeros(len(rows)).index_add(0, owners, losses), lengths)
 
 
 class _FrozenHead:

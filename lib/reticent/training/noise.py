@@ -40,4 +40,4 @@ def _normal(count: int, device: torch.device) -> Tensor:
 
 def _bits(count: int, device: torch.device) -> Tensor:
     """Uniform on [0, 2⁵³)."""
-    return keystream(secrets.token_bytes(32), count, torch.int64).to(device) & (2**53 - 1)
+    return keystream(secrets.token_bytes(32), count, torch.int64).to(device).bitwise_and_(2**53 - 1)

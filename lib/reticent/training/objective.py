@@ -1,6 +1,7 @@
 """What the loop trains, whatever the task: a module, and a loss for each example."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +17,17 @@ from reticent.models.randomness import Keyed
 Numbers = NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A pass in which each layer takes [1, tokens, ...]: the examples end to end."""
+
+    losses: Tensor
+    lengths: list[int]
+
+
+Packing = Callable[[Sequence[int]], AbstractContextManager[Packed]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Objective:
     """`losses(indices)` is [len(indices)]: each example's own loss, summed over its terms.
@@ -23,7 +35,7 @@ class Objective:
     An example's loss may depend on no other example, or one unit could move other units' gradients.
 
     `rows_apart` promises that each layer with trained parameters takes one tensor, whose first dimension
-    is `indices`. DP can then put several units in a pass.
+    is `indices`. DP can then put several units in a pass. With `packing`, it does so through that.
     """
 
     module: nn.Module  # its parameters that require a gradient are trained
@@ -33,6 +45,7 @@ class Objective:
     lengths: Numbers | None = None  # [examples]: tokens, which decide what shares a pass; 1 if unset
     terms: Numbers | None = None  # [examples]: how many terms each loss sums; 1 if unset
     rows_apart: bool = False
+    packing: Packing | None = None
 
     def __len__(self) -> int:
         return len(self.record_of)

@@ -25,13 +25,14 @@ class RowGradients:
     ) -> None:
         self.whole: dict[Tensor, Tensor] = {}
         self.outer: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._rows = len(rows)
+        self._lengths: list[int] | None = None  # of the rows of a packed pass
+        first = 1 if objective.packing else len(rows)
         # Every layer's output depends on the anchor, so asking for its gradient alone reaches them all,
         # and autograd skips the parameters' summed gradients.
         anchor = torch.zeros((), device=scales.device, requires_grad=True)
 
         def tap(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            if len(inputs) != 1 or not len(inputs[0]) == len(output) == self._rows:
+            if len(inputs) != 1 or not len(inputs[0]) == len(output) == first:
                 raise RunError(f"a {type(layer).__name__} does not keep the rows of a pass apart")
             tapped: Tensor = _Tap.apply(output, inputs[0].detach(), anchor, layer, self._add)
             return tapped
@@ -39,7 +40,12 @@ class RowGradients:
         with ExitStack() as hooks:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_hook(tap))
-            torch.autograd.grad(objective.losses(rows), anchor, scales, allow_unused=True)
+            if objective.packing:
+                packed = hooks.enter_context(objective.packing(rows))
+                losses, self._lengths = packed.losses, packed.lengths
+            else:
+                losses = objective.losses(rows)
+            torch.autograd.grad(losses, anchor, scales, allow_unused=True)
 
     def multiply_out(self) -> None:
         while self.outer:
@@ -59,7 +65,11 @@ class RowGradients:
         formula = GradSampleModule.GRAD_SAMPLERS.get(type(layer), _row_by_row)
         if isinstance(layer, nn.LayerNorm) and layer.bias is None:
             formula = _row_by_row
-        for parameter, gradient in formula(layer, [x], g).items():
+        if self._lengths is None:
+            found = formula(layer, [x], g)
+        else:
+            found = _of_packed(layer, formula, x, g, self._lengths)
+        for parameter, gradient in found.items():
             self.whole[parameter] = self.whole[parameter] + gradient if parameter in self.whole else gradient
 
 
@@ -90,6 +100,22 @@ class _Tap(torch.autograd.Function):
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor, None, None, None, None]:
         ctx.receive(ctx.layer, *ctx.saved_tensors, g)
         return g, None, None, None, None
+
+
+def _of_packed(
+    layer: nn.Module, formula: Any, x: Tensor, g: Tensor, lengths: list[int]
+) -> dict[Tensor, Tensor]:
+    """`x` and `g` are [1, tokens, ...], with rows of these lengths end to end."""
+    pieces = zip(x.split_with_sizes(lengths, dim=1), g.split_with_sizes(lengths, dim=1), strict=True)
+    if (
+        type(layer) is nn.Linear and layer.bias is None
+    ):  # LoRA's factors, where the formula's copies would show
+        gradients = x.new_empty(len(lengths), *layer.weight.shape)
+        for row, (own, back) in enumerate(pieces):
+            torch.mm(back.flatten(0, -2).T, own.flatten(0, -2), out=gradients[row])
+        return {layer.weight: gradients}
+    rows = [formula(layer, [own], back) for own, back in pieces]
+    return {parameter: torch.cat([row[parameter] for row in rows]) for parameter in rows[0]}
 
 
 def _row_by_row(layer: nn.Module, inputs: list[Tensor], g: Tensor) -> dict[Tensor, Tensor]:
