@@ -127,7 +127,10 @@ def test_a_job_goes_on_only_with_a_ledger_that_holds_all_its_charges(tmp_path, t
     folder, site = JobFolder(tmp_path, secrets.token_hex(16)), SiteState(tmp_path / "state", "a")
     work, journal = start_work(job, site, folder, notes)
     shutil.copytree(tmp_path / "state", tmp_path / "older")
-    journal.advance(work.initial + work.train(journal.checkpoint(), silent), 1, ("a",), ("a",))
+    update = work.train(journal.checkpoint(), silent, journal.keep_update)
+    with pytest.raises(PolicyError, match="ledger lacks what this job has spent"):
+        start_work(job, SiteState(tmp_path / "older", "a"), folder, notes)
+    journal.advance(work.initial + update, 1, ("a",), ("a",))
     for state in ("older", "another"):
         with pytest.raises(PolicyError, match="ledger lacks what this job has spent"):
             start_work(job, SiteState(tmp_path / state, "a"), folder, notes)

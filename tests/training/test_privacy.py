@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from reticent.errors import InputError
 from reticent.models.loading import device_of
+from reticent.models.randomness import KeyedDropout
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
@@ -201,8 +202,17 @@ def test_a_unit_is_not_lost_to_padding_that_another_unit_brought():
         padded = torch.tensor([5 in rows and row != 5 for row in rows])
         return objective.losses(rows) * torch.where(padded, torch.inf, 1)
 
-    found = loop_gradients(replace(objective, losses=overflowing), EXACT)
+    found = loop_gradients(replace(objective, losses=overflowing, lengths=np.arange(1, 7)), EXACT)
     torch.testing.assert_close(found, loop_gradients(table(6)[0], EXACT))
+
+
+def test_units_that_draw_at_random_are_never_padded_to_each_other():
+    (objective, _), passes = table(6), []
+    objective.module.append(KeyedDropout(0.1))
+    watched = replace(objective, losses=lambda rows: passes.append(len(rows)) or objective.losses(rows))
+    loop_gradients(watched, EXACT)
+    loop_gradients(replace(watched, lengths=np.arange(1, 7)), EXACT)
+    assert passes == [6, *[1] * 6]
 
 
 @pytest.mark.parametrize(("rows", "rate"), [(0, 0.5), (10, 0)])

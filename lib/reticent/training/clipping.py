@@ -29,7 +29,10 @@ class Clipper:
     def __init__(self, objective: Objective, scratch: Flat, clip: float, pass_tokens: int) -> None:
         self._objective, self._scratch, self._clip, self._pass_tokens = objective, scratch, clip, pass_tokens
         self.total = Flat(objective.parameters)
-        self._layers = trained_layers(objective.module) if objective.rows_apart else None
+        self._pads = objective.lengths is not None and objective.packing is None
+        # A padded unit may have to run again alone, and its company must not earn it a second draw.
+        shares = objective.rows_apart and not (self._pads and objective.keyed)
+        self._layers = trained_layers(objective.module) if shares else None
         self._rows = _VALUES_A_PASS[scratch.values.device.type] // len(scratch.values)
 
     def sum(self, units: Sequence[Numbers]) -> Tensor:
@@ -104,7 +107,7 @@ class Clipper:
             if layer.bias in self.total.of:
                 self.total.of[layer.get_parameter("bias")].add_(scaled.sum(dim=0))
         # It may be the padding that overflowed, and that is as long as another unit makes it.
-        for unit in compress(units, (~finite).tolist()):
+        for unit in compress(units, (~finite).tolist()) if self._pads else ():
             self._add_one(unit)
 
     def _terms(self, unit: Numbers) -> int:

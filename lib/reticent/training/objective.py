@@ -72,7 +72,7 @@ class Objective:
 
     def set_key(self, key: bytes | None) -> None:
         """Fixes what dropout and the like draw in the next pass. None turns them off."""
-        for number, layer in enumerate(self._keyed):
+        for number, layer in enumerate(self.keyed):
             layer.key = None if key is None else b"%d/%s" % (number, key)
 
     @torch.no_grad()
@@ -81,7 +81,7 @@ class Objective:
         return sum(float(self.losses(group).sum()) for group in groups) / max(1, int(self.terms_of.sum()))
 
     @cached_property
-    def _keyed(self) -> list[Keyed]:
+    def keyed(self) -> list[Keyed]:
         return [layer for layer in self.module.modules() if isinstance(layer, Keyed)]
 
 

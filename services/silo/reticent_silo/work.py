@@ -46,7 +46,7 @@ class Work:
     ) -> None:
         """Prepares the job, or takes it up where it stopped."""
         dataset = admit_work(policy, job)
-        _require_ledger(site, folder.job, journal.checkpoint())
+        _require_ledger(site, folder.job, journal)
         job = at_this_site(job, policy)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
         self.audits_every_round = policy.audit.every_round
@@ -165,12 +165,13 @@ class Work:
         )
 
 
-def _require_ledger(site: SiteState, job: str, held: Checkpoint | None) -> None:
+def _require_ledger(site: SiteState, job: str, journal: Journal) -> None:
     """ε is derived from the ledger's charges, so one that lacks some would understate it."""
-    if held is None:
+    if (held := journal.checkpoint()) is None:
         return
-    unpaid = site.name in held.roster and not site.ledger.is_charged(job, site.name, held.round)
-    if unpaid or site.ledger.entry(job, site.name) is None:
+    trained = [held.round] * (site.name in held.roster) + [held.round + 1] * bool(journal.update_id())
+    paid = all(site.ledger.is_charged(job, site.name, number) for number in trained)
+    if not paid or site.ledger.entry(job, site.name) is None:
         raise PolicyError(
             "the site's ledger lacks what this job has spent so far; restore the ledger that it began "
             "with, or submit a new job"
