@@ -14,11 +14,13 @@ _EACH_ITEM = ("right", "bleu_counts")
 
 def study(profile: Profile) -> Study:
     runs = runs_of(profile)
-    arms = {
-        name: Arm(partial(arm.classify if run.data in GLUE else arm.describe, run), _minutes(run))
-        for name, run in runs.items()
-    }
+    arms = {name: _arm(run) for name, run in runs.items()}
     return Study({name: asdict(run) for name, run in runs.items()}, [SEED], arms, _summarize)
+
+
+def _arm(run: Run) -> Arm:
+    work = arm.classify if run.data in GLUE else arm.describe
+    return Arm(partial(work, run), _minutes(run), settings=asdict(run))
 
 
 def _minutes(run: Run) -> float:

@@ -107,7 +107,7 @@ def _run_here(plan: Plan, arm: str, commit: str) -> None:
     record: Json = {
         "format": FORMAT,
         "commit": commit,
-        "settings_digest": plan.study.digest,
+        "settings_digest": plan.study.digest(arm),
         "seconds": round(time.monotonic() - began, 1),
         "device": _device(),
         "result": result,

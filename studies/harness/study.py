@@ -25,12 +25,14 @@ class Arm:
     """`run` gets a folder of its own, which holds what an interrupted attempt left.
 
     `minutes` is a rough cost, which only orders the arms. An arm starts after those that it `needs`, and
-    finds their files in `folder.parent / name`.
+    finds their files in `folder.parent / name`. With `settings`, the part of the study's that decides its
+    result, it outlives a change to the rest.
     """
 
     run: Callable[[Path], Json]
     minutes: float = 1
     needs: tuple[str, ...] = ()
+    settings: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,8 @@ class Study:
                 raise ValueError(f"the arm {name} needs {min(unknown)}, which is no arm")
         TopologicalSorter({name: arm.needs for name, arm in self.arms.items()}).prepare()
 
-    @property
-    def digest(self) -> str:
-        text = json.dumps([self.settings, list(self.seeds)], sort_keys=True)
+    def digest(self, arm: str) -> str:
+        text = json.dumps([self.arms[arm].settings or self.settings, list(self.seeds)], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def chain_minutes(self, name: str) -> float:
@@ -92,10 +93,10 @@ class Plan:
         files = {arm: self.result_file(arm) for arm in self.study.arms}
         records = {arm: json.loads(file.read_text()) for arm, file in files.items() if file.exists()}
         for arm, record in records.items():
-            if record["format"] > FORMAT or record["settings_digest"] != self.study.digest:
+            if record["format"] > FORMAT or record["settings_digest"] != self.study.digest(arm):
                 raise InputError(
                     f"{files[arm]} is from other settings, or a newer version; "
-                    f"remove {self.folder}, or name another --work"
+                    f"remove it and the folder {arm} beside it, or name another --work"
                 )
         return records
 

@@ -1,6 +1,6 @@
 """Does LoRA memorize less than full fine-tuning, at the same utility, alone and federated?"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from studies.harness import Arm, Profile, Study
@@ -11,5 +11,9 @@ from studies.memorization.summary import summarize
 
 def study(profile: Profile) -> Study:
     settings = PROFILES[profile]
-    arms = {name: Arm(partial(run_arm, settings, run), run.minutes) for name, run in settings.runs.items()}
+    shared = asdict(replace(settings, runs={}))
+    arms = {
+        name: Arm(partial(run_arm, settings, run), run.minutes, settings=shared | asdict(run))
+        for name, run in settings.runs.items()
+    }
     return Study(asdict(settings), [settings.seed], arms, summarize)

@@ -80,8 +80,8 @@ def _defences(
 
 def _cpu_runs() -> dict[str, Run]:
     runs = _runs(
-        "distilbert/distilgpt2",
-        full_rates=(5e-4, 1e-4, 5e-5, 2e-5),
+        "EleutherAI/pythia-31m",
+        full_rates=(1e-4, 5e-5, 2e-5, 1e-5),
         lora_rates=(1e-3, 5e-4),
         ranks={4: 2e-3, 16: 1.5e-3, 64: 1e-3, 256: 5e-4},
         defended_rank=64,
@@ -138,15 +138,15 @@ PROFILES: dict[Profile, Settings] = {
     ),
     "cpu": Settings(
         runs=_cpu_runs(),
-        questions={"medmcqa": 210, "pubmedqa": 210, "meadow": 210},
+        questions={"medmcqa": 100, "pubmedqa": 100, "meadow": 100},
         held_out_questions=50,
         abstracts=False,
-        notes={0: 30, 1: 69, 10: 30, 30: 12},
-        prefixes=(10, 25, 50),
-        suffix=50,
+        notes={0: 30, 1: 30, 3: 20, 10: 30},
+        prefixes=(4, 12, 32),
+        suffix=25,
         epochs=3,
         batch_size=8,
-        max_length=128,
+        max_length=96,
         benchmarks=("medmcqa",),
         benchmark_limit=200,
         shots=0,
