@@ -43,6 +43,16 @@ def test_results_of_other_settings_are_refused(tmp_path):
         conclude(replace(plan, study=replace(plan.study, settings={"rank": 8})))
 
 
+def test_an_arm_with_settings_of_its_own_outlives_a_change_to_the_others(tmp_path):
+    def ranked(rank):
+        return Arm(lambda _: {"n": rank}, settings={"rank": rank})
+
+    run_arms([plan_of(tmp_path, {"a": ranked(4)}, ranks=[4])], "abc")
+    assert list(plan_of(tmp_path, {"a": ranked(4), "b": ranked(8)}, ranks=[4, 8]).finished()) == ["a"]
+    with pytest.raises(InputError, match="other settings"):
+        plan_of(tmp_path, {"a": ranked(8)}, ranks=[4]).finished()
+
+
 def test_a_failed_arm_leaves_its_log_and_stops_only_those_that_need_it(tmp_path, monkeypatch, capsys):
     # Stands in for the arm's process, which would load the study by its name.
     python = tmp_path / "python"
