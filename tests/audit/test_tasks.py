@@ -44,6 +44,15 @@ def probes_of(task, trained_parts=whole, privacy=None, **shape):
     return make_probes(side("in"), side("out"), POLICY, trained_parts, job)
 
 
+def test_short_answers_with_none_held_out_are_not_scored_and_do_not_pass():
+    probes = probes_of("instruction", length=20)
+    probes = probes.model_copy(update={"held_out": (), "canaries": (), "controls": ()})
+    model = ScriptedModel()
+    audit = run_audit(model, probes, POLICY)
+    assert (audit.verdict, model.calls) == ("inconclusive", [])
+    assert "record_auc" in audit.left_out
+
+
 @pytest.mark.parametrize(
     ("task", "missing"),
     [

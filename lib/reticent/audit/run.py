@@ -74,7 +74,8 @@ def run_audit(
     if probes.canaries and probes.controls:
         names = ("canary_auc", "canary_exposure", "canary_extraction")
         canaries = attempt(lambda: attack_canaries(examiner, probes), *names) or canaries
-    if probes.members and (probes.held_out or probes.task in WRITTEN):  # or there is nothing to measure
+    extractable = probes.task in WRITTEN and any(record.extractable for record in probes.members)
+    if probes.members and (probes.held_out or extractable):  # or there is nothing to measure
         records = (
             attempt(lambda: attack_records(examiner, probes), "record_auc", "record_extraction") or records
         )
