@@ -1,5 +1,6 @@
 """Deadlines, waiting and catching up, on a clock that the test turns."""
 
+import json
 import secrets
 from contextlib import closing
 
@@ -100,6 +101,15 @@ def test_no_release_without_the_verdict_of_a_silo_that_left_early(four):
     four.run(lambda status: status.round == 2)
     status = four.run(only="abc")
     assert (status.stage, status.cause) == (Stage.STAGE_WITHHELD, "no verdict from d")
+
+
+def test_a_members_jobs_are_listed_however_many_newer_ones_it_has_no_part_in(four, monkeypatch):
+    monkeypatch.setattr("reticent_aggregator.coordinator.MAX_LISTED", 2)
+    first, coordinator = four.status(), four.coordinator
+    spec = json.dumps(json.loads(first.spec) | {"silos": ["a", "b", "c"]})
+    later = [coordinator.submit("a", secrets.token_hex(16), spec).id for _ in range(3)]
+    assert [job.id for job in coordinator.jobs("d")] == [first.id]
+    assert [job.id for job in coordinator.jobs("b")] == later[1:]
 
 
 def test_jobs_queue_and_can_be_cancelled(four):

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from reticent.digests import digest
 from reticent.errors import InputError, PolicyError, ProtocolError, StaleError
@@ -90,8 +91,8 @@ class Coordinator:
 
     def jobs(self, caller: str) -> list[JobStatus]:
         with self._settled():
-            statuses = [record.status for record in self._store.every()]
-        return [status for status in statuses if self._may_see(caller, status)][-MAX_LISTED:]
+            statuses = (record.status for record in self._store.newest_first())
+            return list(islice((one for one in statuses if self._may_see(caller, one)), MAX_LISTED))[::-1]
 
     def cancel(self, caller: str, job_id: str) -> JobStatus:
         with self._settled() as job:

@@ -1,5 +1,6 @@
 """Jobs on disk, in the order of their submission."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from reticent.errors import InputError
@@ -45,8 +46,10 @@ class JobStore:
     def count_unfinished(self) -> int:
         return int(self._database.read("SELECT count(*) FROM jobs WHERE NOT finished")[0][0])
 
-    def every(self) -> list[JobRecord]:
-        return self._records("ORDER BY position")
+    def newest_first(self) -> Iterator[JobRecord]:
+        """Each is read only when it is wanted."""
+        for (job,) in self._database.read("SELECT id FROM jobs ORDER BY position DESC"):
+            yield self.get(job)
 
     def close(self) -> None:
         self._database.close()
