@@ -77,12 +77,13 @@ def generate(
             raise InputError("a service checks its own models; leave out the flags that are for a folder")
         inference = _served(target, service, model, pki, credential, institution)
     else:
+        from reticent_cli.export import audited_part
         from reticent_silo.catalogue import open_released
         from reticent_silo.readers import Prompted
 
         if model or credential or institution or service != Answerer.SILO:
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
-        run = flag.run_folder(Path(target))
+        run = audited_part(flag.run_folder(Path(target)))
         release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
         opened = open_released(release, base_model)
         inference = Prompted(opened.task, lambda: nullcontext(opened))

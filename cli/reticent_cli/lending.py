@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
-from reticent_cli.evidence import AllowUnenforced, Pki, Run, is_address, own_pki, run_folder
+from reticent_cli.evidence import (
+    AllowUnenforced,
+    Pki,
+    RecordedRoots,
+    Run,
+    is_address,
+    own_pki,
+    pinned_roots,
+    released,
+    run_folder,
+)
 from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
 if TYPE_CHECKING:
@@ -76,6 +86,7 @@ def ask(
     model: Model = None,
     encoder: Encoder = None,
     pki: Pki = None,
+    recorded_roots: RecordedRoots = False,
     credential: Pem = None,
     institution: Host = None,
 ) -> None:
@@ -89,19 +100,15 @@ def ask(
     if not all(map(str.strip, questions)):
         raise InputError("the question is empty; give one")
     if is_address(target):
-        if model or encoder or allow_unenforced:
-            raise InputError(
-                "--model, --encoder and --allow-unenforced are for a folder; a service has its own"
-            )
+        if model or encoder or allow_unenforced or recorded_roots:
+            raise InputError("a service checks its own experts; leave out the flags that are for a folder")
         answer = _service(target, "reader", pki, credential, institution).ask
     else:
         if credential or institution:
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
-        if pki:
-            log.warning(
-                "a folder is not checked against pinned roots here; for that, run `reticent model verify`"
-            )
         runs = runs_in(run_folder(Path(target)))
+        for run in runs:
+            released(run, pinned_roots(run, pki, recorded_roots), allow_unenforced)
         from reticent.experts.folders import open_panel
 
         answer = open_panel(runs, model=model, encoder=encoder, allow_unenforced=allow_unenforced).ask

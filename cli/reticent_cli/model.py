@@ -147,10 +147,11 @@ def serve(
     base_model: flag.BaseModel = None,
 ) -> None:
     """Serve one released model, until SIGTERM or Ctrl-C."""
+    from reticent_cli.export import audited_part
     from reticent_cli.model_server import read_settings, serve_run
     from reticent_cli.serve import stop_signal
 
-    run, settings = flag.run_folder(run), read_settings(config, https, listen, allow_unenforced)
+    run, settings = audited_part(flag.run_folder(run)), read_settings(config, https, listen, allow_unenforced)
     trust = flag.pinned_roots(run, pki, recorded_roots)
     flag.released(run, trust, settings.allow_unenforced)
     serve_run(run, trust, flag.own_pki(pki, run), settings, listen, base_model, stop_signal)

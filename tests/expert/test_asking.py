@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from loans import LOANS, PLANTS, schema_of
-from reticent.errors import InputError
+from members import Members
+from reticent.errors import InputError, WithheldError
 from reticent.experts.attachment import FOLDER, Attachment, attach
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.panel import Panel, Seat
@@ -122,3 +123,8 @@ def test_a_folder_answers_alike_alone_or_in_a_batch(command, frozen, seat, loans
     assert json.loads(command("ask", run, RICH, "--json"))["results"] == many[1:2]
     with pytest.raises(InputError, match="another schema"):
         Attachment.read(run / FOLDER, schema_of(PLANTS), *frozen)
+
+    pki = ["--pki", Members(tmp_path / "members", "a").pki("a")]
+    with pytest.raises(WithheldError, match="no root is pinned for local"):
+        command("ask", run, RICH, *pki)
+    assert json.loads(command("ask", run, RICH, *pki, "--recorded-roots", "--json"))["results"] == many[1:2]

@@ -233,6 +233,7 @@ def test_an_export_is_the_tuned_model_for_stock_transformers(run, tiny_folder, t
     card = (out / "README.md").read_text()
     assert run.candidate.model_digest in card and "| c | pass |" in card
     assert json.loads(cli("model", "verify", out, "--pki", run.pki, "--json"))["verdict"] == "released"
+    assert cli("generate", out, PROMPT, "--pki", run.pki) == cli("generate", run.folder, PROMPT)
     with pytest.raises(InputError, match="not an empty folder"):
         cli("model", "export", run.folder, "--out", out)
     (out / "config.json").write_text("{}")
