@@ -71,6 +71,23 @@ def test_the_cache_is_used_wherever_there_is_one(pair):
         assert can_share_prompts(model) == can_cache_steps(model) == (pair.architecture != "rwkv")
 
 
+@pytest.mark.parametrize(("fault", "trusted"), [("rounding", True), ("positions", False)])
+@torch.no_grad()
+def test_a_cache_is_refused_for_misplacing_tokens_and_not_for_rounding(
+    make_engine, monkeypatch, fault, trusted
+):
+    model = make_engine()._model
+    cached = model.cached_states
+
+    def faulty(tokens, cache, attention_mask, position_ids):
+        positions = position_ids + (fault == "positions")
+        states, cache = cached(tokens, cache, attention_mask=attention_mask, position_ids=positions)
+        return states * (1 + 0.002 / model.logits(states).abs().max()), cache  # 0.002 nats at most
+
+    monkeypatch.setattr(model, "cached_states", faulty)
+    assert can_cache_steps(model) == trusted
+
+
 def test_a_score_does_not_depend_on_its_company(make_engine):
     inference = make_engine().inference()
     codes = tuple(f" {code}" for code in np.random.default_rng(0).integers(10**9, size=400))

@@ -43,4 +43,5 @@ def can_cache_steps(model: CausalModel) -> bool:
         model.logits(torch.cat([next(steps), steps.send(chosen)])).log_softmax(dim=1)
         for steps in (cached_steps(model, prompts), whole_steps(model, prompts))
     )
-    return torch.allclose(fast, plain, rtol=0, atol=_TOLERANCE)
+    # Over a whole vocabulary, rounding alone moves some unlikely token further, as it does in Pythia.
+    return torch.allclose(fast, plain, rtol=_TOLERANCE, atol=_TOLERANCE)
