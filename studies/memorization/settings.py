@@ -81,8 +81,8 @@ def _defences(
 def _cpu_runs() -> dict[str, Run]:
     runs = _runs(
         "EleutherAI/pythia-31m",
-        full_rates=(1e-4, 5e-5, 2e-5, 1e-5),
-        lora_rates=(1e-3, 5e-4),
+        full_rates=(1e-4, 3e-5, 1e-5),
+        lora_rates=(1e-3, 3e-3),
         ranks={4: 2e-3, 16: 1.5e-3, 64: 1e-3, 256: 5e-4},
         defended_rank=64,
         defences=_defences([4], [5, 45], [1e-4, 1e-5], [0.01, 0.02]),
