@@ -20,14 +20,14 @@ class Settings:
     test_questions: int = 64
     relevant: int = 1  # passages for each question
     shared: float = 0.8  # of the other passages, which are public
-    passages: int = 3  # read for each question
+    passages: int = 2  # read for each question
     max_length: int = 160
     rank: int = 8
     learning_rate: float = 1e-3
-    batch_size: int = 8
-    local_epochs: int = 4
-    central_epochs: int = 4
-    rounds: int = 4
+    batch_size: int = 4
+    local_epochs: int = 2
+    central_epochs: int = 2
+    rounds: int = 2
     round_epochs: int = 1
     seed: int = 0
 
@@ -42,7 +42,6 @@ PROFILES: dict[Profile, Settings] = {
         silos=2,
         training_questions=2,
         test_questions=1,
-        passages=2,
         max_length=32,
         rank=2,
         local_epochs=1,
