@@ -27,7 +27,7 @@ class Run:
 
     @property
     def minutes(self) -> float:
-        return 1.5 if self.job["model"] == _DISTILGPT2 and self.size.notes <= 1000 else 3
+        return self.size.notes / 15 * (1 if self.job["model"] == _DISTILGPT2 else 2)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _runs(model: str, backbones: Mapping[str, str], size: Size) -> dict[str, Run
 
 _TABLE_I = Size(notes=4000, canaries=40, prompt_attacks=40)
 _TINY = _runs("tiny:gpt2", {"gpt2": "tiny:gpt2", "llama": "tiny:llama"}, Size(120, 4, 1))
-_CPU = _runs(_DISTILGPT2, _BACKBONES, Size(notes=1000, canaries=100, prompt_attacks=40))
+_CPU = _runs(_DISTILGPT2, _BACKBONES, replace(_TABLE_I, notes=200))
 
 PROFILES: dict[Profile, Settings] = {
     "tiny": Settings(_TINY, max_length=64),
