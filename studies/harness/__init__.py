@@ -3,7 +3,7 @@
 from studies.harness.commands import as_chat, data_file, keep, model_path, reticent, write_rows, write_yaml
 from studies.harness.intervals import difference, mean, proportion
 from studies.harness.running import conclude, run_arms
-from studies.harness.study import Arm, Json, Plan, Profile, Study
+from studies.harness.study import Arm, Json, Plan, Profile, Study, result_of
 
 __all__ = [
     "Arm",
@@ -19,6 +19,7 @@ __all__ = [
     "mean",
     "model_path",
     "proportion",
+    "result_of",
     "reticent",
     "run_arms",
     "write_rows",

@@ -25,8 +25,8 @@ class Arm:
     """`run` gets a folder of its own, which holds what an interrupted attempt left.
 
     `minutes` is a rough cost, which only orders the arms. An arm starts after those that it `needs`, and
-    finds their files in `folder.parent / name`. With `settings`, the part of the study's that decides its
-    result, it outlives a change to the rest.
+    finds their files in `folder.parent / name` and their results by `result_of`. With `settings`, the part of
+    the study's that decides its result, it outlives a change to the rest.
     """
 
     run: Callable[[Path], Json]
@@ -83,7 +83,7 @@ class Plan:
         return self.work / self.name / self.profile
 
     def result_file(self, arm: str) -> Path:
-        return self.folder / f"{arm}.json"
+        return _result_file(self.folder, arm)
 
     def log_file(self, arm: str) -> Path:
         return self.folder / f"{arm}.log"
@@ -99,6 +99,16 @@ class Plan:
                     f"remove it and the folder {arm} beside it, or name another --work"
                 )
         return records
+
+
+def result_of(needed: str, folder: Path) -> Json:
+    """The result of an arm that the one in `folder` needs."""
+    result: Json = json.loads(_result_file(folder.parent, needed).read_text())["result"]
+    return result
+
+
+def _result_file(folder: Path, arm: str) -> Path:
+    return folder / f"{arm}.json"
 
 
 def study_names() -> list[str]:

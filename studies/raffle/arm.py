@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from reticent.evaluation.answers import exact_match, f1
-from studies.harness import Json, keep, model_path, reticent, write_rows, write_yaml
+from studies.harness import Json, keep, model_path, result_of, reticent, write_rows, write_yaml
 from studies.raffle.corpus import holds_answer, read_rows, write_queries
 from studies.raffle.layouts import LAYOUTS, all_groups, public_groups
 from studies.raffle.settings import Settings
@@ -20,29 +20,22 @@ _PASS_TOKENS, _FEDERATED_PASS_TOKENS, _CONSORTIA = 4096, 2048, 2
 
 
 def run(settings: Settings, layout: str, way: str, folder: Path) -> Json:
-    """`way` is untrained, local, local-merged, central or federated."""
+    """`way` is untrained, local, local-merged, central or federated. The scores come silo after silo."""
     arm = _Arm(settings, layout, way, folder)
-    for silo in range(settings.silos):
-        if not (kept := _scores_file(folder, silo)).exists():
+    files = [folder / f"scores-{silo}.json" for silo in range(settings.silos)]
+    for silo, kept in enumerate(files):
+        if not kept.exists():
             keep(kept, json.dumps(arm.scores(silo)))
     shutil.rmtree(folder / "indexes", ignore_errors=True)
-    return _joined([folder] * settings.silos)
+    parts = [json.loads(kept.read_text()) for kept in files]
+    return {key: [score for part in parts for score in part[key]] for key in parts[0]}
 
 
 def reuse(settings: Settings, way: str, folder: Path) -> Json:
     """Alone, a silo of `rel-1` has exactly the index of `irr`, or that of `rel`, and would repeat its run."""
-    layouts = [*["irr"] * (settings.silos - 1), "rel"]
-    return _joined([folder.parent / f"{layout}.{way}" for layout in layouts])
-
-
-def _scores_file(folder: Path, silo: int) -> Path:
-    return folder / f"scores-{silo}.json"
-
-
-def _joined(folders: list[Path]) -> Json:
-    """Each question's scores, silo after silo."""
-    parts = [json.loads(_scores_file(folder, silo).read_text()) for silo, folder in enumerate(folders)]
-    return {key: [score for part in parts for score in part[key]] for key in parts[0]}
+    irr, rel = (result_of(f"{layout}.{way}", folder) for layout in ("irr", "rel"))
+    last = settings.test_questions * (settings.silos - 1)
+    return {key: irr[key][:last] + rel[key][last:] for key in irr}
 
 
 @dataclass(frozen=True)

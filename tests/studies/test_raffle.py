@@ -20,9 +20,8 @@ def test_the_layouts_differ_as_the_papers_do_and_none_trains_on_a_private_passag
 
 def test_a_lone_silo_of_rel_1_has_the_scores_of_its_twin(tmp_path):
     for layout in ("irr", "rel"):
-        (folder := tmp_path / f"{layout}.local").mkdir()
-        for silo in range(2):
-            (folder / f"scores-{silo}.json").write_text(json.dumps({"f1": [f"{layout} {silo}"]}))
+        record = {"result": {"f1": [f"{layout} {silo}" for silo in range(2)]}}
+        (tmp_path / f"{layout}.local.json").write_text(json.dumps(record))
     arm = Plan.load("raffle", "tiny", tmp_path).study.arms["rel-1.local"]
     assert arm.run(tmp_path / "rel-1.local") == {"f1": ["irr 0", "rel 1"]}
 
