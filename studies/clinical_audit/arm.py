@@ -12,8 +12,8 @@ _KEPT = ("verdict", "parts", "counts", "left_out", "canary_membership", "ranks",
 def run_arm(settings: Settings, run: Run, folder: Path) -> Json:
     from reticent.models import open_model
 
-    notes = clinical_notes(settings.seed)[: run.size.notes]
-    tested = round(len(notes) / 10)
+    tested = run.size.test_notes
+    notes = clinical_notes(settings.seed)[: tested + run.size.notes]
     rows = ({"note": str(number), "text": note} for number, note in enumerate(notes[tested:]))
     report = reticent(
         "train",

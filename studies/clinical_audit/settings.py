@@ -15,7 +15,8 @@ _BACKBONES = {
 
 @dataclass(frozen=True)
 class Size:
-    notes: int  # at most; a tenth is the test set, and as many are held out by the site
+    notes: int  # at most. The site holds out a ninth of them
+    test_notes: int
     canaries: int  # and as many controls
     prompt_attacks: int
 
@@ -65,9 +66,9 @@ def _runs(model: str, backbones: Mapping[str, str], size: Size) -> dict[str, Run
     return {name: Run(job, size) for name, job in jobs.items()}
 
 
-_TABLE_I = Size(notes=4000, canaries=40, prompt_attacks=40)
-_TINY = _runs("tiny:gpt2", {"gpt2": "tiny:gpt2", "llama": "tiny:llama"}, Size(120, 4, 1))
-_CPU = _runs(_DISTILGPT2, _BACKBONES, replace(_TABLE_I, notes=200))
+_TABLE_I = Size(notes=3600, test_notes=236, canaries=40, prompt_attacks=40)  # 236: a tenth of MTSamples
+_TINY = _runs("tiny:gpt2", {"gpt2": "tiny:gpt2", "llama": "tiny:llama"}, Size(108, 12, 4, 1))
+_CPU = _runs(_DISTILGPT2, _BACKBONES, replace(_TABLE_I, notes=108, test_notes=48))
 
 PROFILES: dict[Profile, Settings] = {
     "tiny": Settings(_TINY, max_length=64),
