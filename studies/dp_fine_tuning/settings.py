@@ -33,22 +33,31 @@ _METHODS: dict[str, Json] = {
     "rgp": {"kind": "rgp", "rank": 1},
     "full": {"kind": "full"},
 }
-_RATES = {"lora": 1e-3, "adapter": 1e-3, "compacter": 5e-3, "rgp": 3e-4, "full": 3e-4}
+_RATES = {"lora": 1e-3, "adapter": 1e-3, "compacter": 5e-3, "rgp": 3e-4, "full": 3e-4, "full-no-dp": 3e-5}
+_CPU_RATES = {name: 4 * rate for name, rate in _RATES.items()}  # for narrower models and far fewer steps
 _WRITER_LORA = {"kind": "lora", "rank": 4, "alpha": 32}
 _GLUE_PRIVACY = {"epsilon": 6.7, "delta": 1e-5, "clip": 10}
 _WRITER_PRIVACY = {"epsilon": 6, "delta": 1e-5, "clip": 1}
 
 
-def _classifiers(lora: Run, small: str, large: str, compared: str, plain_epochs: int) -> dict[str, Run]:
+def _classifiers(
+    lora: Run, models: dict[str, str], compared: str, rates: dict[str, float], plain_epochs: int
+) -> dict[str, Run]:
     """Every method on the `compared` model; on both, LoRA with DP against full fine-tuning without."""
     runs = {}
-    for size, model in (("small", small), ("large", large)):
+    for size, model in models.items():
         for kind in _METHODS if size == compared else ("lora",):
             runs[f"{size}.{kind}"] = replace(
-                lora, model=model, method=_METHODS[kind], learning_rate=_RATES[kind]
+                lora, model=model, method=_METHODS[kind], learning_rate=rates[kind]
             )
-        runs[f"{size}.full-no-dp"] = Run(
-            lora.data, model, _METHODS["full"], None, plain_epochs, 64, 3e-5, lora.max_length, lora.rows
+        runs[f"{size}.full-no-dp"] = replace(
+            lora,
+            model=model,
+            method=_METHODS["full"],
+            privacy=None,
+            epochs=plain_epochs,
+            batch_size=64,
+            learning_rate=rates["full-no-dp"],
         )
     return {f"{lora.data}.{name}": run for name, run in runs.items()}
 
@@ -63,13 +72,14 @@ def _writers(private: Run, models: dict[str, str], plain: Run) -> dict[str, Run]
 
 def _cpu() -> dict[str, Run]:
     lora = Run(
-        "sst2", "", {}, _GLUE_PRIVACY, epochs=3, batch_size=768, learning_rate=0, max_length=96, rows=32768
+        "sst2", "", {}, _GLUE_PRIVACY, epochs=1, batch_size=256, learning_rate=0, max_length=96, rows=24576
     )
-    runs = _classifiers(lora, "distilbert/distilroberta-base", "FacebookAI/roberta-base", "small", 1)
+    minilm = "sentence-transformers/all-MiniLM-L{}-v2".format
+    runs = _classifiers(lora, {"small": minilm(6), "large": minilm(12)}, "small", _CPU_RATES, 1)
     # With DP, `full` takes a backward pass for each row. So it gets fewer, and so does a LoRA beside it.
     for kind, full_size in (("full", runs.pop("sst2.small.full")), ("lora", runs["sst2.small.lora"])):
-        runs[f"sst2.small.{kind}-few-rows"] = replace(full_size, rows=10240, epochs=1, batch_size=256)
-    private = Run("e2e", "", _WRITER_LORA, _WRITER_PRIVACY, 1, 64, 2e-3, rows=6400)
+        runs[f"sst2.small.{kind}-few-rows"] = replace(full_size, rows=6144, batch_size=128)
+    private = Run("e2e", "", _WRITER_LORA, _WRITER_PRIVACY, 1, 64, 2e-3, rows=1920, test_rows=200)
     plain = replace(private, privacy=None, batch_size=16, learning_rate=1e-3)
     return runs | _writers(
         private, {"small": "distilbert/distilgpt2", "large": "openai-community/gpt2"}, plain
@@ -78,10 +88,11 @@ def _cpu() -> dict[str, Run]:
 
 def _paper() -> dict[str, Run]:
     runs: dict[str, Run] = {}
+    robertas = {"small": "FacebookAI/roberta-base", "large": "FacebookAI/roberta-large"}
     for data in ("sst2", "mnli", "qqp", "qnli"):
         privacy = _GLUE_PRIVACY | ({} if data == "sst2" else {"delta": 1e-6})  # below 1 / rows
         lora = Run(data, "", {}, privacy, epochs=20, batch_size=2000, learning_rate=0, max_length=256)
-        runs |= _classifiers(lora, "FacebookAI/roberta-base", "FacebookAI/roberta-large", "large", 3)
+        runs |= _classifiers(lora, robertas, "large", _RATES, 3)
     gpt2 = "openai-community/gpt2"
     models = {"small": gpt2} | {size: f"{gpt2}-{size}" for size in ("medium", "large", "xl")}
     for data in ("e2e", "dart"):
