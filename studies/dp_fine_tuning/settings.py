@@ -81,9 +81,7 @@ def _cpu() -> dict[str, Run]:
         runs[f"sst2.small.{kind}-few-rows"] = replace(full_size, rows=6144, batch_size=128)
     private = Run("e2e", "", _WRITER_LORA, _WRITER_PRIVACY, 1, 64, 2e-3, rows=1920, test_rows=200)
     plain = replace(private, privacy=None, batch_size=16, learning_rate=1e-3)
-    return runs | _writers(
-        private, {"small": "distilbert/distilgpt2", "large": "openai-community/gpt2"}, plain
-    )
+    return runs | _writers(private, {"small": "distilbert/distilgpt2"}, plain)
 
 
 def _paper() -> dict[str, Run]:
@@ -109,16 +107,11 @@ def _tiny() -> dict[str, Run]:
     runs = _cpu()
     for data, like in (("qnli", "sst2.small.lora"), ("dart", "e2e.small.lora")):
         runs[f"{data}.small.lora"] = replace(runs[like], data=data, training_split="dev", test_split="dev")
-    models = {
-        (True, "small"): "roberta",
-        (True, "large"): "bert",
-        (False, "small"): "gpt2",
-        (False, "large"): "llama",
-    }
+    classifiers = {"small": "tiny:roberta", "large": "tiny:bert"}
     return {
         name: replace(
             run,
-            model=f"tiny:{models[run.data in ('sst2', 'qnli'), name.split('.')[1]]}",
+            model=classifiers[name.split(".")[1]] if run.data in ("sst2", "qnli") else "tiny:gpt2",
             privacy=run.privacy and _GLUE_PRIVACY,  # one mechanism, since each takes seconds to calibrate
             epochs=1,
             rows=8,
