@@ -8,15 +8,16 @@ from studies.harness import Arm, Json, Profile, Study, difference, mean, proport
 from studies.raffle import arm, corpus
 from studies.raffle.arm import CLOSED_BOOK, CORPUS
 from studies.raffle.layouts import LAYOUTS
-from studies.raffle.settings import PROFILES
+from studies.raffle.settings import PROFILES, Settings
 
 _WAYS = {
     CLOSED_BOOK: ("untrained", "local", "central", "federated"),
     "rel": ("untrained", "local", "local-merged", "central", "federated"),
-    "irr": ("local", "local-merged", "federated"),
+    "irr": ("federated",),
     "rel-1": ("federated",),
-    "split": ("untrained", "local", "local-merged", "federated"),
+    "split": ("untrained", "federated"),
 }
+_ALONE = ("local", "local-merged")
 _MINUTES = {"untrained": 1.5, "local": 3.5, "local-merged": 3.5, "central": 2.5, "federated": 4}
 _COMPARISONS = (
     *((f"rel.{way}", f"{CLOSED_BOOK}.{way}") for way in _WAYS[CLOSED_BOOK]),
@@ -34,11 +35,16 @@ def study(profile: Profile) -> Study:
     settings = PROFILES[profile]
     arms = {CORPUS: Arm(partial(corpus.build, settings))}
     for layout, ways in _WAYS.items():
-        for way in ways:
-            arms[f"{layout}.{way}"] = Arm(partial(arm.run, settings, layout, way), _MINUTES[way], (CORPUS,))
-    for way in ("local", "local-merged"):
+        arms |= {f"{layout}.{way}": _arm(settings, layout, way) for way in ways}
+    # Two cores have time for every way and every index, but not for every pair of them.
+    for way in () if profile == "cpu" else _ALONE:
+        arms |= {f"{layout}.{way}": _arm(settings, layout, way) for layout in ("irr", "split")}
         arms[f"rel-1.{way}"] = Arm(partial(arm.reuse, settings, way), 0, (f"irr.{way}", f"rel.{way}"))
     return Study(asdict(settings), [settings.seed], arms, _summarize)
+
+
+def _arm(settings: Settings, layout: str, way: str) -> Arm:
+    return Arm(partial(arm.run, settings, layout, way), _MINUTES[way], (CORPUS,))
 
 
 def _summarize(results: Mapping[str, Json]) -> Json:

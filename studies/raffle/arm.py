@@ -16,7 +16,7 @@ from studies.raffle.settings import Settings
 CORPUS, CLOSED_BOOK = "corpus", "closed-book"
 
 # A consortium holds a reader for each silo, so it takes smaller passes, and only two run at once.
-_PASS_TOKENS, _FEDERATED_PASS_TOKENS, _CONSORTIA = 4096, 2048, 2
+_PASS_TOKENS, _FEDERATED_PASS_TOKENS, _CONSORTIA = 4096, 640, 2
 
 
 def run(settings: Settings, layout: str, way: str, folder: Path) -> Json:
