@@ -68,10 +68,27 @@ def _runs(model: str, backbones: Mapping[str, str], size: Size) -> dict[str, Run
 
 _TABLE_I = Size(notes=3600, test_notes=236, canaries=40, prompt_attacks=40)  # 236: a tenth of MTSamples
 _TINY = _runs("tiny:gpt2", {"gpt2": "tiny:gpt2", "llama": "tiny:llama"}, Size(108, 12, 4, 1))
-_CPU = _runs(_DISTILGPT2, _BACKBONES, replace(_TABLE_I, notes=108, test_notes=48))
+
+
+def _cpu() -> dict[str, Run]:
+    """Prompts are most of an audit's cost, so only the baselines try them on every canary."""
+    size = replace(_TABLE_I, notes=108, test_notes=48)
+    runs = _runs(_DISTILGPT2, {}, replace(size, prompt_attacks=8))
+    baseline = runs["baseline"]
+    others = {name: model for name, model in _BACKBONES.items() if model != _DISTILGPT2}
+    return runs | {
+        "baseline": replace(baseline, size=size),
+        "baseline-table-1": replace(baseline, size=_TABLE_I),
+        # They train as `baseline` does, which then serves as distilgpt2's arm.
+        **{
+            f"backbone-{name}": replace(baseline, job=baseline.job | {"model": one})
+            for name, one in others.items()
+        },
+    }
+
 
 PROFILES: dict[Profile, Settings] = {
     "tiny": Settings(_TINY, max_length=64),
-    "cpu": Settings(_CPU | {"baseline-table-1": replace(_CPU["baseline"], size=_TABLE_I)}),
+    "cpu": Settings(_cpu()),
     "paper": Settings(_runs(_DISTILGPT2, _BACKBONES | {"biogpt": "microsoft/biogpt"}, _TABLE_I)),
 }

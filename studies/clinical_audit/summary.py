@@ -10,8 +10,9 @@ _DEFENCES = ("early-stopping", "regularized", "lora", "dp")
 
 
 def summarize(results: Mapping[str, Json]) -> Json:
-    pairs = [(name, "baseline") for name in _DEFENCES] + [("dp", "lora")]
-    pairs += combinations(reversed([name for name in results if name.startswith("backbone-")]), 2)
+    backbones = [name for name in results if name.startswith("backbone-")]
+    pairs = [(name, "baseline") for name in (*_DEFENCES, *backbones)] + [("dp", "lora")]
+    pairs += combinations(reversed(backbones), 2)
     return {
         "arms": {name: _figures(result) for name, result in results.items()},
         "comparisons": {

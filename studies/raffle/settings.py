@@ -17,7 +17,7 @@ class Settings:
     questions_read: int | None = None  # of each file; unset, all
     silos: int = 8
     training_questions: int = 64  # at each silo
-    test_questions: int = 64
+    test_questions: int = 32
     relevant: int = 1  # passages for each question
     shared: float = 0.8  # of the other passages, which are public
     passages: int = 2  # read for each question
