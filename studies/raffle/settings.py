@@ -24,10 +24,10 @@ class Settings:
     max_length: int = 160
     rank: int = 8
     learning_rate: float = 1e-3
-    batch_size: int = 4
-    local_epochs: int = 2
-    central_epochs: int = 2
-    rounds: int = 2
+    batch_size: int = 2
+    local_epochs: int = 1
+    central_epochs: int = 1
+    rounds: int = 1
     round_epochs: int = 1
     seed: int = 0
 
@@ -44,9 +44,6 @@ PROFILES: dict[Profile, Settings] = {
         test_questions=1,
         max_length=32,
         rank=2,
-        local_epochs=1,
-        central_epochs=1,
-        rounds=1,
     ),
     "cpu": _CPU,
     "paper": replace(
