@@ -76,6 +76,7 @@ def _cpu() -> dict[str, Run]:
     )
     minilm = "sentence-transformers/all-MiniLM-L{}-v2".format
     runs = _classifiers(lora, {"small": minilm(6), "large": minilm(12)}, "small", _CPU_RATES, 1)
+    del runs["sst2.large.full-no-dp"]  # two cores have no time for it
     # With DP, `full` takes a backward pass for each row. So it gets fewer, and so does a LoRA beside it.
     for kind, full_size in (("full", runs.pop("sst2.small.full")), ("lora", runs["sst2.small.lora"])):
         runs[f"sst2.small.{kind}-few-rows"] = replace(full_size, rows=6144, batch_size=128)
