@@ -33,5 +33,6 @@ def test_the_table_1_arm_has_the_papers_settings():
     run = settings.runs["baseline-table-1"]
     training = Job(task="text", **run.job).training
 
-    assert (run.size.notes, run.size.canaries, settings.repeats, settings.max_length) == (4000, 40, 2, 128)
+    assert run.size.notes == 3200 + 400  # training and validation: the paper splits 4,000 notes 80/10/10
+    assert (run.size.canaries, settings.repeats, settings.max_length) == (40, 2, 128)
     assert (training.epochs, training.batch_size, training.learning_rate) == (3, 8, 5e-5)
