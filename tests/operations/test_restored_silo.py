@@ -12,7 +12,7 @@ from reticent.identity.statements import sign
 from reticent.privacy.budget import Entry
 from reticent.privacy.ledger import Ledger
 from reticent.privacy.mechanism import Mechanism
-from reticent.recovery import backup, copy
+from reticent.recovery import backup, copy, witness
 from reticent.release import FINDINGS, Evidence, check_release
 from reticent.rounds.journal import Disclosure
 from reticent.settings.loader import load_settings
@@ -117,6 +117,25 @@ def test_a_silo_that_lost_everything_is_behind_too(site):
             Silo(site).train(JOBS[1], 1)
         site.run("reconcile", "silo")
         assert Silo(site).charged() == {JOBS[0]: (1, ROUND)}
+
+
+def test_a_silo_marks_its_folders_before_it_says_that_it_is_behind(site, monkeypatch):
+    write, said = witness.write_whole, []
+
+    def mark(path, content):
+        with pytest.raises(UnavailableError) as refused:
+            silo.witness.require()
+        said.append(str(refused.value))
+        write(path, content)
+
+    with site.serving("auditor"):
+        Silo(site).train(JOBS[0], 1)
+        shutil.rmtree(site.folder / "silo")
+        monkeypatch.setattr(witness, "write_whole", mark)
+        silo = Silo(site)
+        with pytest.raises(UnavailableError, match="behind"):
+            silo.witness.confirm()
+    assert said and not any("behind" in words for words in said)
 
 
 @pytest.mark.parametrize("auditor", ["restored", "new", "filled by an empty silo"])

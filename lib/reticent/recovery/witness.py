@@ -133,13 +133,12 @@ class Witness:
         copied, complete = self._copy.recall()
         lost = self._lacking(copied)
         if self._doubts(copied, complete, lost):
-            self._enter("behind", self._in_doubt())
+            self._fall_behind(self._in_doubt())
             return
         if lost:
-            self._enter(
-                "behind",
+            self._fall_behind(
                 f"{self._me} is behind its auditor's copy, as after a restore, and does no work; run "
-                f"`reticent reconcile {self._me.role}`",
+                f"`reticent reconcile {self._me.role}`"
             )
             if not self._automatic:
                 return
@@ -180,13 +179,20 @@ class Witness:
         return any((folder / RESTORED).exists() for folder in self._folders)
 
     def _enter(self, state: str, refusal: str | None) -> None:
-        earlier, self._state, self._refusal = self._state, state, refusal
+        self._state, self._refusal = state, refusal
         set_one(STATE, _STATES, state)
-        if state == "behind" and earlier != state:
-            self._actions.remark(self._me, "fell behind")
-        for folder in self._folders if state == "behind" else ():
-            if not (folder / BEHIND).exists():
-                write_whole(folder / BEHIND, b"")  # for the commands that open this folder themselves
+
+    def _fall_behind(self, refusal: str) -> None:
+        """Stops work first and gives the reason last, so that whoever reads it finds the folders marked."""
+        self._refusal = self._refusal or self._waiting("the two differ")
+        try:
+            for folder in self._folders:
+                if not (folder / BEHIND).exists():
+                    write_whole(folder / BEHIND, b"")  # for the commands that open this folder themselves
+            if self._state != "behind":
+                self._actions.remark(self._me, "fell behind")
+        finally:
+            self._enter("behind", refusal)
 
     def _waiting(self, cause: str) -> str:
         return f"{self._me} does no work until it has compared its state with its auditor's copy: {cause}"
