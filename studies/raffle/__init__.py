@@ -13,7 +13,7 @@ from studies.raffle.settings import PROFILES, Settings
 _WAYS = {
     CLOSED_BOOK: ("untrained", "local", "central", "federated"),
     "rel": ("untrained", "local", "local-merged", "central", "federated"),
-    "irr": ("federated",),
+    "irr": ("untrained", "federated"),
     "rel-1": ("federated",),
     "split": ("untrained", "federated"),
 }
@@ -24,7 +24,8 @@ _COMPARISONS = (
     *((f"{layout}.federated", f"{layout}.local") for layout in (CLOSED_BOOK, *LAYOUTS)),
     *((f"{layout}.local-merged", f"{layout}.local") for layout in LAYOUTS),
     *((f"rel.{way}", "rel.untrained") for way in ("local", "central", "federated")),
-    ("split.federated", "split.untrained"),
+    *((f"{layout}.federated", f"{layout}.untrained") for layout in ("irr", "split")),
+    ("rel.untrained", "irr.untrained"),
     ("rel.federated", "rel.central"),
     *((f"{layout}.{way}", f"irr.{way}") for layout in ("rel", "rel-1") for way in ("local", "federated")),
     *((f"split.{way}", f"rel.{way}") for way in ("untrained", "local", "federated")),
