@@ -12,6 +12,7 @@ from audit.scripted import TEXT, ScriptedModel, probes_for, records, whole
 from reticent.audit import Audit, Figure, make_probes, run_audit
 from reticent.audit.bounds import rate_bounds
 from reticent.audit.examiner import BATCH_CHARACTERS
+from reticent.audit.findings import explain
 from reticent.audit.gate import judge
 from reticent.audit.record_attacks import completes_suffix
 from reticent.errors import UnavailableError
@@ -41,6 +42,21 @@ def test_recited_canaries_fail_and_are_shown():
     assert [c.prompt + c.secret for c in audit.extracted_canaries] == CANARIES[:5]
     assert any("word for word" in finding for finding in audit.findings)
     assert audit.advice[0].startswith("Train less")
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "words"),
+    [
+        (1.7, 1.4, 2.1, "could be as high as 2.10 bits; the limit is 2.00 bits"),
+        (1.7, 1.4, 2.001, "could be just over 2.00 bits; the limit is 2.00 bits"),
+        (2.3, 2.001, 2.6, "(at least just over 2.00 bits), and the limit is 2.00 bits"),
+    ],
+)
+def test_a_bound_past_its_limit_never_reads_as_equal_to_it(value, low, high, words):
+    audit = run_audit(ScriptedModel(), PROBES, POLICY)
+    parts = audit.parts.model_copy(update={"canary_exposure": Figure(value=value, low=low, high=high)})
+    (finding,) = explain(audit.model_copy(update={"parts": parts}))
+    assert words in finding
 
 
 def test_either_generation_or_greedy_scores_alone_count_as_extraction():

@@ -90,8 +90,10 @@ def explain(audit: Audit) -> tuple[str, ...]:
             doubts.append(f"The {label} was not measured: {audit.left_out[part]}.")
             continue
         value, low, high, limit = map(style.format, (figure.value, figure.low, figure.high, most))
+        over = f"just over {limit}"  # for a bound that is past the limit, and rounds to it
         if verdicts[part] == "fail":
-            leaks.append(f"{meaning}: the {label} is {value} (at least {low}), and the limit is {limit}.")
+            least = over if low == limit else low
+            leaks.append(f"{meaning}: the {label} is {value} (at least {least}), and the limit is {limit}.")
         elif verdicts[part] == "inconclusive":
             outlook = "That is too near the limit for more probes to settle."
             if part in audit.needed:
@@ -99,9 +101,8 @@ def explain(audit: Audit) -> tuple[str, ...]:
                 outlook = (
                     f"If the estimate holds, about {audit.needed[part]} {probes} would make it {outcome}."
                 )
-            doubts.append(
-                f"The {label} is {value} and could be as high as {high}; the limit is {limit}. {outlook}"
-            )
+            reach = over if high == limit else f"as high as {high}"
+            doubts.append(f"The {label} is {value} and could be {reach}; the limit is {limit}. {outlook}")
     if "epsilon" in audit.left_out:
         doubts.append(f"The lower bound on ε was not measured: {audit.left_out['epsilon']}.")
     if audit.counts.cut_canaries:
