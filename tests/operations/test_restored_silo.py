@@ -138,6 +138,24 @@ def test_a_silo_marks_its_folders_before_it_says_that_it_is_behind(site, monkeyp
     assert said and not any("behind" in words for words in said)
 
 
+def test_a_working_silo_that_falls_behind_stops_even_if_it_cannot_mark_its_folders(site, monkeypatch):
+    def disk_full(path, content):
+        with pytest.raises(UnavailableError):
+            silo.witness.require()
+        raise OSError("no space left")
+
+    with site.serving("auditor"):
+        (silo := Silo(site)).train(JOBS[0], 1)
+        shutil.copytree(site.folder / "silo", site.folder / "twin")
+        site.configure("silo", state="twin")
+        Silo(site).train(JOBS[1], 1)
+        monkeypatch.setattr(witness, "write_whole", disk_full)
+        with pytest.raises(OSError, match="no space left"):
+            silo.train(JOBS[2], 1)
+    with pytest.raises(UnavailableError, match="behind"):
+        silo.witness.require()
+
+
 @pytest.mark.parametrize("auditor", ["restored", "new", "filled by an empty silo"])
 def test_restoring_both_needs_the_loss_to_be_accepted(site, tmp_path, auditor):
     site.configure("silo", reconcile="automatic")
