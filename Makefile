@@ -37,7 +37,7 @@ test: setup
 
 # Every crash point and 1,000 schedules; `make test` runs a sample of each.
 test-faults: setup
-	RETICENT_FAULTS=all $(BIN)/pytest --timeout 3600 tests/faults
+	RETICENT_FAULTS=all $(BIN)/pytest --timeout 3600 tests/faults tests/compatibility
 
 lint: setup
 	$(BIN)/ruff check
@@ -45,6 +45,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/buf lint
+	for image in tests/compatibility/releases/*/protos.binpb; do $(BIN)/buf breaking --against $$image || exit; done
 	cd lib/lattigo && $(GO) vet ./...
 
 .venv-peers/installed: benchmarks/peers/requirements.lock | $(BIN)/uv
