@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from reticent.errors import InputError, PolicyError
 from reticent.privacy.accountant import epsilon
-from reticent.privacy.budget import Entry, everyone, held, spent
+from reticent.privacy.budget import UNASSIGNED, Entry, everyone, held, spent
 from reticent.privacy.ledger import FILE, Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.rounds.journal import Checkpoint
@@ -61,6 +61,16 @@ def test_a_job_that_names_no_population_must_fit_every_known_cap(tmp_path):
     ledger.reserve(entry("2", population=everyone("subject")), Population(unit="subject"))
     with pytest.raises(PolicyError, match=r"would take patients .* cap of 3\.5"):
         ledger.reserve(entry("3", population=everyone("subject")), Population(unit="subject"))
+
+
+def test_require_dp_holds_once_it_is_recorded_though_the_policy_is_left_out(tmp_path):
+    Ledger(tmp_path).reserve(entry("1"), Population(unit="subject", require_dp=True))
+    by_record = replace(ROUND, unit="record")
+    for mechanism, population in ((None, UNASSIGNED), (by_record, everyone("record"))):
+        with pytest.raises(PolicyError, match="`require_dp` for patients"):
+            Ledger(tmp_path).reserve(entry("2", mechanism=mechanism, population=population), Population())
+    Ledger(tmp_path).reserve(entry("3", population=everyone("subject")), Population(unit="subject"))
+    assert [one.job for one in Ledger(tmp_path).entries()] == ["1", "3"]
 
 
 def test_a_guarantee_for_anybodys_records_is_none_for_a_population_of_subjects(tmp_path):

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reticent.errors import PolicyError
-from reticent.privacy.budget import Entry, Standing, concerning, everyone, held, needed, standing
+from reticent.privacy.budget import UNASSIGNED, Entry, Standing, concerning, everyone, held, needed, standing
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
@@ -77,6 +77,7 @@ class Ledger:
                     raise PolicyError("the ledger has this job's id on other terms; submit a new job")
                 if earlier.open:
                     return
+            self._check_required(wanted)
             if wanted.mechanism:
                 for name, one in self._affected(wanted.population, population).items():
                     _check_cap(concerning(self.entries(), name, one.unit), wanted, name, one)
@@ -156,6 +157,19 @@ class Ledger:
                 elif kind == "update":
                     row = (*values[:3], *map(bytes.fromhex, values[3:]))
                     connection.execute("REPLACE INTO charges VALUES (?, ?, ?, ?, ?)", row)
+
+    def _check_required(self, wanted: Entry) -> None:
+        """Records of no named population may be anybody's, so forgetting the policy lifts no `require_dp`."""
+        unit = wanted.mechanism.unit if wanted.mechanism else None
+        if wanted.population != (everyone(unit) if unit else UNASSIGNED):
+            return
+        for name, population in self.populations().items():
+            if population.require_dp and population.unit != unit:
+                raise PolicyError(
+                    f"the ledger has recorded `require_dp` for {name}, and this job has no differential "
+                    f"privacy for each {population.unit}. Add `privacy`, or give --site with a policy that "
+                    "names this data set's `population`"
+                )
 
     def _affected(self, name: str, population: Population) -> dict[str, Population]:
         """A job on no named population counts against all that have its unit, and so must fit their caps."""
