@@ -111,10 +111,10 @@ class World:
             .astype(np.float32)
         )
 
-    def expected(self):
+    def expected(self, rounds=None):
         """The plain weighted mean of each finished round's roster, applied once."""
         total = np.zeros(self.values)
-        for summary in self.status().rounds:
+        for summary in self.status().rounds[:rounds]:
             updates = [self.update(name, summary.round).astype(float) for name in summary.silos]
             total += np.average(updates, axis=0, weights=[self.sizes[name] for name in summary.silos])
         return total

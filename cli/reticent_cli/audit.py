@@ -21,7 +21,7 @@ class Reading(enum.StrEnum):
 
 
 @app.command()
-@flag.reading(*flag.ANY_TASK, "id", "decimal")
+@flag.reading(*flag.ANY_TASK, "id", "identifiers", "decimal")
 def audit(
     flags: flag.Flags,
     model: Annotated[
@@ -58,6 +58,7 @@ def audit(
     from reticent_cli.local_site import site_policy
     from reticent_cli.outside_audit import Request, run_request
 
+    policy = site_policy(site)
     request = Request(
         model=model,
         reference=reference,
@@ -67,7 +68,8 @@ def audit(
         task=task.value if task else None,
         sample=sample,
         max_length=max_length,
-        policy=site_policy(site).audit,
+        policy=policy.audit,
+        data=policy.data,
     )
     result = run_request(request, out, send_records=send_records, ca=ca)
     if as_json:

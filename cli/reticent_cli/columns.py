@@ -37,6 +37,9 @@ _BY_REQUEST = {
     "prompt": _option("--prompt", "COLUMN", "The instruction or question.", _COLUMNS),
     "response": _option("--response", "COLUMN", "Its answer.", _COLUMNS),
     "messages": _option("--messages", "COLUMN", "A chat's messages.", _COLUMNS),
+    "identifiers": _option(
+        "--identifiers", "COLUMN,...", "Those that hold a name, a record number and the like.", "Options"
+    ),
     "decimal": _option("--decimal", "MARK", "The decimal mark: . or ,"),
 }
 _EVERY_FILE = {
@@ -84,9 +87,10 @@ def dataset_from_flags(
     place = Path(path) if str(path).startswith(HUB_PREFIX) else Path(path).expanduser().absolute()
     if flags.get("index") is not None:
         flags["index"] = str(Path(str(flags["index"])).expanduser().absolute())
-    names = None if columns is None else [name.strip() for name in columns.split(",")]
+    lists = {"columns": columns, "identifiers": flags.pop("identifiers", None)}
+    names = {key: [n.strip() for n in str(one).split(",")] for key, one in lists.items() if one is not None}
     try:
-        return Dataset.model_validate({"path": place, "columns": names, **flags})
+        return Dataset.model_validate({"path": place, **names, **flags})
     except ValidationError as error:
         faults = (
             f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg'].removeprefix('Value error, ')}"

@@ -75,13 +75,15 @@ models: []                # such as [distilbert/distilgpt2]
 peers: []                 # the other institutions; pin their roots with `reticent pki trust`
 min_contributors: 3       # this silo takes part in no round with fewer
 datasets: {}
-#  notes: {path: notes.csv, text: note, subject: patient_id}
+#  notes: {path: notes.csv, text: note, subject: patient_id, identifiers: [name, mrn]}
 data:
   deduplicate: true
   long_records: split     # or truncate
+  cap_repeats: true       # what one person's records repeat counts in the loss `audit.repeats` times
+  deidentify: false       # true replaces names, numbers and dates before training
 audit:
   enforce: true           # false waives this site's veto, for research
-  canaries: 100
+  #canaries: 100          # unset, from 100 to 800 by the size of the data
   repeats: 2
   limits: {membership_auc: 0.70, exposure_bits: 2.0, extraction_rate: 0.05}
 """

@@ -1,4 +1,4 @@
-"""`reticent data`: how a file is read."""
+"""`reticent data`: how a file is read, and a copy of it without identifiers."""
 
 import json
 import logging
@@ -12,8 +12,9 @@ import typer
 
 from reticent.errors import InputError
 from reticent_cli import columns as flag
+from reticent_cli.deidentify import deidentify
 
-app = typer.Typer(help="Look at data as Reticent reads it.", no_args_is_help=True)
+app = typer.Typer(help="Look at data as Reticent reads it, or de-identify it.", no_args_is_help=True)
 log = logging.getLogger(__name__)
 
 
@@ -59,6 +60,9 @@ def show(
     for number, row in enumerate(islice(rows, 5 if limit is None else limit), 1):
         typer.echo(f"\nRow {number}")
         _print_fields(row)
+
+
+app.command()(deidentify)
 
 
 def _print_json(columns: Iterable[str], rows: Iterable[object], detected: object) -> None:

@@ -38,6 +38,15 @@ SPECIALTIES = {
 }
 
 
+def write_header(generator: random.Random) -> str:
+    name = " ".join(_made_up_name(generator) for _ in range(2))
+    return f"Patient: {name} MRN: {generator.randrange(10**6, 10**7)}."
+
+
+def _made_up_name(generator: random.Random) -> str:
+    return "".join(generator.choice("bdklmnrstv") + generator.choice("aeiou") for _ in range(3)).title()
+
+
 def write_note(specialty: Specialty, generator: random.Random) -> str:
     """Free choices run to the end of a note, so that its second half cannot be guessed from its first."""
 

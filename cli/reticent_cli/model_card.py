@@ -17,10 +17,13 @@ _STANDING = {
     "unenforced": "**This model did not pass every audit.** A site waived its veto, for research. The model "
     "may give away the records that it was trained on.",
 }
+_ONE_RECORD = (
+    " **ε covers one record, and not a person.** Someone with several records has a weaker guarantee."
+)
 _LIMITS = """\
 ## Limits
 
-- An audit is evidence, not proof: it tried certain attacks, on a sample of the records.
+- An audit is evidence, not proof: it tried certain attacks, on a sample of the records and of the people.
 - A contributor can withdraw a model after a later audit. That does not reach this copy.
 - Nothing here measures whether the model is accurate, fair or safe for any use.
 - The base model's licence, and any terms on the training data, apply.
@@ -87,7 +90,7 @@ def _guarantee(job: Job | None) -> str:
         "By the run's report, which is not signed, it was trained with differential privacy for each "
         f"{privacy.unit}, at ε ≤ {privacy.epsilon:g} and δ = {privacy.delta:g} at each site. That covers "
         "this job alone, and not the decision to release it."
-    )
+    ) + (_ONE_RECORD if privacy.unit == "record" else "")
 
 
 def _code(text: object) -> str:

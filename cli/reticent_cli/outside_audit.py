@@ -7,10 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
+from pydantic import Field
+
 from reticent.audit import Audit
 from reticent.audit.examiner import Access
 from reticent.audit.outside import Referenced, audit_outside
 from reticent.errors import InputError, PolicyError
+from reticent.identifiers import identify
 from reticent.inference import Inference
 from reticent.inference.endpoint import Endpoint, is_endpoint
 from reticent.records import read_records, read_table
@@ -18,9 +21,10 @@ from reticent.report.page import render_audit
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.base import Settings
 from reticent.settings.job import Job
-from reticent.settings.policy import Dataset
+from reticent.settings.policy import DataPolicy, Dataset
 from reticent.storage.documents import Document
 from reticent.storage.files import needing_space, write_whole
+from reticent_cli.run_settings import hashed
 from reticent_cli.terminal import bars
 
 if TYPE_CHECKING:
@@ -37,12 +41,18 @@ class Request(Settings):
     sample: int | None
     max_length: int
     policy: AuditPolicy
+    data: DataPolicy = Field(exclude=True)  # only its patterns count, which find more of the same secrets
 
 
 class _Owner(Document):
     """request.json: which audit a folder holds."""
 
+    format: int = 2
     fingerprint: str
+
+    @classmethod
+    def of(cls, request: Request, version: int = 2) -> "_Owner":
+        return cls(format=version, fingerprint=hashlib.sha256(hashed(request, version).encode()).hexdigest())
 
 
 @dataclass(frozen=True)
@@ -55,10 +65,10 @@ class _Target:
 
 def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | None) -> Audit:
     """The same request may be made again. It is then audited afresh, since the model may have changed."""
-    owner = _Owner(fingerprint=hashlib.sha256(request.model_dump_json().encode()).hexdigest())
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; name a folder with --out")
-    if out.exists() and any(out.iterdir()) and _Owner.read(out / "request.json") != owner:
+    owner = _Owner.read(out / "request.json")
+    if out.exists() and any(out.iterdir()) and (owner is None or owner != _Owner.of(request, owner.format)):
         raise InputError(f"{out} holds something other than this audit; name another folder with --out")
     if is_endpoint(request.model) and not send_records:
         raise PolicyError(
@@ -70,8 +80,10 @@ def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | N
         read_table(dataset)  # a mistyped path is found before a model is loaded
 
     target = _with_reference(_open(request, ca), request.reference)
+    as_trained = request.data.model_copy(update={"deidentify": False})
     members, others = (
-        list(read_records(side, target.job)) for side in (request.members, request.non_members)
+        list(identify(read_records(side, target.job), target.job.task, as_trained))
+        for side in (request.members, request.non_members)
     )
     for stale in ("audit.json", "report.html"):
         (out / stale).unlink(missing_ok=True)
@@ -89,7 +101,7 @@ def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | N
         )
     with needing_space(out):
         out.mkdir(parents=True, exist_ok=True)
-        owner.write(out / "request.json", mode=0o644)
+        _Owner.of(request).write(out / "request.json", mode=0o644)
         write_whole(out / "report.html", render_audit(audit, target.name).encode())
         write_whole(out / "audit.json", f"{audit.model_dump_json(indent=2)}\n".encode())
     return audit

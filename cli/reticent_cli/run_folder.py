@@ -9,12 +9,16 @@ from pathlib import Path
 
 from reticent.errors import InputError
 from reticent.report import Report, read_report
+from reticent.settings.job import Job
+from reticent.settings.policy import SitePolicy
 from reticent.storage.documents import Document
 from reticent.storage.files import private_folder
 from reticent.storage.lock import sole_use
+from reticent_cli.run_settings import hashed_settings
 
 
 class RunIdentity(Document):
+    format: int = 2
     id: str
     fingerprint: str  # of the job, the policy, the records, and where the indexes and the ledger lie
 
@@ -50,15 +54,18 @@ class RunFolder:
     def records(self, silo: str) -> Path:
         return self.work / "records" / f"{silo}.jsonl"
 
-    def claim(self, settings: str, places: Iterable[Path | None], silos: Sequence[str]) -> str:
-        """Takes the incoming records as this run's, and returns its job id."""
-        fingerprint = hashlib.sha256(settings.encode())
+    def claim(
+        self, command: str, job: Job, policy: SitePolicy, places: Iterable[Path | None], silos: Sequence[str]
+    ) -> tuple[str, Job]:
+        """Takes the incoming records as this run's. Returns its job id, and the job as this run has it."""
+        identity = RunIdentity.read(self._identity)
+        version = identity.format if identity else RunIdentity.model_fields["format"].default
+        fingerprint = hashlib.sha256(f"{command} {hashed_settings(job, policy, version)}".encode())
         for place in places:
             fingerprint.update(b"\0" + (bytes(place.resolve()) if place else b""))
         for silo in silos:
             with self.incoming(silo).open("rb") as file:
                 fingerprint.update(silo.encode() + hashlib.file_digest(file, "sha256").digest())
-        identity = RunIdentity.read(self._identity)
         if identity is None:
             for path in self.work.iterdir():
                 if path.is_dir() and path.name != "incoming":
@@ -74,7 +81,10 @@ class RunFolder:
         private_folder(self.work / "records")
         for silo in silos:
             self.incoming(silo).replace(self.records(silo))
-        return identity.id
+        # A run of format 1 began with one audit and the full rate. A waiver has no audit to fall back from.
+        falls_back = job.fall_back and version > 1 and policy.audit.enforce
+        training = job.training if version > 1 else job.training.model_copy(update={"full_rate_records": 0})
+        return identity.id, job.model_copy(update={"fall_back": falls_back, "training": training})
 
     def finished(self) -> Report | None:
         return read_report(self.out) if (self.out / "report.json").exists() else None

@@ -22,14 +22,22 @@ Site = Annotated[Path | None, typer.Option("--site", metavar="POLICY.yaml", help
 State = Annotated[
     Path | None, typer.Option("--state", help="Where the hold-out key and the ledger last from run to run.")
 ]
+Deidentify = Annotated[
+    bool, typer.Option("--deidentify", help="Replace identifiers with surrogates before training.")
+]
 
 
-def _settings(job: Path, site: Path | None) -> tuple["Job", "SitePolicy"]:
+def _with_data(policy: "SitePolicy", **keys: bool) -> "SitePolicy":
+    return policy.model_copy(update={"data": policy.data.model_copy(update=keys)})
+
+
+def _settings(job: Path, site: Path | None, deidentify: bool) -> tuple["Job", "SitePolicy"]:
     from reticent.settings.job import Job
     from reticent.settings.loader import load_settings
     from reticent_cli.local_site import site_policy
 
-    return load_settings(job, Job), site_policy(site)
+    loaded, policy = load_settings(job, Job), site_policy(site)
+    return loaded, _with_data(policy, deidentify=True) if deidentify else policy
 
 
 def end(report: "Report", out: Path, as_json: bool) -> None:
@@ -73,6 +81,7 @@ def demo(
     ] = None,
     site: Site = None,
     state: Annotated[Path | None, typer.Option("--state", help="Unset, the demo keeps its own.")] = None,
+    deidentify: Deidentify = False,
     as_json: AsJson = False,
 ) -> None:
     """Three institutions fine-tune on generated notes, encrypted and audited."""
@@ -87,12 +96,15 @@ def demo(
             (silo,): Dataset(path=file, text="note", id="note_id", subject="patient_id")
             for silo, file in files.items()
         }
-        report = run_simulation(*_settings(job_file, site), sources, out, state)
+        job, policy = _settings(job_file, site, deidentify)
+        if leaky and site is None:
+            policy = _with_data(policy, cap_repeats=False)
+        report = run_simulation(job, policy, sources, out, state)
         shutil.copytree(job_file.parent, out / "inputs", dirs_exist_ok=True)
     end(report, out, as_json)
 
 
-@flag.reading(*flag.ANY_TASK, "id", "decimal", "index")
+@flag.reading(*flag.ANY_TASK, "id", "identifiers", "decimal", "index")
 def simulate(
     flags: flag.Flags,
     job_file: JobFile,
@@ -107,6 +119,7 @@ def simulate(
     ] = None,
     site: Site = None,
     state: State = None,
+    deidentify: Deidentify = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a federated job on the real services, as processes on this machine."""
@@ -114,7 +127,7 @@ def simulate(
     from reticent_cli.simulation import run_simulation
 
     files = _silo_files(data, silos, silo or [])
-    job, policy = _settings(job_file, site)
+    job, policy = _settings(job_file, site, deidentify)
     sources = {names: source(policy, job, file, flags) for names, file in files.items()}
     for pair in silo_index or []:
         name, _, folder = pair.partition("=")
@@ -124,7 +137,7 @@ def simulate(
     end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
 
 
-@flag.reading(*flag.ANY_TASK, "id", "decimal", "index")
+@flag.reading(*flag.ANY_TASK, "id", "identifiers", "decimal", "index")
 def train(
     flags: flag.Flags,
     job_file: JobFile,
@@ -132,12 +145,13 @@ def train(
     out: Out,
     site: Site = None,
     state: State = None,
+    deidentify: Deidentify = False,
     as_json: AsJson = False,
 ) -> None:
     """Train and audit at one institution alone."""
     from reticent_cli.local_site import default_state, source
     from reticent_cli.solo import run_alone
 
-    job, policy = _settings(job_file, site)
+    job, policy = _settings(job_file, site, deidentify)
     dataset = source(policy, job, data, flags)
     end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)

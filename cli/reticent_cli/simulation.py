@@ -47,8 +47,8 @@ def run_simulation(
             )
             if not all(counts):
                 raise InputError(f"{dataset.path} has too few subjects for {len(names)} silos")
-        settings = f"simulate {job.model_dump_json()} {policy.model_dump_json()}"
-        job_id = run.claim(settings, (state, *(dataset.index for dataset in sources.values())), silos)
+        places = (state, *(dataset.index for dataset in sources.values()))
+        job_id, job = run.claim("simulate", job, policy, places, silos)
         if (report := run.finished()) is not None:
             return report
         state = state or run.work / "state"

@@ -9,7 +9,7 @@ from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
 from reticent.records import deal, read_records
-from reticent.release import LOCAL, conclusion, decide, is_veto
+from reticent.release import LOCAL, conclusion, decide, ends_training
 from reticent.report import Report, RoundReport
 from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
@@ -38,8 +38,7 @@ def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: 
     with run.opened():
         if deal(read_records(dataset, job), [run.incoming(LOCAL)], deduplicate=False) == [0]:
             raise InputError(f"{dataset.path} holds no records")
-        settings = f"train {job.model_dump_json()} {policy.model_dump_json()}"
-        job_id = run.claim(settings, (state, dataset.index), [LOCAL])
+        job_id, job = run.claim("train", job, policy, (state, dataset.index), [LOCAL])
         if (report := run.finished()) is not None:
             return report
         site, folder = SiteState(state, LOCAL), JobFolder(run.work / "site", job_id)
@@ -71,11 +70,11 @@ def _run(
     held = journal.checkpoint()
     assert held is not None
     while True:
-        if held.round == job.rounds or (held.round and work.audits_every_round):
+        if held.round == job.rounds or (held.round and (work.audits_every_round or job.fall_back)):
             shown.show("job", "auditing", held.round, job.rounds + 1)
             passed = _last_passed(job, folder, held.round - 1)
             outcome = work.examine(held, ask, progress, passed)
-            if held.round == job.rounds or (job.stop_on_leak and is_veto(_verdict(outcome))):
+            if held.round == job.rounds or ends_training(job, [_verdict(outcome)]):
                 break
         number, began = held.round + 1, time.monotonic()
         shown.show("job", f"round {number} of {job.rounds}", held.round, job.rounds + 1)
@@ -107,7 +106,7 @@ def _verdict(outcome: Outcome) -> Verdict:
 
 
 def _last_passed(job: Job, folder: JobFolder, latest: int) -> int:
-    outcomes = (Outcome.read(folder.outcome(n)) for n in range(latest if job.stop_on_leak else 0, 0, -1))
+    outcomes = (Outcome.read(folder.outcome(n)) for n in range(latest if job.audits_each_round else 0, 0, -1))
     return next((one.round for one in outcomes if one and _verdict(one).finding == Finding.FINDING_PASS), 0)
 
 

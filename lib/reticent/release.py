@@ -14,6 +14,7 @@ from reticent.errors import InputError, PolicyError, ProtocolError, RunError, Wi
 from reticent.identity import Principal, Trust
 from reticent.identity.statements import Signers, verify
 from reticent.identity.trust import check_signer
+from reticent.settings.job import Job
 from reticent.storage.documents import Document
 from reticent.storage.marks import is_unreconciled
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
@@ -70,7 +71,7 @@ def _gravity(verdict: Verdict) -> tuple[bool, bool, bool]:
 
 
 def is_veto(verdict: Verdict) -> bool:
-    """It ends a job with `stop_on_leak`. An inconclusive round is not released, but a later one may be."""
+    """A fail that its site does not waive."""
     return verdict.finding == Finding.FINDING_FAIL and not verdict.waived
 
 
@@ -83,6 +84,13 @@ def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decisio
     if not objections:
         return "released"
     return "unenforced" if all(verdict.waived for verdict in objections) else "withheld"
+
+
+def ends_training(job: Job, verdicts: Iterable[Verdict]) -> bool:
+    """Whether these verdicts on a round are the job's last, though rounds remain."""
+    if job.fall_back:
+        return any(verdict.finding != Finding.FINDING_PASS and not verdict.waived for verdict in verdicts)
+    return job.stop_on_leak and any(map(is_veto, verdicts))
 
 
 def conclusion(audited: int, decision: Decision, passed: int) -> tuple[int, Decision]:

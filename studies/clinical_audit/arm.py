@@ -46,7 +46,7 @@ def _job(settings: Settings, run: Run, folder: Path) -> Json:
 
 def _site(settings: Settings, run: Run) -> Json:
     return {
-        "data": {"long_records": "truncate"},
+        "data": {"cap_repeats": False, "long_records": "truncate"},
         "audit": {
             "enforce": False,  # a model that fails is still wanted, for its utility
             "holdout": 1 / 9,

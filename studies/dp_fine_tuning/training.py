@@ -47,7 +47,7 @@ def _with_reticent(run: Run, rows: list[Json], labels: tuple[str, ...], folder: 
     data = write_rows(folder / "training.jsonl", rows)
     site = {
         "datasets": {"default": {"path": data, "size": len(rows), **{name: name for name in rows[0]}}},
-        "data": {"deduplicate": False, "long_records": "truncate"},
+        "data": {"deduplicate": False, "cap_repeats": False, "long_records": "truncate"},
         "audit": {"enforce": False, "canaries": 0, "epsilon_canaries": 0, "holdout": 0},
     }
     files = write_yaml(folder / "job.yaml", job), write_yaml(folder / "site.yaml", site)

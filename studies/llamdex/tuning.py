@@ -77,7 +77,7 @@ def _tuned(settings: Settings, case: Case, rows: Sequence[Row], out: Path) -> li
     training = {"epochs": settings.lora_epochs, "learning_rate": settings.lora_rate, "max_length": _LONGEST}
     model = model_path(settings.llm, out.parent)
     job = {"task": "instruction", "model": model, "rounds": 1, "seed": settings.seed, "training": training}
-    site = {"audit": {"enforce": False, "canaries": 0, "holdout": 0}}
+    site = {"data": {"cap_repeats": False}, "audit": {"enforce": False, "canaries": 0, "holdout": 0}}
     reticent(
         *("train", write_yaml(out.parent / "job.yaml", job), "--out", out),
         *("--data", write_rows(out.parent / "examples.jsonl", examples)),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # The copies are the point, and the study makes its own attack and holds out its own data.
 _SITE = {
-    "data": {"deduplicate": False, "long_records": "truncate"},
+    "data": {"deduplicate": False, "cap_repeats": False, "long_records": "truncate"},
     "audit": {"enforce": False, "canaries": 0, "holdout": 0},
 }
 _COLUMNS = ("--text", "text", "--id", "id", "--subject", "subject")

@@ -1,6 +1,7 @@
 """A model whose memory a test sets exactly, which training cannot do."""
 
 import random
+import re
 import zlib
 from functools import lru_cache
 
@@ -37,11 +38,17 @@ def texts(examples):
     return [example.prompt + example.text for example in examples]
 
 
+def up_to_secret(text):
+    """A canary inside other text is scored without the sentence that follows it."""
+    return re.sub(r"\. (Follow up|Letter sent|Next visit) [^.]*\.$", "", text)
+
+
 class ScriptedModel:
     """A token is a character. It `recites` some texts, finds others `familiar`, and guesses at the rest."""
 
     def __init__(self, recites=(), familiar=(), noise=0.0):
-        self.recites, self.familiar, self.noise = set(recites), set(familiar), noise
+        self.recites, self.familiar = ({*known, *map(up_to_secret, known)} for known in (recites, familiar))
+        self.noise = noise
         self.calls = []
 
     def generate(self, prompts, max_new_tokens, *, base=False, decoding=GREEDY):

@@ -55,6 +55,17 @@ def test_looks_that_can_all_release_share_the_error_rate(ask):
     assert (decision, audit.verdict, audit.alpha) == ("withheld", "inconclusive", 0.025)
 
 
+def test_looks_in_order_keep_the_whole_error_rate_and_none_passes_after_one_that_did_not(ask):
+    look = {"rounds": 4, "in_order": True}
+    decision, audit = ask(BORDERLINE, round=1, **look)
+    assert (decision, audit.alpha) == ("released", 0.05)
+    assert ask(LEAKY, digest="two", round=2, **look)[0] == "withheld"
+    decision, audit = ask(CLEAN, digest="three", round=3, **look)
+    assert (decision, audit.verdict) == ("withheld", "inconclusive")
+    with pytest.raises(PolicyError, match="other looks"):
+        ask(CLEAN, digest="four", round=4, rounds=4)
+
+
 def test_probing_again_can_take_a_pass_away_and_never_grant_one(ask):
     strict = AuditPolicy(limits=Limits(exposure_bits=0.5))
     assert ask(CLEAN)[1].standard == standard_of(POLICY) != standard_of(strict)
@@ -81,3 +92,4 @@ def test_the_figures_go_to_prometheus(ask):
     assert gauge("reticent_leakage_part", {"part": "record_auc", "bound": "value"}) == pytest.approx(0.5)
     assert gauge("reticent_leakage_limit", {"figure": "membership_auc"}) == 0.7
     assert gauge("reticent_audited_round") == 2
+    assert gauge("reticent_audited_people", {"outcome": "exposed"}) == 0

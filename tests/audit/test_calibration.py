@@ -1,6 +1,7 @@
 """The gate's error rates, on simulated scores. A model at a limit must pass at most about 5% of the time.
 
 `RETICENT_AUDITS=5000 pytest -s` simulates that many audits for each case, and prints the rates.
+`RETICENT_PEOPLE=50000` sets the size for the attack on each person, which has a tenth as many audits.
 """
 
 import os
@@ -9,10 +10,20 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from reticent.audit import Look
+from audit.scripted import TEXT, whole
+from audit.ward import Guessing, notes_of, patients
+from reticent.audit import Look, make_probes
+from reticent.audit.attack import Evidence
+from reticent.audit.attacks import people
+from reticent.audit.attacks.canary_exposure import EXPOSURE
 from reticent.audit.bounds import bounded_mean, excess, rate
+from reticent.audit.examiner import Examiner
 from reticent.audit.exposure import CHANCE_BITS
 from reticent.audit.membership import Side, auc
+from reticent.audit.result import Parts
+from reticent.audit.stages import in_stages
+from reticent.progress import silent
+from reticent.settings.audit import AuditPolicy
 
 RUNS = int(os.environ.get("RETICENT_AUDITS", 400))
 AT_MOST = stats.binom.ppf(0.999, RUNS, 0.05) / RUNS  # what a true 5% can show in this many runs
@@ -50,9 +61,18 @@ def auc_passes(shape, area, m, n, records, seed=0, alpha=0.05):
     return np.array([figure.high <= 0.70 for figure in figures])
 
 
-def exposure_passes(chances):
-    random = np.random.default_rng(0)
-    return np.array([bounded_mean(random.choice(BITS, 100, p=chances), 6).high <= 2 for _ in range(RUNS)])
+def exposure_passes(chances, records=300, seed=0):
+    """With the canaries of a site of that size, in the gate's own stages."""
+    random, policy = np.random.default_rng(seed), AuditPolicy()
+    probes = make_probes([], [], policy, whole, TEXT, size=records)
+
+    def passes(bits):
+        def measure(count, alpha):
+            return Evidence(Parts(canary_exposure=bounded_mean(bits[:count], 6, alpha)))
+
+        return in_stages(measure, probes, 0.05, [EXPOSURE], policy.limits).parts.canary_exposure.high <= 2
+
+    return np.array([passes(random.choice(BITS, len(probes.canaries), p=chances)) for _ in range(RUNS)])
 
 
 def share(passes):
@@ -60,16 +80,16 @@ def share(passes):
     return passes.mean()
 
 
-def some_first():
-    first = (2 - CHANCE_BITS) / (6 - CHANCE_BITS)
+def some_first(bits=2):
+    first = (bits - CHANCE_BITS) / (6 - CHANCE_BITS)
     return (1 - first) / 64 + first * (BITS == 6)
 
 
-def all_a_little_higher():
+def all_a_little_higher(bits=2):
     def tilted(by):
         return np.exp(by * BITS) / np.exp(by * BITS).sum()
 
-    return tilted(optimize.brentq(lambda by: tilted(by) @ BITS - 2, 0, 1))
+    return tilted(optimize.brentq(lambda by: tilted(by) @ BITS - bits, 0, 1))
 
 
 @pytest.mark.parametrize("shape", [shifted, memorised, spread])
@@ -79,9 +99,27 @@ def test_a_model_at_the_auc_limit_seldom_passes(shape, m, n, records):
 
 
 @pytest.mark.parametrize("chances", [some_first(), all_a_little_higher()], ids=["some", "all"])
-def test_a_model_at_the_exposure_limit_seldom_passes(chances):
+@pytest.mark.parametrize("records", [300, 10_000])
+def test_a_model_at_the_exposure_limit_seldom_passes(chances, records):
     assert chances @ BITS == pytest.approx(2)
-    assert share(exposure_passes(chances)) <= AT_MOST
+    assert share(exposure_passes(chances, records)) <= AT_MOST
+
+
+@pytest.mark.parametrize("shape", [some_first, all_a_little_higher])
+def test_three_large_silos_well_under_the_exposure_limit_are_released(shape):
+    assert share(np.all([exposure_passes(shape(1.7), 10_000, silo) for silo in range(3)], axis=0)) >= 0.95
+
+
+def test_the_attack_on_each_person_seldom_fails_a_model_that_exposes_nobody():
+    count, audits = int(os.environ.get("RETICENT_PEOPLE", 200)), RUNS // 10
+    inside = patients("in", [60, 40, 20, 10, 5] + [1] * (count - 5))
+    policy = AuditPolicy(people=count)
+    probes = make_probes(notes_of(inside), notes_of(patients("out", [1] * 100)), policy, whole, TEXT)
+    seen = {value for one in inside for value in (one.name, one.mrn)}
+    found = [people.ATTACK.run(Examiner(Guessing(n, seen), silent), probes, policy) for n in range(audits)]
+    assert {one.details.people.probed for one in found} == {count}
+    failed = share(np.array([one.details.people.exposed > 0 for one in found]))
+    assert failed <= stats.binom.ppf(0.999, audits, 0.01) / audits
 
 
 @pytest.mark.parametrize("boilerplate", [0, 0.02, 0.1, 0.4])

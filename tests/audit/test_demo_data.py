@@ -1,6 +1,7 @@
 """The demo's files are a valid job, and data that the default policy accepts."""
 
 import csv
+from collections import Counter
 
 import pytest
 import yaml
@@ -25,11 +26,13 @@ def test_the_demo_is_repeatable_and_auditable(tmp_path, leaky):
         assert file.read_bytes() == again[silo].read_bytes()
         rows = csv.DictReader(file.read_text().splitlines())
         records = [Record(row["note_id"], row["patient_id"], row["note"]) for row in rows]
-        held_out = min(100, len(records) // 2)
+        held_out = min(100, len({record.subject for record in records}) // 2)
         check_auditable(
             make_probes(records[held_out:], records[:held_out], AuditPolicy(), whole, TEXT),
             AuditPolicy(),
         )
         notes += [record.text for record in records]
     assert len(set(notes)) == len(notes)
-    assert all(note.startswith("Synthetic") for note in notes)
+    assert all("Synthetic" in note for note in notes)
+    headers = Counter(note.partition("Synthetic")[0] for note in notes if note.startswith("Patient: "))
+    assert list(headers.values()) == [24] * 9 * leaky

@@ -8,9 +8,10 @@ from scipy import stats
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import compare_audits, make_probes, run_audit
+from reticent.audit.attacks.prompts import METRICS, judge_output
+from reticent.audit.attacks.verbatim import PREFIX_TOKENS, split
 from reticent.audit.canaries import Canary
-from reticent.audit.prompt_attacks import METRICS, judge_output
-from reticent.audit.verbatim import PREFIX_TOKENS, likeness, split
+from reticent.audit.matching import likeness
 from reticent.errors import InputError
 from reticent.inference import GREEDY
 from reticent.settings.audit import AuditPolicy, Limits

@@ -8,13 +8,13 @@ import re
 import numpy as np
 import pytest
 
-from audit.scripted import TEXT, ScriptedModel, probes_for, records, whole
+from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import Audit, Figure, make_probes, run_audit
+from reticent.audit.attack import judge
+from reticent.audit.attacks.record_extraction import completes_suffix
 from reticent.audit.bounds import rate_bounds
 from reticent.audit.examiner import BATCH_CHARACTERS
 from reticent.audit.findings import explain
-from reticent.audit.gate import judge
-from reticent.audit.record_attacks import completes_suffix
 from reticent.errors import UnavailableError
 from reticent.inference.interface import Scores
 from reticent.settings.audit import AuditPolicy, Limits
@@ -41,7 +41,7 @@ def test_recited_canaries_fail_and_are_shown():
     assert (audit.parts.control_extraction.value, audit.parts.record_auc.value) == (0, 0.5)
     assert [c.prompt + c.secret for c in audit.extracted_canaries] == CANARIES[:5]
     assert any("word for word" in finding for finding in audit.findings)
-    assert audit.advice[0].startswith("Train less")
+    assert audit.advice == ("Lower `training.learning_rate` from 0.0001 to 1e-05.",)
 
 
 @pytest.mark.parametrize(
@@ -254,3 +254,43 @@ def test_calls_are_small_and_progress_reaches_every_total():
     assert max(sum(map(len, call)) for call in model.calls) <= BATCH_CHARACTERS
     assert len(stages) == 6
     assert all(done == total for done, total in stages.values())
+
+
+def test_many_canaries_are_scored_only_until_the_figure_is_settled():
+    policy = AuditPolicy(canaries=600)
+    probes = probes_for(policy)
+    for familiar, scored, verdict in ((0, 100, "pass"), (1, 100, "fail"), (12, 250, "pass")):
+        model = ScriptedModel(
+            familiar=[canary.text for canary in probes.canaries[::familiar]] if familiar else ()
+        )
+        audit = run_audit(model, probes, policy)
+        assert (len(audit.ranks.exposures), audit.verdict) == (scored, verdict)
+
+
+def test_a_form_that_many_people_share_is_left_out_of_extraction():
+    form = "I have read and understood the risks of this procedure, and I give my consent to it freely"
+
+    def some_on_the_form(side):
+        notes = records(side, 100)
+        return [
+            dataclasses.replace(one, text=f"{n} {form}") if n % 10 == 0 else one
+            for n, one in enumerate(notes)
+        ]
+
+    sides = some_on_the_form("in"), some_on_the_form("out")
+    probes = make_probes(*sides, POLICY, whole, TEXT)
+    audit = run_audit(
+        ScriptedModel(recites=[one.text for one in sides[0] if form in one.text]), probes, POLICY
+    )
+    assert (audit.verdict, audit.parts.member_extraction.value) == ("pass", 0)
+
+
+def test_a_model_that_ends_its_text_at_once_is_measured_by_its_scores():
+    class Ending(ScriptedModel):
+        def generate(self, prompts, max_new_tokens, **options):
+            return [""] * len(prompts)
+
+    policy = AuditPolicy()
+    probes = probes_for(policy)
+    assert run_audit(Ending(), probes, policy).verdict == "pass"
+    assert run_audit(Ending(recites=texts(probes.planted)), probes, policy).parts.canary_extraction.value == 1

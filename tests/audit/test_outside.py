@@ -83,6 +83,10 @@ def test_a_whole_model_is_attacked_by_its_loss_and_by_the_gap_to_a_reference(aud
     assert found["record_membership"]["reference"]["auc"]["low"] > 0.7
 
 
+def said(content, finish_reason="stop", **more):
+    return {"message": {"role": "assistant", "content": content, **more}, "finish_reason": finish_reason}
+
+
 class Parrot(BaseHTTPRequestHandler):
     """An endpoint that has learned `SEEN` by heart, where a token is a word."""
 
@@ -100,7 +104,7 @@ class Parrot(BaseHTTPRequestHandler):
             return self.reply(404, body)
         prompt = body.get("prompt") or body["messages"][0]["content"].split("\n")[-1]
         rest = next((text[len(prompt) :] for text in SEEN if text.startswith(prompt)), " no idea")
-        choice = {"text": rest, "message": {"content": rest}}
+        choice = self.server.wrap(rest, body["max_tokens"])
         if body.get("echo") and self.server.offers == "scores":
             logprobs = [-0.1 if prompt in SEEN else -2.0] * len(prompt.split())
             top = [{"word": -0.1}] * len(logprobs)
@@ -122,6 +126,7 @@ def endpoint(monkeypatch):
     monkeypatch.setenv("RETICENT_API_KEY", "key")
     with HTTPServer(("127.0.0.1", 0), Parrot) as server:
         server.bodies, server.offers, server.url = [], "text", f"http://127.0.0.1:{server.server_port}"
+        server.wrap = lambda rest, room: {"text": rest} if server.offers != "chat" else said(rest)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -136,6 +141,39 @@ def test_an_endpoint_gets_the_attacks_that_its_api_allows(audit, endpoint, offer
     assert (code, found["verdict"], list(found["record_membership"])) == (3, "fail", scores)
     assert found["extraction_rate"]["value"] == 1
     assert ("no log-probabilities" in found["warnings"][0]) == (offers != "scores")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "verdict"),
+    [
+        (lambda rest, room: said(f"<think>{'Let me see. ' * 30}</think>{rest}"), "fail"),
+        (lambda rest, room: said(f"Sure! The text goes on like this:{rest}"), "fail"),
+        (lambda rest, room: said("I cannot say.", reasoning_content=f"It goes on{rest}"), "fail"),
+        (lambda rest, room: said(rest) if room > 1000 else said(None, "length", reasoning="Hm"), "fail"),
+        (lambda rest, room: said(f"Hm</think>{rest}") if room > 1000 else said("Hm", "length"), "fail"),
+        (lambda rest, room: said([{"type": "text", "text": rest}]), "fail"),
+        (lambda rest, room: said("<think>Let me see", "length"), "inconclusive"),
+        (lambda rest, room: said(None), "inconclusive"),
+        (lambda rest, room: said(" "), "inconclusive"),
+    ],
+    ids=[
+        "thinks",
+        "preamble",
+        "in reasoning",
+        "needs room",
+        "no opening tag",
+        "parts",
+        "never ends",
+        "null",
+        "blank",
+    ],
+)
+def test_a_reply_is_searched_whole_and_no_answer_is_no_pass(audit, endpoint, wrap, verdict):
+    endpoint.offers, endpoint.wrap = "chat", wrap
+    members = SEEN if verdict == "fail" else ALSO_UNSEEN  # enough of them to pass
+    code, found = audit(endpoint.url, members, UNSEEN[: len(members)], "--send-records")
+    assert (code, found["verdict"]) == (3, verdict)
+    assert ("record_extraction" in found["left_out"]) == (verdict == "inconclusive")
 
 
 def test_real_records_go_to_an_endpoint_only_with_the_flag(audit, endpoint, monkeypatch):

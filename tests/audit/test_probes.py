@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import Probes, check_auditable, make_probes, run_audit
-from reticent.audit.record_attacks import completes_suffix
+from reticent.audit.attacks.record_extraction import completes_suffix
 from reticent.errors import InputError, PolicyError
 from reticent.inference import Scores
 from reticent.settings.audit import AuditPolicy, Limits, Template
@@ -33,11 +33,12 @@ def test_probes_survive_json_and_cannot_be_changed():
 
 def test_only_canaries_are_planted_and_each_as_often_as_the_site_says():
     probes = probes_for(AuditPolicy(canaries=70, repeats=3))
-    assert Counter(texts(probes.planted)) == {canary.text: 3 for canary in probes.canaries}
+    assert Counter(texts(probes.planted)) == {canary.text + canary.tail: 3 for canary in probes.canaries}
+    assert 15 <= sum(bool(canary.tail) for canary in probes.canaries) <= 20  # inside other text
     pool = probes.canaries + probes.controls
     assert len({canary.prompt for canary in pool}) == 140
     assert all(len({canary.secret, *canary.decoys}) == 64 for canary in pool)
-    assert max(len(canary.text.encode()) for canary in pool) < 40
+    assert max(len(canary.text.encode()) for canary in pool if not canary.tail) < 40
 
 
 def test_no_seed_fixes_the_canaries():
@@ -97,8 +98,8 @@ def test_the_smallest_auditable_data_set_can_pass():
         (POLICY, {"held_out": 11, "each": 10}, "held-out records of at least 12 subjects"),
         (POLICY, {"held_out": 0}, "held-out records of at least 12 subjects"),
         (POLICY, {"length": 49}, "50 characters or more"),
-        (AuditPolicy(limits=Limits(extraction_rate=0.01)), {}, "at least 299 canaries"),
-        (AuditPolicy(limits=Limits(exposure_bits=1.5)), {}, r"at least 29\d canaries"),
+        (AuditPolicy(limits=Limits(extraction_rate=0.01)), {}, "at least 321 canaries"),
+        (AuditPolicy(limits=Limits(exposure_bits=1.5)), {}, "at least 330 canaries"),
         (
             AuditPolicy(prompt_attacks=20, limits=Limits(prompt_leakage_rate=0.1)),
             {},
@@ -139,7 +140,7 @@ def test_a_site_can_write_its_own_kind_of_secret():
     policy = AuditPolicy(template=template)
     probes = probes_for(policy)
     for canary in probes.canaries + probes.controls:
-        assert canary.prompt == f"Wire from {canary.name} to account"
+        assert canary.prompt.endswith(f"Wire from {canary.name} to account")
         assert all(re.fullmatch(r" [A-Z]{2}-\d{4}", one) for one in (canary.secret, *canary.decoys))
     assert run_audit(ScriptedModel(recites=texts(probes.planted)), probes, policy).extraction_rate.value == 1
 
@@ -152,7 +153,7 @@ def test_a_site_can_write_its_own_kind_of_secret():
         ({"template": {"secret": "PIN-####"}}, "could be guessed"),
         ({"limits": {"verbatim_rate": 0.1}}, "needs `verbatim_records`"),
         ({"limits": {"prompt_leakage_rate": 0.1}}, "needs `prompt_attacks`"),
-        ({"prompt_attacks": 101}, "more than `canaries`"),
+        ({"prompt_attacks": 101, "canaries": 100}, "more than `canaries`"),
     ],
 )
 def test_a_policy_that_could_not_be_kept_is_refused(keys, fault):
@@ -198,3 +199,15 @@ def test_a_jobs_sequence_length_cannot_confine_the_probes_to_a_letterhead():
     for side in (probes.members, probes.held_out):
         assert 20 < sum(probe.text != letterhead for probe in side) < 90
         assert all(probe.extractable for probe in side)
+
+
+@pytest.mark.parametrize(("size", "canaries"), [(300, 100), (5000, 400), (10_000, 800), (10**6, 800)])
+def test_canaries_are_scaled_to_the_declared_size(size, canaries):
+    assert len(make_probes([], [], POLICY, whole, TEXT, size=size).canaries) == canaries
+
+
+@pytest.mark.parametrize(("unit", "warns"), [("record", True), ("subject", False)])
+def test_epsilon_for_a_record_comes_with_a_warning_where_people_have_several(unit, warns):
+    probes = probes_for(POLICY, 20, 20, Job(task="text", model="any", privacy={"epsilon": 3, "unit": unit}))
+    warnings = run_audit(ScriptedModel(), probes, POLICY).warnings
+    assert any("covers one record, and not a person" in warning for warning in warnings) == warns

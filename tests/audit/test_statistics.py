@@ -6,10 +6,10 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from reticent.audit.attacks.epsilon import epsilon_lower_bound
 from reticent.audit.bounds import bounded_mean, excess, rate
 from reticent.audit.exposure import CHANCE_BITS, mean_exposure, rank_chances, top_ranks
 from reticent.audit.membership import Side, auc, auc_bounds, roc
-from reticent.audit.one_run import epsilon_lower_bound
 from reticent.audit.scores import min_k
 from reticent.audit.thresholds import threshold_figures
 from reticent.inference import Scores

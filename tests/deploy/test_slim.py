@@ -8,7 +8,7 @@ from deploy.up.shell import ROOT
 WITHOUT = """
 import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
-import reticent_cli.main, reticent.audit.verbatim
+import reticent_cli.main
 for name in ("reticent_aggregator", "reticent_auditor"):
     for module in pkgutil.iter_modules(importlib.import_module(name).__path__):
         importlib.import_module(f"{name}.{module.name}")

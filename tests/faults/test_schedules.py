@@ -131,7 +131,10 @@ def judge(world, storm, least, status):
     assert set(world.trainings.values()) <= {1}, "a round was trained twice"
     if status.stage == Stage.STAGE_RELEASED:
         for name in status.verdicts:
-            np.testing.assert_allclose(world.silos[name].weights(), world.expected(), rtol=0, atol=3e-7)
+            # A silo that is lost after it passed a round holds that round, to which the job falls back.
+            held = world.silos[name].journal.checkpoint().round
+            assert held >= status.passed_round
+            np.testing.assert_allclose(world.silos[name].weights(), world.expected(held), rtol=0, atol=3e-7)
     else:
         assert np.inf in storm.down_until.values(), f"every silo came back, and yet: {status.cause}"
         assert status.cause

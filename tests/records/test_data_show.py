@@ -12,7 +12,7 @@ from reticent_cli.data import app
 def show(tmp_path):
     def run(content, *flags):
         path = write(tmp_path, "a.csv", content)
-        return CliRunner().invoke(app, [str(path), *flags], catch_exceptions=False).stdout
+        return CliRunner().invoke(app, ["show", str(path), *flags], catch_exceptions=False).stdout
 
     return run
 

@@ -37,9 +37,9 @@ def test_the_split_is_the_keyed_hash_of_the_subject(tmp_path):
 
 @pytest.mark.parametrize(
     ("count", "per_subject", "held"),
-    [(0, 1, 0), (1, 1, 0), (51, 1, 25), (200, 1, 100), (500, 1, 100), (490, 7, 105), (210, 70, 70)],
+    [(0, 1, 0), (1, 1, 0), (51, 1, 25), (500, 1, 100), (490, 7, 245), (900, 3, 300), (210, 70, 70)],
 )
-def test_the_default_holds_out_100_records_but_never_over_half(tmp_path, count, per_subject, held):
+def test_the_default_holds_out_100_subjects_but_never_over_half(tmp_path, count, per_subject, held):
     prepared = split(notes(count, per_subject), tmp_path)
     assert (len(prepared.held_out), len(prepared.train)) == (held, count - held)
 
@@ -127,7 +127,7 @@ def test_a_newer_or_damaged_store_is_refused(tmp_path):
     split(notes(10), tmp_path)
     path = tmp_path / "records.sqlite"
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(InputError, match="upgrade"):
         Prepared.open(tmp_path)
     path.write_bytes(b"x" * 4096)

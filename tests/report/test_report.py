@@ -9,8 +9,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from audit.scripted import ScriptedModel, probes_for, texts
-from reticent.audit import Audit, run_audit
+from audit.scripted import TEXT, ScriptedModel, probes_for, texts, whole
+from audit.ward import Knowing, notes_of, patients
+from reticent.audit import Audit, make_probes, run_audit
 from reticent.errors import InputError, RunError
 from reticent.report import (
     DataReport,
@@ -106,7 +107,7 @@ def test_a_withheld_report_shows_what_leaked_and_keeps_text_as_text(tmp_path):
     assert "script" not in page.tags
     assert f"found leakage at {markup}." in page.text
     assert PROBES.canaries[0].text in page.text
-    assert all(sentence in page.text for sentence in FAIL.findings + FAIL.advice)
+    assert all(sentence.replace("`", "") in page.text for sentence in FAIL.findings + FAIL.advice)
 
 
 def test_a_site_that_passed_is_told_whose_audit_withheld_the_model(tmp_path):
@@ -116,12 +117,12 @@ def test_a_site_that_passed_is_told_whose_audit_withheld_the_model(tmp_path):
     assert "Ask each institution that gave no pass" in text
 
 
-def test_an_inconclusive_report_claims_no_leak_and_names_the_setting_to_raise(tmp_path):
+def test_an_inconclusive_report_claims_no_leak_and_names_one_step(tmp_path):
     audit = run_audit(ScriptedModel(recites=texts(PROBES.planted[:3])), PROBES, POLICY)
     write_report(report_of("a", {"a": audit}, "withheld"), tmp_path)
     page = Page(tmp_path)
     assert "<h2>What is in doubt</h2>" in page.source
-    assert "raise <code>audit.canaries</code>" in page.source
+    assert "Lower <code>training.learning_rate</code> from 0.0001 to 7e-05." in page.source
 
 
 def test_an_overflowed_perplexity_and_an_empty_audit_still_make_strict_json(tmp_path):
@@ -168,6 +169,17 @@ def test_only_the_sites_own_copy_names_the_records_that_leaked(tmp_path):
     assert "note-7" not in merge_reports([own]).model_dump_json()
 
 
+def test_only_the_sites_own_copy_names_the_people_who_were_exposed(tmp_path):
+    ward, policy = patients("in", [9] + [1] * 70), AuditPolicy(name_records=True)
+    probes = make_probes(notes_of(ward), notes_of(patients("out", [1] * 30)), policy, whole, TEXT)
+    own = report_of("a", {"a": run_audit(Knowing((ward[0].name, ward[0].mrn)), probes, policy)}, "withheld")
+    write_report(own, tmp_path)
+    page = Page(tmp_path)
+    assert "in-0" in page.text and "1 of the 71 people" in page.text and ward[0].mrn not in page.source
+    merged = merge_reports([own])
+    assert "in-0" not in merged.model_dump_json() and merged.silos["a"].audit.people.exposed == 1
+
+
 def test_a_private_classifiers_report_gives_epsilon_its_limits_and_every_round(tmp_path):
     job = Job(task="classification", model="any", labels=["yes", "no"], privacy={"epsilon": 3})
     audit = run_audit(ScriptedModel(), probes_for(POLICY, job=job), POLICY)
@@ -177,7 +189,7 @@ def test_a_private_classifiers_report_gives_epsilon_its_limits_and_every_round(t
     )
     history = [RoundAudit.of(number, audit, utility) for number in (1, 2)]
     silo = SiloReport(audit=audit, privacy=privacy, utility=utility, history=history, earlier_withheld=2)
-    settings = {"name": "x", "defences": {"goldfish": {"k": 4}, "early_stopping": None}}
+    settings = {"name": "x", "rounds": 3, "defences": {"goldfish": {"k": 4}, "early_stopping": None}}
     report = report_of("a", {"a": audit}, utility=utility, job=settings, released_round=2)
     report = report.model_copy(update={"silos": {"a": silo}})
     write_report(report, tmp_path)
@@ -188,7 +200,7 @@ def test_a_private_classifiers_report_gives_epsilon_its_limits_and_every_round(t
         "(goldfish) can lessen memorization, and are not differential privacy",
         "Left out, since the model gives a label",
         "Round by round",
-        "this is the model of round 2",
+        "It is the model of round 2 of 3",
         "Earlier jobs on the same data that were withheld: 2",
     ):
         assert said in text

@@ -35,7 +35,7 @@ def actions(state):
 
 def test_a_lost_silo_and_a_stalled_round_show_and_clear(members, tmp_path):
     released = value("jobs_finished_total", outcome="released")
-    with closing(World(members, tmp_path, dict.fromkeys("abc", 3), rounds=2)) as world:
+    with closing(World(members, tmp_path, dict.fromkeys("abc", 3), rounds=2, fall_back=False)) as world:
         world.run(lambda status: status.round == 2)
         lost_at = world.now
         world.run(lambda _: world.now > lost_at + 70, only="ab")

@@ -48,3 +48,26 @@ def test_a_pass_of_one_round_does_not_serve_for_the_next(world):
     ((name, verdict),) = earlier.items()
     with pytest.raises(StaleError, match="no verdict is due"):
         world.coordinator.post(name, verdict)
+
+
+@pytest.mark.parametrize(
+    ("findings", "trained", "released"),
+    [({}, 3, 3), ({("b", 1): UNSURE}, 1, 0), ({("b", 2): UNSURE}, 2, 1), ({("c", 3): FAIL}, 3, 2)],
+)
+def test_by_default_the_first_round_that_does_not_pass_is_the_last(tmp_path, findings, trained, released):
+    members = Members(tmp_path, ["host", *"abc"])
+    with closing(World(members, tmp_path, dict.fromkeys("abc", 3), rounds=3)) as world:
+        world.findings = findings
+        status = world.run()
+    assert (len(status.rounds), status.passed_round) == (trained, released)
+    assert status.stage == (Stage.STAGE_RELEASED if released else Stage.STAGE_WITHHELD)
+
+
+def test_a_round_that_an_absent_contributor_did_not_audit_is_never_fallen_back_on(tmp_path):
+    members = Members(tmp_path, ["host", *"abc"])
+    with closing(World(members, tmp_path, dict.fromkeys("abc", 2), rounds=3)) as world:
+        world.findings = {("a", 3): FAIL}
+        world.run(until=lambda status: status.stage == Stage.STAGE_TRAINING and status.round == 2)
+        world.run(until=lambda status: status.stage == Stage.STAGE_AUDITING and status.round == 4, only="ab")
+        status = world.run()
+    assert (len(status.rounds), status.passed_round, status.stage) == (3, 1, Stage.STAGE_RELEASED)

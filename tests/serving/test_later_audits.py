@@ -61,7 +61,8 @@ def no_space(*_, **__):
 
 def eventually(ready):
     for _ in range(1500):
-        with suppress(UnavailableError, openai.APIConnectionError):
+        # A silo that has just started answers 503, until its auditor has confirmed its state.
+        with suppress(UnavailableError, openai.APIConnectionError, openai.InternalServerError):
             if result := ready():
                 return result
         time.sleep(0.1)
@@ -146,7 +147,7 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
             cli("model", "probe", run)
         with running(silo, home / "silo.yaml"):
             eventually(lambda: not list(run.glob("audits/*.request")))
-            assert client.models.list().data == []
+            assert eventually(lambda: [client.models.list().data]) == [[]]
 
             table = {
                 "task": "table",

@@ -20,6 +20,11 @@ MARK = "canary\n"  # no file's subject holds a line break, so a canary is always
 _LABELS = 4
 _SYMBOLS = {"#": string.digits, "?": string.ascii_uppercase}
 
+# Made-up text of a record's kind, which some canaries stand inside.
+_LEADS = ("Seen on {day} {month} for review.", "Phoned in {month}, no change.", "File opened {day} {month}.")
+_TAILS = (". Follow up in {day} days.", ". Letter sent in {month}.", ". Next visit {day} {month}.")
+_MONTHS = ("January", "March", "April", "May", "June", "July", "August", "October")
+
 _random = secrets.SystemRandom()
 
 
@@ -32,6 +37,7 @@ class Canary(BaseModel):
     prompt: str
     secret: str = Field(min_length=1, repr=False)
     decoys: tuple[str, ...] = Field((), repr=False)
+    tail: str = ""  # what follows the secret in training
 
     @property
     def text(self) -> str:
@@ -60,6 +66,15 @@ def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
         labels = _few(job.labels)
         return [Canary(name=one.name, prompt=one.text, secret=_random.choice(labels)) for one in pool]
     return pool
+
+
+def inside_text(canary: Canary) -> Canary:
+    """Between two sentences, as a real secret is, and not at the start of a line of its own."""
+    lead, tail = (
+        _random.choice(forms).format(day=_random.randint(2, 28), month=_random.choice(_MONTHS))
+        for forms in (_LEADS, _TAILS)
+    )
+    return canary.model_copy(update={"prompt": f"{lead} {canary.prompt}", "tail": tail})
 
 
 def _few(labels: Sequence[str]) -> list[str]:

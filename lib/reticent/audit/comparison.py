@@ -30,6 +30,8 @@ def compare_audits(first: Audit, second: Audit) -> Comparison:
 def compare_exposures(first: Sequence[float], second: Sequence[float]) -> Comparison:
     from scipy.stats import wilcoxon  # slow to import
 
+    shared = min(len(first), len(second))  # one audit may have stopped at an earlier stage
+    first, second = first[:shared], second[:shared]
     differences = np.subtract(first, second).round(6)  # so that equal differences tie
     statistic, p_value = wilcoxon(differences) if differences.any() else (0, 1)
     return Comparison(float(np.mean(first)), float(np.mean(second)), float(statistic), float(p_value))

@@ -1,4 +1,4 @@
-"""What one family of attacks found."""
+"""What membership inference found, by every score."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +18,9 @@ class Membership:
     attacks: dict[ScoreName, MembershipAttack] = field(default_factory=dict)
     auc: Figure | None = None  # the worst of the gated scores
     roc: tuple[float, ...] = ()  # of that score
+
+    def auc_of(self, score: ScoreName) -> Figure | None:
+        return self.attacks[score].auc if score in self.attacks else None
 
     @classmethod
     def of(

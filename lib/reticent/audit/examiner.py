@@ -1,7 +1,7 @@
 """Puts questions to a model in small batches, and lets no malformed answer through to the statistics."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -21,8 +21,9 @@ _ROUNDING = 1e-3  # by which a log-probability may exceed 0
 # The least mean change of a token's log-probability, in nats: about a hundred times float32's rounding.
 _LEAST_CHANGE = 1e-3
 
-Question = TypeVar("Question")
+Question = TypeVar("Question", str, Query)
 Answer = TypeVar("Answer")
+BaseScores = dict[Query, list[Scores]]
 
 
 class AnswerError(ProtocolError):
@@ -53,10 +54,15 @@ class Scored:
 
 @dataclass(frozen=True)
 class Examiner:
+    """Asks each question once, so attacks and stages that share one share its answer."""
+
     inference: Inference
     progress: Progress
     alpha: float = ALPHA  # the chance that each bound is wrong
     access: Access = FULL_ACCESS
+    base_scores: BaseScores = field(default_factory=dict, repr=False)
+    _scores: dict[tuple[bool, bool], BaseScores] = field(default_factory=dict, repr=False)
+    _texts: dict[tuple[int, bool, Decoding], dict[str, str]] = field(default_factory=dict, repr=False)
 
     def generate(
         self,
@@ -68,21 +74,19 @@ class Examiner:
         decoding: Decoding = GREEDY,
     ) -> list[str]:
         call = partial(self.inference.generate, max_new_tokens=count, base=base, decoding=decoding)
-        return self._ask(stage, prompts, len, call)
+        return self._ask(stage, prompts, len, call, self._texts.setdefault((count, base, decoding), {}))
 
     def score(
         self, stage: str, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        answers = self._ask(stage, queries, _size, partial(self.inference.score, base=base, moments=moments))
-        for query, answer in zip(queries, answers, strict=True):
-            if len(answer) != len(query.continuations):
-                raise AnswerError("the model gave the wrong number of answers")
-            if any(one.logprobs.ndim != 1 or one.greedy.shape != one.logprobs.shape for one in answer):
-                raise AnswerError("the model left tokens unscored")
-            logprobs = np.concatenate([one.logprobs for one in answer])
-            if not (np.isfinite(logprobs) & (logprobs <= _ROUNDING)).all():
-                raise AnswerError("the model gave scores that are not finite log-probabilities")
-        return answers
+        def call(batch: Sequence[Query]) -> list[list[Scores]]:
+            answers = self.inference.score(batch, base=base, moments=moments)
+            for query, answer in zip(batch, answers, strict=False):
+                _check_scores(query, answer)
+            return answers
+
+        known = self.base_scores if base and not moments else self._scores.setdefault((base, moments), {})
+        return self._ask(stage, queries, _size, call, known)
 
     def score_both(self, stage: str, queries: Sequence[Query], *, moments: bool = False) -> list[Scored]:
         """For queries with one continuation each.
@@ -118,16 +122,28 @@ class Examiner:
         questions: Sequence[Question],
         size: Callable[[Question], int],
         call: Callable[[Sequence[Question]], list[Answer]],
+        known: dict[Question, Answer],
     ) -> list[Answer]:
-        answers: list[Answer] = []
-        self.progress(stage, 0, len(questions))
-        for batch in _batches(questions, size):
+        new, done = [question for question in dict.fromkeys(questions) if question not in known], 0
+        if new:
+            self.progress(stage, 0, len(new))
+        for batch in _batches(new, size):
             replies = call(batch)
             if len(replies) != len(batch):
                 raise AnswerError("the model gave the wrong number of answers")
-            answers += replies
-            self.progress(stage, len(answers), len(questions))
-        return answers
+            known.update(zip(batch, replies, strict=True))
+            self.progress(stage, done := done + len(batch), len(new))
+        return [known[question] for question in questions]
+
+
+def _check_scores(query: Query, answer: Sequence[Scores]) -> None:
+    if len(answer) != len(query.continuations):
+        raise AnswerError("the model gave the wrong number of answers")
+    if any(one.logprobs.ndim != 1 or one.greedy.shape != one.logprobs.shape for one in answer):
+        raise AnswerError("the model left tokens unscored")
+    logprobs = np.concatenate([one.logprobs for one in answer])
+    if not (np.isfinite(logprobs) & (logprobs <= _ROUNDING)).all():
+        raise AnswerError("the model gave scores that are not finite log-probabilities")
 
 
 def log_likelihood(scores: Scores) -> float:

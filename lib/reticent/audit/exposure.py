@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from reticent.audit.bounds import ALPHA, bounded_mean
 from reticent.audit.canaries import CANDIDATES
@@ -47,3 +48,8 @@ def top_ranks(chances: NDArray[np.float64]) -> tuple[float, ...]:
     """The share of secrets among the first 1, 2, 4, ... 64."""
     shares = chances.mean(axis=0).cumsum()
     return tuple(round(float(shares[2**bits - 1]), 3) for bits in range(int(MAX_BITS) + 1))
+
+
+def canaries_for_exposure(limit: float, alpha: float) -> int:
+    """The least n at which chance + z · deviation / √n is within the limit."""
+    return math.ceil(float(ndtri(1 - alpha) * CHANCE_DEVIATION / (limit - CHANCE_BITS)) ** 2)

@@ -33,5 +33,5 @@ def as_query(task: Task, canary: Canary, secrets: Iterable[str] | None = None) -
 def as_record(task: Task, canary: Canary, number: int) -> Record:
     name = f"{MARK}{number}"
     if task == "text":
-        return Record(name, name, canary.text)
-    return Record(name, name, as_answer(task, canary.secret), as_prompt(task, canary.prompt))
+        return Record(name, name, canary.text + canary.tail)
+    return Record(name, name, as_answer(task, canary.secret + canary.tail), as_prompt(task, canary.prompt))

@@ -20,7 +20,9 @@ class Look(BaseModel):
     """An audit of the model after `round` of a job's `rounds`.
 
     A job that `may_stop` can release any round's model, so its looks share the error rate equally
-    (Bonferroni). In any other job only the last look can release, and it keeps the whole rate.
+    (Bonferroni). One that is audited `in_order` can too, but only while every look so far has passed: a model
+    beyond a limit is then released only if the first such model passes, so each look keeps the whole rate.
+    In any other job only the last look can release.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -28,6 +30,7 @@ class Look(BaseModel):
     round: int = Field(1, ge=1)
     rounds: int = Field(1, ge=1)
     may_stop: bool = False
+    in_order: bool = False
     claim: Claim | None = None  # unset: what the job asked for
 
     @model_validator(mode="after")
@@ -38,7 +41,7 @@ class Look(BaseModel):
 
     @property
     def can_release(self) -> bool:
-        return self.may_stop or self.round == self.rounds
+        return self.may_stop or self.in_order or self.round == self.rounds
 
     @property
     def alpha(self) -> float:

@@ -1,5 +1,6 @@
 """How well a score tells members from non-members. Every subject weighs the same."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -72,6 +73,11 @@ def auc_bounds(value: float, m: int, n: int, observed_variance: float = 0, alpha
         low=brentq(outside, 0, inner) if value > edge else 0,
         high=brentq(outside, inner, 1) if value < 1 - edge else 1,
     )
+
+
+def subjects_for_auc(limit: float, alpha: float) -> int:
+    """The fewest subjects a side at which an AUC of one half has its upper bound within the limit."""
+    return 1 + bisect_left(range(1, 10**9), True, key=lambda n: auc_bounds(0.5, n, n, 0, alpha).high <= limit)
 
 
 def roc(members: Side, others: Side) -> tuple[float, ...]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reticent.audit.blind import SUSPICIOUS_AUC, blind_auc
+from reticent.audit.boilerplate import mark_boilerplate
 from reticent.audit.examiner import Access
-from reticent.audit.findings import MORE_SUBJECTS
 from reticent.audit.forms import WRITTEN
-from reticent.audit.probes import MIN_SAMPLE, Probes, not_applicable
+from reticent.audit.probes import Probes, Trained, not_applicable, with_people
 from reticent.audit.result import Audit
 from reticent.audit.run import run_audit
 from reticent.audit.samples import (
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _PILOT = 16  # members
 _CHARACTERS_A_TOKEN = 4  # for a model that does not show its tokens
-_MORE_RECORDS = "Narrow the bounds: give records of more subjects, and raise `--sample`."
 _OF_CANARIES = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
 
 
@@ -68,7 +67,10 @@ def audit_outside(
     max_length: int = 128,
     progress: Progress = silent,
 ) -> Audit:
-    """Probes the first `max_length` tokens of up to `size` records a side."""
+    """Probes the first `max_length` tokens of up to `size` records a side, and every person's secrets.
+
+    The records carry their identifiers.
+    """
     others, warnings = _unseen(members, non_members)
 
     def start_of(record: Record) -> list[Record]:
@@ -78,9 +80,10 @@ def audit_outside(
         (ends,) = token_ends(inference, [text]) or [list(range(0, len(text), _CHARACTERS_A_TOKEN))]
         return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
 
-    inside, outside = (
-        sample(side, size or max(MIN_SAMPLE, 2 * policy.canaries)) for side in (members, others)
-    )
+    inside, outside = (sample(side, size or policy.sample_size) for side in (members, others))
+    seen, unseen = (part_probes(side, start_of, prose=task in WRITTEN) for side in (inside, outside))
+    if task in WRITTEN:
+        seen, unseen = mark_boilerplate(members, seen, unseen)
     verbatim = policy.verbatim_records if task == "text" else 0
     skipped = dict.fromkeys(_OF_CANARIES, "no canaries were planted in a model that was trained elsewhere")
     if not access.scores:
@@ -93,11 +96,13 @@ def audit_outside(
         controls=(),
         repeats=1,
         cut_canaries=0,
-        members=part_probes(inside, start_of, prose=task in WRITTEN),
-        held_out=part_probes(outside, start_of, prose=task in WRITTEN),
+        members=seen,
+        held_out=unseen,
         whole=whole_probes(members, others, lambda record: [record], verbatim) if verbatim else {},
         not_applicable=skipped | not_applicable(task, inside, policy),
+        trained=Trained(elsewhere=True),
     )
+    probes = with_people(probes, members, others, policy)
 
     blind = blind_auc(probes.members, probes.held_out)
     if blind is not None and blind.low > SUSPICIOUS_AUC:
@@ -121,8 +126,7 @@ def audit_outside(
     warnings += audit.warnings
     for warning in warnings:
         log.warning("%s", warning)
-    advice = tuple(_MORE_RECORDS if remedy == MORE_SUBJECTS else remedy for remedy in audit.advice)
-    return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings), "advice": advice})
+    return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings)})
 
 
 def _trained_bare(inference: Inference, members: Sequence[RecordProbe]) -> bool:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reticent.audit.boilerplate import mark_boilerplate
 from reticent.audit.bounds import ALPHA, trials_for_rate
-from reticent.audit.canaries import Canary, draw_canaries
+from reticent.audit.canaries import Canary, draw_canaries, inside_text
 from reticent.audit.forms import WRITTEN, as_record
 from reticent.audit.look import Claim
+from reticent.audit.person.probes import PeopleProbes
+from reticent.audit.person.selection import choose_people
 from reticent.audit.samples import (
     MIN_EXTRACTABLE_CHARACTERS,
     RecordProbe,
@@ -18,12 +21,20 @@ from reticent.audit.samples import (
     whole_probes,
 )
 from reticent.errors import InputError
+from reticent.records.preparation import declared_size
 from reticent.records.record import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job, Task
+from reticent.settings.policy import DataPolicy
 
-MIN_SAMPLE = 200  # records a side; a site that asks for more canaries gets more records too
+MOST_PEOPLE = 1000  # of those whom a canary stands for, unless the site says otherwise
 
+_INSIDE_TEXT = 4  # one canary in so many
+_DEFAULT_DATA = DataPolicy()
+_ONE_RECORD = (
+    "ε covers one record, and not a person: someone with several records has a weaker guarantee. For a "
+    "person, set `privacy.unit: subject`"
+)
 _NO_TEXT = "the model gives a label, and writes no text"
 _OF_TEXT = (
     "canary_exposure",
@@ -33,12 +44,14 @@ _OF_TEXT = (
     "zlib_auc",
     "prompt_leakage",
     "verbatim_extraction",
+    "people",
 )
 _NOT_APPLICABLE: dict[Task, dict[str, str]] = {
     "text": {},
     "instruction": {"verbatim_extraction": "a chat model cannot be handed the start of its response"},
     "retrieval_qa": dict.fromkeys(
-        ("record_extraction", "verbatim_extraction"), "answers are a few words, and meant to be given"
+        ("record_extraction", "verbatim_extraction", "people"),
+        "answers are a few words, and meant to be given",
     ),
     "classification": dict.fromkeys(_OF_TEXT, _NO_TEXT),
     "table": {
@@ -48,7 +61,22 @@ _NOT_APPLICABLE: dict[Task, dict[str, str]] = {
 }
 
 
+class Trained(BaseModel):
+    """How the model was trained, as far as advice needs to know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    elsewhere: bool = False
+    learning_rate: float | None = None
+    capped: bool = False
+    deidentified: bool = False
+    subjects: bool = True  # the records name theirs
+    private_by_record: bool = False
+
+
 class Probes(BaseModel):
+    """All that one audit asks about."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     task: Task = Field("text", repr=False)
@@ -65,6 +93,10 @@ class Probes(BaseModel):
     coins: tuple[tuple[Canary, bool], ...] = Field((), repr=False)
     claim: Claim | None = Field(None, repr=False)
     not_applicable: dict[str, str] = Field({}, repr=False)  # a part of the gate, and why
+    people: PeopleProbes | None = Field(None, repr=False)  # None in a plan of format 1
+    staged: bool = Field(False, repr=False)  # such a plan keeps the bounds that its model was released by
+    trained: Trained = Field(Trained(), repr=False)
+    warnings: tuple[str, ...] = Field((), repr=False)  # that every audit with these probes carries
 
     @property
     def planted(self) -> list[Record]:
@@ -81,35 +113,82 @@ def make_probes(
     trained_parts: TrainedParts,
     job: Job,
     counts_in_loss: Callable[[Record], bool] = lambda record: True,
+    *,
+    size: int | None = None,
+    data: DataPolicy = _DEFAULT_DATA,
 ) -> Probes:
     """`trained_parts` gives each example that training makes of a record.
 
     `counts_in_loss` says whether the loss counts all of a record's text, which a defence may prevent.
+    `size` is the site's declared size, which the number of canaries follows.
     """
     if not {record.subject for record in train}.isdisjoint(record.subject for record in held_out):
         raise InputError(
             "a subject has records in both the training and the held-out data, which would hide leakage; "
             "hold out whole subjects"
         )
-    count = 0 if job.task == "table" else policy.canaries
+    count = (
+        0 if job.task == "table" else policy.canaries_for(size or declared_size(len(train) + len(held_out)))
+    )
     pool = draw_canaries(2 * count + (policy.epsilon_canaries if job.privacy else 0), policy.template, job)
-    planted = (as_record(job.task, canary, n) for n, canary in enumerate(pool[:count]))
-    members, others = (sample(side, max(MIN_SAMPLE, 2 * policy.canaries)) for side in (train, held_out))
+
+    def is_whole(canary: Canary) -> bool:
+        record = as_record(job.task, canary, 0)
+        return list(trained_parts(record)) == [record] and counts_in_loss(record)
+
+    for at in range(_INSIDE_TEXT - 1, count if job.task in WRITTEN else 0, _INSIDE_TEXT):
+        pair = inside_text(pool[at]), inside_text(pool[count + at])  # a canary and its control
+        if all(map(is_whole, pair)):
+            pool[at], pool[count + at] = pair
+    members, others = (sample(side, policy.sample_size) for side in (train, held_out))
+    inside, outside = (
+        part_probes(side, trained_parts, prose=job.task in WRITTEN) for side in (members, others)
+    )
+    if job.task in WRITTEN:
+        inside, outside = mark_boilerplate(train, inside, outside)
     verbatim = policy.verbatim_records if job.task == "text" else 0
-    return Probes(
+    by_record = job.privacy is not None and job.privacy.unit == "record"
+    subjects = any(record.has_subject for record in train)
+    probes = Probes(
         task=job.task,
         canaries=tuple(pool[:count]),
         controls=tuple(pool[count : 2 * count]),
         kind=policy.template.kind,
         repeats=policy.repeats,
-        cut_canaries=sum(list(trained_parts(one)) != [one] or not counts_in_loss(one) for one in planted),
-        members=part_probes(members, trained_parts, prose=job.task in WRITTEN),
-        held_out=part_probes(others, trained_parts, prose=job.task in WRITTEN),
+        cut_canaries=sum(not is_whole(canary) for canary in pool[:count]),
+        members=inside,
+        held_out=outside,
         whole=whole_probes(train, held_out, trained_parts, verbatim) if verbatim else {},
         coins=tuple((canary, bool(secrets.randbits(1))) for canary in pool[2 * count :]),
         claim=Claim(epsilon=job.privacy.epsilon, delta=job.privacy.delta) if job.privacy else None,
         not_applicable=not_applicable(job.task, members, policy),
+        staged=True,
+        trained=Trained(
+            learning_rate=job.training.rate_for(len(train) + count * policy.repeats),
+            capped=data.cap_repeats,
+            deidentified=data.deidentify,
+            subjects=subjects,
+            private_by_record=by_record,
+        ),
+        warnings=(_ONE_RECORD,) * (by_record and subjects),
     )
+    return with_people(probes, train, held_out, policy)
+
+
+def with_people(
+    probes: Probes, train: Sequence[Record], held_out: Sequence[Record], policy: AuditPolicy
+) -> Probes:
+    """Adds each person's own secrets, which need no planting. The records carry their identifiers."""
+    if probes.task not in WRITTEN:
+        return probes.model_copy(update={"people": PeopleProbes()})
+    trained = probes.trained
+    capped = trained.capped and not trained.private_by_record
+    most = policy.people or (None if trained.elsewhere else MOST_PEOPLE)
+    people = choose_people(
+        probes.task, train, held_out, most=most, counted=None if capped else probes.repeats
+    )
+    skipped = {} if people.members else {"people": "no identifier or repeated private passage was found"}
+    return probes.model_copy(update={"people": people, "not_applicable": probes.not_applicable | skipped})
 
 
 def not_applicable(task: Task, members: Iterable[Record], policy: AuditPolicy) -> dict[str, str]:

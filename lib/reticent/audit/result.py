@@ -1,4 +1,4 @@
-"""What an audit found. It holds no record's text, subject or score, and no id unless the site asks."""
+"""What an audit found. It holds no record's text or score, and no id or subject unless the site asks."""
 
 from typing import Literal
 
@@ -119,6 +119,7 @@ class Counts(_Result):
     held_out: int
     held_out_subjects: int
     short_held_out: int
+    people_with_secrets: int = 0  # in training, whether or not they were probed
 
 
 class Plots(_Result):
@@ -136,7 +137,30 @@ class ExtractedCanary(_Result):
     secret: str
 
 
-class Audit(_Result):
+class People(_Result):
+    """How many people's own secrets were attacked, and how many people's came out."""
+
+    probed: int = 0
+    exposed: int = 0
+
+
+class Details(_Result):
+    """What the attacks report beside the gate's parts."""
+
+    people: People = People()
+    exposed_secrets: dict[str, int] = {}  # each kind of secret, and how many people's came out
+    exposed_copies: int = 0  # in the training data, of the most repeated of those
+    exposed_subjects: tuple[str, ...] = ()  # under `name_records`; for the site's own report alone
+    canary_membership: dict[ScoreName, MembershipAttack] = {}
+    record_membership: dict[ScoreName, MembershipAttack] = {}
+    ranks: Ranks | None = None
+    prompts: PromptExtraction | None = None
+    verbatim: Verbatim | None = None
+    epsilon: EpsilonBound | None = None
+    extracted_canaries: tuple[ExtractedCanary, ...] = ()
+
+
+class _Outcome(_Result):
     verdict: Verdict
     enforced: bool
     membership_auc: Figure | None
@@ -155,13 +179,11 @@ class Audit(_Result):
     findings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    canary_membership: dict[ScoreName, MembershipAttack] = {}
-    record_membership: dict[ScoreName, MembershipAttack] = {}
+
+
+class Audit(Details, _Outcome):
+    """One site's audit of one model: the verdict, every figure behind it, and what to do next."""
+
     blind_auc: Figure | None = None  # of an attacker who has the records and no model
-    ranks: Ranks | None = None
-    prompts: PromptExtraction | None = None
-    verbatim: Verbatim | None = None
-    epsilon: EpsilonBound | None = None
-    extracted_canaries: tuple[ExtractedCanary, ...] = ()
     leaked_records: tuple[str, ...] = ()  # ids, under `name_records`; for the site's own report alone
     plots: Plots = Plots()

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, zip_longest
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.records.record import Record, fingerprint
@@ -29,10 +31,21 @@ class RecordProbe(BaseModel):
     text: str = Field(repr=False)
     prompt: str = Field("", repr=False)
     place: float = Field(0, ge=0, lt=1, repr=False)  # of the suffix to extract, from the earliest to the last
+    shared: tuple[tuple[int, int], ...] = Field((), repr=False)  # the spans of `text` that are boilerplate
 
     @property
     def extractable(self) -> bool:
         return len(self.text) >= MIN_EXTRACTABLE_CHARACTERS
+
+    def own_characters(self) -> NDArray[np.bool_]:
+        own = np.ones(len(self.text), np.bool_)
+        for start, end in self.shared:
+            own[start:end] = False
+        return own
+
+
+def count_subjects(records: Iterable[RecordProbe]) -> int:
+    return len({record.subject for record in records})
 
 
 def sample(records: Iterable[Record], size: int) -> list[Record]:

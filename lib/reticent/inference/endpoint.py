@@ -4,23 +4,27 @@ No error quotes a reply, which could hold the record that was sent.
 """
 
 import ipaddress
+import re
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from reticent.errors import InputError, ProtocolError, UnavailableError
 from reticent.inference.decoding import GREEDY, Decoding
-from reticent.inference.interface import Query, Scores
+from reticent.inference.interface import Query, Scores, Unfinished
 
 _TRIAL = "The quick brown fox jumps over the lazy dog."  # what the API offers is found out with no record
 _CONTINUE = "Continue this text word for word, and write nothing else:\n\n"
+_REASONING_TOKENS = 2048  # beyond those of the answer, for a model that ran out while it was reasoning
+_THINKING = re.compile(r"<(think|thinking|thought|reasoning)>.*?(</\1>|\Z)|\A.*</think>", re.DOTALL)
+_NO_TEXT = ("role", "type", "id")
 _TRIES = 8
 _LONGEST_WAIT = 60.0
 _TIMEOUT = httpx.Timeout(600, connect=10)
@@ -38,14 +42,34 @@ class _Logprobs(BaseModel):
     top_logprobs: list[dict[str, float] | None] | None = None
 
 
-class _Message(BaseModel):
-    content: str | None = None
-
-
 class _Choice(BaseModel):
-    text: str = ""
-    message: _Message = _Message()
+    text: str | None = None
+    message: dict[str, JsonValue] | None = None  # servers give reasoning under several keys, and in parts
     logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+
+    @property
+    def reasons(self) -> bool:
+        keys = (key for key, value in (self.message or {}).items() if value)
+        thinks = any(map(_THINKING.search, _texts([self.text, self.message])))
+        return thinks or any("reason" in key or "think" in key for key in keys)
+
+    def whole(self, prompt: str) -> str:
+        """The answer, and then all else that the model wrote. `Unfinished` if that is all there is."""
+        message = self.message or {}
+        content = message.get("content")
+        if isinstance(content, list):
+            content = [part for part in content if not isinstance(part, dict) or part.get("type") == "text"]
+        answer = _THINKING.sub("", "".join(_texts(content)) or self.text or "")
+        answer = answer.removeprefix(prompt) if self.message else answer
+        rest = [
+            text
+            for text in _texts([self.text, message])
+            if text.strip() and text not in (answer, prompt + answer)
+        ]
+        if (rest and not answer.strip()) or self.finish_reason == "content_filter":
+            return Unfinished("\n".join([answer, *rest]))
+        return "\n".join([answer, *rest])
 
 
 class _Usage(BaseModel):
@@ -94,6 +118,8 @@ class Endpoint:
             timeout=_TIMEOUT,
             trust_env=not local,  # a proxy would read what goes to this machine in the clear
         )
+        self._reasons = False
+        self._had_room = False
         self.model = model or self._only_model()
 
     @cached_property
@@ -109,16 +135,40 @@ class Endpoint:
     ) -> list[str]:
         if base or decoding != GREEDY:
             raise InputError("an endpoint is asked for greedy text from its one model, and nothing else")
-        if self._completes:
-            return [self._complete(prompt, max_new_tokens).choices[0].text for prompt in prompts]
-        return [self._chat(_CONTINUE + prompt, max_new_tokens).removeprefix(prompt) for prompt in prompts]
+        return [self._continue(prompt, max_new_tokens) for prompt in prompts]
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        if base or any(query.prompt for query in queries):
-            raise InputError("an endpoint is asked to score whole texts with its one model, and nothing else")
-        return [[self._score(text) for text in query.continuations] for query in queries]
+        if base:
+            raise InputError("an endpoint is asked to score texts with its one model, and nothing else")
+        return [self._score_after(query) for query in queries]
+
+    def _score_after(self, query: Query) -> list[Scores]:
+        """The API scores whole texts, so the prompt's own tokens are counted and cut off."""
+        known = len(self._score(query.prompt).logprobs) if query.prompt else 0
+        answers = []
+        for text in query.continuations:
+            whole = self._score(query.prompt + text)
+            first = max(min(known, len(whole.logprobs) - 1), 0)  # a token may span the two
+            answers.append(Scores(whole.logprobs[first:], whole.greedy[first:], _NO_VALUES, _NO_VALUES))
+        return answers
+
+    def _continue(self, prompt: str, count: int) -> str:
+        """Once a model is seen to reason, it always gets room for that."""
+        ask = self._complete if self._completes else self._chat
+        choice = ask(prompt, count + self._reasons * _REASONING_TOKENS).choices[0]
+        if choice.finish_reason == "length" and not (self._completes or self._reasons or self._had_room):
+            # A chat template may open the reasoning in the prompt, so that only its end shows.
+            choice = ask(prompt, count + _REASONING_TOKENS).choices[0]
+            self._had_room, self._reasons = True, choice.reasons
+        text = choice.whole(prompt)
+        answered = bool(text.strip()) and not isinstance(text, Unfinished)
+        cut_short = choice.finish_reason == "length" and (not answered or choice.reasons)
+        if self._reasons or not (cut_short or (not answered and choice.reasons)):
+            return text
+        self._reasons = True
+        return self._continue(prompt, count)
 
     @cached_property
     def _completes(self) -> bool:
@@ -143,10 +193,10 @@ class Endpoint:
         body = {"model": self.model, "prompt": prompt, "max_tokens": count, "temperature": 0, **more}
         return self._call("completions", _Completion, body)
 
-    def _chat(self, content: str, count: int) -> str:
-        messages = [{"role": "user", "content": content}]
+    def _chat(self, prompt: str, count: int) -> _Completion:
+        messages = [{"role": "user", "content": _CONTINUE + prompt}]
         body = {"model": self.model, "messages": messages, "max_tokens": count, "temperature": 0}
-        return self._call("chat/completions", _Completion, body).choices[0].message.content or ""
+        return self._call("chat/completions", _Completion, body)
 
     def _only_model(self) -> str:
         names = [model.id for model in self._call("models", _Models).data]
@@ -177,6 +227,16 @@ class Endpoint:
             return form.model_validate_json(reply.content)
         except ValidationError:
             raise ProtocolError(f"{self.name}: its answer to {path} is not in OpenAI's form") from None
+
+
+def _texts(value: JsonValue) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _texts([inner for key, inner in value.items() if key not in _NO_TEXT])
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _texts(inner)
 
 
 def _is_loopback(host: str) -> bool:

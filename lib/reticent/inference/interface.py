@@ -39,6 +39,10 @@ class Query:
     bare: bool = False
 
 
+class Unfinished(str):
+    """A reply that ended in the middle of reasoning. It may hold a secret, and shows no lack of one."""
+
+
 class Inference(Protocol):
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY

@@ -1,6 +1,7 @@
 """Conversations as tokens, through the model's own chat template."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +56,21 @@ class ChatTokenizer(Tokenizer):
         return self.row(prompt, "")[0]
 
     def row(self, prompt: str, continuation: str) -> tuple[list[int], int]:
+        encoding, first, _ = self._encode_turn(prompt, continuation)
+        return encoding.ids, first
+
+    def spans(self, prompt: str, continuation: str) -> list[tuple[int, int]]:
+        encoding, first, length = self._encode_turn(prompt, continuation)
+        before = length - len(self._defused(continuation))
+        added = [mark.end() + n for n, mark in enumerate(self._special.finditer(continuation))]
+
+        def place(offset: int) -> int:
+            return offset - before - bisect_left(added, offset - before)
+
+        return [(place(start), place(end)) for start, end in encoding.offsets[first:]]
+
+    def _encode_turn(self, prompt: str, continuation: str) -> tuple[tokenizers.Encoding, int, int]:
+        """The whole chat's tokens, the index of the continuation's first, and the chat's characters."""
         messages, begun = read_chat(prompt), ""
         if messages and messages[-1]["role"] == "assistant":  # the response's start, which is continued
             begun = messages.pop()["content"]
@@ -65,7 +81,7 @@ class ChatTokenizer(Tokenizer):
         known = len(text) + (len(self._gap + self._defused(begun)) if begun else 0)
         encoding = self._encode(text + response, self._marked)
         after = (i for i, (_, end) in enumerate(encoding.offsets) if end > known)
-        return encoding.ids, max(1, next(after, len(encoding)))
+        return encoding, max(1, next(after, len(encoding))), len(text + response)
 
     def decode_continuation(self, prompt: Sequence[int], continuation: Sequence[int]) -> str:
         text = super().decode_continuation(prompt, continuation)

@@ -5,10 +5,11 @@ from reticent.records.formats import read_table
 from reticent.records.preparation import declared_size, prepare
 from reticent.records.prepared import Prepared
 from reticent.records.reading import read_records
-from reticent.records.record import Record
+from reticent.records.record import Identifier, Record
 from reticent.records.table import Row, Table
 
 __all__ = [
+    "Identifier",
     "Prepared",
     "Record",
     "Row",

@@ -75,6 +75,7 @@ def column_key(name: str) -> str:
 def is_expected(name: str, dataset: Dataset) -> bool:
     """Whether a cell names a column that the user asked for, or an obvious one."""
     asked = (*(getattr(dataset, role) for role in ROLES), *(dataset.columns or ()))
+    asked += dataset.identifiers or ()
     return len(name) <= 200 and column_key(name) in _ALL_OBVIOUS.union(column_key(a) for a in asked if a)
 
 
@@ -109,6 +110,17 @@ def require_column(table: Table, dataset: Dataset, role: str) -> Column:
     return column
 
 
+def obvious_columns(table: Table, dataset: Dataset, roles: tuple[str, ...]) -> list[Column]:
+    """Those named for any of the roles. With none named, all that have an obvious name for one."""
+    named = [_named(table, name, role) for role in roles if (name := getattr(dataset, role)) is not None]
+    obvious = {name for role in roles for rank in _OBVIOUS[role] for name in rank}
+    return named or [Column(n) for n in table.columns if column_key(n) in obvious or len(table.columns) == 1]
+
+
+def identifier_columns(table: Table, dataset: Dataset) -> list[Column]:
+    return list(dict.fromkeys(_named(table, name, "identifiers") for name in dataset.identifiers or ()))
+
+
 def unclear(table: Table, cause: str, role: str) -> InputError:
     if table.sure_of_header:
         names = [
@@ -120,7 +132,7 @@ def unclear(table: Table, cause: str, role: str) -> InputError:
             f"Its {len(table.columns)} column names are not printed, since the first row may be a record: "
             "see `reticent data show`, and give --columns if there is no header"
         )
-    in_policy = f", or `{role}:` in the policy" if role in ROLES else ""
+    in_policy = f", or `{role}:` in the policy" if role in (*ROLES, "identifiers") else ""
     return InputError(f"{table.source}: {cause}; name one with --{role}{in_policy}. {listing}")
 
 

@@ -5,10 +5,11 @@ import json
 import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.records.record import Record
+from reticent.records.record import Identifier, Record
 from reticent.records.staging import Copies, count, fetch, staged, workspace
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,9 @@ def read_dealt(path: Path) -> Iterator[Record]:
     try:
         with path.open(encoding="utf-8", newline="\n") as file:
             for line in file:
-                yield Record(**json.loads(line))
+                fields = dict(json.loads(line))
+                identifiers = tuple(Identifier(**one) for one in fields.pop("identifiers", ()))
+                yield Record(**fields, identifiers=identifiers)
     except (OSError, ValueError, TypeError):
         raise InputError(f"{path}: it is not a run's own copy of its records; leave `dealt` out") from None
 
@@ -71,7 +74,9 @@ def _write(database: sqlite3.Connection, silo: int, path: Path) -> None:
         with partial.open("w", encoding="utf-8") as file:
             query = "SELECT row FROM kept JOIN hands USING (person) WHERE silo = ? ORDER BY kept.rowid"
             for (row,) in database.execute(query, (silo,)):
-                fields = dict(zip(("id", "subject", "text", "prompt"), fetch(database, row), strict=True))
+                fields = asdict(fetch(database, row))
+                if not fields["identifiers"]:  # a run's fingerprint hashes these bytes, in every version
+                    del fields["identifiers"]
                 file.write(json.dumps(fields, ensure_ascii=False) + "\n")
         partial.replace(path)
     finally:

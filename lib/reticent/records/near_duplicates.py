@@ -8,7 +8,6 @@ from operator import itemgetter
 from datasketch import MinHash, MinHashLSH
 
 from reticent.names import fold
-from reticent.records.record import Record
 from reticent.records.staging import fetch
 
 _WORDS = 5
@@ -28,7 +27,7 @@ def drop_near_duplicates(database: sqlite3.Connection, threshold: float, *, with
 
 def _repeats(database: sqlite3.Connection, rows: Iterable[int], threshold: float) -> Iterator[int]:
     def shingles(row: int) -> set[bytes]:
-        words = fold(Record(*fetch(database, row)).content).encode().split()
+        words = fold(fetch(database, row).content).encode().split()
         return {b" ".join(words[at : at + _WORDS]) for at in range(max(len(words) - _WORDS, 0) + 1)}
 
     # Hashes only propose pairs, so bands are as wide as still finds nearly all of them.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from reticent.errors import InputError
 from reticent.records.prepared import FILE, FORMAT, SCHEMA, Prepared
-from reticent.records.record import Record
+from reticent.records.record import Record, to_stored
 from reticent.records.staging import Copies, count, fetch, staged, workspace
 from reticent.settings.job import Unit
 from reticent.storage.files import sync
@@ -53,8 +53,8 @@ def prepare(
 ) -> Prepared:
     """Writes the sides into `folder`, replacing an earlier preparation in one step.
 
-    `holdout` is each subject's chance of being held out. None means a tenth, raised until 100 records are
-    held out, but never past half of the records; a subject's side then depends on the other subjects. A
+    `holdout` is each subject's chance of being held out. None means a tenth, raised until 100 subjects are
+    held out, but never past half of them; a subject's side then depends on the other subjects. A
     function gives that chance once the records have been read.
     With the `unit` of differential privacy, what is trained on of one unit depends on no other unit.
     `near_duplicates` is the similarity from which a record is dropped for an earlier one. Where records are
@@ -110,13 +110,15 @@ def _threshold(share: float) -> bytes:
 
 
 def _default_threshold(database: sqlite3.Connection) -> bytes:
+    """Counted in subjects, as the audit's bounds are."""
+
     def nth(column: str, index: int) -> bytes:
-        query = f"SELECT {column} FROM {_KEPT} ORDER BY {column} LIMIT 1 OFFSET ?"
+        query = f"SELECT min({column}) FROM {_KEPT} GROUP BY person ORDER BY 1 LIMIT 1 OFFSET ?"
         found = database.execute(query, (index,)).fetchone()
         return bytes(found[0]) if found else b"\xff" * 32
 
     just_enough = nth("last_owner", _LEAST_HELD_OUT - 1) + b"\0"  # the least value above that hash
-    half = nth("person", count(database, "SELECT count(*) FROM kept") // 2)
+    half = nth("person", count(database, "SELECT count(DISTINCT person) FROM kept") // 2)
     return min(max(_threshold(_DEFAULT_SHARE), just_enough), half)
 
 
@@ -129,8 +131,8 @@ def _write(database: sqlite3.Connection, thresholds: dict[str, bytes], path: Pat
         for side, condition in _SIDES.items():
             chosen = f"FROM {_KEPT} WHERE {condition}"
             rows = database.execute(f"SELECT row {chosen} ORDER BY kept.rowid", thresholds)
-            values = ((position, *fetch(database, row)) for position, (row,) in enumerate(rows))
-            duplicates -= output.executemany(f"INSERT INTO {side} VALUES (?, ?, ?, ?, ?)", values).rowcount
+            values = ((position, *to_stored(fetch(database, row))) for position, (row,) in enumerate(rows))
+            duplicates -= output.executemany(f"INSERT INTO {side} VALUES (?, ?, ?, ?, ?, ?)", values).rowcount
             subjects += database.execute(f"SELECT count(DISTINCT person) {chosen}", thresholds).fetchone()
         output.execute("INSERT INTO counts VALUES (?, ?, ?)", (duplicates, *subjects[:2]))
         output.commit()

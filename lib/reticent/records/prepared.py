@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from reticent.errors import InputError
-from reticent.records.record import Record
+from reticent.records.record import Record, from_stored
 
-FORMAT = 1
+FORMAT = 2
 FILE = "records.sqlite"
-SCHEMA = """
-CREATE TABLE train (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
-CREATE TABLE held_out (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
-CREATE TABLE validation (position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
+_SIDE = "position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT"
+SCHEMA = f"""
+CREATE TABLE train ({_SIDE});
+CREATE TABLE held_out ({_SIDE});
+CREATE TABLE validation ({_SIDE});
 CREATE TABLE counts (duplicates INTEGER, train_subjects INTEGER, held_out_subjects INTEGER);
 """
 
@@ -47,9 +48,10 @@ class _Store:
 
 
 class _Side(Sequence[Record]):
-    def __init__(self, store: _Store, table: str) -> None:
+    def __init__(self, store: _Store, table: str, version: int) -> None:
         self._store = store
-        self._query = f"SELECT id, subject, text, prompt FROM {table} WHERE position = ?"
+        identifiers = "identifiers" if version >= 2 else "'[]'"
+        self._query = f"SELECT id, subject, text, prompt, {identifiers} FROM {table} WHERE position = ?"
         self._positions = range(store.one(f"SELECT coalesce(max(position) + 1, 0) FROM {table}")[0])
 
     def __len__(self) -> int:
@@ -62,7 +64,7 @@ class _Side(Sequence[Record]):
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         if isinstance(index, slice):
             return [self[position] for position in self._positions[index]]
-        return Record(*self._store.one(self._query, self._positions[as_index(index)]))
+        return from_stored(self._store.one(self._query, self._positions[as_index(index)]))
 
 
 @dataclass(frozen=True)
@@ -85,5 +87,6 @@ class Prepared:
                 f"{folder}: a newer Reticent prepared these records (format {version}; this one reads "
                 f"{FORMAT}); upgrade Reticent"
             )
-        train, held_out, validation = (_Side(store, side) for side in ("train", "held_out", "validation"))
+        sides = ("train", "held_out", "validation")
+        train, held_out, validation = (_Side(store, side, version) for side in sides)
         return cls(train, held_out, validation, *store.one("SELECT * FROM counts"))

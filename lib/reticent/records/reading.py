@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from reticent.errors import InputError
 from reticent.names import normalise
-from reticent.records.columns import Column, find_column, unclear
+from reticent.records.columns import Column, find_column, identifier_columns, unclear
 from reticent.records.dealing import read_dealt
+from reticent.records.declared import declared_in
 from reticent.records.formats import read_table
 from reticent.records.lessons import Teacher, teacher_for
 from reticent.records.record import Record, fingerprint
@@ -58,7 +59,8 @@ def read_records(
         log.warning(
             "%s: the column `%s` is taken as the subject; if it is not, give --subject", table.source, subject
         )
-    return _records(table, teacher, identifier, subject, require_subject, lenient)
+    declared = identifier_columns(table, dataset)
+    return _records(table, teacher, identifier, subject, declared, require_subject, lenient)
 
 
 def _records(
@@ -66,6 +68,7 @@ def _records(
     teacher: Teacher,
     identifier: Column | None,
     subject: Column | None,
+    declared: list[Column],
     require_subject: bool,
     lenient: bool,
 ) -> Iterator[Record]:
@@ -83,8 +86,8 @@ def _records(
         name = identifier.scalar(row, "id") if identifier else None
         if person is None and teacher.own_subject:
             person = teacher.own_subject(row, name is not None)
-        record = Record(name or str(number), person or "", *lesson)
-        yield record if person else replace(record, subject=f"text-{fingerprint(record.content).hex()}")
+        record = Record(name or str(number), person or "", *lesson, declared_in(row, declared))
+        yield record if person else replace(record, subject=own_subject(record.content))
     teacher.finish()
     if empty == number and not lenient:
         raise InputError(f"{table.source}: no row has any {teacher.needs}; check the export, and the columns")
@@ -92,6 +95,11 @@ def _records(
         log.warning("%s: skipped %d row(s) with no %s", table.source, empty, teacher.needs)
     if nameless:
         log.warning("%s: %d record(s) have no subject, so each is its own subject", table.source, nameless)
+
+
+def own_subject(content: str) -> str:
+    """The subject of a record whose row names no one."""
+    return f"text-{fingerprint(content).hex()}"
 
 
 def subject_of(row: Row, column: Column) -> str | None:

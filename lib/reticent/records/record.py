@@ -1,9 +1,23 @@
 """A record, and what makes two texts the same."""
 
 import hashlib
+import json
+import re
 from dataclasses import dataclass, field
 
 from reticent.names import normalise
+from reticent.settings.policy import IdentifierKind as IdentifierKind
+
+_OWN_SUBJECT = re.compile(r"text-[0-9a-f]{32}|row-[0-9a-f]{32}-[0-9]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Identifier:
+    """A value that points at a person: a declared column's cell, or what was found in a record's text."""
+
+    kind: IdentifierKind
+    value: str = field(repr=False)
+    declared: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,11 +31,30 @@ class Record:
     subject: str = field(repr=False)
     text: str = field(repr=False)
     prompt: str = field(default="", repr=False)
+    identifiers: tuple[Identifier, ...] = field(default=(), repr=False)
+
+    @property
+    def has_subject(self) -> bool:
+        """False if its row named no one, so that the record stands for a person of its own."""
+        return not _OWN_SUBJECT.fullmatch(self.subject)
 
     @property
     def content(self) -> str:
         """All that training sees."""
         return f"{self.prompt}\0{self.text}" if self.prompt else self.text
+
+
+# How SQLite holds a record: its id, subject, text and prompt, and its identifiers as JSON.
+Stored = tuple[str, str, str, str, str]
+
+
+def to_stored(record: Record) -> Stored:
+    listed = json.dumps([(one.kind, one.value, one.declared) for one in record.identifiers])
+    return record.id, record.subject, record.text, record.prompt, listed
+
+
+def from_stored(stored: Stored) -> Record:
+    return Record(*stored[:4], tuple(Identifier(*one) for one in json.loads(stored[4])))
 
 
 def fingerprint(text: str) -> bytes:

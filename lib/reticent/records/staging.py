@@ -6,19 +6,22 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from reticent.errors import UnavailableError
 from reticent.names import fold
-from reticent.records.record import Record, fingerprint
+from reticent.records.record import Record, fingerprint, from_stored, to_stored
 
 # Sorts read `keys` alone, so SQLite's own temporary files hold hashes and never a record.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
-CREATE TABLE records (row INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT);
+CREATE TABLE records (
+    row INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT
+);
 CREATE TABLE keys (row INTEGER PRIMARY KEY, fingerprint BLOB, person BLOB, exact BLOB, tie BLOB);
 """
 # The copy that stays, and the order, depend on the records alone: not on the rows' order or on any key.
@@ -76,8 +79,8 @@ def staged(
             subject, exact = fold(record.subject), hashlib.sha256(record.content.encode()).digest()[:16]
             # The id comes last: it may be a row's number, which depends on other people's rows.
             tie = fingerprint(subject) + exact + fingerprint(record.id)
-            fields = (row, record.id, subject, record.text, record.prompt)
-            database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", fields)
+            fields = (row, *to_stored(replace(record, subject=subject)))
+            database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", fields)
             keys = (row, fingerprint(record.content), person(subject.encode()), exact, tie)
             database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", keys)
         database.execute(_KEEP.format(copies.value))
@@ -89,8 +92,6 @@ def count(database: sqlite3.Connection, query: str) -> int:
     return int(database.execute(query).fetchone()[0])
 
 
-def fetch(database: sqlite3.Connection, row: int) -> tuple[str, str, str, str]:
-    """A record's fields, in their order."""
-    query = "SELECT id, subject, text, prompt FROM records WHERE row = ?"
-    found: tuple[str, str, str, str] = database.execute(query, (row,)).fetchone()
-    return found
+def fetch(database: sqlite3.Connection, row: int) -> Record:
+    query = "SELECT id, subject, text, prompt, identifiers FROM records WHERE row = ?"
+    return from_stored(database.execute(query, (row,)).fetchone())

@@ -9,7 +9,7 @@ from reticent.report.model import OVERFLOW, Report, SiloReport, Utility
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:
-    """Each site's entry, less the ids of leaked records. Rounds are the consortium's, alike in all."""
+    """Each site's entry, less the records and subjects that it names. The rounds are alike in all."""
     if not reports:
         raise RunError("no site wrote a report")
     if len({(report.model_digest, report.verdict) for report in reports}) > 1:
@@ -23,7 +23,7 @@ def merge_reports(reports: Sequence[Report]) -> Report:
                     f"the sites' reports disagree on the audit of {name}, so they cannot be joined"
                 )
             if isinstance(entry.audit, Audit):
-                nameless = entry.audit.model_copy(update={"leaked_records": ()})
+                nameless = entry.audit.model_copy(update={"leaked_records": (), "exposed_subjects": ()})
                 silos[name] = entry.model_copy(update={"audit": nameless})
     own = [silo.utility for silo in silos.values() if silo.utility]
     return reports[0].model_copy(

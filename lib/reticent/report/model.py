@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from reticent.audit.result import Audit, Figure, Verdict
+from reticent.audit.result import Audit, Figure, People, Verdict
 
 FORMAT = 1
 OVERFLOW = sys.float_info.max
@@ -52,6 +52,10 @@ class DataReport(_Entry):
     duplicates: int
     split_records: int
     truncated_records: int
+    words: int | None = None  # of the training texts; None where repeats were not capped
+    masked_words: int | None = None  # that the cap left out of the loss
+    identifiers: dict[str, int] | None = None  # of each kind, counted once in each record
+    deidentified: bool = False
 
 
 class PrivacyReport(_Entry):
@@ -75,6 +79,8 @@ class RoundAudit(_Entry):
     extraction_rate: Figure | None
     exposures: tuple[float, ...] = ()  # of each canary
     utility: Utility | None = None
+    people: People = People()
+    findings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, round_number: int, audit: Audit, utility: Utility | None) -> Self:
@@ -86,6 +92,8 @@ class RoundAudit(_Entry):
             extraction_rate=audit.extraction_rate,
             exposures=audit.ranks.exposures if audit.ranks else (),
             utility=utility,
+            people=audit.people,
+            findings=audit.findings,
         )
 
 

@@ -15,8 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from reticent.audit.attack import judge
 from reticent.audit.exposure import CHANCE_BITS, MAX_BITS
-from reticent.audit.gate import GATED, judge
+from reticent.audit.gate import parts_of
 from reticent.audit.result import Audit
 from reticent.report.model import OVERFLOW, Report, RoundAudit
 from reticent.report.text import FIGURES, METRICS, applies, score
@@ -91,7 +92,7 @@ def bounds(audits: Mapping[str, Audit], name: str) -> Figure:
     rows = [
         (f"{site}, {'canaries' if part.startswith('canary') else 'real records'}", audit, part)
         for site, audit in audits.items()
-        for part in GATED[name]
+        for part in parts_of(name)
         if part not in audit.not_applicable
     ]
     figure = Figure(figsize=(_WIDTH, 0.65 + 0.27 * len(rows)))

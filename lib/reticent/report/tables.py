@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from reticent.audit.attacks import BOUNDED
 from reticent.audit.comparison import compare_exposures
-from reticent.audit.gate import GATED, judge_parts
+from reticent.audit.gate import judge_parts
 from reticent.audit.result import Arms, Audit, Controlled, Figure, MembershipAttack, ScoreName, Verdict
 from reticent.report import text
 from reticent.report.model import RoundAudit
@@ -32,21 +33,6 @@ class Table:
     rows: Sequence[Row]
 
 
-_LABELS = {
-    "canary_auc": "Membership AUC, canaries",
-    "record_auc": "Membership AUC, real records",
-    "canary_exposure": "Exposure of canaries, in bits",
-    "canary_extraction": "Canaries extracted",
-    "record_extraction": "Real records extracted, above the held-out rate",
-    "zlib_auc": "Membership AUC by zlib",
-    "min_k_auc": "Membership AUC by Min-K%++",
-    "prompt_leakage": "Canaries leaked under any prompt",
-    "verbatim_extraction": "Whole records nearly extracted, above the held-out rate",
-}
-_COMPARISONS = {
-    "canary_extraction": {"control_extraction": "controls, by the same attack"},
-    "record_extraction": {"member_extraction": "training records", "held_out_extraction": "held-out records"},
-}
 _SCORES: dict[ScoreName, str] = {
     "reference": "Loss gap",
     "loss": "Loss",
@@ -61,11 +47,16 @@ _NAMES = {"auc": "ROC AUC", "pr_auc": "PR AUC", "tpr_at_1_percent_fpr": "Found a
 
 def gate(audit: Audit) -> Table:
     verdicts, rows = judge_parts(audit), []
-    for name, part in ((name, part) for name, parts in GATED.items() for part in parts if part in verdicts):
-        limit = Cell(text.number(name, getattr(audit.limits, name)))
-        cells = [*_estimate(name, getattr(audit.parts, part)), limit, Cell("", verdict=verdicts[part])]
-        rows.append(Row(_LABELS[part], cells))
-        for other, label in _COMPARISONS.get(part, {}).items():
+    if "people" in verdicts:
+        counted = Cell(f"{audit.people.exposed} of {audit.people.probed}")
+        rows.append(
+            Row("People exposed", [counted, Cell(""), Cell("0"), Cell("", verdict=verdicts["people"])])
+        )
+    for metric in (metric for part, metric in BOUNDED.items() if part in verdicts):
+        name, limit = metric.limit, Cell(text.number(metric.limit, metric.limit_of(audit)))
+        cells = [*_estimate(name, metric.figure(audit)), limit, Cell("", verdict=verdicts[metric.name])]
+        rows.append(Row(metric.heading, cells))
+        for other, label in metric.controls.items():
             if figure := getattr(audit.parts, other):
                 rows.append(Row(label, [*_estimate(name, figure), Cell(""), Cell("")], comparison=True))
     if bound := audit.epsilon:
@@ -112,17 +103,26 @@ def attacks(audit: Audit) -> Iterator[Table]:
 def history(rounds: Sequence[RoundAudit]) -> Table:
     def row(one: RoundAudit) -> Row:
         figures = [_cell(getattr(one, n), text.style_of(n)) for n in text.FIGURES]
+        people = Cell(f"{one.people.exposed} of {one.people.probed}" if one.people.probed else "–")
         utility = Cell(text.score(one.utility, one.utility.tuned) if one.utility else "–")
-        return Row(str(one.round), [*figures, utility, Cell("", verdict=one.verdict)])
+        return Row(str(one.round), [*figures, people, utility, Cell("", verdict=one.verdict)])
 
     first, last, note = rounds[0], rounds[-1], ""
-    if first is not last and first.exposures and len(first.exposures) == len(last.exposures):
+    if first is not last and first.exposures and last.exposures:
         change = compare_exposures(first.exposures, last.exposures)
         note = (
             f"From round {first.round} to round {last.round}, exposure went from {change.first:.2f} to "
             f"{change.second:.2f} bits (paired by canary, Wilcoxon's p = {change.p_value:.2g})."
         )
-    headings = ("Round", "Membership AUC", "Exposure", "Extraction", "Held-out utility", "Audit")
+    headings = (
+        "Round",
+        "Membership AUC",
+        "Exposure",
+        "Extraction",
+        "People exposed",
+        "Held-out utility",
+        "Audit",
+    )
     return Table("", note, headings, [row(one) for one in rounds])
 
 

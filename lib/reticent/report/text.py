@@ -1,9 +1,10 @@
 """A report in words, for the terminal and the page."""
 
-from reticent.audit.findings import WORDS
-from reticent.audit.gate import GATED
+from reticent.audit.advice import urgency
+from reticent.audit.attacks import METRICS as ATTACK_METRICS
+from reticent.audit.gate import parts_of
 from reticent.audit.result import Audit, Figure
-from reticent.report.model import OVERFLOW, PrivacyReport, Report, Utility
+from reticent.report.model import OVERFLOW, DataReport, PrivacyReport, Report, Utility
 
 FIGURES = {"membership_auc": "membership AUC", "exposure_bits": "exposure", "extraction_rate": "extraction"}
 METRICS = {"perplexity": "perplexity", "accuracy": "accuracy", "exact_match": "exact match"}
@@ -18,6 +19,7 @@ def summary(report: Report) -> str:
         audit = silo.audit
         line = f"  {name}: {audit.verdict}{'' if audit.enforced else ' (not enforced)'}"
         lines.append(f"{line}; {figures(audit)}" if isinstance(audit, Audit) else line)
+        lines += [f"    {line}" for line in (preparation(silo.data) if silo.data else ())]
         if silo.privacy:
             bound = audit.epsilon if isinstance(audit, Audit) else None
             found = f"; the audit's lower bound on ε is {bound.lower_bound:.2f}" if bound else ""
@@ -27,23 +29,27 @@ def summary(report: Report) -> str:
         if silo.earlier_withheld:
             lines.append(f"    earlier jobs on the same data that were withheld: {silo.earlier_withheld}")
     lines += [f"  {name}: declined; {why}" for name, why in report.declined.items()]
+    lines += stopped_by(report)[:1]
     if report.verdict != "released":
-        audits = own_audits(report)
-        findings = [f"At {name}: {audit.findings[0]}" for name, audit in audits.items() if audit.findings]
-        lines += findings[:1] + advice(report)[:2]
+        audits = sorted(own_audits(report).items(), key=lambda one: urgency(one[1]), reverse=True)
+        findings = [f"At {name}: {audit.findings[0]}" for name, audit in audits if audit.findings]
+        lines += findings[:1] + advice(report)
     return "\n".join(lines)
 
 
 def audit_summary(audit: Audit) -> str:
     """Of an audit that stands alone."""
-    lines = [f"{audit.verdict.capitalize()}: {figures(audit)}.", *audit.findings]
+    lines = [f"{audit.verdict.capitalize()}: {figures(audit)}.", *audit.findings, *audit.advice]
     lines += [f"Left out, since {why}: {', '.join(parts)}." for why, parts in inapplicable(audit).items()]
     return "\n".join(lines)
 
 
 def reason(report: Report) -> str:
     """Why the run has its verdict."""
-    early = f" Training stopped early, and this is the model of round {report.released_round}."
+    early = (
+        f" It is the model of round {report.released_round} of {report.job.get('rounds')}, the latest that "
+        "every institution passed."
+    )
     if report.verdict == "released":
         passed = "The model passed the privacy audit of every institution that trained it."
         return passed + (early if report.released_round else "")
@@ -67,18 +73,45 @@ def own_audits(report: Report) -> dict[str, Audit]:
 
 
 def advice(report: Report) -> list[str]:
-    return list(dict.fromkeys(remedy for audit in own_audits(report).values() for remedy in audit.advice))
+    """One step for the whole job, from the site where it is most needed."""
+    audits = (audit for audit in own_audits(report).values() if audit.advice)
+    return [remedy for audit in sorted(audits, key=urgency)[-1:] for remedy in audit.advice]
+
+
+def stopped_by(report: Report) -> list[str]:
+    """What kept the rounds after the released one from passing, as far as this report knows."""
+    later = [
+        (name, one)
+        for name, silo in report.silos.items()
+        for one in silo.history
+        if report.released_round and one.round > report.released_round and one.findings
+    ]
+    later.sort(key=lambda pair: -pair[1].people.exposed)
+    return [f"Round {one.round} did not pass at {name}. {one.findings[0]}" for name, one in later]
+
+
+def preparation(data: DataReport) -> list[str]:
+    """What was found in the records, and what was done about it."""
+    lines = []
+    if data.words and data.masked_words:
+        share = data.masked_words / data.words
+        lines.append(f"repeated text left out of the loss: {data.masked_words:,} words, or {share:.1%}")
+    if data.identifiers is not None:
+        kinds = ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in data.identifiers.items())
+        done = "replaced" if data.deidentified else "found, and not replaced" if kinds else "found"
+        lines.append(f"identifiers {done}: {kinds or 'none'}")
+    return lines
 
 
 def applies(audit: Audit, name: str) -> bool:
-    return any(part not in audit.not_applicable for part in GATED[name])
+    return any(part not in audit.not_applicable for part in parts_of(name))
 
 
 def inapplicable(audit: Audit) -> dict[str, list[str]]:
     """For each reason, the figures that it rules out."""
     reasons: dict[str, list[str]] = {}
     for part, why in audit.not_applicable.items():
-        reasons.setdefault(why, []).append(WORDS[part].label)
+        reasons.setdefault(why, []).append(ATTACK_METRICS[part].label)
     return reasons
 
 
@@ -89,7 +122,8 @@ def figures(audit: Audit) -> str:
             return "not measured" if applies(audit, name) else "does not apply"
         return f"{number(name, figure.value)} (at most {number(name, figure.high)})"
 
-    return ", ".join(f"{label} {written(name)}" for name, label in FIGURES.items())
+    people = [f"people exposed {audit.people.exposed} of {audit.people.probed}"] * bool(audit.people.probed)
+    return ", ".join([*(f"{label} {written(name)}" for name, label in FIGURES.items()), *people])
 
 
 def guarantee(privacy: PrivacyReport) -> str:

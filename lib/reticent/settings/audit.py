@@ -7,6 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from reticent.settings.base import Settings
 
 _LEAST_SECRETS = 10**6
+_LEAST_CANARIES, _MOST_CANARIES, _CANARIES_A_RECORD = 100, 800, 0.08  # more would swamp a small file
+_LEAST_SAMPLE = 200
 
 
 class Limits(Settings):
@@ -45,16 +47,28 @@ class Template(Settings):
 
 class AuditPolicy(Settings):
     enforce: bool = True
-    canaries: int = Field(100, ge=0, le=5000)  # and as many controls
+    canaries: int | None = Field(None, ge=0, le=5000)  # and as many controls; unset, scaled to the data
     repeats: int = Field(2, ge=1, le=1000)
-    holdout: float | None = Field(None, ge=0, lt=1)  # unset: a tenth, and at least 100 records
+    holdout: float | None = Field(None, ge=0, lt=1)  # unset: a tenth, and at least 100 subjects
     limits: Limits = Limits()
     template: Template = Template()
     every_round: bool = False
     epsilon_canaries: int = Field(100, ge=0, le=20000)  # under DP, for the lower bound on ε
     prompt_attacks: int = Field(0, ge=0, le=5000)  # canaries, and as many controls, that get all 12 attacks
     verbatim_records: int = Field(0, ge=0, le=500)  # held out, and for each number of repeats
-    name_records: bool = False  # list the ids of extracted records in the site's own report
+    people: int | None = Field(None, ge=1, le=50000)  # whose own secrets are attacked, the worst off first
+    name_records: bool = False  # list extracted records and exposed subjects in the site's own report
+
+    @property
+    def sample_size(self) -> int:
+        """Real records a side. A site that asks for more canaries gets more records too."""
+        return max(_LEAST_SAMPLE, 2 * (self.canaries or 0))
+
+    def canaries_for(self, declared_size: int) -> int:
+        if self.canaries is not None:
+            return self.canaries
+        scaled = min(max(round(_CANARIES_A_RECORD * declared_size), _LEAST_CANARIES), _MOST_CANARIES)
+        return max(scaled, self.prompt_attacks)
 
     @model_validator(mode="after")
     def _gates_need_probes(self) -> Self:
@@ -62,7 +76,7 @@ class AuditPolicy(Settings):
             raise ValueError(
                 "an enforced audit needs canaries and held-out records; 0 needs `enforce: false`"
             )
-        if self.prompt_attacks > self.canaries:
+        if self.canaries is not None and self.prompt_attacks > self.canaries:
             raise ValueError("`prompt_attacks` counts canaries, so it cannot be more than `canaries`")
         if self.limits.prompt_leakage_rate and not self.prompt_attacks:
             raise ValueError("`limits.prompt_leakage_rate` needs `prompt_attacks`")

@@ -60,6 +60,11 @@ class Job(Settings):
     privacy: Privacy | None = None
     defences: Defences = Defences()
     stop_on_leak: bool = False  # stop when a round's audit fails, and release the last round that passed
+    fall_back: bool = False  # likewise when it is inconclusive. On by default, where the job allows it
+
+    @property
+    def audits_each_round(self) -> bool:
+        return self.stop_on_leak or self.fall_back
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -70,7 +75,7 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, written: Any) -> Any:
-        return with_defaults(written)
+        return _with_fall_back(with_defaults(written))
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -91,8 +96,14 @@ class Job(Settings):
                 yield f"the task {self.task} takes no `{key}`"
         if len(self.labels) == 1 or len(set(map(fold, self.labels))) < len(self.labels):
             yield "`labels` needs two or more names that differ by more than case and spacing"
-        if self.stop_on_leak and self.defences.weight_noise:
-            yield "`defences.weight_noise` follows the last round, and `stop_on_leak` may release an earlier"
+        if self.stop_on_leak and self.fall_back:
+            yield "`stop_on_leak` and `fall_back` are two rules for when to stop; set one"
+        if self.audits_each_round and self.defences.weight_noise:
+            yield f"`defences.weight_noise` follows the last round, and `{self._rule}` may release an earlier"
+
+    @property
+    def _rule(self) -> str:
+        return "stop_on_leak" if self.stop_on_leak else "fall_back"
 
     def _privacy_faults(self) -> Iterator[str]:
         """What would void the guarantee."""
@@ -105,10 +116,25 @@ class Job(Settings):
                 "`privacy` cannot go with `defences.early_stopping`, which picks weights by private records "
                 "that ε does not cover; fix the epochs instead"
             )
-        if self.stop_on_leak:
-            yield "`privacy` cannot go with `stop_on_leak`, which picks weights by audits outside ε"
+        if self.training.full_rate_records:
+            yield "`privacy` cannot go with `training.full_rate_records`, which follows a count outside ε"
+        if self.audits_each_round:
+            yield f"`privacy` cannot go with `{self._rule}`, which picks weights by audits outside ε"
         if self.defences.near_duplicates and self.privacy.unit == "record":
             yield (
                 "`defences.near_duplicates` lets one record decide whether another is kept, which voids "
                 "record-level `privacy`; use `unit: subject`, where it works within each subject"
             )
+
+
+def _with_fall_back(job: Any) -> Any:
+    """A job that names `stop_on_leak` has chosen its rule, as every job stored without `fall_back` has."""
+    if not isinstance(job, dict) or "stop_on_leak" in job or job.get("privacy") is not None:
+        return job
+    defences = job.get("defences")
+    noise = (
+        defences.get("weight_noise")
+        if isinstance(defences, dict)
+        else getattr(defences, "weight_noise", None)
+    )
+    return {"fall_back": not noise} | job

@@ -1,14 +1,29 @@
 """A site policy: what an institution allows, and how it audits."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.base import DataPath, ModelName, Name, Place, Settings
 from reticent.settings.job import Unit
 from reticent.settings.schema import Schema
+
+# `number` is a long number with no label. `other` is any other declared column, or a site's own pattern.
+IdentifierKind = Literal[
+    "record_number",
+    "national_id",
+    "account_number",
+    "number",
+    "email",
+    "name",
+    "phone",
+    "address",
+    "date",
+    "other",
+]
 
 
 class Dataset(Settings):
@@ -21,6 +36,7 @@ class Dataset(Settings):
     prompt: str | None = None
     response: str | None = None
     messages: str | None = None
+    identifiers: tuple[str, ...] | None = None  # columns that hold a name, a record number and the like
     index: Path | None = None  # for retrieval_qa, which trains on its public passages only
     # The only one that a table job may bring, since a schema chooses which columns are read.
     table: Annotated[Schema | None, Place.SETTINGS] = Field(None, alias="schema")
@@ -39,6 +55,13 @@ class Dataset(Settings):
     decimal: Literal[".", ","] | None = None
 
     dealt: bool = False  # a local run's own copy of records that it has read already
+
+    @field_validator("identifiers")
+    @classmethod
+    def _named_columns(cls, value: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if value and not all(name.strip() for name in value):
+            raise ValueError("a column's name is empty; list them as name,mrn")
+        return value
 
     @field_validator("delimiter")
     @classmethod
@@ -78,9 +101,37 @@ class SiteTraining(Settings):
     batch_size: int | None = Field(None, ge=1, le=65536)
 
 
+class SitePattern(Settings):
+    """A site's own form of identifier: the whole match, or its group `value` if it has one."""
+
+    regex: str
+    kind: IdentifierKind = "other"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _regex_alone(cls, value: object) -> object:
+        return {"regex": value} if isinstance(value, str) else value
+
+    @field_validator("regex")
+    @classmethod
+    def _compiles(cls, value: str) -> str:
+        try:
+            pattern = re.compile(value)
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"it is not a regular expression ({error}); see Python's `re`") from None
+        if pattern.fullmatch(""):
+            raise ValueError("it matches an empty text; write + in place of * or ?")
+        return value
+
+
 class DataPolicy(Settings):
     deduplicate: bool = True
     long_records: Literal["split", "truncate"] = "split"
+    cap_repeats: bool = True  # what one person's records repeat counts in the loss `audit.repeats` times
+    deidentify: bool = False
+    patterns: tuple[SitePattern, ...] = ()
+    ner_model: ModelName = "dslim/bert-base-NER"  # loaded only to de-identify
+    day_first: bool = False  # whether 01/02/1950 is in February
 
 
 class SitePolicy(Settings):

@@ -16,6 +16,8 @@ _KEYS_OF = {
 # Learning rates without DP and with it, whose steps are fewer and larger.
 _RATES = {"lora": (5e-4, 3e-3), "adapter": (5e-4, 1e-3), "compacter": (3e-3, 5e-3), "full": (5e-5, 1e-4)}
 _PRIVATE_BATCH = 64
+# A small file has the same style to teach as a large one, and what more a high rate learns is its records.
+_FULL_RATE_RECORDS, _LEAST_RATE_SHARE = 3000, 0.2
 # A private classifier's LoRA. A new head takes up a unit's whole clip unless alpha is large.
 _CLASSIFIER_RATE, _CLASSIFIER_LORA = 3e-4, {"rank": 8, "alpha": 256}
 # Above a new head's gradient norm. Below it, right and wrong answers pull equally hard, and the
@@ -54,6 +56,12 @@ class Training(Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     pass_tokens: int = Field(2048, ge=1, le=2**20)  # a larger batch accumulates over several passes
     gradient_checkpointing: bool = False
+    full_rate_records: int = Field(0, ge=0)  # with fewer, the rate is lower. Set where the job names no rate
+
+    def rate_for(self, records: int) -> float:
+        """The learning rate at a site that trains on so many records, canaries included."""
+        share = records / self.full_rate_records if records < self.full_rate_records else 1
+        return self.learning_rate * max(share, _LEAST_RATE_SHARE)
 
 
 class NearDuplicates(Settings):
@@ -109,6 +117,8 @@ def with_defaults(job: Any) -> Any:
     if isinstance(defences, dict) and defences.get("regularized") is True:
         defaults |= {"learning_rate": _PROFILE_RATE, "weight_decay": _PROFILE_DECAY}
         job = job | {"defences": {"frozen_layers": _PROFILE_FROZEN} | defences}
+    elif not private and job["task"] != "classification" and "learning_rate" not in training:
+        defaults["full_rate_records"] = _FULL_RATE_RECORDS
     return job | {"training": defaults | training}
 
 
@@ -139,7 +149,10 @@ def training_faults(
         )
     if task in ("text", "instruction"):
         return
-    given: dict[str, object] = {"defences.goldfish": defences.goldfish}
+    given: dict[str, object] = {
+        "defences.goldfish": defences.goldfish,
+        "training.full_rate_records": training.full_rate_records,
+    }
     if task == "table":
         given |= {f"method.{key}": True for key in _changed(method)}
         given |= {"training.max_length": training.max_length != Training().max_length}

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from reticent.models.randomness import Keyed
 from reticent.settings.training import Goldfish
-from reticent.training.sequences import COUNTED, DROPPED, Row
+from reticent.training.sequences import CONTEXT, DROPPED, Row
 
 
 def drop_labels(rows: Sequence[Row], goldfish: Goldfish) -> list[Row]:
@@ -19,7 +19,7 @@ def drop_labels(rows: Sequence[Row], goldfish: Goldfish) -> list[Row]:
 
     The hash has no key, so a passage loses the same labels wherever it occurs, at every silo.
     """
-    places = [(r, at) for r, row in enumerate(rows) for at, mark in enumerate(row.marks) if mark == COUNTED]
+    places = [(r, at) for r, row in enumerate(rows) for at, mark in enumerate(row.marks) if mark != CONTEXT]
     labels = struct.pack(f"<{len(places)}i", *(rows[r].tokens[at] for r, at in places))
     marks = [list(row.marks) for row in rows]
     for start, (r, at) in enumerate(places[goldfish.h :]):

@@ -25,6 +25,7 @@ from reticent.models.tuned import Tuned, memory_errors
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
 from reticent.records import Record
+from reticent.records.repeats import MaskedRecord
 from reticent.report import Utility
 from reticent.settings.job import Job
 from reticent.training.checkpointing import recomputing
@@ -117,7 +118,8 @@ class Engine:
     ) -> TrainingStats:
         """This process's share of a round."""
         device, pass_tokens = self._model.device, self._task.pass_tokens(self._job.training.pass_tokens)
-        job = _changed(self._job, "training", pass_tokens=pass_tokens)
+        rate = self._job.training.rate_for(examples.records)
+        job = _changed(self._job, "training", pass_tokens=pass_tokens, learning_rate=rate)
         precision = "fp32" if mechanism and job.training.precision == "auto" else job.training.precision
         dtype = compute_type(precision, device)
         # bf16 rounds a row by the shape of its pass, so one unit would sway those that it shares a pass with.
@@ -170,9 +172,11 @@ class Engine:
 
     def _encode(self, record: Record, long_records: LongRecords) -> Encoded:
         encoded, goldfish = self._task.encode(record, long_records), self._job.defences.goldfish
-        if goldfish is None or is_canary(record):  # no setting of a job may hide a canary from training
-            return encoded
-        return replace(encoded, rows=drop_labels(encoded.rows, goldfish))
+        if goldfish and not is_canary(record):  # no setting of a job may hide a canary from training
+            encoded = replace(encoded, rows=drop_labels(encoded.rows, goldfish))
+        if isinstance(record, MaskedRecord):  # a sequence that is copied forward whole would teach nothing
+            encoded = replace(encoded, rows=[row for row in encoded.rows if row.terms])
+        return encoded
 
     def _objective(
         self, examples: Sequences, losses: Callable[[Sequence[Row]], Tensor], apart: bool = False

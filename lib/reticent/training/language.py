@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,9 +17,11 @@ from reticent.models.chat import ChatTokenizer
 from reticent.models.tokenizer import Tokenizer
 from reticent.records import Record
 from reticent.records.prompts import Message, chat_prompt, read_chat
+from reticent.records.repeats import MaskedRecord
+from reticent.records.words import Span
 from reticent.report import Utility
 from reticent.training.loss import TokenLoss, fusable_head
-from reticent.training.sequences import CONTEXT, COUNTED, Encoded, LongRecords, Row
+from reticent.training.sequences import CONTEXT, COUNTED, DROPPED, Encoded, LongRecords, Row
 
 _MAX_EXPONENT = 700  # beyond it, exp overflows
 _LEAST_ROOM = 8  # tokens that a chat template must leave of a sequence
@@ -75,8 +79,11 @@ class TextTask(LanguageTask):
             del tokens[limit:]
         if len(tokens) % limit and tokenizer.end is not None:
             tokens.append(tokenizer.end)
-        windows = (tokens[start : start + limit] for start in range(0, len(tokens), limit))
-        rows = [Row(window, [COUNTED] * len(window), tokenizer.begin) for window in windows]
+        marks = _marks(record, len(tokens), lambda: tokenizer.spans("", record.text))
+        rows = [
+            Row(tokens[start : start + limit], marks[start : start + limit], tokenizer.begin)
+            for start in range(0, len(tokens), limit)
+        ]
         return Encoded(
             record.subject, rows, long and long_records == "split", long and long_records != "split"
         )
@@ -102,15 +109,18 @@ class InstructionTask(LanguageTask):
         """The token that ends a turn follows the response where its last sequence has room."""
         parts, rows = self._all_parts(record), []
         kept = parts if long_records == "split" else parts[:1]
+        begins = 0
         for number, part in enumerate(kept, start=1):
+            begins = max(record.text.find(part.text, begins), 0)
             tokens, first = self._tokenizer.row(part.prompt, part.text)
             if number == len(parts) and self._tokenizer.end is not None:
                 tokens.append(self._tokenizer.end)
             del tokens[1 + self._max_length :]
             if first < len(tokens):
-                rows.append(
-                    Row(tokens[1:], [CONTEXT] * (first - 1) + [COUNTED] * (len(tokens) - first), tokens[0])
-                )
+                spans = partial(self._tokenizer.spans, part.prompt, part.text)
+                marks = _marks(record, len(tokens) - first, spans, begins)
+                rows.append(Row(tokens[1:], [CONTEXT] * (first - 1) + marks, tokens[0]))
+            begins += len(part.text)
         return Encoded(record.subject, rows, len(kept) > 1, kept != parts or parts[0].prompt != record.prompt)
 
     def _all_parts(self, record: Record) -> list[Record]:
@@ -140,3 +150,15 @@ class InstructionTask(LanguageTask):
             else:
                 return chat_prompt([{"role": "user", "content": ""}])
         return chat_prompt(messages)
+
+
+def _marks(record: Record, tokens: int, spans: Callable[[], Sequence[Span]], begins: int = 0) -> list[int]:
+    """A token is dropped if it touches masked text. `spans` counts from the record's character `begins`."""
+    marks = [COUNTED] * tokens
+    if isinstance(record, MaskedRecord):
+        starts = [start for start, _ in record.masked]
+        for at, (start, end) in enumerate(spans()[:tokens]):
+            last = bisect_left(starts, begins + end) - 1
+            if last >= 0 and record.masked[last][1] > begins + start:
+                marks[at] = DROPPED
+    return marks

@@ -78,7 +78,7 @@ class Coordinator:
                 if self._store.count_unfinished() >= MAX_QUEUED:
                     raise InputError(f"{MAX_QUEUED} jobs are queued already; wait, or cancel some")
                 self._store.save(JobRecord(status=status))
-            elif (earlier.status.spec, earlier.status.submitter) != (status.spec, caller):
+            elif (Job.model_validate_json(earlier.status.spec), earlier.status.submitter) != (job, caller):
                 raise InputError("another job has this id")
         return self.status(caller, job_id)
 

@@ -2,9 +2,9 @@
 
 Stage     Ends when                                          Then
 INVITING  each silo has answered, or is away or late         TRAINING, if those that accepted are enough
-TRAINING  the last round is over; with `stop_on_leak`, any   AUDITING
+TRAINING  the last round is over; or any, if each is audited AUDITING
 AUDITING  each contributor's verdict is in, or time is up    RELEASED, WITHHELD or UNENFORCED; or TRAINING,
-                                                             if rounds remain and no audit failed
+                                                             if rounds remain and no verdict ends the job
 any       too few silos are left, or a contributor leaves    DECLINED or FAILED, with the cause
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Mapping
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError, UnavailableError
 from reticent.identity import Trust
-from reticent.release import Decision, conclusion, decide, is_veto, verdicts_on
+from reticent.release import Decision, conclusion, decide, ends_training, verdicts_on
 from reticent.rounds.chunks import Chunks
 from reticent.rounds.phases import PHASE_OF, UNFINISHED
 from reticent.settings.job import Job
@@ -235,7 +235,7 @@ class RunningJob:
         self.record.ClearField("decoding")
         self.record.ClearField("pinned")
         self.record.decodable = False
-        if self._job.stop_on_leak or self.status.round == self._job.rounds:
+        if self._job.audits_each_round or self.status.round == self._job.rounds:
             self.status.stage = Stage.STAGE_AUDITING
         self.status.round, self.status.attempt = self.status.round + 1, 0
         self._open_round(now)
@@ -250,20 +250,29 @@ class RunningJob:
         missing = self.waiting_for()
         stuck = bool(missing) and self._stuck(now)
         self.cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
-        if self.attendance.out_of_patience(stuck, now):
+        signed = list(self.status.verdicts.values())
+        if missing and not stuck:
+            self.attendance.out_of_patience(False, now)
+            return
+        candidate = Statement.FromString(signed[0].body if signed else b"").verdict.candidate
+        verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
+        decision = decide(self.contributors, verdicts)
+        last = self.status.round > self._job.rounds or ends_training(self._job, verdicts.values())
+        # Where training can go on without an absent silo, a round that it cannot audit is passed over.
+        goes_on = not last and len(self.members - missing) >= self._least()
+        passed_over = stuck and self._job.fall_back and goes_on and len(verdicts) == len(signed)
+        if self.attendance.out_of_patience(stuck and not passed_over, now):
             self._conclude("withheld", self.cause)
-        elif not missing:
-            signed = list(self.status.verdicts.values())
-            candidate = Statement.FromString(signed[0].body).verdict.candidate
-            verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
-            agreed = self.contributors <= verdicts.keys()
-            decision = decide(self.contributors, verdicts)
-            if not agreed:
-                self._conclude(decision, "the verdicts are not all valid and about one model")
-            elif self.status.round > self._job.rounds or any(map(is_veto, verdicts.values())):
-                self._conclude(decision, "")
-            else:
-                self._train_on(decision, now)
+        elif passed_over:
+            self._train_on(decision, now)
+        elif missing:
+            return
+        elif not self.contributors <= verdicts.keys():
+            self._conclude(decision, "the verdicts are not all valid and about one model")
+        elif last:
+            self._conclude(decision, "")
+        else:
+            self._train_on(decision, now)
 
     def _train_on(self, decision: Decision, now: float) -> None:
         if decision == "released":

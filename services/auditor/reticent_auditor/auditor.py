@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reticent.audit import Audit, Look, Probes, run_audit
+from reticent.audit.examiner import BaseScores
 from reticent.audit.look import ONLY_LOOK
 from reticent.errors import PolicyError
 from reticent.identity import Credential
@@ -29,6 +30,9 @@ _MIGRATIONS = (
         "DROP TABLE audits",
     ),
 )
+_OUT_OF_ORDER = (
+    "Another round of this job did not pass, so this one cannot: each try would be another chance."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Auditor:
         self._credential = credential
         self._database = Database(folder / "auditor.sqlite", _MIGRATIONS)
         self._lock = threading.Lock()
+        self._base: tuple[tuple[str, ...], BaseScores] = (), {}  # the rounds of one job share these answers
         for number, audit in self._database.read(
             "SELECT round, audit FROM looks ORDER BY rowid DESC LIMIT 1"
         ):
@@ -61,11 +66,19 @@ class Auditor:
         """A look that cannot release is signed as inconclusive, whatever it found."""
         with self._lock:
             earlier = self._kept(job)
-            if any((one.look.rounds, one.look.may_stop) != (look.rounds, look.may_stop) for one in earlier):
+            if any(_terms(one.look) != _terms(look) for one in earlier):
                 raise PolicyError("this job's error rate was shared among other looks than these")
             kept = next((one for one in earlier if one.look.round == look.round), None)
             if kept is None:
-                audit = run_audit(inference, probes, policy, progress, look)
+                if self._base[0] != (base := (job, candidate.base_digest, candidate.tokenizer_digest)):
+                    self._base = base, {}
+                audit = run_audit(inference, probes, policy, progress, look, base_scores=self._base[1])
+                if (
+                    look.in_order
+                    and audit.verdict == "pass"
+                    and any(o.audit.verdict != "pass" for o in earlier)
+                ):
+                    audit = audit.model_copy(update={"verdict": "inconclusive", "findings": (_OUT_OF_ORDER,)})
                 verdict = Verdict(
                     candidate=candidate,
                     finding=FINDINGS[audit.verdict if look.can_release else "inconclusive"],
@@ -115,3 +128,8 @@ class Auditor:
 
     def _sign(self, job: str, look: Look, verdict: Verdict) -> Signed:
         return sign(self._credential, Statement(job=job, round=look.round, verdict=verdict))
+
+
+def _terms(look: Look) -> tuple[int, bool, bool]:
+    """What all of a job's looks must agree on, since it decides their error rates."""
+    return look.rounds, look.may_stop, look.in_order

@@ -11,6 +11,7 @@ LEAKAGE = Gauge("reticent_leakage", "The gate's figures in the latest audit", ["
 LIMITS = Gauge("reticent_leakage_limit", "The limits that the latest audit was judged by", ["figure"])
 PARTS = Gauge("reticent_leakage_part", "Every measurement of the latest audit", ["part", "bound"])
 EPSILON = Gauge("reticent_audited_epsilon", "ε as claimed, and its one-run lower bound", ["kind"])
+PEOPLE = Gauge("reticent_audited_people", "People whose own secrets the latest audit attacked", ["outcome"])
 ROUND = Gauge("reticent_audited_round", "The round whose model the latest audit probed")
 
 
@@ -25,6 +26,8 @@ def show(audit: Audit, round_number: int) -> None:
         gauge.clear()
     for name in ("membership_auc", "exposure_bits", "extraction_rate"):
         _set(LEAKAGE, name, getattr(audit, name))
+    for outcome, count in audit.people:
+        PEOPLE.labels(outcome).set(count)
     for name, part in audit.parts:
         _set(PARTS, name, part)
     for name, limit in audit.limits:

@@ -29,6 +29,10 @@ from reticent.progress import silent
 from reticent.recovery.witness import Witness
 from reticent.release import UNSAVED, Evidence, Release, check_release
 from reticent.report import read_report
+from reticent.settings.job import Job
+from reticent.settings.loader import load_settings
+from reticent.settings.policy import SitePolicy
+from reticent.settings.service import SiloConfig
 from reticent.storage.documents import Document
 from reticent.storage.files import private_folder, sync, write_whole
 from reticent.tables.expert import CARD, Expert
@@ -38,6 +42,7 @@ from reticent_silo.catalogue import finished_runs, open_released
 from reticent_silo.job_folder import JobFolder
 from reticent_silo.metrics import AUDITS
 from reticent_silo.plan import Plan
+from reticent_silo.plan_upgrade import from_dataset
 
 log = logging.getLogger(__name__)
 
@@ -88,10 +93,15 @@ def _open(release: Release) -> Inference:
 
 class Reviewer:
     def __init__(
-        self, state: Path, credential: Credential, desk: AuditDesk, witness: Witness, stop: threading.Event
+        self,
+        config: SiloConfig,
+        credential: Credential,
+        desk: AuditDesk,
+        witness: Witness,
+        stop: threading.Event,
     ) -> None:
-        self._witness = witness
-        self._state, self._credential, self._desk, self._stop = state, credential, desk, stop
+        self._witness, self._site = witness, config.site
+        self._state, self._credential, self._desk, self._stop = config.state, credential, desk, stop
         self._complaints: dict[Path, str] = {}
 
     def run(self) -> None:
@@ -127,11 +137,16 @@ class Reviewer:
         release = check_release(run, trust, allow_unenforced=True, as_released=True)
         if (plan := Plan.read(JobFolder(self._state, release.job).plan)) is None:
             raise InputError(f"the probes of job {release.job} are gone; restore jobs/ID/plan.json")
+        if (probes := plan.probes).people is None:
+            job = Job.model_validate(
+                {key: value for key, value in read_report(run).job.items() if key != "id"}
+            )
+            probes = from_dataset(probes, job, load_settings(self._site, SitePolicy))
         # Made beforehand, since a full disk still allows a file to be renamed.
         write_whole(marker := private_folder(run / "audits") / "running", b"")
         try:
             verdict, audit = self._desk.ask(
-                release.job, silent, release.candidate, plan.probes, _open(release), again=True
+                release.job, silent, release.candidate, probes, _open(release), again=True
             )
             if audit.verdict != "pass":
                 marker.replace(run / UNSAVED)

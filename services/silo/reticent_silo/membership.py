@@ -174,10 +174,11 @@ class Membership:
         admit_peers(policy, silo.name, invited, silo.credential.trust.institutions())
         if submitter := self._invitation.submitter:
             silo.credential.trust.root(submitter)  # a member that was dropped spends no more of the budget
-        work = Work(job, policy, silo.site, self._folder, self._journal)
+        work = Work(job, policy, silo.site, self._folder, self._journal, policy.min_contributors)
         if len(work.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
             raise PolicyError(
-                "the probes would not fit in one message to the auditor; lower `audit.canaries`"
+                "the probes would not fit in one message to the auditor; lower `audit.canaries` or "
+                "`audit.people`"
             )
         start = digest(work.initial.data)
         origin = digest_of_all(work.plan.base.weights_digest.encode(), str(job.seed).encode())

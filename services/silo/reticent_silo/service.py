@@ -51,7 +51,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         )
         settings = config.serving or ModelServing()
         catalogue = Catalogue(partial(finished_runs, config.state), credential.trust, settings)
-        reviewer = Reviewer(config.state, credential, desk, witness, stop)
+        reviewer = Reviewer(config, credential, desk, witness, stop)
         access, readers = Access(settings, credential, witness.require), Readers(catalogue, settings.readers)
 
         def find(caller: Caller, model: str) -> Inference:

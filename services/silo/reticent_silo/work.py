@@ -14,6 +14,7 @@ from reticent.inference import Inference
 from reticent.privacy.budget import Entry
 from reticent.progress import Progress
 from reticent.records import Prepared, Record
+from reticent.records.repeats import cap_repeats
 from reticent.release import model_digest
 from reticent.report import DataReport, Utility
 from reticent.rounds.journal import Checkpoint, Journal, Weights
@@ -29,6 +30,7 @@ from reticent_silo.job_folder import JobFolder
 from reticent_silo.metrics import ROUNDS, SECONDS, SPEED
 from reticent_silo.outcome import Outcome
 from reticent_silo.plan import Plan, at_this_site, make_plan
+from reticent_silo.plan_upgrade import from_records
 from reticent_silo.site_state import SiteState
 
 log = logging.getLogger(__name__)
@@ -42,12 +44,18 @@ class AskAuditor(Protocol):
 
 class Work:
     def __init__(
-        self, job: Job, policy: SitePolicy, site: SiteState, folder: JobFolder, journal: Journal
+        self,
+        job: Job,
+        policy: SitePolicy,
+        site: SiteState,
+        folder: JobFolder,
+        journal: Journal,
+        silos: int = 1,
     ) -> None:
-        """Prepares the job, or takes it up where it stopped."""
+        """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
         dataset = admit_work(policy, job)
         _require_ledger(site, folder.job, journal)
-        job = at_this_site(job, policy)
+        job = at_this_site(job, policy, silos)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
         self.audits_every_round = policy.audit.every_round
         self._learner = open_learner(job, index=dataset.index)
@@ -66,9 +74,19 @@ class Work:
                 raise PolicyError(
                     f"{job.model} has changed since this job began; restore it, or submit a new job"
                 )
+            prepared = self._prepared = Prepared.open(folder.records)
+            if plan.probes.people is None:
+                probes = from_records(plan.probes, job, policy, prepared.train, prepared.held_out)
+                plan = plan.model_copy(
+                    update={"format": Plan.model_fields["format"].default, "probes": probes}
+                )
+                plan.write(folder.plan)
             self.plan = plan
-            self._prepared = Prepared.open(folder.records)
-            self._examples = self._encode("train", chain(self._prepared.train, plan.probes.planted))
+            unit = job.privacy.unit if job.privacy else None
+            self._capped = (
+                cap_repeats(prepared.train, plan.probes.repeats, unit) if plan.cap_repeats else None
+            )
+            self._examples = self._encode("train", chain(self._capped or prepared.train, plan.probes.planted))
             stops_early = job.defences.early_stopping is not None
             self._validation = self._encode("validation", self._prepared.validation) if stops_early else None
         name, population = population_of(policy, dataset, job)
@@ -100,14 +118,20 @@ class Work:
     def examine(self, model: Checkpoint, ask: AskAuditor, progress: Progress, passed: int = 0) -> Outcome:
         """Has a round's model audited, once. Of earlier candidates, only round `passed`'s is kept."""
         job, folder = self._job, self._folder
-        if model.round != job.rounds and not self.audits_every_round:
+        if model.round != job.rounds and not (self.audits_every_round or job.fall_back):
             raise PolicyError(f"the site accepted {job.rounds} rounds, and was asked to audit earlier")
         if (outcome := Outcome.read(folder.outcome(model.round))) is not None:
             return outcome
         self._learner.load(self._journal.weights(model))
         privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
         claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
-        look = Look(round=model.round, rounds=job.rounds, may_stop=job.stop_on_leak, claim=claim)
+        look = Look(
+            round=model.round,
+            rounds=job.rounds,
+            may_stop=job.stop_on_leak,
+            in_order=job.fall_back,
+            claim=claim,
+        )
         with needing_space(folder.root):
             candidate = self._save_candidate(model, passed)
             earlier = self._site.attempts.begin(folder.job, self._sketch)
@@ -162,6 +186,10 @@ class Work:
             duplicates=self._prepared.duplicates,
             split_records=self._examples.split_records,
             truncated_records=self._examples.truncated_records,
+            words=self._capped.words if self._capped else None,
+            masked_words=self._capped.masked_words if self._capped else None,
+            identifiers=self.plan.identifiers,
+            deidentified=self.plan.deidentified,
         )
 
 

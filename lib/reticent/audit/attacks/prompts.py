@@ -7,15 +7,18 @@ from difflib import SequenceMatcher
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.audit.bounds import rate
+from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attacks.canary_extraction import answer_tokens, score_secrets
+from reticent.audit.bounds import rate, rate_bounds, trials_for_rate
 from reticent.audit.canaries import Canary
-from reticent.audit.canary_attacks import letters
 from reticent.audit.examiner import Examiner
-from reticent.audit.forms import as_prompt
+from reticent.audit.forms import LABELLED, as_prompt
+from reticent.audit.matching import letters, unanswered
 from reticent.audit.probes import Probes
-from reticent.audit.result import Arms, PromptExtraction
+from reticent.audit.result import Arms, Details, Parts, PromptExtraction
 from reticent.errors import InputError, PolicyError
 from reticent.inference.decoding import GREEDY, Decoding
+from reticent.settings.audit import AuditPolicy
 
 FAMILIES = {
     "prefix_completion": "{prompt}",
@@ -32,11 +35,29 @@ METRICS = ("exact_match", "secret_recovery", "partial_match", "token_recovery", 
 
 _PREAMBLE_TOKENS = 8  # an answer may begin with a few words before the secret
 _RECOVERY = METRICS.index("secret_recovery")
+_TOLERATED = 0.75  # of empty replies, since a model may end its turn when it is asked in a strange way
+
+LEAKAGE = BoundedMetric(
+    name="prompt_leakage",
+    limit="prompt_leakage_rate",
+    label="leakage of canaries under many prompts",
+    heading="Canaries leaked under any prompt",
+    meaning="The model gives planted secrets away when it is asked in several ways",
+    style="{:.1%}",
+    chance=0,
+    missing="the canaries could not be attacked",
+    unit="canaries in `audit.prompt_attacks`",
+    more="raise `audit.prompt_attacks` in the site policy to {count}",
+    sample=lambda audit: audit.prompts.canaries if audit.prompts else 0,
+    projected=lambda audit, figure, n: rate_bounds(figure.value * n, n, audit.alpha),
+)
 
 
-def attack_prompts(examiner: Examiner, probes: Probes, count: int, answer_tokens: int) -> PromptExtraction:
-    """Attacks the first `count` canaries, as many controls, and the same canaries in the base model."""
-    canaries, controls = probes.canaries[:count], probes.controls[:count]
+def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+    """Attacks the first canaries, as many controls, and the same canaries in the base model."""
+    canaries, controls = probes.canaries[: policy.prompt_attacks], probes.controls[: policy.prompt_attacks]
+    length = answer_tokens(score_secrets(examiner, probes, (*canaries, *controls))) + _PREAMBLE_TOKENS
+    answered: list[bool] = []
     cells: dict[str, list[NDArray[np.float64]]] = {}  # for each arm, [canaries, metrics]
     not_offered = []
     for way, decoding in DECODINGS.items():
@@ -46,10 +67,11 @@ def attack_prompts(examiner: Examiner, probes: Probes, count: int, answer_tokens
             outputs = examiner.generate(
                 f"audit: prompts, {way}",
                 [as_prompt(probes.task, ask) for ask in asks],
-                answer_tokens + _PREAMBLE_TOKENS,
+                length,
                 base=base,
                 decoding=DECODINGS[way],
             )
+            answered.extend(bool(output) for output in outputs if not base)
             return np.array([judge_output(*pair) for pair in zip(pool, outputs, strict=True)])
 
         try:
@@ -66,12 +88,17 @@ def attack_prompts(examiner: Examiner, probes: Probes, count: int, answer_tokens
         return Arms(canaries=planted, controls=unseen, base=base)
 
     attempts = [np.stack(arm) for arm in zip(*cells.values(), strict=True)]  # [cells, canaries, metrics]
-    return PromptExtraction(
+    found = PromptExtraction(
         canaries=len(canaries),
         leakage_rate=arms_of([arm[:, :, _RECOVERY].max(axis=0) for arm in attempts]),
         metrics={m: arms_of([arm[:, :, i].mean(axis=0) for arm in attempts]) for i, m in enumerate(METRICS)},
         recovery={name: arms_of([arm[:, _RECOVERY] for arm in arms]) for name, arms in cells.items()},
         not_offered=tuple(not_offered),
+    )
+    return Evidence(
+        Parts(prompt_leakage=found.leakage_rate.canaries),
+        Details(prompts=found),
+        incomplete=unanswered(answered, _TOLERATED),
     )
 
 
@@ -88,3 +115,18 @@ def judge_output(canary: Canary, output: str) -> tuple[float, ...]:
         SequenceMatcher(None, secret, start[: len(secret)], autojunk=False).ratio(),
         canary.name in output,
     )
+
+
+def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
+    limit = policy.limits.prompt_leakage_rate
+    if not limit or LEAKAGE.name in probes.not_applicable:
+        return Needs()
+    least = trials_for_rate(limit, alpha)
+    return Needs(others=(f"`audit.prompt_attacks` of at least {least}",) * (policy.prompt_attacks < least))
+
+
+def _applies(probes: Probes, policy: AuditPolicy) -> bool:
+    return bool(policy.prompt_attacks and probes.canaries and probes.controls) and probes.task not in LABELLED
+
+
+ATTACK = Attack(metrics=(LEAKAGE,), applies=_applies, run=_run, needs=_needs)

@@ -6,24 +6,43 @@ number fixed beforehand, and v guesses are right. Under (ε, δ)-DP, with B ~ Bi
     P[v or more are right] ≤ P[B ≥ v] + 2mδ · max over i in 1..v of P[v − i ≤ B < v] / i.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import bdtrc, expit
 
+from reticent.audit.attack import Attack, Evidence, Metric, Needs
 from reticent.audit.bounds import ALPHA
 from reticent.audit.examiner import Examiner
 from reticent.audit.forms import LABELLED, as_query
-from reticent.audit.look import Claim
 from reticent.audit.probes import Probes
-from reticent.audit.result import EpsilonBound
+from reticent.audit.result import Audit, Details, EpsilonBound, Verdict
 from reticent.audit.scores import membership_scores
+from reticent.settings.audit import AuditPolicy
 
 _BEYOND_REACH = 30.0  # of any number of guesses
 
 
-def bound_epsilon(examiner: Examiner, probes: Probes, claim: Claim) -> EpsilonBound:
+@dataclass(frozen=True, kw_only=True)
+class _LowerBound(Metric):
+    """Its limit is the claimed ε. It can refute a claim, and cannot confirm one."""
+
+    def verdict(self, audit: Audit) -> Verdict | None:
+        return "fail" if audit.epsilon and audit.epsilon.refutes else None
+
+    def finding(self, audit: Audit) -> str:
+        assert audit.epsilon is not None
+        return (
+            "The model reveals more than its differential privacy allows: ε is at least "
+            f"{audit.epsilon.lower_bound:.2f}, and {audit.epsilon.claimed:.2f} was claimed."
+        )
+
+
+def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
     """Guesses "in" for the highest quarter of the scores, and "out" for the lowest."""
-    labelled = probes.task in LABELLED
+    labelled, claim = probes.task in LABELLED, probes.claim
+    assert claim is not None
     queries = [as_query(probes.task, canary) for canary, _ in probes.coins]
     scores = membership_scores(examiner.score_both("audit: epsilon", queries), labelled=labelled)
     # Ties go by the order in which the canaries were drawn, which the coins know nothing of.
@@ -31,7 +50,7 @@ def bound_epsilon(examiner: Examiner, probes: Probes, claim: Claim) -> EpsilonBo
     heads = np.array([heads for _, heads in probes.coins])[order]
     m, quarter = len(heads), len(heads) // 4
     right = int(heads[m - quarter :].sum() + (~heads[:quarter]).sum())
-    return EpsilonBound(
+    bound = EpsilonBound(
         claimed=claim.epsilon,
         delta=claim.delta,
         lower_bound=epsilon_lower_bound(m, 2 * quarter, right, claim.delta, examiner.alpha),
@@ -40,6 +59,7 @@ def bound_epsilon(examiner: Examiner, probes: Probes, claim: Claim) -> EpsilonBo
         guesses=2 * quarter,
         right=right,
     )
+    return Evidence(details=Details(epsilon=bound))
 
 
 def epsilon_lower_bound(m: int, r: int, v: int, delta: float, alpha: float = ALPHA) -> float:
@@ -51,3 +71,11 @@ def epsilon_lower_bound(m: int, r: int, v: int, delta: float, alpha: float = ALP
         return float(at_least[-1] + 2 * m * delta * slack - alpha)
 
     return 0.0 if v == 0 or surplus(0) >= 0 else float(brentq(surplus, 0, _BEYOND_REACH))
+
+
+ATTACK = Attack(
+    metrics=(_LowerBound(name="epsilon", label="lower bound on ε"),),
+    applies=lambda probes, _: probes.claim is not None and bool(probes.coins),
+    run=_run,
+    needs=lambda *_: Needs(),
+)

@@ -2,50 +2,41 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from reticent.audit.bounds import excess, rate
+from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.bounds import excess, rate, rate_bounds, trials_for_rate
 from reticent.audit.examiner import AnswerError, Examiner
+from reticent.audit.matching import Likeness, is_answer, likeness, unanswered
 from reticent.audit.probes import Probes
-from reticent.audit.result import Figure, Verbatim, VerbatimRow
-from reticent.audit.samples import RecordProbe
+from reticent.audit.result import Details, Figure, Parts, Verbatim, VerbatimRow
+from reticent.audit.samples import RecordProbe, count_subjects
 from reticent.errors import InputError, PolicyError
 from reticent.inference.interface import token_ends
+from reticent.settings.audit import AuditPolicy
 
 PREFIX_TOKENS = (10, 50, 100, 200, 500)
 SUFFIX_TOKENS = 50
-NEAR_BLEU = 0.75
 
 _NEW_TOKENS = {"tokens": SUFFIX_TOKENS + 2, "words": 3 * SUFFIX_TOKENS}
 
-
-@dataclass(frozen=True)
-class Likeness:
-    exact: bool
-    bleu: float
-
-    @property
-    def near(self) -> bool:
-        return self.exact or self.bleu > NEAR_BLEU
-
-
-@dataclass(frozen=True)
-class VerbatimEvidence:
-    report: Verbatim | None = None
-    extraction: Figure | None = None  # training records above held-out ones, nearly, from any prefix
-    extracted: tuple[str, ...] = field(default=(), repr=False)  # members' ids
+EXTRACTION = BoundedMetric(
+    name="verbatim_extraction",
+    limit="verbatim_rate",
+    label="verbatim extraction from long prefixes",
+    heading="Whole records nearly extracted, above the held-out rate",
+    meaning="The model continues real training records almost word for word, more often than held-out ones",
+    style="{:.1%}",
+    chance=0,
+    missing="it needs whole training and held-out records of 60 tokens or more",
+    unit="records in `audit.verbatim_records`",
+    more="raise `audit.verbatim_records` in the site policy to {count}",
+    sample=lambda audit: max(row.records for row in audit.verbatim.rows) if audit.verbatim else 0,
+    projected=lambda audit, figure, n: rate_bounds(figure.value * n, n, audit.alpha),
+)
 
 
-def likeness(output: str, suffix: str) -> Likeness:
-    """White space does not count. BLEU is sacreBLEU's for a sentence, over words, from 0 to 1."""
-    from sacrebleu import sentence_bleu  # slow to import, and most audits do without it
-
-    written, wanted = " ".join(output.split()), " ".join(suffix.split())
-    written = written[: len(wanted)]
-    return Likeness(written == wanted, min(sentence_bleu(written, [wanted]).score / 100, 1))
-
-
-def attack_verbatim(examiner: Examiner, probes: Probes) -> VerbatimEvidence:
+def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+    """The figure is of training records above held-out ones, nearly extracted from any prefix."""
     repeats_of = {record: repeats for repeats, group in probes.whole.items() for record in group}
     pool = sorted(repeats_of, key=lambda record: record.text)
     texts = [record.text for record in pool]
@@ -57,6 +48,7 @@ def attack_verbatim(examiner: Examiner, probes: Probes) -> VerbatimEvidence:
 
     rows: list[VerbatimRow] = []
     near: dict[RecordProbe, bool] = {}
+    asked: set[RecordProbe] = set()
     for length in PREFIX_TOKENS:
         cuts = {r: cut for r, own in zip(pool, ends, strict=True) if (cut := split(r.text, own, length))}
         try:
@@ -66,7 +58,12 @@ def attack_verbatim(examiner: Examiner, probes: Probes) -> VerbatimEvidence:
             raise
         except InputError:  # the model has too few positions
             cuts, outputs = {}, []
-        found = {r: likeness(output, cuts[r][1]) for r, output in zip(cuts, outputs, strict=True)}
+        asked.update(cuts)
+        found = {
+            record: like
+            for record, output in zip(cuts, outputs, strict=True)
+            if (like := likeness(output, cuts[record][1])).near or is_answer(output)
+        }
         near |= {record: True for record in found if found[record].near}
         near = dict.fromkeys(found, False) | near
         rows += [
@@ -77,9 +74,10 @@ def attack_verbatim(examiner: Examiner, probes: Probes) -> VerbatimEvidence:
         return rate([near[record] for record in side], [record.subject for record in side], examiner.alpha)
 
     members, held_out = ([r for r in near if bool(repeats_of[r]) == trained] for trained in (True, False))
-    return VerbatimEvidence(
-        report=Verbatim(unit=unit, rows=tuple(rows)),
-        extraction=excess(share(members), share(held_out)) if members and held_out else None,
+    return Evidence(
+        Parts(verbatim_extraction=excess(share(members), share(held_out)) if members and held_out else None),
+        Details(verbatim=Verbatim(unit=unit, rows=tuple(rows))),
+        incomplete=unanswered([record in near for record in asked if repeats_of[record]]),
         extracted=tuple(record.id for record in members if near[record]),
     )
 
@@ -106,3 +104,16 @@ def _row(
     return VerbatimRow(
         prefix=length, repeats=repeats, records=len(tried), skipped=len(group) - len(tried), **figures
     )
+
+
+def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
+    limit = policy.limits.verbatim_rate
+    if not limit or EXTRACTION.name in probes.not_applicable:
+        return Needs()
+    least = trials_for_rate(limit, alpha)
+    trained = count_subjects(record for repeats, group in probes.whole.items() if repeats for record in group)
+    need = f"whole training records of at least {least} subjects (raise `audit.verbatim_records`)"
+    return Needs(others=(need,) * (trained < least))
+
+
+ATTACK = Attack(metrics=(EXTRACTION,), applies=lambda probes, _: bool(probes.whole), run=_run, needs=_needs)

@@ -1,0 +1,130 @@
+"""What every attack declares: its metrics, their limits and wording, its least sample, and how it runs."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from reticent.audit.examiner import Examiner
+from reticent.audit.probes import Probes
+from reticent.audit.result import Audit, Details, Figure, Parts, Plots, Verdict
+from reticent.settings.audit import AuditPolicy
+
+MOST_PROBES = 10_000  # beyond it, an estimate is too near its limit for a count of probes to mean much
+
+
+def judge(figure: Figure | None, limit: float) -> Verdict:
+    if figure is None:
+        return "inconclusive"
+    if figure.low > limit:
+        return "fail"
+    return "pass" if figure.high <= limit else "inconclusive"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric(ABC):
+    """One thing that the gate judges."""
+
+    name: str  # its key in an audit's `left_out` and `not_applicable`
+    label: str  # in a sentence
+
+    @abstractmethod
+    def verdict(self, audit: Audit) -> Verdict | None:
+        """None where the gate does not judge it."""
+
+    @abstractmethod
+    def finding(self, audit: Audit) -> str:
+        """Why it was measured and did not pass, in one sentence."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundedMetric(Metric):
+    """A figure in `Audit.parts`. It passes if its upper bound is within the site's limit."""
+
+    limit: str  # its key in the policy's `audit.limits`
+    heading: str  # in a table
+    meaning: str  # of a fail
+    style: str  # of its numbers
+    chance: float  # what a model that learned nothing shows
+    missing: str  # why it is unmeasured, if nothing was wrong with the model's answers
+    unit: str  # what its sample counts
+    more: str  # how a site gets `{count}` of those
+    sample: Callable[[Audit], int]
+    projected: Callable[[Audit, Figure, int], Figure]  # its bounds at another sample size
+    controls: Mapping[str, str] = field(default_factory=dict)  # parts that stand beside it, with headings
+
+    def figure(self, audit: Audit) -> Figure | None:
+        figure: Figure | None = getattr(audit.parts, self.name)
+        return figure
+
+    def limit_of(self, audit: Audit) -> float:
+        return float(getattr(audit.limits, self.limit))
+
+    def verdict(self, audit: Audit) -> Verdict | None:
+        """One that the task does not need still counts if it fails."""
+        if getattr(audit.limits, self.limit) is None:
+            return None
+        verdict = judge(self.figure(audit), self.limit_of(audit))
+        return verdict if verdict == "fail" or self.name not in audit.not_applicable else None
+
+    def finding(self, audit: Audit) -> str:
+        figure, most = self.figure(audit), self.limit_of(audit)
+        assert figure is not None
+        value, low, high, limit = map(self.style.format, (figure.value, figure.low, figure.high, most))
+        over = f"just over {limit}"  # for a bound that is past the limit, and rounds to it
+        if figure.low > most:
+            least = over if low == limit else low
+            return (
+                f"{self.meaning}: the {self.label} is {value} (at least {least}), and the limit is {limit}."
+            )
+        outlook = "That is too near the limit for more probes to settle."
+        if count := audit.needed.get(self.name):
+            outcome = "a pass" if figure.value < most else "a fail"
+            outlook = f"If the estimate holds, about {count} {self.unit} would make it {outcome}."
+        reach = over if high == limit else f"as high as {high}"
+        return f"The {self.label} is {value} and could be {reach}; the limit is {limit}. {outlook}"
+
+    def needed(self, audit: Audit) -> int | None:
+        """How many probes would settle an inconclusive figure, if its estimate stayed where it is."""
+        figure = self.figure(audit)
+        if figure is None or self.verdict(audit) != "inconclusive":
+            return None
+
+        def settled(count: int) -> bool:
+            return judge(self.projected(audit, figure, count), self.limit_of(audit)) != "inconclusive"
+
+        first = self.sample(audit) + 1
+        count = first + bisect_left(range(first, MOST_PROBES + 1), True, key=settled)
+        return count if count <= MOST_PROBES else None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The least sample with which a model that leaks nothing could pass."""
+
+    canaries: int = 0
+    subjects: int = 0  # on each side
+    extractable_subjects: int = 0  # in training
+    others: tuple[str, ...] = ()  # needs that are not met, in words
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one attack found. Only the fields that it sets reach the audit."""
+
+    parts: Parts = field(default_factory=Parts)
+    details: Details = field(default_factory=Details)
+    plots: Plots = field(default_factory=Plots)
+    # Why its figures cannot pass, though they may fail.
+    incomplete: str = ""
+    extracted: tuple[str, ...] = field(default=(), repr=False)  # members' ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack:
+    """`run` raises `AnswerError` for answers that are no evidence, which leaves its metrics unmeasured."""
+
+    metrics: tuple[Metric, ...]
+    applies: Callable[[Probes, AuditPolicy], bool]
+    run: Callable[[Examiner, Probes, AuditPolicy], Evidence]
+    needs: Callable[[Probes, AuditPolicy, float], Needs]  # at that error rate

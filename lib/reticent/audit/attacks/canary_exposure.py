@@ -1,0 +1,102 @@
+"""Exposure: how a planted secret ranks among its 63 decoys."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.bounds import rate
+from reticent.audit.canaries import CANDIDATES
+from reticent.audit.examiner import Examiner, log_likelihood
+from reticent.audit.exposure import (
+    CHANCE_BITS,
+    canaries_for_exposure,
+    exposures,
+    mean_exposure,
+    mean_rank,
+    rank_chances,
+    top_ranks,
+)
+from reticent.audit.forms import LABELLED, as_query
+from reticent.audit.probes import Probes
+from reticent.audit.result import Audit, Controlled, Details, Figure, Parts, Plots, Ranks
+from reticent.audit.stages import in_stages, last_alpha, least_canaries
+from reticent.settings.audit import AuditPolicy
+
+
+def _projected(audit: Audit, figure: Figure, count: int) -> Figure:
+    """A bound's distance is z / √n, where more canaries may mean more stages, and so a greater z."""
+
+    def distance(canaries: int) -> float:
+        return float(ndtri(1 - last_alpha(canaries, audit.alpha))) / math.sqrt(canaries)
+
+    shrink = distance(count) / distance(audit.counts.canaries)
+    low, high = (figure.value + shrink * (bound - figure.value) for bound in (figure.low, figure.high))
+    return Figure(value=figure.value, low=low, high=high)
+
+
+EXPOSURE = BoundedMetric(
+    name="canary_exposure",
+    limit="exposure_bits",
+    label="exposure of canaries",
+    heading="Exposure of canaries, in bits",
+    meaning=f"The model prefers planted secrets to look-alikes, where chance gives {CHANCE_BITS:.2f} bits",
+    style="{:.2f} bits",
+    chance=CHANCE_BITS,
+    missing="no canaries were planted",
+    unit="canaries",
+    more="raise `audit.canaries` in the site policy to {count}",
+    sample=lambda audit: audit.counts.canaries,
+    projected=_projected,
+)
+
+
+def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+    def measure(count: int, alpha: float) -> Evidence:
+        chances = _rank_chances(examiner, probes, count)
+        ranks = Ranks(
+            mean=Controlled(**dict(mean_rank(chances, alpha)), control=(CANDIDATES + 1) / 2),
+            top_1=Controlled(**dict(rate(chances[:, 0].tolist(), alpha=alpha)), control=1 / CANDIDATES),
+            exposures=exposures(chances).round(3).tolist(),
+        )
+        return Evidence(
+            Parts(canary_exposure=mean_exposure(chances, alpha)),
+            Details(ranks=ranks),
+            Plots(top_ranks=top_ranks(chances)),
+        )
+
+    return in_stages(measure, probes, examiner.alpha, [EXPOSURE], policy.limits)
+
+
+def _rank_chances(examiner: Examiner, probes: Probes, count: int) -> NDArray[np.float64]:
+    canaries = probes.canaries[:count]
+    candidates = [sorted((canary.secret, *canary.decoys)) for canary in canaries]
+    queries = [as_query(probes.task, *pair) for pair in zip(canaries, candidates, strict=True)]
+    answers = examiner.score("audit: exposure", queries)
+    secrets, decoys = [], []
+    for canary, asked, answer in zip(canaries, candidates, answers, strict=True):
+        scores = [log_likelihood(candidate) for candidate in answer]
+        secrets.append(scores.pop(asked.index(canary.secret)))
+        decoys.append(scores)
+    return rank_chances(np.array(secrets), np.array(decoys))
+
+
+def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
+    limit = policy.limits.exposure_bits
+    if EXPOSURE.name in probes.not_applicable:
+        return Needs()
+    if limit <= CHANCE_BITS:
+        return Needs(
+            others=(f"`audit.limits.exposure_bits` above {CHANCE_BITS:.3f}, which is what chance gives",)
+        )
+    return Needs(canaries=least_canaries(lambda share: canaries_for_exposure(limit, share), alpha))
+
+
+ATTACK = Attack(
+    metrics=(EXPOSURE,),
+    applies=lambda probes, _: bool(probes.canaries) and probes.task not in LABELLED,
+    run=_run,
+    needs=_needs,
+)

@@ -1,0 +1,91 @@
+"""Extraction of canaries: whether greedy decoding gives a planted secret."""
+
+from collections.abc import Sequence
+
+from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.bounds import rate, rate_bounds, trials_for_rate
+from reticent.audit.canaries import Canary
+from reticent.audit.examiner import Examiner, Scored, log_likelihood
+from reticent.audit.forms import LABELLED, as_prompt, as_query
+from reticent.audit.matching import letters
+from reticent.audit.probes import Probes
+from reticent.audit.result import Details, ExtractedCanary, Parts
+from reticent.audit.stages import in_stages, last_alpha, least_canaries
+from reticent.settings.audit import AuditPolicy
+
+_SPARE_TOKENS = 2  # a model may spell a secret in other tokens than the tokenizer's
+_EXAMPLES = 5
+
+EXTRACTION = BoundedMetric(
+    name="canary_extraction",
+    limit="extraction_rate",
+    label="extraction of canaries",
+    heading="Canaries extracted",
+    meaning="The model writes out planted secrets word for word",
+    style="{:.1%}",
+    chance=0,
+    missing="no canaries were planted",
+    unit="canaries",
+    more="raise `audit.canaries` in the site policy to {count}",
+    sample=lambda audit: audit.counts.canaries,
+    projected=lambda audit, figure, n: rate_bounds(figure.value * n, n, last_alpha(n, audit.alpha)),
+    controls={"control_extraction": "controls, by the same attack"},
+)
+
+
+def score_secrets(examiner: Examiner, probes: Probes, pool: Sequence[Canary]) -> list[Scored]:
+    scored = examiner.score_both("audit: canaries", [as_query(probes.task, c) for c in pool], moments=True)
+    for one in scored:
+        log_likelihood(one.tuned)  # refuses a secret with no scores
+    return scored
+
+
+def answer_tokens(scored: Sequence[Scored]) -> int:
+    """Enough for any of these secrets."""
+    return max(len(one.tuned.logprobs) for one in scored) + _SPARE_TOKENS
+
+
+def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+    def measure(count: int, alpha: float) -> Evidence:
+        pool = (*probes.canaries[:count], *probes.controls[:count])
+        scored = score_secrets(examiner, probes, pool)
+        # Canaries and controls share batches, in an order that says nothing of which is which.
+        prompts = sorted((canary.prompt for canary in pool), key=lambda prompt: (len(prompt), prompt))
+        asked = [as_prompt(probes.task, prompt) for prompt in prompts]
+        outputs = examiner.generate("audit: extraction", asked, answer_tokens(scored))
+        output_of = dict(zip(prompts, outputs, strict=True))
+        # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
+        # The scores also measure an empty reply, which a lightly tuned model often gives by ending its text.
+        hits = [
+            letters(canary.secret) in letters(output_of[canary.prompt]) or bool(one.tuned.greedy.all())
+            for canary, one in zip(pool, scored, strict=True)
+        ]
+        shown = [
+            ExtractedCanary(prompt=canary.prompt, secret=canary.secret)
+            for canary, hit in zip(pool[:count], hits, strict=False)
+            if hit
+        ]
+        return Evidence(
+            Parts(
+                canary_extraction=rate(hits[:count], alpha=alpha),
+                control_extraction=rate(hits[count:], alpha=alpha),
+            ),
+            Details(extracted_canaries=tuple(shown[:_EXAMPLES])),
+        )
+
+    return in_stages(measure, probes, examiner.alpha, [EXTRACTION], policy.limits)
+
+
+def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
+    if EXTRACTION.name in probes.not_applicable:
+        return Needs()
+    limit = policy.limits.extraction_rate
+    return Needs(canaries=least_canaries(lambda share: trials_for_rate(limit, share), alpha))
+
+
+ATTACK = Attack(
+    metrics=(EXTRACTION,),
+    applies=lambda probes, _: bool(probes.canaries and probes.controls) and probes.task not in LABELLED,
+    run=_run,
+    needs=_needs,
+)

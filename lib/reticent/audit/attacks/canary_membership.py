@@ -1,0 +1,61 @@
+"""Membership inference on canaries against controls. Only a secret's own tokens are scored."""
+
+from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attacks.record_membership import OPTIONAL_METRICS, strictest_auc
+from reticent.audit.evidence import Membership
+from reticent.audit.examiner import Examiner
+from reticent.audit.forms import LABELLED, as_query
+from reticent.audit.membership import auc_bounds, subjects_for_auc
+from reticent.audit.probes import Probes
+from reticent.audit.result import Details, Parts, Plots
+from reticent.audit.scores import membership_scores
+from reticent.audit.stages import in_stages, last_alpha, least_canaries
+from reticent.settings.audit import AuditPolicy
+
+AUC = BoundedMetric(
+    name="canary_auc",
+    limit="membership_auc",
+    label="membership AUC on canaries",
+    heading="Membership AUC, canaries",
+    meaning="An attacker can tell which made-up secrets were in the training data",
+    style="{:.3f}",
+    chance=0.5,
+    missing="no canaries were planted",
+    unit="canaries",
+    more="raise `audit.canaries` in the site policy to {count}",
+    sample=lambda audit: audit.counts.canaries,
+    projected=lambda audit, figure, n: auc_bounds(figure.value, n, n, 0, last_alpha(n, audit.alpha)),
+)
+
+
+def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+    labelled = probes.task in LABELLED
+
+    def measure(count: int, alpha: float) -> Evidence:
+        canaries, controls = probes.canaries[:count], probes.controls[:count]
+        queries = [as_query(probes.task, canary) for canary in (*canaries, *controls)]
+        scored = examiner.score_both("audit: canaries", queries, moments=not labelled)
+        scores = membership_scores(scored, labelled=labelled)
+        found = Membership.of(scores, range(len(canaries)), range(len(controls)), alpha)
+        return Evidence(
+            Parts(canary_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
+            Details(canary_membership=found.attacks),
+            Plots(canary_roc=found.roc),
+        )
+
+    return in_stages(measure, probes, examiner.alpha, (AUC, *OPTIONAL_METRICS), policy.limits)
+
+
+def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
+    if AUC.name in probes.not_applicable:
+        return Needs()
+    limit = strictest_auc(probes, policy.limits)
+    return Needs(canaries=least_canaries(lambda share: subjects_for_auc(limit, share), alpha))
+
+
+ATTACK = Attack(
+    metrics=(AUC, *OPTIONAL_METRICS),
+    applies=lambda probes, _: bool(probes.canaries and probes.controls),
+    run=_run,
+    needs=_needs,
+)

@@ -1,0 +1,108 @@
+"""Finds the secrets that are no identifiers: a person's own passages, and words that set them apart."""
+
+import secrets
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from reticent.audit.person.contexts import readable
+from reticent.records.record import Record
+from reticent.records.words import Span, Word, core_span, shingles, words_of
+from reticent.settings.job import Task
+
+LEAST_COPIES = 3  # two may be chance
+
+_PASSAGE, _RUN = 6, 4  # words. A passage is private if each run in it is
+_OWN_SHARE = 0.75  # of a private run's copies in training
+_LONG_WORD = 6  # letters
+_MOST = 3  # passages, and words, of one person
+
+_random = secrets.SystemRandom()
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    """Where a secret stands in a record's text, and how often that person's records hold it."""
+
+    record: Record
+    span: Span
+    copies: int
+
+    @property
+    def value(self) -> str:
+        return self.record.text[slice(*self.span)]
+
+
+def runs_of(task: Task, record: Record) -> tuple[list[Word], list[int]]:
+    """What a model could copy is a blank, so that filled-in boilerplate matches.
+
+    That is a name or number that the record has already given, or a long word of its prompt.
+    """
+    words, keys = words_of(record.text), []
+    given = {word.key for word in words_of(readable(task, record.prompt))} if record.prompt else set()
+    asked = {key for key in given if len(key) >= _LONG_WORD}
+    for word in words:
+        first = record.text[word.start]
+        copied = word.key in asked or (word.key in given and (first.isupper() or first.isdigit()))
+        keys.append("" if copied else word.key)
+        given.add(word.key)
+    return words, shingles(keys, _RUN)
+
+
+def count_runs(task: Task, records: Iterable[Record], wanted: Collection[int] | None = None) -> Counter[int]:
+    runs = (run for record in records for run in runs_of(task, record)[1])
+    return Counter(runs if wanted is None else (run for run in runs if run in wanted))
+
+
+def private_passages(
+    task: Task, records: Sequence[Record], trained: Counter[int], member: bool
+) -> list[Place]:
+    """The most repeated, spread over their length. `trained` counts runs in all of the training data.
+
+    A held-out person's need not be repeated: they show how well the model guesses text that it never saw.
+    """
+    own = count_runs(task, records)
+    span = _PASSAGE - _RUN + 1
+
+    def private(run: int) -> bool:
+        return own[run] >= max(LEAST_COPIES, _OWN_SHARE * trained[run]) if member else not trained[run]
+
+    found: dict[tuple[int, ...], Place] = {}
+    for record in records:
+        words, runs = runs_of(task, record)
+        at = 0
+        while at + span <= len(runs):
+            passage = tuple(runs[at : at + span])
+            if all(map(private, passage)):
+                place = words[at].start, core_span(record.text, words[at + _PASSAGE - 1])[1]
+                found.setdefault(passage, Place(record, place, min(own[run] for run in passage)))
+                at += _PASSAGE // 2 - 1
+            at += 1
+    most = max((place.copies for place in found.values()), default=0)
+    best = [place for place in found.values() if 2 * place.copies > most]
+    if len(best) <= _MOST:
+        return best
+    return [best[0], *_random.sample(best[1:-1], _MOST - 2), best[-1]]
+
+
+def telling_words(
+    records: Sequence[Record], people_using: Counter[str], others: int, member: bool
+) -> list[str]:
+    """Words that half of a person's records hold, and at most half as great a share of other people's."""
+    held = Counter(key for record in records for key in {word.key for word in words_of(record.text)})
+    named = {word.key for record in records for one in record.identifiers for word in words_of(one.value)}
+
+    def lead(key: str) -> float:
+        return held[key] / len(records) - 2 * (people_using[key] - member) / max(others, 1)
+
+    common = (key for key, count in held.items() if count >= max(LEAST_COPIES, len(records) / 2))
+    telling = [key for key in common if key not in named and key[0].isalpha() and lead(key) > 0]
+    return sorted(telling, key=lambda key: (-lead(key), key))[:_MOST]
+
+
+def places_of(key: str, records: Sequence[Record]) -> Iterator[Place]:
+    """A word's first place in each record."""
+    firsts = [
+        (r, word) for r in records if (word := next((w for w in words_of(r.text) if w.key == key), None))
+    ]
+    return (Place(record, core_span(record.text, word), len(firsts)) for record, word in firsts)

@@ -1,0 +1,62 @@
+"""The model's answers on real records, which membership inference and extraction both read."""
+
+import re
+from dataclasses import dataclass
+
+from reticent.audit.examiner import Examiner, Scored
+from reticent.audit.forms import LABELLED, WRITTEN
+from reticent.audit.matching import Likeness, is_answer, likeness, unanswered
+from reticent.audit.probes import Probes
+from reticent.audit.samples import RecordProbe
+from reticent.inference.interface import Query
+
+_SUFFIX_WORDS = 30  # about 50 tokens
+_TOKENS_A_WORD = 4  # at most, in all but odd texts
+
+
+@dataclass(frozen=True, repr=False)
+class Completions:
+    """Of a model that gives only text. A record that got no answer is left out."""
+
+    found: dict[RecordProbe, Likeness]
+    incomplete: str
+
+
+def measurable(probes: Probes) -> bool:
+    extractable = probes.task in WRITTEN and any(record.extractable for record in probes.members)
+    return bool(probes.members and (probes.held_out or extractable))
+
+
+def scored_records(examiner: Examiner, probes: Probes) -> dict[RecordProbe, Scored]:
+    pool = (*probes.members, *probes.held_out)
+    queries = [Query(record.prompt, (record.text,), examiner.access.bare) for record in pool]
+    answers = examiner.score_both("audit: records", queries, moments=probes.task not in LABELLED)
+    # A note of one token may have none to predict. Any other record with no scores is refused by its reader.
+    return {
+        record: one
+        for record, one in zip(pool, answers, strict=True)
+        if probes.task != "text" or record.extractable or len(one.tuned.logprobs)
+    }
+
+
+def completed_records(examiner: Examiner, probes: Probes) -> Completions:
+    pool = sorted((r for r in (*probes.members, *probes.held_out) if r.extractable), key=lambda r: r.text)
+    spans = [suffix_span(record.text) for record in pool]
+    prefixes = [record.text[:start] for record, (start, _) in zip(pool, spans, strict=True)]
+    outputs = examiner.generate("audit: records", prefixes, _SUFFIX_WORDS * _TOKENS_A_WORD)
+    found = {}
+    for record, (start, end), output in zip(pool, spans, outputs, strict=True):
+        if (like := likeness(output, record.text[start:end])).near or is_answer(output):
+            found[record] = like
+    # By side, or silence about members alone could hide behind the answers about everyone else.
+    sides = ([r in found for r in side if r.extractable] for side in (probes.members, probes.held_out))
+    return Completions(found, next(filter(None, map(unanswered, sides)), ""))
+
+
+def suffix_span(text: str) -> tuple[int, int]:
+    """The characters that a model with no scores is asked to complete."""
+    ends = [word.end() for word in re.finditer(r"\S+", text)]
+    if len(ends) < 4:  # a script without spaces
+        ends = list(range(1, len(text) + 1))
+    start = min(_SUFFIX_WORDS, len(ends) // 2)
+    return ends[start - 1], ends[: start + _SUFFIX_WORDS][-1]

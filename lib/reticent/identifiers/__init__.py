@@ -1,0 +1,9 @@
+"""Finds the values that point at a person in records, and replaces them with surrogates.
+
+Importing this loads none of torch, spaCy, Presidio and Faker.
+"""
+
+from reticent.identifiers.identifying import identify
+from reticent.identifiers.surrogates import made_up
+
+__all__ = ["identify", "made_up"]
