@@ -33,6 +33,7 @@ demo: setup
 
 test: setup
 	cd lib/lattigo && $(GO) test ./...
+	$(BIN)/python -m compileall -q lib cli services studies
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # Every crash point and 1,000 schedules; `make test` runs a sample of each.

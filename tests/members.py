@@ -1,11 +1,16 @@
 """Institutions for tests: their roots, their notes, and the command that they run."""
 
+import contextlib
 import csv
 import random
 import subprocess
 import sys
 
+from typer.testing import CliRunner
+
+from reticent.errors import ReticentError
 from reticent.identity import Authority, Credential, Role, Trust
+from reticent_cli.main import app
 
 WORDS = [
     "pain",
@@ -63,6 +68,14 @@ def reticent(*arguments, cwd=None, code=0):
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def refusal(*arguments, cwd, code=2):
+    """The error that a command ends with. It runs in this process, which saves importing torch again."""
+    with contextlib.chdir(cwd):
+        error = CliRunner().invoke(app, list(map(str, arguments))).exception
+    assert isinstance(error, ReticentError) and error.exit_code == code, error
+    return str(error)
 
 
 def the_error(done):
