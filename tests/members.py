@@ -2,15 +2,16 @@
 
 import contextlib
 import csv
+import io
 import random
+import signal
 import subprocess
 import sys
 
-from typer.testing import CliRunner
+import pytest
 
-from reticent.errors import ReticentError
 from reticent.identity import Authority, Credential, Role, Trust
-from reticent_cli.main import app
+from reticent_cli.main import main
 
 WORDS = [
     "pain",
@@ -70,12 +71,21 @@ def reticent(*arguments, cwd=None, code=0):
     return done
 
 
-def refusal(*arguments, cwd, code=2):
-    """The error that a command ends with. It runs in this process, which saves importing torch again."""
-    with contextlib.chdir(cwd):
-        error = CliRunner().invoke(app, list(map(str, arguments))).exception
-    assert isinstance(error, ReticentError) and error.exit_code == code, error
-    return str(error)
+def refused(*arguments, cwd, code):
+    """As `reticent`, for a command that fails. `main` runs in this process, which has imported torch."""
+    stderr, handler = io.StringIO(), signal.getsignal(signal.SIGTERM)
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(stderr):
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", ["reticent", *map(str, arguments)])
+        try:
+            with pytest.raises(SystemExit) as ended:
+                main()
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+    done = subprocess.CompletedProcess(arguments, ended.value.code, stderr=stderr.getvalue())
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
 
 
 def the_error(done):

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from members import command, refusal, reticent, the_error, write_notes
+from members import command, refused, reticent, the_error, write_notes
 from reticent.release import model_digest
 
 # A tiny model's verdict under the default limits is left to chance about once in twenty runs.
@@ -78,7 +78,7 @@ def test_simulate_leaves_no_process_however_it_ends_and_resumes_to_a_release(hom
 
     assert json.loads(reticent(*SIMULATE, "--json", cwd=home).stdout) == report
     append(home / "job.yaml", "seed: 1\n")
-    assert "holds a run of another job" in refusal(*SIMULATE, cwd=home)
+    assert "holds a run of another job" in the_error(refused(*SIMULATE, cwd=home, code=2))
     assert model_digest(run / "model") == report["model_digest"]
 
 
@@ -110,7 +110,7 @@ def test_train_runs_the_same_audit_alone(home):
 
 def test_a_waiver_is_recorded_and_never_called_a_release(home):
     write_notes(home / "notes.csv", 10, seed=0)
-    assert "held out" in refusal(*TRAIN, cwd=home).replace("-", " ")
+    assert "held out" in the_error(refused(*TRAIN, cwd=home, code=2)).replace("-", " ")
     (home / "site.yaml").write_text("audit: {enforce: false, canaries: 0, holdout: 0}\n")
     assert json.loads(reticent(*TRAIN, "--json", cwd=home).stdout)["verdict"] == "unenforced"
     assert (home / "run/model/adapter_config.json").exists()
@@ -120,26 +120,26 @@ def test_a_waiver_is_recorded_and_never_called_a_release(home):
 class TestBadInput:
     def test_a_missing_file(self, home, arguments):
         (home / "notes.csv").unlink()
-        assert "notes.csv" in refusal(*arguments, cwd=home)
+        assert "notes.csv" in the_error(refused(*arguments, cwd=home, code=2))
         assert not (home / "run").exists()
 
     def test_an_unknown_column(self, home, arguments):
-        message = refusal(*arguments, "--text", "story", cwd=home)
+        message = the_error(refused(*arguments, "--text", "story", cwd=home, code=2))
         assert "story" in message and "patient_id" in message
 
     def test_a_misspelt_key(self, home, arguments):
         append(home / "job.yaml", "training: {learnig_rate: 1e-3}\n")
-        assert "learning_rate" in refusal(*arguments, cwd=home)
+        assert "learning_rate" in refused(*arguments, cwd=home, code=2).stderr
 
     def test_a_folder_of_other_files(self, home, arguments):
         (home / "run").mkdir()
         (home / "run/thesis.txt").write_text("mine")
-        assert "is not empty" in refusal(*arguments, cwd=home)
+        assert "is not empty" in the_error(refused(*arguments, cwd=home, code=2))
         assert [path.name for path in (home / "run").iterdir()] == ["thesis.txt"]
 
     def test_a_model_that_the_policy_does_not_list(self, home, arguments):
         append(home / "site.yaml", "models: [other/model]\n")
-        assert "`models` does not list" in refusal(*arguments, cwd=home)
+        assert "`models` does not list" in the_error(refused(*arguments, cwd=home, code=2))
 
     def test_a_model_that_cannot_be_had(self, home, arguments, monkeypatch):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -148,5 +148,5 @@ class TestBadInput:
 
     def test_a_loss_that_turns_nan(self, home, arguments):
         append(home / "job.yaml", "training: {learning_rate: 1e30}\n")
-        message = refusal(*arguments, cwd=home, code=1)
+        message = the_error(refused(*arguments, cwd=home, code=1))
         assert "NaN" in message and "learning_rate" in message
