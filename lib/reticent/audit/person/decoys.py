@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import cast
 
 from reticent.audit.person.probes import PeopleProbes, Secret
-from reticent.identifiers import made_up
+from reticent.identifiers.surrogates import made_up
 from reticent.records.record import Identifier, IdentifierKind
 
 _NUMBERS = ("record_number", "national_id", "account_number", "number", "phone", "other")
