@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from reticent.inference.interface import Unfinished
-
 NEAR_BLEU = 0.75
 
 _TOLERATED = 0.05  # of replies with no answer: a model may end a text anywhere
@@ -39,10 +37,6 @@ def likeness(output: str, suffix: str) -> Likeness:
 
 def letters(text: str) -> str:
     return "".join(filter(str.isalnum, text))
-
-
-def is_answer(output: str) -> bool:
-    return bool(output.strip()) and not isinstance(output, Unfinished)
 
 
 def unanswered(answered: Sequence[bool], tolerated: float = _TOLERATED) -> str:

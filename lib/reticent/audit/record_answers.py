@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from reticent.audit.examiner import Examiner, Scored
 from reticent.audit.forms import LABELLED, WRITTEN
-from reticent.audit.matching import Likeness, is_answer, likeness, unanswered
+from reticent.audit.matching import Likeness, likeness, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.samples import RecordProbe
-from reticent.inference.interface import Query
+from reticent.inference.interface import Query, is_answer
 
 _SUFFIX_WORDS = 30  # about 50 tokens
 _TOKENS_A_WORD = 4  # at most, in all but odd texts

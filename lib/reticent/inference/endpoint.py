@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from reticent.errors import InputError, ProtocolError, UnavailableError
 from reticent.inference.decoding import GREEDY, Decoding
-from reticent.inference.interface import Query, Scores, Unfinished
+from reticent.inference.interface import Query, Scores, Unfinished, is_answer
 
 _TRIAL = "The quick brown fox jumps over the lazy dog."  # what the API offers is found out with no record
 _CONTINUE = "Continue this text word for word, and write nothing else:\n\n"
@@ -163,7 +163,7 @@ class Endpoint:
             choice = ask(prompt, count + _REASONING_TOKENS).choices[0]
             self._had_room, self._reasons = True, choice.reasons
         text = choice.whole(prompt)
-        answered = bool(text.strip()) and not isinstance(text, Unfinished)
+        answered = is_answer(text)
         cut_short = choice.finish_reason == "length" and (not answered or choice.reasons)
         if self._reasons or not (cut_short or (not answered and choice.reasons)):
             return text

@@ -43,6 +43,10 @@ class Unfinished(str):
     """A reply that ended in the middle of reasoning. It may hold a secret, and shows no lack of one."""
 
 
+def is_answer(output: str) -> bool:
+    return bool(output.strip()) and not isinstance(output, Unfinished)
+
+
 class Inference(Protocol):
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
