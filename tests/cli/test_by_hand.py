@@ -1,4 +1,4 @@
-"""A consortium set up and driven as docs/operating.md describes."""
+"""A consortium set up and driven as docs/guide/operating.md describes."""
 
 import json
 import socket

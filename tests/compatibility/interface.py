@@ -73,7 +73,7 @@ def _changes(was, now):
 
 
 def describe(api_page: Path):
-    """Of the Reticent that this process imports. `api_page` is its docs/python-api.md."""
+    """Of the Reticent that this process imports. `api_page` is its docs/reference/python-api.md."""
     from reticent_cli.main import app
 
     scopes = describe_commands("reticent", app)

@@ -11,7 +11,7 @@ from pydantic import Field, create_model
 
 from compatibility.interface import breaks, describe, describe_commands, describe_keys, describe_python
 
-API_PAGE = Path(__file__).parents[2] / "docs/python-api.md"
+API_PAGE = Path(__file__).parents[2] / "docs/reference/python-api.md"
 
 
 def test_todays_interface_takes_in_the_releases(release):

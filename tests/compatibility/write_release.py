@@ -56,7 +56,7 @@ def main():
         import interface
         import write_stores
 
-        described = interface.describe(source / "docs/python-api.md")
+        described = interface.describe(next(source.glob("docs/**/python-api.md")))
         facts = write_stores.write(root)
         out.mkdir(parents=True)
         pack(root, out / "stores.tar.xz", foreign=(source, HERE.parents[1], Path(sys.prefix)))

@@ -222,7 +222,7 @@ def test_a_service_can_use_the_certificate_that_cert_manager_is_asked_for(tmp_pa
 
 
 def test_the_manuals_values_are_accepted(tmp_path):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guide/deployment.md").read_text(), re.DOTALL)
     institution, host = map(yaml.safe_load, blocks)
     assert render("host", tmp_path, host)["Service"]["reticent-aggregator"]["spec"]["type"] == "LoadBalancer"
     files = render("institution", tmp_path, institution)["ConfigMap"]["reticent-silo"]["data"]

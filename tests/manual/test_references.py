@@ -17,7 +17,7 @@ from reticent.settings.loader import parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent_cli.main import app
 
-COMMANDS_PAGE = DOCS / "commands.md"
+COMMANDS_PAGE = DOCS / "reference/commands.md"
 INTERNAL_KEYS = {"datasets.NAME.dealt"}  # set by a local run, on its own copy of the records
 
 
@@ -74,7 +74,7 @@ def keys_of(model, prefix=""):
 
 @pytest.mark.parametrize(("name", "model"), [("job.md", Job), ("site-policy.md", SitePolicy)])
 def test_every_key_has_a_row_with_its_default_or_is_on_the_linked_page(name, model):
-    page, fields = DOCS / name, dict(keys_of(model))
+    page, fields = DOCS / "reference" / name, dict(keys_of(model))
     text, missing = page.read_text(), set(fields) - INTERNAL_KEYS
     for key, default, _ in rows(text, "Key", "Default"):
         field = fields[key.strip("`")]
@@ -95,7 +95,7 @@ def test_every_key_has_a_row_with_its_default_or_is_on_the_linked_page(name, mod
 
 
 def test_every_public_name_can_be_imported():
-    listed = list(rows((DOCS / "python-api.md").read_text(), "Module", "Names"))
+    listed = list(rows((DOCS / "reference/python-api.md").read_text(), "Module", "Names"))
     assert listed
     for module, names, _ in listed:
         for name in spans(names):
@@ -103,7 +103,7 @@ def test_every_public_name_can_be_imported():
 
 
 def test_the_studies_use_only_public_names():
-    listed = rows((DOCS / "python-api.md").read_text(), "Module", "Names")
+    listed = rows((DOCS / "reference/python-api.md").read_text(), "Module", "Names")
     public = {module.strip("`"): spans(names) for module, names, _ in listed}
     allowed = {*public, *(f"{module}.{name}" for module in public for name in public[module])}
     rgp = {ROOT / "studies/dp_fine_tuning" / name for name in ("rgp.py", "training.py")}

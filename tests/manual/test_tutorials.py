@@ -11,7 +11,7 @@ from reticent.report import read_report
 from retrieval.tiny_networks import make_network
 from tiny_models import make_tiny_model
 
-TUTORIALS = DOCS / "tutorials"
+TUTORIALS = DOCS / "guide/tutorials"
 LANGUAGE_MODEL = {"distilbert/distilgpt2": make_tiny_model}
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -14,6 +14,6 @@ PANEL_QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in p
 # For each name: the page's section, the type and the labels.
 DOCUMENTED = {
     name.strip("`"): (section, kind, spans(labels))
-    for section, text in sections((DOCS / "metrics.md").read_text()).items()
+    for section, text in sections((DOCS / "reference/metrics.md").read_text()).items()
     for name, kind, labels, _ in rows(text, "Metric", "Type", "Labels")
 }

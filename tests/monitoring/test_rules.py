@@ -25,7 +25,7 @@ def test_every_alert_has_a_case_in_which_it_fires_and_one_in_which_it_does_not()
 
 
 def test_the_manual_says_what_to_do_for_every_alert():
-    text = (DOCS / "alerts.md").read_text()
+    text = (DOCS / "guide/alerts.md").read_text()
     assert [row[:2] for row in rows(text, "Alert", "Severity")] == [
         [f"[{rule['alert']}](#{rule['alert'].lower()})", rule["labels"]["severity"]] for rule in RULES
     ]

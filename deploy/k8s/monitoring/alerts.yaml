@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/alerts.md says what to do for each; tests/monitoring/alerts_test.yaml tests them.
+# Prometheus alert rules. docs/guide/alerts.md says what to do for each; tests/monitoring/alerts_test.yaml tests them.
 # The host and every institution load the same file. A rule is silent where its service does not run.
 groups:
   - name: reticent-jobs

@@ -1,4 +1,4 @@
-"""How much a file may ask of the reader. docs/data.md states each of these."""
+"""How much a file may ask of the reader. docs/guide/data.md states each of these."""
 
 from reticent.errors import InputError
 

@@ -1,4 +1,4 @@
-"""How much may be asked of an index. docs/retrieval.md states each of these."""
+"""How much may be asked of an index. docs/guide/retrieval.md states each of these."""
 
 from collections.abc import Sequence
 

@@ -100,7 +100,9 @@ def upgrade_silo(demo, member, **changes):
 
 def sync_pki(demo, member):
     """As the manual has it."""
-    (lines,) = re.findall(r"^put\(\).*?^sync_pki$", (ROOT / "docs/deployment.md").read_text(), re.M | re.S)
+    (lines,) = re.findall(
+        r"^put\(\).*?^sync_pki$", (ROOT / "docs/guide/deployment.md").read_text(), re.M | re.S
+    )
     lines = lines.replace("-n reticent", f"-n {namespace(member)}")
     run("bash", "-e", "-o", "pipefail", "-c", f"cd {demo.members / member}\n{lines}")
 
