@@ -28,8 +28,8 @@ from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
-from reticent.training.tasks import open_learner
-from reticent_cli.demo_notes import SPECIALTIES, write_note
+from reticent.simulation.demo_notes import SPECIALTIES, write_note
+from reticent.site.trainers import open_learner
 
 
 class OneByOne:

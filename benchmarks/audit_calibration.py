@@ -21,17 +21,17 @@ from pathlib import Path
 from typing import Any
 
 from reticent.audit import Probes, make_probes, run_audit
-from reticent.audit.examiner import Examiner
-from reticent.audit.forms import as_query
-from reticent.audit.membership import Side, auc
-from reticent.audit.scores import membership_scores
+from reticent.audit.canary_format import as_query
+from reticent.audit.stats.auc import Side, auc
+from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.target_model import Examiner
 from reticent.inference import GREEDY, Decoding, Inference, Query, Scores
 from reticent.progress import silent
 from reticent.records import Record, read_records
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
-from reticent.training.tasks import open_learner
+from reticent.site.trainers import open_learner
 
 POLICY = AuditPolicy()
 SIDE, PLANTED, TRAINED, UNSEEN = 100, 130, 130, 300

@@ -25,8 +25,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.first_release import mtsamples
 from benchmarks.runs import MODEL, run, write_rows
 from reticent.audit import Audit
-from reticent.release import LOCAL
-from reticent_silo.site_state import SiteState
+from reticent.release.evidence import LOCAL
+from reticent.site.state import SiteState
 
 ARMS = ("default", "uncapped", "waived")
 DIAGNOSES = ("HIV", "schizophrenia", "leukemia", "cirrhosis", "sepsis", "stroke", "pneumonia", "asthma")

@@ -19,8 +19,8 @@ import yaml
 from reticent.experts.answers import Provenance
 from reticent.experts.attachment import Attachment, attach
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.meanings import Meanings
-from reticent.experts.panel import Panel, Seat
+from reticent.experts.router import Panel, Seat
+from reticent.experts.word_embedder import Meanings
 from reticent.models import open_model
 from reticent.settings.loader import load_settings
 from reticent.settings.schema import Schema

@@ -26,8 +26,8 @@ from reticent.evaluation.reference_files import Case, read_answers
 from reticent.evaluation.result import Estimate
 from reticent.records import read_table
 from reticent.retrieval import Document, Index
-from reticent.retrieval.extents import Extent
-from reticent.retrieval.store import Store, is_index
+from reticent.retrieval.store.database import Store, is_index
+from reticent.retrieval.store.extents import Extent
 
 SILOS, STAFF, STARTED = 3, "staff", time.monotonic()
 GAINS = (

@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from reticent.records import deal, prepare, read_records
 from reticent.report import read_report
 from reticent.settings.policy import Dataset
-from reticent_silo.site_state import SiteState
+from reticent.site.state import SiteState
 
 
 def held_out_texts(dataset: Dataset, silos: int, state: Path) -> list[str]:

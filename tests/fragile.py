@@ -73,22 +73,22 @@ if sys.argv[2] == "aggregator":
             Servicer, rule.split("/")[1], lambda _, request, __: keep("received", request.SerializeToString())
         )
 elif sys.argv[2] == "auditor":
+    from reticent.audit.auditor import Auditor
     from reticent.inference.remote import RemoteInference
-    from reticent_auditor.auditor import Auditor
 
     hook(RemoteInference, "score", "probing")
     hook(Auditor, "audit", "signed")
 else:
+    from reticent.federation.attempt import Attempt
+    from reticent.federation.journal import Journal
+    from reticent.federation.link import GrpcLink
     from reticent.inference.remote import InferenceServicer
     from reticent.privacy.ledger import Ledger
-    from reticent.rounds.attempt import Attempt
-    from reticent.rounds.journal import Journal
-    from reticent.rounds.link import GrpcLink
-    from reticent_silo import outcome, work
+    from reticent.site import job, outcome
 
     hook(GrpcLink, "post", said)
     hook(GrpcLink, "put_chunk", sent)
-    hook(work.Work, "_train", "training")
+    hook(job.Work, "_train", "training")
     hook(Ledger, "bind", "bound")
     hook(Journal, "keep_update", lambda _, update: keep("updates", update.tobytes()) or "trained")
     hook(Journal, "disclose", "disclosed")

@@ -9,7 +9,7 @@ from reticent.settings.job import Job
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.settings.schema import Schema
-from reticent_cli.solo import run_alone
+from reticent.site.local_training import run_alone
 
 LOANS = """
 name: loans

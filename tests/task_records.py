@@ -4,7 +4,7 @@ import numpy as np
 
 from reticent.inference import Query
 from reticent.records import Record
-from reticent.records.prompts import chat_prompt, texts_prompt
+from reticent.tasks.prompts import chat_prompt, texts_prompt
 
 LABELS = ("left", "right", "normal")
 METHODS = {

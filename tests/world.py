@@ -5,12 +5,12 @@ from collections import Counter
 
 import numpy as np
 
+from reticent.federation.journal import MIGRATIONS, Journal
+from reticent.federation.participant import Participant
+from reticent.federation.phases import UNFINISHED
+from reticent.federation.terms import Terms
 from reticent.identity import Role
 from reticent.identity.statements import sign
-from reticent.rounds.journal import MIGRATIONS, Journal
-from reticent.rounds.participant import Participant
-from reticent.rounds.phases import UNFINISHED
-from reticent.rounds.terms import Terms
 from reticent.settings.job import Deadlines, Job
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import PollRequest, Stage

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from reticent.errors import ReticentError
-from reticent_cli import (
+from reticent_cli.commands import (
     audit,
     bench,
     budget,

@@ -15,7 +15,7 @@ from reticent.errors import RunError
 from reticent.settings.expert import DEFAULT_ENCODER, DEFAULT_LLM
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
-from reticent_cli.demo_data import write_demo
+from reticent.simulation.demo import write_demo
 
 WITH_RETRIEVER = INSTITUTIONS[0]  # one is enough to show it, and spares the memory
 SERVICES = (

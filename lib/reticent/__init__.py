@@ -1,1 +1,1 @@
-"""Reticent's library. The public Python API is listed in docs/reference/python-api.md; the rest may change."""
+"""Reticent's library. docs/reference/python-api.md lists its public names; the rest may change."""

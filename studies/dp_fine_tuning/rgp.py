@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from reticent.models.padding import SLACK, pad, passes
 from reticent.privacy.mechanism import Mechanism
-from reticent.training.noise import add_noise, poisson_sample
+from reticent.training.dp.noise import add_noise, poisson_sample
 from reticent.training.schedule import rate_factor
 
 # The last layer is low in rank already, and is trained whole. As in the authors' code, its gradient is

@@ -5,13 +5,13 @@ from prometheus_client import REGISTRY
 
 from audit.scripted import ScriptedModel, probes_for, texts
 from reticent.audit import Look, standard_of
+from reticent.audit.auditor import Auditor
 from reticent.errors import PolicyError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import silent
-from reticent.release import decide, verdicts_on
+from reticent.release.evidence import decide, verdicts_on
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.v1.statement_pb2 import Candidate
-from reticent_auditor.auditor import Auditor
 
 POLICY = AuditPolicy()
 PROBES = probes_for(POLICY)

@@ -16,12 +16,12 @@ from reticent.audit import Look, make_probes
 from reticent.audit.attack import Evidence
 from reticent.audit.attacks import people
 from reticent.audit.attacks.canary_exposure import EXPOSURE
-from reticent.audit.bounds import bounded_mean, excess, rate
-from reticent.audit.examiner import Examiner
-from reticent.audit.exposure import CHANCE_BITS
-from reticent.audit.membership import Side, auc
 from reticent.audit.result import Parts
-from reticent.audit.stages import in_stages
+from reticent.audit.sample_size import in_stages
+from reticent.audit.stats.auc import Side, auc
+from reticent.audit.stats.bounds import bounded_mean, excess, rate
+from reticent.audit.stats.exposure import CHANCE_BITS
+from reticent.audit.target_model import Examiner
 from reticent.progress import silent
 from reticent.settings.audit import AuditPolicy
 

@@ -8,7 +8,7 @@ import pytest
 
 from audit.scripted import ScriptedModel, texts, whole
 from audit.ward import Knowing, notes_of, patients
-from reticent.audit import attacks, make_probes, run, run_audit
+from reticent.audit import attacks, make_probes, run_audit, runner
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
 from reticent.audit.gate import judge_parts
 from reticent.audit.result import Parts
@@ -59,7 +59,7 @@ class Absent(ScriptedModel):
 @pytest.fixture(params=ATTACKS, ids=lambda attack: attack.metrics[0].name)
 def attack(request, monkeypatch):
     """It runs alone."""
-    monkeypatch.setattr(run, "ATTACKS", (request.param,))
+    monkeypatch.setattr(runner, "ATTACKS", (request.param,))
     assert request.param.applies(PROBES, POLICY)
     return request.param
 

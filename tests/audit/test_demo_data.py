@@ -11,7 +11,7 @@ from reticent.audit import check_auditable, make_probes
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
-from reticent_cli.demo_data import write_demo
+from reticent.simulation.demo import write_demo
 
 
 @pytest.mark.parametrize("leaky", [False, True])

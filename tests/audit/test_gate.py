@@ -12,9 +12,9 @@ from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whol
 from reticent.audit import Audit, Figure, make_probes, run_audit
 from reticent.audit.attack import judge
 from reticent.audit.attacks.record_extraction import completes_suffix
-from reticent.audit.bounds import rate_bounds
-from reticent.audit.examiner import BATCH_CHARACTERS
 from reticent.audit.findings import explain
+from reticent.audit.stats.bounds import rate_bounds
+from reticent.audit.target_model import BATCH_CHARACTERS
 from reticent.errors import UnavailableError
 from reticent.inference.interface import Scores
 from reticent.settings.audit import AuditPolicy, Limits

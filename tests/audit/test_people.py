@@ -7,8 +7,8 @@ import pytest
 from audit.scripted import TEXT, whole
 from audit.ward import Knowing, body, headed, notes_of, patients
 from reticent.audit import make_probes, run_audit
-from reticent.audit.examiner import Access
-from reticent.audit.outside import audit_outside
+from reticent.audit.external import audit_outside
+from reticent.audit.target_model import Access
 from reticent.records.repeats import cap_repeats
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job

@@ -12,7 +12,7 @@ from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
-from reticent.training.tasks import open_learner
+from reticent.site.trainers import open_learner
 from tiny_models import make_tiny_model
 
 

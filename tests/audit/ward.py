@@ -13,9 +13,9 @@ from audit.scripted import ScriptedModel
 from reticent.identifiers import identify
 from reticent.inference import GREEDY, Scores
 from reticent.records import Record
-from reticent.records.prompts import chat_prompt
 from reticent.records.reading import own_subject
 from reticent.settings.policy import DataPolicy
+from reticent.tasks.prompts import chat_prompt
 
 WORDS = ("nausea", "cough", "fever", "fatigue", "pain", "chills", "stable", "worse", "mild", "fluids", "rest")
 _NONE = np.empty(0, np.float32)

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from reticent.identity import Credential, Role
 from reticent.settings.loader import load_settings
-from reticent_cli.init import app
+from reticent_cli.commands.init import app
 
 
 def test_every_config_loads_and_members_two_ports_apart_share_no_port(tmp_path):

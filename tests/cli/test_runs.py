@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from members import command, refused, reticent, the_error, write_notes
-from reticent.release import model_digest
+from reticent.release.evidence import model_digest
 
 # A tiny model's verdict under the default limits is left to chance about once in twenty runs.
 ROOMY = "audit: {canaries: 30, limits: {membership_auc: 0.9, exposure_bits: 3.5, extraction_rate: 0.2}}\n"

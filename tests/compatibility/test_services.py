@@ -11,22 +11,22 @@ import pytest
 
 from compatibility.released import assert_keeps
 from reticent.experts.remote import RemotePanel
+from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Role
 from reticent.identity.keys import ApiKeys
 from reticent.progress import silent
 from reticent.report import read_report
 from reticent.retrieval.remote import RemoteIndex
-from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings, parse_settings
 from reticent.settings.policy import SitePolicy
+from reticent.site.job import Work
+from reticent.site.job_folder import JobFolder
+from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent_aggregator.store import JobStore
 from reticent_auditor.retriever_watch import Watch
-from reticent_silo import later_audits
-from reticent_silo.job_folder import JobFolder
-from reticent_silo.site_state import SiteState
-from reticent_silo.work import Work
+from reticent_silo import reaudit
 from sites import eventually
 
 
@@ -98,9 +98,9 @@ def test_a_consortium_that_is_upgraded_in_the_middle_of_a_job_finishes_it(stores
 
 
 def test_an_old_model_is_audited_again_with_its_old_probes(stores, monkeypatch):
-    monkeypatch.setattr(later_audits, "REQUEST_SECONDS", 0.1)
+    monkeypatch.setattr(reaudit, "REQUEST_SECONDS", 0.1)
     site, run = stores.site("a"), Path("a/silo/runs", stores.jobs["released"])
-    assert later_audits.latest_audit(run).verdict == "pass"
+    assert reaudit.latest_audit(run).verdict == "pass"
     with site.serving("auditor"), site.serving("silo"):
         audit = stores.json(f"model probe {run}")
     first = read_report(run).silos["a"].audit

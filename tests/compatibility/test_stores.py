@@ -13,7 +13,7 @@ from reticent.models import open_model
 from reticent.privacy.ledger import Ledger
 from reticent.report import read_report
 from reticent.retrieval import Document, Index
-from reticent_silo.site_state import SiteState
+from reticent.site.state import SiteState
 
 
 def test_commands_say_of_its_stores_what_the_release_said(stores):

@@ -26,9 +26,9 @@ from reticent.inference import Query
 from reticent.models import open_model
 from reticent.retrieval import Document
 from reticent.retrieval.remote import RemoteIndex
-from reticent_cli.consortium import free_addresses
+from reticent.simulation.consortium import free_addresses
+from reticent.site.job import Work
 from reticent_cli.main import app
-from reticent_silo.work import Work
 from retrieval.tiny_networks import make_network
 from sites import Site, eventually
 

@@ -24,7 +24,7 @@ from reticent.settings.loader import parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import AggregatorConfig, AuditorConfig, ServiceConfig, SiloConfig
-from reticent_cli.consortium import free_addresses
+from reticent.simulation.consortium import free_addresses
 
 CONFIGS = {
     "aggregator.yaml": AggregatorConfig,

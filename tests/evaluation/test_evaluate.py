@@ -15,9 +15,9 @@ from reticent.errors import InputError
 from reticent.models import open_model
 from reticent.retrieval.answering import Answerer
 from reticent.retrieval.encoder import Encoder
-from reticent.retrieval.readers import open_reader
+from reticent.retrieval.reader.opening import open_reader
 from reticent.settings.job import Job
-from reticent.training.tasks import open_learner
+from reticent.site.trainers import open_learner
 from reticent_cli.main import app
 from retrieval.parts import document, make_index
 from retrieval.tiny_networks import make_network

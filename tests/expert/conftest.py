@@ -28,7 +28,7 @@ def encoder_folder(expert_folder):
 @pytest.fixture(scope="session")
 def frozen(tiny_folder, encoder_folder):
     from reticent.experts.llm import FrozenLlm
-    from reticent.experts.meanings import Meanings
+    from reticent.experts.word_embedder import Meanings
 
     return FrozenLlm(str(tiny_folder)), Meanings(str(encoder_folder))
 

@@ -11,13 +11,13 @@ from members import Members
 from reticent.errors import InputError, WithheldError
 from reticent.experts.attachment import FOLDER, Attachment, attach
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.panel import Panel, Seat
 from reticent.experts.released import open_expert
+from reticent.experts.router import Panel, Seat
 from reticent.experts.words import split_words
 from reticent.models import open_model
-from reticent.records.prompts import chat_prompt
-from reticent.release import model_digest
+from reticent.release.evidence import model_digest
 from reticent.tables.expert import Card, Expert, shapes
+from reticent.tasks.prompts import chat_prompt
 from tiny_models import make_tiny_model
 
 RICH = "It rained for 3 days. The region is south, with one children and an income of $4,200. Repaid?"

@@ -2,12 +2,12 @@ import pytest
 
 from reticent.errors import InputError
 from reticent.records import read_records
-from reticent.records.prompts import read_row
+from reticent.records.schema_rows import read_features
 from reticent.settings.job import Job
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import Dataset
 from reticent.settings.schema import Schema
-from reticent.tables.reading import read_features
+from reticent.tasks.prompts import read_row
 
 SCHEMA = """
 name: loans

@@ -16,20 +16,20 @@ from loans import LOANS, schema_of, train_loans
 from members import Members
 from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.experts.check import check_expert
-from reticent.experts.panel import Panel
 from reticent.experts.released import open_expert
 from reticent.experts.remote import RemotePanel
+from reticent.experts.router import Panel
 from reticent.identity import Authority, Role, Trust
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.progress import silent
-from reticent.release import Evidence, model_digest
+from reticent.release.evidence import Evidence, model_digest
 from reticent.settings.expert import ExpertConfig
 from reticent.tables.expert import CARD, WEIGHTS
 from reticent.v1.expert_pb2 import PublishRequest
 from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
 from reticent_expert import service
-from reticent_expert.shelf import Shelf
+from reticent_expert.store import Shelf
 from serving_clients import openai_client
 
 QUESTION = "Income: 4400, Region: north. Was it repaid?"

@@ -10,10 +10,10 @@ from safetensors.numpy import load_file, save_file
 from loans import LOANS, schema_of, write_loans
 from reticent.errors import InputError, WithheldError
 from reticent.records import Record
-from reticent.records.prompts import row_prompt
 from reticent.settings.job import Job
+from reticent.site.trainers import open_learner
 from reticent.tables.expert import WEIGHTS, Expert
-from reticent.training.tasks import open_learner
+from reticent.tasks.prompts import row_prompt
 
 
 def test_a_draft_warns_and_leaves_out_who_people_are(command, tmp_path):

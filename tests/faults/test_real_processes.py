@@ -25,7 +25,7 @@ from reticent.inference.remote import METHODS
 from reticent.report import read_report
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
-from reticent_cli.consortium import Consortium
+from reticent.simulation.consortium import Consortium
 
 JOB = "0" * 32
 STEPS = [

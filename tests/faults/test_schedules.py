@@ -9,8 +9,8 @@ import numpy as np
 
 from members import Members
 from reticent.errors import StaleError, UnavailableError
-from reticent.rounds import chunks
-from reticent.rounds.phases import UNFINISHED, stage_name
+from reticent.federation import chunks
+from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.v1.aggregator_pb2 import Phase, Stage
 from reticent.v1.statement_pb2 import ChunkKind, Statement
 from world import DirectLink, World

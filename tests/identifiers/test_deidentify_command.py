@@ -19,9 +19,9 @@ from reticent.errors import InputError
 from reticent.identifiers import identify
 from reticent.records import read_records
 from reticent.settings.policy import DataPolicy, Dataset
-from reticent.training.engine import Engine
+from reticent.site.state import SiteState
+from reticent.training.transformer_trainer import Engine
 from reticent_cli.main import app
-from reticent_silo.site_state import SiteState
 
 NOTES = """\
 patient_id,name,mrn,seen,attending,ward,weight,note

@@ -12,8 +12,8 @@ from reticent.identifiers import identify, made_up
 from reticent.identifiers.words import tokens
 from reticent.records import Identifier, Record
 from reticent.records.declared import kind_of
-from reticent.records.prompts import chat_prompt, read_chat, read_texts, texts_prompt
 from reticent.settings.policy import DataPolicy
+from reticent.tasks.prompts import chat_prompt, read_chat, read_texts, texts_prompt
 
 KEY = b"k" * 16
 

@@ -19,7 +19,8 @@ from typer.testing import CliRunner
 from manual.pages import blocks, shell_commands
 from reticent.errors import ReticentError
 from reticent.settings.audit import AuditPolicy, Limits
-from reticent_cli import simulation, solo
+from reticent.simulation import run
+from reticent.site import local_training
 from reticent_cli.main import app
 
 # So few canaries need wide limits, or chance would decide the verdict.
@@ -48,8 +49,8 @@ def tiny_world(folder, monkeypatch, models):
             job.model_copy(update={"rounds": 1}), policy.model_copy(update={"audit": SMALL_AUDIT}), *rest
         )
 
-    monkeypatch.setattr(solo, "run_alone", shortened(solo.run_alone))
-    monkeypatch.setattr(simulation, "run_simulation", shortened(simulation.run_simulation))
+    monkeypatch.setattr(local_training, "run_alone", shortened(local_training.run_alone))
+    monkeypatch.setattr(run, "run_simulation", shortened(run.run_simulation))
     monkeypatch.setattr("reticent.experts.attachment.default_steps", lambda features: ENCODER_STEPS)
     monkeypatch.setenv("RETICENT_STATE", str(folder / "state"))
     (folder / "home").mkdir()

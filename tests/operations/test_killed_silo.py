@@ -15,17 +15,17 @@ from prometheus_client import REGISTRY
 from loans import LOANS, schema_of, write_loans
 from members import Members
 from reticent.errors import PolicyError
+from reticent.federation.analyst import Analyst
+from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.monitoring.actions import FILE, read_actions
 from reticent.privacy.ledger import Ledger
 from reticent.report import read_report
-from reticent.rounds.journal import MIGRATIONS, Journal
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AnalystConfig, Host
+from reticent.simulation.consortium import free_addresses
 from reticent.storage.database import Database
-from reticent_cli.analyst import Analyst
-from reticent_cli.consortium import free_addresses
 from sites import Site, eventually
 
 JOB, ROUNDS = "0" * 32, 2
@@ -36,9 +36,9 @@ def value(name, **labels):
 
 
 def test_kill_9_never_lowers_the_ledger_and_each_round_is_charged_once(tmp_path, monkeypatch):
-    from reticent_silo.job_folder import JobFolder
-    from reticent_silo.site_state import SiteState
-    from reticent_silo.work import Work
+    from reticent.site.job import Work
+    from reticent.site.job_folder import JobFolder
+    from reticent.site.state import SiteState
 
     monkeypatch.setattr("reticent_silo.service.BUDGET_SECONDS", 0.5)
     members, (address, metrics) = Members(tmp_path, ["host", "a", "b"]), free_addresses(2)

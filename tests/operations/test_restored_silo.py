@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from reticent.errors import InputError, PolicyError, RunError, UnavailableError, WithheldError
+from reticent.federation.journal import Disclosure
 from reticent.identity import Role
 from reticent.identity.statements import sign
 from reticent.privacy.budget import Entry
 from reticent.privacy.ledger import Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.recovery import backup, copy, witness
-from reticent.release import FINDINGS, Evidence, check_release
-from reticent.rounds.journal import Disclosure
+from reticent.release.evidence import FINDINGS, Evidence, check_release
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
 from reticent.settings.service import SiloConfig

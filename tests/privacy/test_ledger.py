@@ -15,16 +15,16 @@ import pytest
 from typer.testing import CliRunner
 
 from reticent.errors import InputError, PolicyError
+from reticent.federation.journal import Checkpoint
 from reticent.privacy.accountant import epsilon
 from reticent.privacy.budget import UNASSIGNED, Entry, everyone, held, spent
 from reticent.privacy.ledger import FILE, Ledger
 from reticent.privacy.mechanism import Mechanism
-from reticent.rounds.journal import Checkpoint
 from reticent.settings.policy import Population
+from reticent.site.account import Account
+from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent_cli.main import app
-from reticent_silo.account import Account
-from reticent_silo.site_state import SiteState
 
 # Four rounds of it cost 1.7; two such jobs 3.1, and three 3.8.
 ROUND = Mechanism("subject", 2.0, 0.05, 60, 1.0, 50)

@@ -10,24 +10,23 @@ import numpy as np
 import pytest
 
 from members import WORDS, write_notes
-from reticent.audit import run_audit
+from reticent.audit import auditor, run_audit
 from reticent.errors import InputError, PolicyError
+from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.privacy.accountant import epsilon
 from reticent.privacy.budget import spent
 from reticent.privacy.ledger import Ledger
 from reticent.progress import silent
-from reticent.release import check_release
-from reticent.rounds.journal import MIGRATIONS, Journal
+from reticent.release.evidence import check_release
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
+from reticent.simulation.run import run_simulation
+from reticent.site.job import Work
+from reticent.site.job_folder import JobFolder
+from reticent.site.local_training import run_alone
+from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent.training import gradients
-from reticent_auditor import auditor
-from reticent_cli.simulation import run_simulation
-from reticent_cli.solo import run_alone
-from reticent_silo.job_folder import JobFolder
-from reticent_silo.site_state import SiteState
-from reticent_silo.work import Work
 from tiny_models import make_tiny_model
 
 TASKS = {

@@ -5,8 +5,8 @@ import pytest
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
-from reticent.training.tasks import open_learner
-from reticent_silo.plan import make_plan
+from reticent.site.plan import make_plan
+from reticent.site.trainers import open_learner
 from tiny_models import make_tiny_model
 
 

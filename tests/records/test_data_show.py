@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from records.forms import write
 from reticent.errors import InputError
-from reticent_cli.data import app
+from reticent_cli.commands.data import app
 
 
 @pytest.fixture

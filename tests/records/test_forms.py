@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from records.forms import FORMS, delimited, workbook, write
-from reticent.names import group_names, match_name
+from reticent.normalization import group_names, match_name
 from reticent.records import Record, read_records, read_table
 from reticent.settings.policy import Dataset
 

@@ -12,7 +12,7 @@ import pytest
 
 from records.forms import workbook, write
 from reticent.records import read_table
-from reticent.records.limits import MAX_IN_MEMORY, MAX_RECORD
+from reticent.records.sources.limits import MAX_IN_MEMORY, MAX_RECORD
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the caps")
 

@@ -9,8 +9,8 @@ from transformers import AutoTokenizer
 from audit.ward import body, headed, notes_of, patients
 from reticent.records.repeats import cap_repeats
 from reticent.settings.job import Job
+from reticent.site.trainers import open_learner
 from reticent.training.sequences import COUNTED
-from reticent.training.tasks import open_learner
 
 PEOPLE = patients("in", [40, 9, 2] + [1] * 30)
 LONG = PEOPLE[0]

@@ -6,9 +6,9 @@ import pytest
 
 from reticent.errors import InputError
 from reticent.records import deal, read_records
-from reticent.records.prompts import read_chat, read_texts
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
+from reticent.tasks.prompts import read_chat, read_texts
 
 CLASSIFY = Job(task="classification", model="m", labels=["No risk", "NA", "high"])
 INSTRUCT = Job(task="instruction", model="m")

@@ -10,7 +10,7 @@ import pytest
 
 from members import WORDS
 from reticent.errors import RunError
-from reticent.retrieval import compressed
+from reticent.retrieval.search import compressed
 from retrieval.history import CALLERS, History
 from retrieval.parts import WordEmbedder, document, make_index, reopen
 

@@ -20,12 +20,12 @@ from reticent.retrieval.remote import RemoteIndex
 from reticent.rpc.client import Client
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import RetrieverWatch
+from reticent.simulation.consortium import free_addresses
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent.v1.retriever_pb2 import SearchRequest
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceStub
 from reticent_auditor.retriever_watch import Watch, watching
-from reticent_cli.consortium import free_addresses
-from reticent_retriever import desk
+from reticent_retriever import handler
 from reticent_retriever.service import run
 from retrieval.parts import bytes_in, document
 from retrieval.test_commands import index as command
@@ -206,10 +206,10 @@ def test_the_auditor_sees_a_broken_policy_and_a_restore_that_lost_the_erasure_lo
         assert probes.probe() == "clean"
         shutil.copytree(tmp_path / "index", tmp_path / "backup")
         with monkeypatch.context() as fault:
-            fault.setattr(desk, "_groups", lambda caller: {canaries.OPEN, canaries.CLOSED})
-            fault.setattr(desk.Desk, "ask", withdrawn)
+            fault.setattr(handler, "_groups", lambda caller: {canaries.OPEN, canaries.CLOSED})
+            fault.setattr(handler.Desk, "ask", withdrawn)
             assert (probes.probe(), leaks()) == ("leak", [2, 0])
-            fault.setattr(desk, "_groups", lambda caller: set())
+            fault.setattr(handler, "_groups", lambda caller: set())
             assert probes.probe() == "error"
     restore()
     with watch("state") as probes:

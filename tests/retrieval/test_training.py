@@ -16,14 +16,14 @@ from reticent.errors import InputError, PolicyError, WithheldError
 from reticent.inference import Query
 from reticent.progress import silent
 from reticent.records import Record
-from reticent.records.prompts import texts_prompt
 from reticent.retrieval.answering import Answerer
 from reticent.retrieval.encoder import Encoder
-from reticent.retrieval.learner import distillation_loss
-from reticent.retrieval.raffle import Raffle
-from reticent.retrieval.readers import open_reader
+from reticent.retrieval.reader.opening import open_reader
+from reticent.retrieval.reader.raffle import Raffle
+from reticent.retrieval.trainer import distillation_loss
 from reticent.settings.job import Job
-from reticent.training.tasks import open_learner
+from reticent.site.trainers import open_learner
+from reticent.tasks.prompts import texts_prompt
 from reticent_cli.main import app
 from retrieval.parts import document, make_index
 from world import World

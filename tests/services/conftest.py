@@ -5,11 +5,11 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from reticent.errors import UnavailableError
+from reticent.federation.analyst import Analyst
 from reticent.identity import Role
 from reticent.settings.service import AggregatorConfig, AnalystConfig, Host
+from reticent.simulation.consortium import free_addresses
 from reticent_aggregator.service import run
-from reticent_cli.analyst import Analyst
-from reticent_cli.consortium import free_addresses
 
 
 @pytest.fixture(scope="session")

@@ -10,9 +10,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from members import Members
 from reticent.errors import InputError, PolicyError, UnavailableError
+from reticent.federation.link import GrpcLink, aggregator_client
 from reticent.identity import Authority, Principal, Role, Trust
 from reticent.identity.pem import PEM, read_certificate
-from reticent.rounds.link import GrpcLink, aggregator_client
 from reticent.rpc.client import Client
 from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceStub

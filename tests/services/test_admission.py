@@ -7,7 +7,7 @@ from loans import LOANS, schema_of
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
-from reticent_silo.admission import admit_peers, admit_work
+from reticent.site.admission import admit_peers, admit_work
 
 JOB = Job(task="text", model="m", dataset="notes")
 ALLOWING = {"models": ["m"], "peers": ["b", "c"], "datasets": {"notes": {"path": "notes.csv"}}}

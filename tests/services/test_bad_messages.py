@@ -5,12 +5,13 @@ import pytest
 
 from members import Members
 from reticent.errors import ProtocolError, StaleError
+from reticent.federation.analyst import Analyst
+from reticent.federation.chunks import signed_chunk
+from reticent.federation.journal import MIGRATIONS, Journal
+from reticent.federation.link import GrpcLink
+from reticent.federation.participant import Participant
+from reticent.federation.terms import Terms
 from reticent.identity.statements import sign
-from reticent.rounds.chunks import signed_chunk
-from reticent.rounds.journal import MIGRATIONS, Journal
-from reticent.rounds.link import GrpcLink
-from reticent.rounds.participant import Participant
-from reticent.rounds.terms import Terms
 from reticent.rpc.transport import MAX_MESSAGE_BYTES
 from reticent.secagg import POLY_BYTES
 from reticent.settings.job import Job
@@ -18,7 +19,6 @@ from reticent.settings.service import AnalystConfig
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import GetChunkRequest, Phase, PutChunkRequest
 from reticent.v1.statement_pb2 import Abandon, ChunkHeader, ChunkKind, Decoded, Leave, Sent, Signed, Statement
-from reticent_cli.analyst import Analyst
 
 JOB = "0" * 32
 ZEROS = bytes(POLY_BYTES)

@@ -6,9 +6,9 @@ import pytest
 
 from members import Members
 from reticent.errors import PolicyError, ProtocolError, RunError, UnavailableError
+from reticent.federation.attempt import Attempt
 from reticent.identity import Role
 from reticent.identity.statements import sign
-from reticent.rounds.attempt import Attempt
 from reticent.v1.aggregator_pb2 import Phase, Stage
 from reticent.v1.statement_pb2 import Statement
 from world import World

@@ -9,14 +9,14 @@ from prometheus_client import REGISTRY
 
 from members import Members
 from reticent.errors import PolicyError, UnavailableError
+from reticent.federation.analyst import Analyst
+from reticent.federation.link import GrpcLink, aggregator_client
 from reticent.identity import Role, Trust
 from reticent.identity.pem import read_certificate
 from reticent.monitoring.actions import FILE, read_actions
-from reticent.rounds.link import GrpcLink, aggregator_client
 from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig
 from reticent.v1.aggregator_pb2 import ListJobsRequest, Stage
-from reticent_cli.analyst import Analyst
 from world import World
 
 

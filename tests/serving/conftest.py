@@ -16,8 +16,8 @@ from reticent.rpc.server import serving
 from reticent.serving import Access, Answer, ServedInference, Usage, serving_https
 from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import Serving
+from reticent.simulation.consortium import free_addresses
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub, add_InferenceServiceServicer_to_server
-from reticent_cli.consortium import free_addresses
 from serving_clients import openai_client
 
 

@@ -16,13 +16,13 @@ from members import write_notes
 from reticent.errors import NotFoundError, PolicyError, RunError, UnavailableError, WithheldError
 from reticent.identity import Trust
 from reticent.identity.pem import read_certificate
-from reticent.release import UNSAVED, Evidence
+from reticent.release.evidence import UNSAVED, Evidence
 from reticent.settings.loader import load_settings
+from reticent.simulation.consortium import free_addresses
 from reticent_aggregator import service as aggregator
 from reticent_auditor import service as auditor
-from reticent_cli.consortium import free_addresses
 from reticent_cli.main import app
-from reticent_silo import later_audits
+from reticent_silo import reaudit
 from reticent_silo import service as silo
 from serving_clients import openai_client
 
@@ -71,8 +71,8 @@ def eventually(ready):
 
 def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_path, tiny_folder, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(later_audits, "REQUEST_SECONDS", 0.1)
-    monkeypatch.setattr(later_audits, "STANDARD_SECONDS", 0.5)
+    monkeypatch.setattr(reaudit, "REQUEST_SECONDS", 0.1)
+    monkeypatch.setattr(reaudit, "STANDARD_SECONDS", 0.5)
     address, https, listen_a, auditor_a, listen_b, auditor_b = free_addresses(6)
     home = tmp_path / "a"
 
@@ -136,7 +136,7 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
                 with pytest.raises(WithheldError, match="yet to save"):
                     cli("model", "export", run, "--out", tmp_path / "out")
             eventually(lambda: len(list(run.glob("audits/*.json"))) == 2)
-            assert later_audits.latest_audit(run).verdict == "fail" and not (run / UNSAVED).exists()
+            assert reaudit.latest_audit(run).verdict == "fail" and not (run / UNSAVED).exists()
             with pytest.raises(openai.NotFoundError):
                 client.completions.create(model="notes", prompt="Zqxnote")
             with pytest.raises(NotFoundError):

@@ -20,17 +20,17 @@ from reticent.identity import Caller, Role
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.models import open_model
-from reticent.release import FINDINGS, Evidence, check_release, model_digest
+from reticent.release.evidence import FINDINGS, Evidence, check_release, model_digest
 from reticent.serving import Question
+from reticent.serving.model_backend import Readers
+from reticent.serving.registry import Catalogue
 from reticent.settings.job import Job
 from reticent.settings.serving import ModelServing
-from reticent.training.tasks import open_learner
+from reticent.simulation.consortium import free_addresses
+from reticent.site.trainers import open_learner
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
-from reticent_cli.consortium import free_addresses
-from reticent_cli.evaluated import model_folder
+from reticent_cli.flags.evaluated_model import model_folder
 from reticent_cli.main import app
-from reticent_silo.catalogue import Catalogue
-from reticent_silo.readers import Readers
 from serving_clients import openai_client
 from task_records import METHODS
 from tiny_models import make_tiny_model
@@ -276,8 +276,8 @@ def test_each_task_is_asked_in_plain_text(tmp_path):
 def test_the_official_client_gets_the_same_text_from_model_serve_as_generate(run, tmp_path, monkeypatch):
     monkeypatch.setenv("RETICENT_STATE", str(tmp_path / "state"))
     stop, serving = threading.Event(), threading.Event()
-    monkeypatch.setattr("reticent_cli.serve.stop_signal", lambda: stop)
-    monkeypatch.setattr("reticent_cli.model_server.say", lambda _: serving.set())
+    monkeypatch.setattr("reticent_cli.commands.serve.stop_signal", lambda: stop)
+    monkeypatch.setattr("reticent.serving.model_server.say", lambda _: serving.set())
     (listen, https), pki = free_addresses(2), tmp_path / "state/serving"
     text = json.loads(cli("generate", run.folder, PROMPT, "--max-tokens", 8, "--json"))["text"]
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import pytest
 
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
-from reticent_silo.plan import at_this_site
+from reticent.site.plan import at_this_site
 
 PLAIN = {"task": "text", "model": "m"}
 

@@ -10,7 +10,7 @@ import torch
 
 from reticent.errors import InputError, RunError
 from reticent.inference import Query
-from reticent.inference.shortcuts import can_cache_steps, can_share_prompts
+from reticent.models.runtime.kv_cache_checks import can_cache_steps, can_share_prompts
 from tiny_models import POSITIONS, make_tiny_model
 
 QUERIES = [

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from reticent.errors import InputError
 from reticent.models import export_model, open_model
-from reticent.models.adapters import KroneckerLinear, KroneckerRule
+from reticent.models.peft.adapters import KroneckerLinear, KroneckerRule
 from reticent.records import Record
 from reticent.settings.job import Job
 from task_records import LABELS, METHODS, disturb, records_for, scores_of

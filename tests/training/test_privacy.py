@@ -18,9 +18,9 @@ from reticent.models.randomness import KeyedDropout
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
-from reticent.training.apart import rows_stay_apart
+from reticent.training.dp.noise import add_noise, poisson_sample
+from reticent.training.dp.validation import rows_stay_apart
 from reticent.training.loop import Objective, train_round
-from reticent.training.noise import add_noise, poisson_sample
 from reticent.training.sequences import COUNTED
 from task_records import METHODS, disturb, records_for
 

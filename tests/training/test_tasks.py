@@ -11,7 +11,7 @@ from reticent.errors import InputError
 from reticent.inference import Query
 from reticent.models import export_model
 from reticent.records import Record
-from reticent.records.prompts import chat_prompt, read_chat, read_texts, texts_prompt
+from reticent.tasks.prompts import chat_prompt, read_chat, read_texts, texts_prompt
 from reticent.training.sequences import COUNTED
 from task_records import LABELS, asking, disturb, records_for, scores_of
 from tiny_models import BEGIN, END, POSITIONS, make_tiny_model

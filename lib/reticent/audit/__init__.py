@@ -2,10 +2,10 @@
 
 from reticent.audit.auditable import check_auditable
 from reticent.audit.comparison import Comparison, compare_audits
-from reticent.audit.look import Claim, Look
+from reticent.audit.interim import Claim, Look
 from reticent.audit.probes import Probes, make_probes
 from reticent.audit.result import Audit, Figure, Verdict
-from reticent.audit.run import run_audit, standard_of
+from reticent.audit.runner import run_audit, standard_of
 
 __all__ = [
     "Audit",

@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from reticent.audit.examiner import Examiner
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, Figure, Parts, Plots, Verdict
+from reticent.audit.target_model import Examiner
 from reticent.settings.audit import AuditPolicy
 
 MOST_PROBES = 10_000  # beyond it, an estimate is too near its limit for a count of probes to mean much

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from reticent.audit.attack import Needs
 from reticent.audit.attacks import ATTACKS
-from reticent.audit.bounds import ALPHA
 from reticent.audit.probes import Probes
 from reticent.audit.samples import MIN_EXTRACTABLE_CHARACTERS, count_subjects
+from reticent.audit.stats.bounds import ALPHA
 from reticent.errors import PolicyError
 from reticent.settings.audit import AuditPolicy
 

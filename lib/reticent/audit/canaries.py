@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reticent.records.prompts import row_prompt
 from reticent.records.record import Record
 from reticent.settings.audit import Template
 from reticent.settings.job import Job
+from reticent.tasks.prompts import row_prompt
 
 CANDIDATES = 64  # a secret and its decoys
 MARK = "canary\n"  # no file's subject holds a line break, so a canary is always a subject of its own
@@ -51,7 +51,7 @@ def is_canary(record: Record) -> bool:
 def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     """In random order, so that any two slices are exchangeable."""
     if job.task == "table" and job.table is not None:
-        from reticent.tables.synthetic import random_row  # training imports this module, and tables training
+        from reticent.records.synthetic_rows import random_row
 
         schema, labels = job.table, _few(job.table.label.values)
         return [

@@ -1,8 +1,8 @@
 """The release gate: from measurements and a site's limits to a verdict."""
 
 from reticent.audit.attacks import BOUNDED, METRICS
-from reticent.audit.bounds import highest
 from reticent.audit.result import Audit, Figure, Verdict
+from reticent.audit.stats.bounds import highest
 
 
 def judge_parts(audit: Audit) -> dict[str, Verdict]:

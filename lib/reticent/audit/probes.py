@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.audit.boilerplate import mark_boilerplate
-from reticent.audit.bounds import ALPHA, trials_for_rate
 from reticent.audit.canaries import Canary, draw_canaries, inside_text
-from reticent.audit.forms import WRITTEN, as_record
-from reticent.audit.look import Claim
+from reticent.audit.canary_format import WRITTEN, as_record
+from reticent.audit.interim import Claim
 from reticent.audit.person.probes import PeopleProbes
 from reticent.audit.person.selection import choose_people
 from reticent.audit.samples import (
@@ -20,6 +19,7 @@ from reticent.audit.samples import (
     sample,
     whole_probes,
 )
+from reticent.audit.stats.bounds import ALPHA, trials_for_rate
 from reticent.errors import InputError
 from reticent.records.preparation import declared_size
 from reticent.records.record import Record

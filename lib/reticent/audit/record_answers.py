@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from reticent.audit.examiner import Examiner, Scored
-from reticent.audit.forms import LABELLED, WRITTEN
+from reticent.audit.canary_format import LABELLED, WRITTEN
 from reticent.audit.matching import Likeness, likeness, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.samples import RecordProbe
+from reticent.audit.target_model import Examiner, Scored
 from reticent.inference.interface import Query, is_answer
 
 _SUFFIX_WORDS = 30  # about 50 tokens

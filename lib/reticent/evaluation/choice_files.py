@@ -8,7 +8,7 @@ from string import ascii_uppercase as LETTERS
 
 from reticent.errors import InputError
 from reticent.evaluation.fields import column, text_of, texts_of
-from reticent.names import match_name
+from reticent.normalization import match_name
 from reticent.records import Row, Table
 from reticent.records.table import Cell
 

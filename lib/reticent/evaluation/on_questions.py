@@ -8,7 +8,7 @@ import numpy as np
 
 from reticent.evaluation.answers import score_answers
 from reticent.evaluation.choice_files import Question
-from reticent.evaluation.examinee import Examinee, Shot
+from reticent.evaluation.eval_model import Examinee, Shot
 from reticent.evaluation.intervals import proportion
 from reticent.evaluation.reference_files import Case
 from reticent.evaluation.result import Evaluation

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from reticent.errors import InputError
-from reticent.evaluation.examinee import Examinee
+from reticent.evaluation.eval_model import Examinee
 from reticent.evaluation.intervals import Totals, bootstrap, proportion
 from reticent.evaluation.result import Evaluation
 from reticent.inference.interface import Query
 from reticent.records import Record
-from reticent.records.prompts import read_chat
+from reticent.tasks.prompts import read_chat
 
 _MAX_EXPONENT = 700  # beyond it, exp overflows
 

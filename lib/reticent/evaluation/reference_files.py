@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from reticent.errors import InputError
 from reticent.evaluation.fields import column, listed, text_of, texts_of
 from reticent.records import Record, Row, Table
-from reticent.records.prompts import read_chat
 from reticent.records.table import Cell
+from reticent.tasks.prompts import read_chat
 
 
 @dataclass(frozen=True)

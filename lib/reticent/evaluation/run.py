@@ -7,7 +7,7 @@ from typing import TypeVar
 from reticent.errors import InputError
 from reticent.evaluation import on_questions, on_records
 from reticent.evaluation.choice_files import has_questions, read_questions
-from reticent.evaluation.examinee import Examinee
+from reticent.evaluation.eval_model import Examinee
 from reticent.evaluation.fields import sample
 from reticent.evaluation.reference_files import (
     Case,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from reticent.records.prompts import Features
+from reticent.tasks.prompts import Features
 from reticent.v1 import expert_pb2 as wire
 
 

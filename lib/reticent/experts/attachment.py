@@ -15,8 +15,8 @@ from reticent.experts.decoder import Decoder, train_decoder
 from reticent.experts.encoder import Encoder
 from reticent.experts.encoder_training import default_steps, train_encoder
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.meanings import Meanings
 from reticent.experts.questions import Example, Questions
+from reticent.experts.word_embedder import Meanings
 from reticent.models.files import BaseIdentity
 from reticent.progress import Progress, silent
 from reticent.settings.schema import Schema

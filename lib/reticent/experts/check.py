@@ -14,9 +14,9 @@ from reticent.experts.answers import Provenance
 from reticent.experts.questions import Questions
 from reticent.experts.remote import RemotePanel
 from reticent.inference import Query, Scores
-from reticent.records.prompts import row_prompt
+from reticent.records.synthetic_rows import random_row
 from reticent.tables.expert import Expert
-from reticent.tables.synthetic import random_row
+from reticent.tasks.prompts import row_prompt
 
 ROWS, QUESTIONS = 64, 8
 

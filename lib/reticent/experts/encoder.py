@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reticent.experts.meanings import Meanings
 from reticent.experts.signals import CHANNELS, FORMS, Floats, Matcher, Signals
+from reticent.experts.word_embedder import Meanings
 from reticent.experts.wording import yes_and_no
 from reticent.experts.words import Word
 from reticent.settings.schema import Schema

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from reticent.experts.encoder import Encoder
-from reticent.experts.meanings import Meanings
 from reticent.experts.questions import Example, Questions
 from reticent.experts.signals import Floats, Matcher, Signals, word_vectors
+from reticent.experts.word_embedder import Meanings
 from reticent.experts.wording import yes_and_no
 from reticent.experts.words import split_words
 from reticent.progress import Progress

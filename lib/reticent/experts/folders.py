@@ -5,9 +5,9 @@ from pathlib import Path
 
 from reticent.experts.attachment import FOLDER, Attachment, Terms
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.meanings import Meanings
-from reticent.experts.panel import Panel, Seat
 from reticent.experts.released import open_expert
+from reticent.experts.router import Panel, Seat
+from reticent.experts.word_embedder import Meanings
 
 
 def open_panel(

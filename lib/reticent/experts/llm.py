@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding, Piece
-from reticent.inference.generation import stream_text
-from reticent.inference.shortcuts import can_share_prompts
 from reticent.models.chat import ChatTokenizer
 from reticent.models.loading import device_of, load_base_model
-from reticent.records.prompts import Message, chat_prompt
+from reticent.models.runtime.generation import stream_text
+from reticent.models.runtime.kv_cache_checks import can_share_prompts
 from reticent.settings.expert import DEFAULT_LLM
+from reticent.tasks.prompts import Message, chat_prompt
 
 EMBEDDINGS = 10
 MAX_NEW_TOKENS = 1024

@@ -9,8 +9,8 @@ from random import Random
 from reticent.experts import templates
 from reticent.experts.wording import MEN, WOMEN, sayings, yes_and_no
 from reticent.experts.words import content_words
+from reticent.records.synthetic_rows import random_value
 from reticent.settings.schema import Feature, Schema
-from reticent.tables.synthetic import random_value
 
 Row = dict[str, float | str | None]
 

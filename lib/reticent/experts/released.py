@@ -5,7 +5,7 @@ from pathlib import Path
 from reticent.errors import InputError
 from reticent.experts.answers import Provenance
 from reticent.identity import Trust
-from reticent.release import LOCAL, check_release
+from reticent.release.evidence import LOCAL, check_release
 from reticent.tables.expert import Expert
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.experts.meanings import Meanings
+from reticent.experts.word_embedder import Meanings
 from reticent.experts.wording import sayings, yes_and_no
 from reticent.experts.words import FUNCTION_WORDS, NEGATIONS, Word, content_words, split_words
 from reticent.settings.schema import Schema

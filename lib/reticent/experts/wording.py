@@ -2,7 +2,7 @@
 
 import re
 
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.settings.schema import Feature
 
 _AFFIRMATIONS = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0"}

@@ -6,7 +6,7 @@ from typing import Literal
 
 from text_to_num import alpha2digit
 
-from reticent.names import normalise
+from reticent.normalization import normalise
 
 NEGATIONS = frozenset("no not non none never without neither nor false n lacks lacking absent".split())  # noqa: SIM905
 # These carry a sentence's structure, and say nothing of which feature is meant.

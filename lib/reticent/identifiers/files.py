@@ -14,13 +14,13 @@ from reticent.errors import InputError
 from reticent.identifiers.detector import Detector, subject_identifier
 from reticent.identifiers.identifying import rewrite, surrogates_for
 from reticent.identifiers.surrogates import Surrogates
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.progress import Progress
 from reticent.records.columns import Column, find_column, identifier_columns, obvious_columns
 from reticent.records.declared import declare, declared_in, kind_by_name, kind_of, texts_in
-from reticent.records.formats import read_table
 from reticent.records.reading import own_subject, subject_of
 from reticent.records.record import Identifier
+from reticent.records.sources.formats import read_table
 from reticent.records.table import Row
 from reticent.settings.policy import DataPolicy, Dataset
 from reticent.storage.files import PARTIAL, needing_space, sync

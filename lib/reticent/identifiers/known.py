@@ -18,7 +18,7 @@ from reticent.identifiers.words import (
     tokens,
     without_umlauts,
 )
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.records.record import Identifier
 
 _SHORTEST = 3  # bytes of letters and digits; a shorter value is in every text by chance

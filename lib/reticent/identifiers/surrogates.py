@@ -12,7 +12,7 @@ from reticent.identifiers import dates
 from reticent.identifiers.patterns import ADDRESS_WORDS
 from reticent.identifiers.spans import Span, disjoint
 from reticent.identifiers.words import LETTERS, TITLES, TOKEN, cased_like, plain, tokens, without_umlauts
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.records.record import Identifier
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from cryptography.x509.oid import NameOID
 
 from reticent.errors import InputError
 from reticent.identity.principal import Principal, Role
-from reticent.names import group_names
+from reticent.normalization import group_names
 
 ASKING_ROLES = (Role.READER, Role.CURATOR)
 MAX_GROUPS = 100

@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from reticent.errors import InputError
 from reticent.models.tokenizer import Tokenizer
-from reticent.records.prompts import Message, read_chat
+from reticent.tasks.prompts import Message, read_chat
 
 # For a model that comes with none.
 PLAIN_TEMPLATE = (

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from reticent.errors import InputError, UnavailableError
 from reticent.models.files import BaseIdentity
 from reticent.models.hub import Source
-from reticent.models.lora import Lora
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.opening import restore
+from reticent.models.peft.adapted_model import Tuned
+from reticent.models.peft.lora import Lora
+from reticent.models.peft.method import Added
 from reticent.models.quantized import QuantizedLinear
-from reticent.models.tuned import Tuned
-from reticent.models.tuning import Added
 
 
 def export_model(

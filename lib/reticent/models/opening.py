@@ -20,9 +20,9 @@ from reticent.models.classifier import BaseClassifier
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.hub import Source
 from reticent.models.loading import device_of, load_base_model, load_classifier, load_errors
-from reticent.models.lora import PEFT_CONFIG, PEFT_WEIGHTS
 from reticent.models.manifest import MANIFEST, Manifest, ModelTask
-from reticent.models.tuned import WEIGHT_FILES, Base, Tuned, inference_over, memory_errors
+from reticent.models.peft.adapted_model import WEIGHT_FILES, Base, Tuned, inference_over, memory_errors
+from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """The one reader of users' files, and the preparation of their records for training."""
 
-from reticent.records.dealing import deal
-from reticent.records.formats import read_table
+from reticent.records.partition import deal
 from reticent.records.preparation import declared_size, prepare
 from reticent.records.prepared import Prepared
 from reticent.records.reading import read_records
 from reticent.records.record import Identifier, Record
+from reticent.records.sources.formats import read_table
 from reticent.records.table import Row, Table
 
 __all__ = [

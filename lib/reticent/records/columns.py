@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from reticent.errors import InputError
-from reticent.names import fold, normalise
-from reticent.records.limits import check_columns
+from reticent.normalization import fold, normalise
+from reticent.records.sources.limits import check_columns
 from reticent.records.table import Cell, Row, Table
 from reticent.records.values import is_missing
 from reticent.settings.policy import Dataset

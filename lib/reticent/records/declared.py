@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from reticent.errors import InputError
-from reticent.names import normalise
+from reticent.normalization import normalise
 from reticent.records.columns import Column
 from reticent.records.record import Identifier, IdentifierKind
 from reticent.records.table import Cell, Row

@@ -7,8 +7,8 @@ from operator import itemgetter
 
 from datasketch import MinHash, MinHashLSH
 
-from reticent.names import fold
-from reticent.records.staging import fetch
+from reticent.normalization import fold
+from reticent.records.external_sort import fetch
 
 _WORDS = 5
 _HASHES = 128

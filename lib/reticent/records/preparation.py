@@ -12,9 +12,9 @@ from fractions import Fraction
 from pathlib import Path
 
 from reticent.errors import InputError
+from reticent.records.external_sort import Copies, count, fetch, staged, workspace
 from reticent.records.prepared import FILE, FORMAT, SCHEMA, Prepared
 from reticent.records.record import Record, to_stored
-from reticent.records.staging import Copies, count, fetch, staged, workspace
 from reticent.settings.job import Unit
 from reticent.storage.files import sync
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reticent.errors import InputError
-from reticent.names import normalise
+from reticent.normalization import normalise
 from reticent.records.columns import Column, find_column, identifier_columns, unclear
-from reticent.records.dealing import read_dealt
 from reticent.records.declared import declared_in
-from reticent.records.formats import read_table
-from reticent.records.lessons import Teacher, teacher_for
+from reticent.records.formatters import Teacher, teacher_for
+from reticent.records.partition import read_dealt
 from reticent.records.record import Record, fingerprint
+from reticent.records.sources.formats import read_table
 from reticent.records.table import Row, Table
 from reticent.records.values import is_placeholder
 from reticent.settings.job import Job
@@ -37,7 +37,7 @@ def read_records(
         return read_dealt(dataset.path)
     require_subject |= job is not None and job.privacy is not None and job.privacy.unit == "subject"
     if job is not None and job.table is not None:
-        from reticent.tables.reading import open_rows
+        from reticent.records.schema_rows import open_rows
 
         table, teacher = open_rows(dataset, job.table, lenient)
     else:

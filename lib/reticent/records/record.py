@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from reticent.names import normalise
+from reticent.normalization import normalise
 from reticent.settings.policy import IdentifierKind as IdentifierKind
 
 _OWN_SUBJECT = re.compile(r"text-[0-9a-f]{32}|row-[0-9a-f]{32}-[0-9]+")

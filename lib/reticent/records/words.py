@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.records.record import Identifier
 
 Span = tuple[int, int]

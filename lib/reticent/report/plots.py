@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from reticent.audit.attack import judge
-from reticent.audit.exposure import CHANCE_BITS, MAX_BITS
 from reticent.audit.gate import parts_of
 from reticent.audit.result import Audit
+from reticent.audit.stats.exposure import CHANCE_BITS, MAX_BITS
 from reticent.report.model import OVERFLOW, Report, RoundAudit
 from reticent.report.text import FIGURES, METRICS, applies, score
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from reticent.errors import InputError
-from reticent.names import group_names, normalise
-from reticent.records.limits import MAX_RECORD
+from reticent.normalization import group_names, normalise
+from reticent.records.sources.limits import MAX_RECORD
 from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_unicode
 
 PUBLIC = "public"  # the group that every caller is in

@@ -10,14 +10,14 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from reticent.errors import InputError, RunError
-from reticent.names import group_names, normalise
+from reticent.normalization import group_names, normalise
 from reticent.retrieval.binding import Binding, Embedder, Vectors
 from reticent.retrieval.documents import Added, Document, Hit, Passage, split
-from reticent.retrieval.erasures import Erasure
-from reticent.retrieval.folder import Folder, outside
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import Erased
-from reticent.retrieval.store import FILE, Stored, initialise, is_index
+from reticent.retrieval.store.database import FILE, Stored, initialise, is_index
+from reticent.retrieval.store.erasures import Erasure
+from reticent.retrieval.store.folder import Folder, outside
 from reticent.settings.retrieval import SearchMethod
 
 OWNER = "the folder's owner"

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from reticent import digests
 from reticent.errors import InputError
-from reticent.names import group_names, normalise
+from reticent.normalization import group_names, normalise
 from reticent.records import Row, Table, read_table
 from reticent.records.columns import Column, column_key, find_column, require_column, unclear
-from reticent.records.files import File
 from reticent.records.reading import subject_of
+from reticent.records.sources.files import File
 from reticent.records.values import is_placeholder
 from reticent.retrieval.documents import Document
 from reticent.retrieval.limits import MAX_QUERY

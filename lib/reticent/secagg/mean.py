@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.cores import cores
 from reticent.errors import InputError, RunError
+from reticent.runtime import cores
 from reticent.secagg.encoding import Encoding
 from reticent.secagg.party import Party
 from reticent.secagg.sizes import BLOCK_VALUES, SEED_BYTES, blocks_for

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from reticent.errors import InputError
 from reticent.identity import Caller
-from reticent.records.prompts import Message
+from reticent.tasks.prompts import Message
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from reticent.errors import InputError
-from reticent.records.prompts import Message
 from reticent.serving.backend import Question
+from reticent.tasks.prompts import Message
 
 DEFAULT_TOKENS = 128
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema

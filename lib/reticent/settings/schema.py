@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.settings.base import Name, Settings
 
 MAX_FEATURES = 200

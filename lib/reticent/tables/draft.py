@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import yaml
 
 from reticent.errors import InputError
-from reticent.names import fold, normalise
+from reticent.normalization import fold, normalise
+from reticent.records.column_profile import survey
 from reticent.records.columns import column_key, require_column
-from reticent.records.formats import read_table
-from reticent.records.survey import survey
+from reticent.records.sources.formats import read_table
 from reticent.records.table import Cell
 from reticent.records.values import decimal_marks, is_placeholder
 from reticent.settings.loader import parse_settings

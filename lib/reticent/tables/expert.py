@@ -13,11 +13,11 @@ from safetensors.numpy import load, save
 
 from reticent.errors import InputError, RunError
 from reticent.inference import GREEDY, Decoding, Query, Scores
-from reticent.records.prompts import Features, read_row
 from reticent.settings.job import Privacy
 from reticent.settings.schema import Schema
 from reticent.storage.documents import Document
 from reticent.tables.inputs import encode_rows, owners
+from reticent.tasks.prompts import Features, read_row
 
 CARD, WEIGHTS = "expert.json", "expert.safetensors"
 HIDDEN = (400, 200)

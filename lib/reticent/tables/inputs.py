@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.errors import InputError
-from reticent.records.prompts import Features
 from reticent.settings.schema import Feature, Schema
+from reticent.tasks.prompts import Features
 
 _KNOTS = 8
 _SLOPE = 0.6  # small, since what all rows have in common would use up a clipped gradient's norm

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from reticent.models.classifier import Classifier, TextPairs
 from reticent.records import Record
-from reticent.records.prompts import read_texts, texts_prompt
 from reticent.report import Utility
+from reticent.tasks.prompts import read_texts, texts_prompt
 from reticent.training.precision import computing_in
 from reticent.training.sequences import Encoded, LongRecords, Row
 

@@ -7,10 +7,10 @@ import numpy as np
 from reticent.errors import InputError
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.job import Job
-from reticent.training.noise import add_noise, poisson_sample
+from reticent.training.distributed.process_group import Team
+from reticent.training.dp.noise import add_noise, poisson_sample
 from reticent.training.objective import Flat, Objective
 from reticent.training.schedule import length_batches
-from reticent.training.team import Team
 
 
 def plain_gradients(
@@ -38,7 +38,7 @@ def private_gradients(
     objective: Objective, gradient: Flat, job: Job, mechanism: Mechanism, team: Team
 ) -> Iterator[int]:
     """As `plain_gradients`, by the mechanism. It yields 0, since a count of tokens would tell of the data."""
-    from reticent.training.clipping import Clipper, units_of  # Opacus takes seconds to import
+    from reticent.training.dp.clipping import Clipper, units_of
 
     numbers = objective.subject_of if mechanism.unit == "subject" else objective.record_of
     units = units_of(numbers)[team.rank :: team.size]  # so each is drawn and clipped on one device only

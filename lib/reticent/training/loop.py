@@ -14,11 +14,11 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.settings.job import Job
 from reticent.settings.training import Training
+from reticent.training.distributed.process_group import ALONE, Team
+from reticent.training.dp.noise import add_noise
 from reticent.training.gradients import plain_gradients, private_gradients
-from reticent.training.noise import add_noise
 from reticent.training.objective import Flat, Objective
 from reticent.training.schedule import rate_factor
-from reticent.training.team import ALONE, Team
 
 __all__ = ["Objective", "TrainingStats", "require_terms", "train_round"]
 

@@ -9,11 +9,11 @@ from itertools import islice
 
 from reticent.digests import digest
 from reticent.errors import InputError, PolicyError, ProtocolError, StaleError
+from reticent.federation.chunks import Chunk
+from reticent.federation.phases import UNFINISHED, phase_name, stage_name
+from reticent.federation.terms import JOB_ID
 from reticent.identity import Credential
 from reticent.identity.statements import verify
-from reticent.rounds.chunks import Chunk
-from reticent.rounds.phases import UNFINISHED, phase_name, stage_name
-from reticent.rounds.terms import JOB_ID
 from reticent.secagg import KEY_SHARE_BYTES, MAX_PARTIES
 from reticent.settings.job import Job
 from reticent.settings.loader import parse_settings

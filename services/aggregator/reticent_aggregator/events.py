@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from reticent.federation.phases import stage_name
 from reticent.identity import Principal, Role
 from reticent.monitoring.actions import Detail
-from reticent.release import word_for
-from reticent.rounds.phases import stage_name
+from reticent.release.evidence import word_for
 from reticent.v1.aggregator_pb2 import JobRecord
 from reticent.v1.statement_pb2 import Statement
 

@@ -12,14 +12,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError, UnavailableError
+from reticent.federation.chunks import Chunks
+from reticent.federation.phases import PHASE_OF, UNFINISHED
 from reticent.identity import Trust
-from reticent.release import Decision, conclusion, decide, ends_training, verdicts_on
-from reticent.rounds.chunks import Chunks
-from reticent.rounds.phases import PHASE_OF, UNFINISHED
+from reticent.release.evidence import Decision, conclusion, decide, ends_training, verdicts_on
 from reticent.settings.job import Job
 from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
 from reticent.v1.statement_pb2 import Accept, Signed, Statement
-from reticent_aggregator.attendance import Attendance
+from reticent_aggregator.liveness import Attendance
 from reticent_aggregator.relay import Relay
 from reticent_aggregator.round import Round, least_contributors
 

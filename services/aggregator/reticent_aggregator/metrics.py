@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from reticent.federation.phases import STATEMENT_OF, UNFINISHED, phase_name, stage_name
 from reticent.monitoring.metrics import LONG_SECONDS, from_zero, set_one
-from reticent.rounds.phases import STATEMENT_OF, UNFINISHED, phase_name, stage_name
 from reticent.v1.aggregator_pb2 import JobStatus, Stage
 from reticent_aggregator.job import RunningJob
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from reticent.errors import ProtocolError, StaleError
-from reticent.rounds.chunks import Chunks
-from reticent.rounds.sealing import OVERHEAD, check_exchange_key
+from reticent.federation.chunks import Chunks
+from reticent.federation.sealing import OVERHEAD, check_exchange_key
 from reticent.v1.statement_pb2 import ChunkHeader, Signed
 
 _FLOAT32_BYTES = 4

@@ -1,4 +1,4 @@
-"""One round, as the aggregator runs it. No I/O; time is passed in. See `reticent.rounds.phases`.
+"""One round, as the aggregator runs it. No I/O; time is passed in. See `reticent.federation.phases`.
 
 In phase         When                                          Then
 JOIN             all who are present and on time have joined   they are the roster, if they are enough
@@ -13,14 +13,14 @@ in the job's record; a restart begins a new attempt.
 """
 
 from reticent.errors import ProtocolError, RunError, StaleError
-from reticent.rounds.chunks import Chunks
-from reticent.rounds.phases import AFTER, BEFORE, PHASE_OF, phase_name
-from reticent.rounds.sealing import check_exchange_key
+from reticent.federation.chunks import Chunks
+from reticent.federation.phases import AFTER, BEFORE, PHASE_OF, phase_name
+from reticent.federation.sealing import check_exchange_key
 from reticent.settings.job import Deadlines
 from reticent.v1.aggregator_pb2 import JobRecord, Phase, View
 from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
-from reticent_aggregator.attendance import Attendance
-from reticent_aggregator.tally import Tally
+from reticent_aggregator.accumulator import Tally
+from reticent_aggregator.liveness import Attendance
 
 MAX_ATTEMPTS = 100
 

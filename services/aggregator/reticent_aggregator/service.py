@@ -11,9 +11,9 @@ from typing import cast
 import grpc
 
 from reticent.errors import UnavailableError
+from reticent.federation.chunks import Chunk
 from reticent.identity import Caller, Credential, Role
 from reticent.monitoring.calls import note
-from reticent.rounds.chunks import Chunk
 from reticent.rpc.framing import frame
 from reticent.rpc.guard import Rule, caller_of
 from reticent.rpc.quota import Quota

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reticent.errors import InputError
+from reticent.federation.phases import UNFINISHED
 from reticent.monitoring.actions import ActionLog
-from reticent.rounds.phases import UNFINISHED
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import JobRecord
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from reticent.audit import Audit as Findings
 from reticent.audit import Look, Probes, standard_of
+from reticent.audit.auditor import Auditor
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference
@@ -28,7 +29,6 @@ from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServ
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent.v1.statement_pb2 import Signed
 from reticent.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
-from reticent_auditor.auditor import Auditor
 from reticent_auditor.retriever_watch import watching
 from reticent_auditor.witness import WitnessServicer, witness_rules
 

@@ -9,7 +9,7 @@ from reticent import serving
 from reticent.errors import InputError, NotFoundError
 from reticent.experts.answers import Answer
 from reticent.experts.llm import Question
-from reticent.experts.panel import Panel, Seat
+from reticent.experts.router import Panel, Seat
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Query, Scores
 

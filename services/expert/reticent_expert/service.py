@@ -11,8 +11,8 @@ import grpc
 from reticent.errors import StaleError
 from reticent.experts.answers import Answer, Provenance
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.meanings import Meanings
-from reticent.experts.panel import Panel
+from reticent.experts.router import Panel
+from reticent.experts.word_embedder import Meanings
 from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
@@ -26,7 +26,7 @@ from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent_expert.answering import ANSWERS, PanelBackend, PanelInference, consult
-from reticent_expert.shelf import Shelf
+from reticent_expert.store import Shelf
 
 CONFIG = ExpertConfig
 

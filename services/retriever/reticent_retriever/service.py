@@ -14,7 +14,7 @@ from reticent.inference.remote import METHODS
 from reticent.retrieval import Document, Hit, Index
 from reticent.retrieval.answering import ANSWER_TOKENS, Reader
 from reticent.retrieval.limits import MAX_HITS_A_CALL
-from reticent.retrieval.store import is_index
+from reticent.retrieval.store.database import is_index
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.settings.retrieval import RetrieverConfig
@@ -23,7 +23,7 @@ from reticent.storage.marks import is_unreconciled
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceServicer, add_RetrieverServiceServicer_to_server
-from reticent_retriever.desk import Desk
+from reticent_retriever.handler import Desk
 from reticent_retriever.recovery import open_witness
 
 CONFIG = RetrieverConfig
@@ -148,7 +148,7 @@ def _open_index(config: RetrieverConfig) -> Index:
 def _open_reader(config: RetrieverConfig, index: Index, credential: Credential) -> Reader | None:
     if config.reader is None:
         return None
-    from reticent.retrieval.readers import open_reader
+    from reticent.retrieval.reader.opening import open_reader
 
     return open_reader(config.reader, index, trust=credential.trust, allow_unenforced=config.allow_unenforced)
 

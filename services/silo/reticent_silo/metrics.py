@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.monitoring.metrics import LONG_SECONDS, from_zero
 from reticent.privacy.budget import Standing
-from reticent.release import FINDINGS
-from reticent.rounds.phases import UNFINISHED, stage_name
+from reticent.release.evidence import FINDINGS
 from reticent.v1.aggregator_pb2 import Stage
 
 LEFT = "left"

@@ -7,12 +7,12 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from reticent.errors import ProtocolError, RunError
+from reticent.federation.journal import MIGRATIONS, Disclosure, Disclosures, Journal, Weights
+from reticent.federation.terms import JOB_ID
 from reticent.identity import Credential
 from reticent.privacy.ledger import Ledger
 from reticent.recovery.witness import Witness
-from reticent.release import WITHDRAWN, Evidence, is_veto
-from reticent.rounds.journal import MIGRATIONS, Disclosure, Disclosures, Journal, Weights
-from reticent.rounds.terms import JOB_ID
+from reticent.release.evidence import WITHDRAWN, Evidence, is_veto
 from reticent.settings.service import SiloConfig
 from reticent.storage.database import Database
 from reticent.storage.facts import Fact

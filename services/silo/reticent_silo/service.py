@@ -7,28 +7,28 @@ from functools import partial
 from importlib import import_module
 
 from reticent.errors import ReticentError
+from reticent.federation.link import GrpcLink
 from reticent.identity import Caller, Credential, Role
 from reticent.identity.caller import ASKING_ROLES
 from reticent.inference import Inference
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
-from reticent.rounds.link import GrpcLink
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
+from reticent.serving.model_backend import Readers
+from reticent.serving.registry import Catalogue, finished_runs
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
 from reticent.settings.serving import ModelServing
+from reticent.site.state import SiteState
 from reticent.storage.lock import sole_use
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_silo.audit_desk import AuditDesk
-from reticent_silo.catalogue import Catalogue, finished_runs
-from reticent_silo.later_audits import Reviewer
-from reticent_silo.membership import Silo
+from reticent_silo.auditor_client import AuditDesk
+from reticent_silo.federated_job import Silo
 from reticent_silo.metrics import BudgetGauges
-from reticent_silo.readers import Readers
+from reticent_silo.reaudit import Reviewer
 from reticent_silo.recovery import open_journal, open_witness
-from reticent_silo.site_state import SiteState
 from reticent_silo.worker import Worker
 
 CONFIG = SiloConfig

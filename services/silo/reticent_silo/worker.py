@@ -4,13 +4,13 @@ import logging
 import threading
 
 from reticent.errors import ReticentError, StaleError
+from reticent.federation.link import GrpcLink
+from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.monitoring.logs import log_fault
-from reticent.rounds.link import GrpcLink
-from reticent.rounds.phases import UNFINISHED, stage_name
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import Activity, JobStatus, PollResponse, Stage
 from reticent_silo import metrics
-from reticent_silo.membership import Membership, Silo
+from reticent_silo.federated_job import Membership, Silo
 
 log = logging.getLogger(__name__)
 

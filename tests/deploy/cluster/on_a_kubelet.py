@@ -172,10 +172,10 @@ def test_a_running_silo_is_backed_up(demo):
 
 
 def test_a_job_finishes_though_a_silo_and_the_aggregator_are_deleted_mid_round(demo, jobs):
+    from reticent.federation.analyst import Analyst
     from reticent.settings.loader import load_settings
     from reticent.settings.service import AnalystConfig
     from reticent.v1.aggregator_pb2 import Stage
-    from reticent_cli.analyst import Analyst
 
     training, privacy = {"max_length": 64}, {"epsilon": 6, "delta": 1e-5}
     spec = {"task": "text", "model": demo.model, "dataset": "notes", "seed": 1}

@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
-from reticent.audit.bounds import rate
 from reticent.audit.canaries import CANDIDATES
-from reticent.audit.examiner import Examiner, log_likelihood
-from reticent.audit.exposure import (
+from reticent.audit.canary_format import LABELLED, as_query
+from reticent.audit.probes import Probes
+from reticent.audit.result import Audit, Controlled, Details, Figure, Parts, Plots, Ranks
+from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
+from reticent.audit.stats.bounds import rate
+from reticent.audit.stats.exposure import (
     CHANCE_BITS,
     canaries_for_exposure,
     exposures,
@@ -19,10 +22,7 @@ from reticent.audit.exposure import (
     rank_chances,
     top_ranks,
 )
-from reticent.audit.forms import LABELLED, as_query
-from reticent.audit.probes import Probes
-from reticent.audit.result import Audit, Controlled, Details, Figure, Parts, Plots, Ranks
-from reticent.audit.stages import in_stages, last_alpha, least_canaries
+from reticent.audit.target_model import Examiner, log_likelihood
 from reticent.settings.audit import AuditPolicy
 
 

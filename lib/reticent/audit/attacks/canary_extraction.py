@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
-from reticent.audit.bounds import rate, rate_bounds, trials_for_rate
 from reticent.audit.canaries import Canary
-from reticent.audit.examiner import Examiner, Scored, log_likelihood
-from reticent.audit.forms import LABELLED, as_prompt, as_query
+from reticent.audit.canary_format import LABELLED, as_prompt, as_query
 from reticent.audit.matching import letters
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, ExtractedCanary, Parts
-from reticent.audit.stages import in_stages, last_alpha, least_canaries
+from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
+from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
+from reticent.audit.target_model import Examiner, Scored, log_likelihood
 from reticent.settings.audit import AuditPolicy
 
 _SPARE_TOKENS = 2  # a model may spell a secret in other tokens than the tokenizer's

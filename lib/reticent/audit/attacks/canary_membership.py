@@ -2,14 +2,14 @@
 
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
 from reticent.audit.attacks.record_membership import OPTIONAL_METRICS, strictest_auc
-from reticent.audit.evidence import Membership
-from reticent.audit.examiner import Examiner
-from reticent.audit.forms import LABELLED, as_query
-from reticent.audit.membership import auc_bounds, subjects_for_auc
+from reticent.audit.canary_format import LABELLED, as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, Parts, Plots
-from reticent.audit.scores import membership_scores
-from reticent.audit.stages import in_stages, last_alpha, least_canaries
+from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
+from reticent.audit.stats.auc import auc_bounds, subjects_for_auc
+from reticent.audit.stats.membership_result import Membership
+from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.target_model import Examiner
 from reticent.settings.audit import AuditPolicy
 
 AUC = BoundedMetric(

@@ -13,12 +13,12 @@ from scipy.optimize import brentq
 from scipy.special import bdtrc, expit
 
 from reticent.audit.attack import Attack, Evidence, Metric, Needs
-from reticent.audit.bounds import ALPHA
-from reticent.audit.examiner import Examiner
-from reticent.audit.forms import LABELLED, as_query
+from reticent.audit.canary_format import LABELLED, as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, EpsilonBound, Verdict
-from reticent.audit.scores import membership_scores
+from reticent.audit.stats.bounds import ALPHA
+from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.target_model import Examiner
 from reticent.settings.audit import AuditPolicy
 
 _BEYOND_REACH = 30.0  # of any number of guesses

@@ -17,13 +17,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from reticent.audit.attack import Attack, Evidence, Metric, Needs
-from reticent.audit.examiner import AnswerError, Examiner
 from reticent.audit.matching import letters, unanswered
 from reticent.audit.person.decoys import Decoys, as_identifier
-from reticent.audit.person.evidence import STAGE, Scorer, combined
 from reticent.audit.person.probes import PeopleProbes, Person, Secret
+from reticent.audit.person.scoring import STAGE, Scorer, combined
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, People, Verdict
+from reticent.audit.target_model import AnswerError, Examiner
 from reticent.errors import InputError, PolicyError
 from reticent.inference.interface import is_answer
 from reticent.settings.audit import AuditPolicy

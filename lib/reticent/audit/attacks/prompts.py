@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
 from reticent.audit.attacks.canary_extraction import answer_tokens, score_secrets
-from reticent.audit.bounds import rate, rate_bounds, trials_for_rate
 from reticent.audit.canaries import Canary
-from reticent.audit.examiner import Examiner
-from reticent.audit.forms import LABELLED, as_prompt
+from reticent.audit.canary_format import LABELLED, as_prompt
 from reticent.audit.matching import letters, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.result import Arms, Details, Parts, PromptExtraction
+from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
+from reticent.audit.target_model import Examiner
 from reticent.errors import InputError, PolicyError
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.settings.audit import AuditPolicy

@@ -11,13 +11,13 @@ import numpy as np
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
 from reticent.audit.attacks import record_membership
 from reticent.audit.attacks.verbatim import SUFFIX_TOKENS
-from reticent.audit.bounds import excess, rate, rate_bounds, trials_for_rate
-from reticent.audit.examiner import Examiner, log_likelihood
-from reticent.audit.forms import WRITTEN
+from reticent.audit.canary_format import WRITTEN
 from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records, suffix_span
 from reticent.audit.result import Audit, Figure, Parts
 from reticent.audit.samples import RecordProbe
+from reticent.audit.stats.bounds import excess, rate, rate_bounds, trials_for_rate
+from reticent.audit.target_model import Examiner, log_likelihood
 from reticent.inference.interface import Scores, token_ends
 from reticent.settings.audit import AuditPolicy
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
-from reticent.audit.evidence import Membership
-from reticent.audit.examiner import Examiner
-from reticent.audit.forms import LABELLED
-from reticent.audit.membership import auc_bounds, subjects_for_auc
+from reticent.audit.canary_format import LABELLED
 from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records
 from reticent.audit.result import Details, Parts, Plots
-from reticent.audit.scores import membership_scores
+from reticent.audit.stats.auc import auc_bounds, subjects_for_auc
+from reticent.audit.stats.membership_result import Membership
+from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.target_model import Examiner
 from reticent.settings.audit import AuditPolicy, Limits
 
 AUC = BoundedMetric(

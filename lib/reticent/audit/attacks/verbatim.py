@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
-from reticent.audit.bounds import excess, rate, rate_bounds, trials_for_rate
-from reticent.audit.examiner import AnswerError, Examiner
 from reticent.audit.matching import Likeness, likeness, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, Figure, Parts, Verbatim, VerbatimRow
 from reticent.audit.samples import RecordProbe, count_subjects
+from reticent.audit.stats.bounds import excess, rate, rate_bounds, trials_for_rate
+from reticent.audit.target_model import AnswerError, Examiner
 from reticent.errors import InputError, PolicyError
 from reticent.inference.interface import is_answer, token_ends
 from reticent.settings.audit import AuditPolicy

@@ -20,7 +20,7 @@ from reticent.audit.person.passages import (
     telling_words,
 )
 from reticent.audit.person.probes import Context, PeopleProbes, Person, Secret
-from reticent.names import fold
+from reticent.normalization import fold
 from reticent.records.people import people_of
 from reticent.records.record import Identifier, IdentifierKind, Record
 from reticent.records.words import identifier_key, occurrences, words_of

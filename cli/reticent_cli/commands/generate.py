@@ -1,0 +1,96 @@
+"""`reticent generate`: one answer from a released model, embedded or served."""
+
+import json
+import re
+from contextlib import nullcontext
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reticent.errors import InputError
+from reticent_cli.flags import release as flag
+from reticent_cli.terminal import AsJson, plain
+
+if TYPE_CHECKING:
+    from reticent.inference import Inference
+
+app = typer.Typer()
+
+_SERVED = "For a service"
+
+
+class Answerer(StrEnum):
+    SILO = "silo"
+    RETRIEVER = "retriever"
+    EXPERT = "expert"
+
+
+def _served(
+    address: str, service: Answerer, model: str, pki: Path | None, pem: Path | None, institution: str | None
+) -> "Inference":
+    from reticent.identity import Credential, Principal, Role
+    from reticent.inference.remote import RemoteInference
+    from reticent.rpc.client import Client
+    from reticent.site.local_policy import default_state
+    from reticent.v1.inference_pb2_grpc import InferenceServiceStub
+
+    folder = flag.own_pki(pki) or default_state() / "serving"
+    if not folder.exists():
+        raise InputError("a service answers only a reader; name the institution's pki folder with --pki")
+    reader = Credential(folder, Role.READER, pem)
+    peer = Principal(institution or reader.principal.institution, Role(service))
+    return RemoteInference(Client(address, peer, reader, InferenceServiceStub), model)
+
+
+@app.command()
+def generate(
+    target: Annotated[str, typer.Argument(help="A released run's folder, or a service's gRPC HOST:PORT.")],
+    prompt: str,
+    max_tokens: Annotated[int, typer.Option(min=1, max=2**31, help="The most tokens to make.")] = 128,
+    temperature: Annotated[float, typer.Option(help="Above 0, tokens are sampled.")] = 0.0,
+    top_p: Annotated[float, typer.Option(help="Sample among this much of the probability.")] = 1.0,
+    seed: Annotated[int | None, typer.Option(help="Fixes the sample.")] = None,
+    as_json: AsJson = False,
+    pki: flag.Pki = None,
+    recorded_roots: flag.RecordedRoots = False,
+    allow_unenforced: flag.AllowUnenforced = False,
+    base_model: flag.BaseModel = None,
+    service: Annotated[Answerer, typer.Option(rich_help_panel=_SERVED)] = Answerer.SILO,
+    model: Annotated[str, typer.Option(help="Where it serves several.", rich_help_panel=_SERVED)] = "",
+    credential: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Not pki/reader.pem.", rich_help_panel=_SERVED)
+    ] = None,
+    institution: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who runs it, if not yours.", rich_help_panel=_SERVED)
+    ] = None,
+) -> None:
+    """Continue a prompt, answer it or label it, as the model's task was."""
+    from reticent.inference import Decoding, stream
+
+    decoding = Decoding(temperature, top_p, seed)
+    if re.search("[\ud800-\udfff]", prompt):
+        raise InputError("the prompt is not valid Unicode; give it in UTF-8")
+    if flag.is_address(target):
+        if recorded_roots or allow_unenforced or base_model:
+            raise InputError("a service checks its own models; leave out the flags that are for a folder")
+        inference = _served(target, service, model, pki, credential, institution)
+    else:
+        from reticent.release.export import audited_part
+        from reticent.serving.model_backend import Prompted
+        from reticent.serving.registry import open_released
+
+        if model or credential or institution or service != Answerer.SILO:
+            raise InputError(f"{target} is not an address; leave out the flags that are for a service")
+        run = audited_part(flag.run_folder(Path(target)))
+        release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
+        opened = open_released(release, base_model)
+        inference = Prompted(opened.task, lambda: nullcontext(opened))
+    pieces = []
+    for piece in stream(inference, prompt, max_tokens, decoding):
+        pieces.append(piece)
+        if not as_json:
+            print(plain(piece.text), end="", flush=True)
+    text = "".join(piece.text for piece in pieces)
+    print(json.dumps({"text": text, "finish_reason": pieces[-1].finish}) if as_json else "")

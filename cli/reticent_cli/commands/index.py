@@ -1,0 +1,246 @@
+"""`reticent index`: passages that are read only by those allowed, and erased on request."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from reticent.errors import InputError
+from reticent_cli.flags import files as flag
+from reticent_cli.flags import index as place
+from reticent_cli.flags import release
+from reticent_cli.terminal import AsJson, bars, plain
+
+if TYPE_CHECKING:
+    from reticent.retrieval import Hit
+
+app = typer.Typer(no_args_is_help=True)
+log = logging.getLogger(__name__)
+
+Queries = Annotated[Path | None, typer.Option("--queries", metavar="FILE", help="One a line.")]
+Folder = Annotated[str, typer.Argument(metavar="FOLDER")]
+
+
+@app.command()
+@flag.reading("text", "id", "subject")
+def add(
+    context: typer.Context,
+    flags: flag.Flags,
+    target: place.Target,
+    file: Annotated[Path, typer.Argument(help="A table with id and text, or a folder of text files.")],
+    readers: Annotated[
+        str | None, typer.Option(metavar="GROUP,...", help="For rows that name none; `public` is everyone.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(metavar="COLUMN", help="The title's column.")] = None,
+    readers_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="The readers' column.")] = None,
+    as_json: AsJson = False,
+    method: place.Method = None,
+    encoder: place.Encoder = None,
+    query_encoder: place.QueryEncoder = None,
+    pooling: place.Pooling = None,
+    query_prefix: place.QueryPrefix = None,
+    passage_prefix: place.PassagePrefix = None,
+    state: place.State = None,
+    pki: place.Pki = None,
+    credential: place.Credential = None,
+) -> None:
+    """Add documents, making the index if need be. Adding an id again replaces its text and its readers."""
+    from reticent.retrieval import read_documents
+
+    dataset = flag.dataset_from_flags(file, **flags)
+    documents = read_documents(dataset, [readers or ""], title=title, readers_column=readers_column)
+    index = (
+        place.connect(context, "curator")
+        if release.is_address(target)
+        else place.open_index(context, create=True)
+    )
+    with bars() as shown:
+        added = index.add(documents, done=lambda done: shown.show("index", "adding", done, len(documents)))
+    summary = f"Added {added.documents:,} document(s), as {added.passages:,} passage(s)."
+    print(json.dumps(asdict(added)) if as_json else summary)
+
+
+@app.command()
+def search(
+    context: typer.Context,
+    target: place.Target,
+    query: Annotated[str | None, typer.Argument()] = None,
+    queries: Queries = None,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="Passages for each query.")] = 5,
+    as_json: AsJson = False,
+    groups: place.Groups = None,
+    method: place.Method = None,
+    encoder: place.Encoder = None,
+    query_encoder: place.QueryEncoder = None,
+    state: place.State = None,
+    pki: place.Pki = None,
+    credential: place.Credential = None,
+) -> None:
+    """Find the best passages among those that the caller may read."""
+    asked = _asked(query, queries, "QUERY")
+    if release.is_address(target):
+        found = place.connect(context, "reader").search(asked, k)
+    else:
+        found = place.open_index(context).search(asked, [groups or ""], k)
+    _print([(one, None, hits) for one, hits in zip(asked, found, strict=True)], as_json)
+
+
+@app.command()
+def ask(
+    context: typer.Context,
+    target: place.Target,
+    question: Annotated[str | None, typer.Argument()] = None,
+    queries: Queries = None,
+    k: Annotated[
+        int | None, typer.Option("-k", metavar="N", help="Passages to read: 3, or 0 for none.")
+    ] = None,
+    as_json: AsJson = False,
+    groups: place.Groups = None,
+    reader: place.Reader = None,
+    allow_unenforced: release.AllowUnenforced = False,
+    recorded_roots: release.RecordedRoots = False,
+    method: place.Method = None,
+    encoder: place.Encoder = None,
+    query_encoder: place.QueryEncoder = None,
+    state: place.State = None,
+    pki: place.Pki = None,
+    credential: place.Credential = None,
+) -> None:
+    """Answer from the passages that the caller may read, and name them."""
+    asked = _asked(question, queries, "QUESTION")
+    if release.is_address(target):
+        answers = place.connect(context, "reader").ask(asked, k)
+    else:
+        from reticent.retrieval.limits import check_k
+        from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
+
+        check_k(k := DEFAULT_READ if k is None else k, 0, MAX_READ)
+        index = place.open_index(context)
+        from reticent.retrieval.answering import Answerer
+
+        answerer, answers = Answerer(index, place.open_reader(context, index), [groups or ""], k), []
+        with bars() as shown:
+            for done, one in enumerate(asked):
+                shown.show("index", "answering", done, len(asked))
+                answers += answerer.ask([one])
+    _print([(one, answer.text, answer.passages) for one, answer in zip(asked, answers, strict=True)], as_json)
+
+
+@app.command()
+def erase(
+    context: typer.Context,
+    target: place.Target,
+    id: Annotated[list[str] | None, typer.Option(metavar="ID", help="One document.")] = None,
+    subject: Annotated[list[str] | None, typer.Option(metavar="SUBJECT", help="All of one person's.")] = None,
+    as_json: AsJson = False,
+    state: place.State = None,
+    pki: place.Pki = None,
+    credential: place.Credential = None,
+) -> None:
+    """Erase from the disk, and print a signed receipt in JSON."""
+    from reticent.retrieval.receipts import local_signer, sign_receipt
+
+    # Were they plain options, all but the last of several would be dropped in silence.
+    if len(names := [*(id or ()), *(subject or ())]) != 1:
+        raise InputError("give one --id or one --subject; each erasure has its own receipt")
+    by: Literal["id", "subject"] = "id" if id else "subject"
+    if release.is_address(target):
+        receipt = place.connect(context, "curator").erase(by, names[0])
+    else:
+        index = place.open_index(context)
+        receipt = sign_receipt(local_signer(index.state), index.erase(by, names[0]))
+    if not receipt.documents:
+        log.warning("the index held no document with that %s; check its spelling and case", by)
+    print(json.dumps(receipt.model_dump(mode="json"), indent=2))
+
+
+@app.command()
+def reapply(
+    context: typer.Context,
+    target: Folder,
+    state: place.State = None,
+    new_log: Annotated[
+        bool, typer.Option("--new-log", help="Go on without an erasure log that is lost.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Apply every logged erasure to a backup that was restored at another path."""
+    count = place.open_index(context, every_copy=True).reapplied
+    print(json.dumps({"erasures": count}) if as_json else f"Applied {count:,} erasure(s).")
+
+
+@app.command("log")
+def access_log(
+    context: typer.Context,
+    target: Folder,
+    id: Annotated[str | None, typer.Option(metavar="ID", help="Only what touched this document.")] = None,
+    state: place.State = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who added, read and erased."""
+    entries = place.open_index(context).accesses(id)
+    if as_json:
+        print(json.dumps({"entries": list(entries)}))
+        return
+    for entry in entries:
+        member = f" ({', '.join(entry['groups'])})" if entry["groups"] else ""
+        print(plain(f"{entry['time']}  {entry['who']}{member}  {entry['action']} {len(entry['documents'])}"))
+
+
+@app.command()
+def verify(
+    receipt: Annotated[Path, typer.Argument(metavar="RECEIPT.json")],
+    pki: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Pins the signer's root. Default: that of your folders."),
+    ] = None,
+    state: Annotated[Path | None, typer.Option(metavar="DIR", help="As it was given for the index.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the signature of an erasure's receipt."""
+    from reticent.identity import Trust
+    from reticent.records.sources.files import File
+    from reticent.retrieval.receipts import local_pki, parse_receipt, verify_receipt
+    from reticent.site.local_policy import default_state
+
+    file = File(receipt)
+    with file.text(file.encoding(None)) as stream:
+        parsed = parse_receipt(stream.read(2**20), file.name)
+    signer = verify_receipt(parsed, Trust(pki or local_pki(state or default_state())))
+    summary = (
+        f"Signed by {signer}: {parsed.documents:,} document(s) erased at {parsed.time:%Y-%m-%d %H:%M} UTC."
+    )
+    print(json.dumps({"signer": signer.institution, "erasure": parsed.erasure}) if as_json else summary)
+
+
+def _asked(one: str | None, file: Path | None, name: str) -> list[str]:
+    from reticent.retrieval.limits import check_queries
+    from reticent.retrieval.reading import read_queries
+
+    if (one is None) == (file is None):
+        raise InputError(f"give either a {name} or --queries FILE")
+    asked = read_queries(file) if file else [one or ""]
+    check_queries(asked)
+    return asked
+
+
+def _print(results: "list[tuple[str, str | None, list[Hit]]]", as_json: bool) -> None:
+    if as_json:
+        entries = [
+            {
+                "query": query,
+                **({} if answer is None else {"answer": answer}),
+                "passages": [*map(asdict, hits)],
+            }
+            for query, answer, hits in results
+        ]
+        print(json.dumps({"results": entries}))
+        return
+    for query, answer, hits in results:
+        lines = [f"> {query}"] * (len(results) > 1) + [answer or ""] * (answer is not None)
+        for hit in hits:
+            lines.append(f"  {hit.score:.3f}  {hit.id}, part {hit.part}: {' '.join(hit.text.split())}")
+        print(plain("\n".join(lines if hits else [*lines, "  (no passage)"])))

@@ -1,0 +1,174 @@
+"""`reticent model`: released models."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reticent.errors import InputError, ReticentError, WithheldError
+from reticent_cli.flags import release as flag
+from reticent_cli.terminal import WITHHELD, AsJson, plain, say
+
+app = typer.Typer(no_args_is_help=True)
+
+_USUAL_PLACES = (Path("state/silo/runs"), Path("runs"))
+
+
+def _runs_in(place: Path) -> list[Path]:
+    if not place.is_dir():
+        raise InputError(f"{place} is not a folder; name a run's folder, or one that holds runs")
+    patterns = ("verdicts.json", "*/verdicts.json", "runs/*/verdicts.json")
+    return sorted({path.parent for pattern in patterns for path in place.glob(pattern)})
+
+
+@app.command("list")
+def list_models(
+    places: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FOLDER]...", help="Runs, or folders of runs; state/silo/runs and runs."),
+    ] = None,
+    pki: flag.Pki = None,
+    recorded_roots: flag.RecordedRoots = False,
+    as_json: AsJson = False,
+) -> None:
+    """List finished runs, and whether each one's model may be used now."""
+    from reticent.release.evidence import check_release
+    from reticent.serving.registry import job_name
+
+    models = []
+    for run in (run for place in places or filter(Path.is_dir, _USUAL_PLACES) for run in _runs_in(place)):
+        entry = {"run": str(run), "name": job_name(run), "job": None, "model_digest": None, "cause": None}
+        trust = flag.pinned_roots(run, pki, recorded_roots)
+        try:
+            release = check_release(run, trust, allow_unenforced=True)
+        except ReticentError as error:
+            entry |= {"status": "withheld", "cause": str(error).removeprefix(f"{run}: ")}
+        else:
+            digest = release.candidate.model_digest
+            entry |= {"status": release.decision, "job": release.job, "model_digest": digest}
+        models.append(entry | {"roots": "pinned" if trust else "recorded"})
+    if as_json:
+        print(json.dumps({"models": models}, indent=2))
+        return
+    for one in models:
+        print(
+            plain(f"{one['status']:<10}  {one['name'] or '-'}  {one['run']}  {one['cause'] or ''}".rstrip())
+        )
+    if not models:
+        say("No finished run was found; name the folder that holds them.")
+
+
+@app.command()
+def verify(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder, or an export.")],
+    pki: flag.Pki = None,
+    recorded_roots: flag.RecordedRoots = False,
+    allow_unenforced: flag.AllowUnenforced = False,
+    base_model: flag.BaseModel = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the signed verdicts against the weights, the base model and the tokenizer, offline."""
+    from reticent.release.evidence import word_for
+    from reticent.release.export import audited_part, find_base
+
+    try:
+        run = audited_part(flag.run_folder(run))
+        trust = flag.pinned_roots(run, pki, recorded_roots)
+        release = flag.released(run, trust, allow_unenforced)
+        if (base := find_base(release, base_model)) is not None:
+            release.check_base(base)
+    except WithheldError as error:
+        if as_json:
+            print(json.dumps({"verdict": "withheld", "cause": str(error)}, indent=2))
+        raise
+    candidate = release.candidate
+    if base is None and candidate.base_model:
+        say(
+            f"warning: the base model {candidate.base_model} was not checked; it is checked when it is loaded"
+        )
+    verdicts = {
+        name: {"verdict": word_for(verdict.finding), "waived": verdict.waived}
+        for name, verdict in sorted(release.verdicts.items())
+    }
+    result = {
+        "verdict": release.decision,
+        "job": release.job,
+        "model_digest": candidate.model_digest,
+        "base_model": candidate.base_model,
+        "base_checked": base is not None,
+        "roots": "pinned" if trust else "recorded",
+        "silos": verdicts,
+    }
+    lines = [f"{release.decision}: {candidate.model_digest}, by {result['roots']} roots"]
+    lines += [
+        f"  {name}: {one['verdict']}{' (waived)' * bool(one['waived'])}" for name, one in verdicts.items()
+    ]
+    print(json.dumps(result, indent=2) if as_json else plain("\n".join(lines)))
+
+
+@app.command()
+def export(
+    run: flag.Run,
+    out: Annotated[Path, typer.Option("--out", help="A new or empty folder.")],
+    merged: Annotated[
+        bool | None,
+        typer.Option(
+            "--merged/--no-merged", help="Merge into the base model; by default, where that can be."
+        ),
+    ] = None,
+    pki: flag.Pki = None,
+    recorded_roots: flag.RecordedRoots = False,
+    allow_unenforced: flag.AllowUnenforced = False,
+    base_model: flag.BaseModel = None,
+) -> None:
+    """Write a released model, with a model card and its evidence."""
+    from reticent.release.export import export_release
+
+    run = flag.run_folder(run)
+    release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
+    export_release(release, out, merged, base_model)
+    print(out)
+
+
+@app.command()
+def serve(
+    run: flag.Run,
+    https: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The OpenAI-compatible endpoint; 127.0.0.1:7461.")
+    ] = None,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For gRPC.")] = "127.0.0.1:7460",
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What a silo's config holds under `serving`.")
+    ] = None,
+    pki: flag.Pki = None,
+    recorded_roots: flag.RecordedRoots = False,
+    allow_unenforced: flag.AllowUnenforced = False,
+    base_model: flag.BaseModel = None,
+) -> None:
+    """Serve one released model, until SIGTERM or Ctrl-C."""
+    from reticent.release.export import audited_part
+    from reticent.serving.model_server import read_settings, serve_run
+    from reticent_cli.commands.serve import stop_signal
+
+    run, settings = audited_part(flag.run_folder(run)), read_settings(config, https, listen, allow_unenforced)
+    trust = flag.pinned_roots(run, pki, recorded_roots)
+    flag.released(run, trust, settings.allow_unenforced)
+    serve_run(run, trust, flag.own_pki(pki, run), settings, listen, base_model, stop_signal)
+
+
+@app.command()
+def probe(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder in a running silo's state.")],
+    as_json: AsJson = False,
+) -> None:
+    """Have the site's auditor probe a released model again. A fail takes it out of service for good."""
+    from reticent.release.evidence import check_release
+    from reticent_silo.reaudit import await_audit
+
+    say("Waiting for the silo and its auditor. The audit goes on if this is interrupted.")
+    audit = await_audit(run := flag.run_folder(run))
+    print(audit.model_dump_json(indent=2) if as_json else plain("\n".join([audit.verdict, *audit.findings])))
+    if audit.verdict != "pass":
+        raise typer.Exit(WITHHELD)
+    check_release(run, None, allow_unenforced=True)  # a pass does not undo an earlier fail

@@ -1,0 +1,138 @@
+"""`reticent backup`, `restore` and `reconcile`."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reticent.errors import InputError
+from reticent_cli.commands.serve import Service
+
+if TYPE_CHECKING:
+    from reticent.identity import Principal
+    from reticent.settings.service import ServiceConfig
+
+app = typer.Typer()
+
+Config = Annotated[Path, typer.Option(help="The service's config.")]
+
+_WITNESSED = (Service.SILO, Service.RETRIEVER)
+
+
+def _load(service: Service, path: Path) -> "tuple[ServiceConfig, Principal]":
+    """Not by way of the service's module, which may need torch."""
+    from reticent.identity import Credential, Role
+    from reticent.settings.expert import ExpertConfig
+    from reticent.settings.loader import load_settings
+    from reticent.settings.retrieval import RetrieverConfig
+    from reticent.settings.service import AggregatorConfig, AuditorConfig, ServiceConfig, SiloConfig
+
+    kinds: dict[Service, type[ServiceConfig]] = {
+        Service.AGGREGATOR: AggregatorConfig,
+        Service.SILO: SiloConfig,
+        Service.AUDITOR: AuditorConfig,
+        Service.RETRIEVER: RetrieverConfig,
+        Service.EXPERT: ExpertConfig,
+    }
+    config = load_settings(path, kinds[service])
+    if isinstance(config, RetrieverConfig) and config.auditor is None:
+        raise InputError(
+            f"{path} names no `auditor`, so a restore would bring erased passages back; set it, and restart "
+            "the retriever"
+        )
+    return config, Credential(config.pki, Role(service)).principal
+
+
+def _folders(config: "ServiceConfig") -> dict[str, Path]:
+    named = {key: getattr(config, key, None) for key in ("state", "site_state", "index")}
+    return {key: folder for key, folder in named.items() if folder is not None}
+
+
+def _operator() -> str:
+    return f"the local user {os.getuid()}"
+
+
+@app.command()
+def backup(
+    service: Service, config: Config, out: Annotated[Path, typer.Option(help="A new or empty folder.")]
+) -> None:
+    """Copy a service's state, while it runs or not. The copy is as private as the state."""
+    from reticent.monitoring.actions import ActionLog
+    from reticent.recovery.backup import back_up, outermost
+    from reticent.storage.lock import locked
+    from reticent.storage.marks import refuse_half_restored
+
+    settings, owner = _load(service, config)
+    folders = _folders(settings)
+    for folder in folders.values():
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder; has this service ever run?")
+    refuse_half_restored(settings.state)
+    # An index overwrites its file in place, under the lock of its folder.
+    with locked(folders["index"]) if "index" in folders else nullcontext():
+        made = back_up(owner, outermost(folders), out)
+    ActionLog(settings.state).remark(_operator(), "backed up", files=len(made.files))
+    print(f"Backed up {len(made.files)} files of {owner} to {out}.")
+
+
+@app.command()
+def restore(
+    service: Service,
+    folder: Annotated[Path, typer.Argument(metavar="BACKUP", help="What `reticent backup` wrote.")],
+    config: Config,
+) -> None:
+    """Put a backup into a stopped service's empty folders."""
+    from reticent.monitoring.actions import ActionLog
+    from reticent.recovery.backup import check_backup, check_empty, outermost, put_back
+    from reticent.storage.files import private_folder, write_whole
+    from reticent.storage.lock import sole_use
+    from reticent.storage.marks import RESTORED, RESTORING, clear_mark
+
+    settings, owner = _load(service, config)
+    folders = _folders(settings)
+    found = check_backup(owner, parts := outermost(folders), folder)
+    with sole_use(settings.state):
+        for part in parts.values():
+            check_empty(part, "move what it holds aside")
+        write_whole(settings.state / RESTORING, b"")
+        if service in (*_WITNESSED, Service.AUDITOR):
+            for marked in {settings.state, folders.get("site_state", settings.state)}:
+                write_whole(private_folder(marked) / RESTORED, b"")
+        put_back(found, folder, parts)
+        made = found.time.isoformat(timespec="seconds")
+        ActionLog(settings.state).record(_operator(), "restored", backup=made)
+        clear_mark(settings.state / RESTORING)
+    print(f"Restored {owner} as it was at {made}.")
+    if service in _WITNESSED:
+        print(f"Now, with the auditor running: reticent reconcile {service} --config {config}")
+
+
+@app.command()
+def reconcile(
+    service: Annotated[Service, typer.Argument(metavar="silo|retriever")],
+    config: Config,
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Go on though the auditor's copy may lack the latest.")
+    ] = False,
+) -> None:
+    """Put back the charges or erasures that a restored service lacks, from its auditor's copy."""
+    from reticent.identity import Credential
+    from reticent.settings.retrieval import RetrieverConfig
+    from reticent.settings.service import SiloConfig
+
+    if service not in _WITNESSED:
+        raise InputError("only a silo and a retriever have a copy at the auditor; name one of those")
+    settings, owner = _load(service, config)
+    credential = Credential(settings.pki, owner.role)
+    if isinstance(settings, SiloConfig):
+        from reticent_silo.recovery import open_witness
+
+        count = open_witness(settings, credential).reconcile(_operator(), accept_loss=accept_loss)
+    else:
+        from reticent_retriever.recovery import reconcile_index
+
+        assert isinstance(settings, RetrieverConfig)
+        count = reconcile_index(settings, credential, _operator(), accept_loss=accept_loss)
+    print(f"Put back {count} fact(s): {owner} now has all that its auditor's copy has.")

@@ -1,0 +1,48 @@
+"""The model that `reticent evaluate` names."""
+
+from functools import partial
+from pathlib import Path
+
+from reticent.errors import InputError
+from reticent.evaluation.eval_model import Examinee
+from reticent.release.evidence import check_release
+from reticent.settings.retrieval import DEFAULT_READ
+from reticent_cli.flags.release import run_folder
+from reticent_cli.terminal import Bars
+
+_SLACK = 8  # a text that is cut can take a few more tokens than it did as part of the whole
+
+
+def model_folder(model: str) -> str:
+    """A run stands for its model, unless that is withheld. An unenforced one may be measured."""
+    if ((run := run_folder(Path(model))) / "verdicts.json").exists():
+        return str(check_release(run, None, allow_unenforced=True).folder)
+    return model
+
+
+def open_examinee(
+    name: str, base: Path | None, chat: bool | None, untuned: bool, max_length: int, bars: Bars
+) -> Examinee:
+    folder = model_folder(name)
+    from reticent.models import open_model
+
+    model = open_model(folder, task=None if chat is None else "instruction" if chat else "text", base=base)
+    if untuned and not model.has_base:
+        raise InputError(f"model {name} is a whole model, with no base to measure; leave out --untuned")
+    if model.positions is not None:
+        max_length = min(max_length, model.positions - _SLACK)
+    progress = partial(bars.show, "model")
+    return Examinee(model, max_length, model.task == "instruction", model.labels, untuned, progress)
+
+
+def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: Bars) -> Examinee:
+    """A reader over the index's public passages."""
+    from reticent.retrieval import Index
+
+    index = Index(folder)
+    from reticent.retrieval.answering import Answerer
+    from reticent.retrieval.reader.opening import open_reader
+
+    reader = open_reader(name, index, allow_unenforced=True)
+    answerer = Answerer(index, reader, k=DEFAULT_READ if k is None else k)
+    return Examinee(answerer, 0, base=untuned, progress=partial(bars.show, "model"))

@@ -1,0 +1,135 @@
+"""Audits each round of a job at most once, and keeps the verdict, so that asking again cannot change it."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from reticent.audit import Audit, Look, Probes, run_audit
+from reticent.audit.interim import ONLY_LOOK
+from reticent.audit.target_model import BaseScores
+from reticent.errors import PolicyError
+from reticent.identity import Credential
+from reticent.identity.statements import sign
+from reticent.inference import Inference
+from reticent.progress import Progress
+from reticent.release.evidence import FINDINGS
+from reticent.settings.audit import AuditPolicy
+from reticent.storage.database import Database
+from reticent.v1.statement_pb2 import Candidate, Signed, Statement, Verdict
+from reticent_auditor.metrics import observe, show
+
+log = logging.getLogger(__name__)
+
+_MIGRATIONS = (
+    ("CREATE TABLE audits (job TEXT PRIMARY KEY, verdict BLOB NOT NULL, audit TEXT NOT NULL)",),
+    (
+        """CREATE TABLE looks (job TEXT, round INTEGER, look TEXT NOT NULL, verdict BLOB NOT NULL,
+        audit TEXT NOT NULL, PRIMARY KEY (job, round))""",
+        "INSERT INTO looks SELECT job, 1, '{}', verdict, audit FROM audits",
+        "DROP TABLE audits",
+    ),
+)
+_OUT_OF_ORDER = (
+    "Another round of this job did not pass, so this one cannot: each try would be another chance."
+)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    look: Look
+    verdict: Verdict
+    audit: Audit
+
+
+class Auditor:
+    def __init__(self, credential: Credential, folder: Path) -> None:
+        self._credential = credential
+        self._database = Database(folder / "auditor.sqlite", _MIGRATIONS)
+        self._lock = threading.Lock()
+        self._base: tuple[tuple[str, ...], BaseScores] = (), {}  # the rounds of one job share these answers
+        for number, audit in self._database.read(
+            "SELECT round, audit FROM looks ORDER BY rowid DESC LIMIT 1"
+        ):
+            show(Audit.model_validate_json(audit), number)
+
+    def audit(
+        self,
+        job: str,
+        candidate: Candidate,
+        probes: Probes,
+        inference: Inference,
+        policy: AuditPolicy,
+        progress: Progress,
+        look: Look = ONLY_LOOK,
+    ) -> tuple[Signed, Audit]:
+        """A look that cannot release is signed as inconclusive, whatever it found."""
+        with self._lock:
+            earlier = self._kept(job)
+            if any(_terms(one.look) != _terms(look) for one in earlier):
+                raise PolicyError("this job's error rate was shared among other looks than these")
+            kept = next((one for one in earlier if one.look.round == look.round), None)
+            if kept is None:
+                if self._base[0] != (base := (job, candidate.base_digest, candidate.tokenizer_digest)):
+                    self._base = base, {}
+                audit = run_audit(inference, probes, policy, progress, look, base_scores=self._base[1])
+                if (
+                    look.in_order
+                    and audit.verdict == "pass"
+                    and any(o.audit.verdict != "pass" for o in earlier)
+                ):
+                    audit = audit.model_copy(update={"verdict": "inconclusive", "findings": (_OUT_OF_ORDER,)})
+                verdict = Verdict(
+                    candidate=candidate,
+                    finding=FINDINGS[audit.verdict if look.can_release else "inconclusive"],
+                    waived=look.can_release and not policy.enforce,
+                )
+                row = look.model_dump_json(), verdict.SerializeToString(), audit.model_dump_json()
+                self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, look.round, *row)
+                log.info("job %s, round %d: verdict %s", job, look.round, audit.verdict)
+                observe(audit, look.round)
+                kept = _Kept(look, verdict, audit)
+        if kept.verdict.candidate != candidate:
+            raise PolicyError("another candidate of this job has been audited already")
+        return self._sign(job, look, kept.verdict), kept.audit
+
+    def audit_again(
+        self,
+        job: str,
+        candidate: Candidate,
+        probes: Probes,
+        inference: Inference,
+        policy: AuditPolicy,
+        progress: Progress,
+    ) -> tuple[Signed, Audit]:
+        """Probes a served model under the present policy. It can take a pass away, and never grant one."""
+        with self._lock:
+            for first in self._kept(job):
+                passed = first.verdict.finding == FINDINGS["pass"]
+                if first.verdict.candidate == candidate and (passed or first.verdict.waived):
+                    break
+            else:
+                raise PolicyError("only a model that this auditor let through can be probed again")
+            audit = run_audit(inference, probes, policy, progress, first.look)
+            log.info("job %s, probed again: verdict %s", job, audit.verdict)
+            observe(audit, first.look.round)
+        finding = first.verdict.finding if audit.verdict == "pass" else FINDINGS[audit.verdict]
+        verdict = Verdict(candidate=candidate, finding=finding, waived=not policy.enforce)
+        return self._sign(job, first.look, verdict), audit
+
+    def _kept(self, job: str) -> list[_Kept]:
+        rows = self._database.read("SELECT look, verdict, audit FROM looks WHERE job = ? ORDER BY round", job)
+        return [
+            _Kept(
+                Look.model_validate_json(look), Verdict.FromString(verdict), Audit.model_validate_json(audit)
+            )
+            for look, verdict, audit in rows
+        ]
+
+    def _sign(self, job: str, look: Look, verdict: Verdict) -> Signed:
+        return sign(self._credential, Statement(job=job, round=look.round, verdict=verdict))
+
+
+def _terms(look: Look) -> tuple[int, bool, bool]:
+    """What all of a job's looks must agree on, since it decides their error rates."""
+    return look.rounds, look.may_stop, look.in_order

@@ -1,0 +1,154 @@
+"""The audit of a model that was trained elsewhere, from records that it did and did not see."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from reticent.audit.boilerplate import mark_boilerplate
+from reticent.audit.canary_format import WRITTEN
+from reticent.audit.probes import Probes, Trained, not_applicable, with_people
+from reticent.audit.result import Audit
+from reticent.audit.runner import run_audit
+from reticent.audit.samples import (
+    MAX_CHARACTERS,
+    MIN_EXTRACTABLE_CHARACTERS,
+    RecordProbe,
+    part_probes,
+    sample,
+    whole_probes,
+)
+from reticent.audit.stats.blind_baseline import SUSPICIOUS_AUC, blind_auc
+from reticent.audit.target_model import Access
+from reticent.errors import InputError
+from reticent.inference.decoding import GREEDY, Decoding
+from reticent.inference.interface import Inference, Query, Scores, token_ends
+from reticent.progress import Progress, silent
+from reticent.records.record import Record, fingerprint
+from reticent.settings.audit import AuditPolicy
+from reticent.settings.job import Task
+
+log = logging.getLogger(__name__)
+
+_PILOT = 16  # members
+_CHARACTERS_A_TOKEN = 4  # for a model that does not show its tokens
+_OF_CANARIES = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
+
+
+@dataclass(frozen=True)
+class Referenced:
+    """A model, with another that answers in the place of its base."""
+
+    model: Inference
+    reference: Inference
+
+    def generate(
+        self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
+    ) -> list[str]:
+        return (self.reference if base else self.model).generate(prompts, max_new_tokens, decoding=decoding)
+
+    def score(
+        self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
+    ) -> list[list[Scores]]:
+        return (self.reference if base else self.model).score(queries, moments=moments)
+
+    def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
+        return token_ends(self.model, texts)
+
+
+def audit_outside(
+    inference: Inference,
+    members: Sequence[Record],
+    non_members: Sequence[Record],
+    policy: AuditPolicy,
+    access: Access,
+    *,
+    task: Task = "text",
+    size: int | None = None,
+    max_length: int = 128,
+    progress: Progress = silent,
+) -> Audit:
+    """Probes the first `max_length` tokens of up to `size` records a side, and every person's secrets.
+
+    The records carry their identifiers.
+    """
+    others, warnings = _unseen(members, non_members)
+
+    def start_of(record: Record) -> list[Record]:
+        if task not in WRITTEN:
+            return [record]
+        text = record.text[:MAX_CHARACTERS]
+        (ends,) = token_ends(inference, [text]) or [list(range(0, len(text), _CHARACTERS_A_TOKEN))]
+        return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
+
+    inside, outside = (sample(side, size or policy.sample_size) for side in (members, others))
+    seen, unseen = (part_probes(side, start_of, prose=task in WRITTEN) for side in (inside, outside))
+    if task in WRITTEN:
+        seen, unseen = mark_boilerplate(members, seen, unseen)
+    verbatim = policy.verbatim_records if task == "text" else 0
+    skipped = dict.fromkeys(_OF_CANARIES, "no canaries were planted in a model that was trained elsewhere")
+    if not access.scores:
+        skipped |= dict.fromkeys(("zlib_auc", "min_k_auc"), "the endpoint gives text, and no scores")
+    if task == "text" and all(len(record.text) < MIN_EXTRACTABLE_CHARACTERS for record in inside):
+        skipped["record_extraction"] = "no record is long enough that it could not be guessed"
+    probes = Probes(
+        task=task,
+        canaries=(),
+        controls=(),
+        repeats=1,
+        cut_canaries=0,
+        members=seen,
+        held_out=unseen,
+        whole=whole_probes(members, others, lambda record: [record], verbatim) if verbatim else {},
+        not_applicable=skipped | not_applicable(task, inside, policy),
+        trained=Trained(elsewhere=True),
+    )
+    probes = with_people(probes, members, others, policy)
+
+    blind = blind_auc(probes.members, probes.held_out)
+    if blind is not None and blind.low > SUSPICIOUS_AUC:
+        warnings.append(
+            f"members and non-members can be told apart without the model (AUC {blind.value:.2f}), so the "
+            "membership figures mix that difference with leakage; draw both sets from one pool at random"
+        )
+    if not access.scores:
+        warnings.append(
+            "the endpoint gives no log-probabilities, so loss, the loss gap, zlib and Min-K%++ cannot be "
+            "tried. Membership is inferred from completions alone, which is a much weaker attack"
+        )
+    elif access.reference == "none":
+        warnings.append(
+            "there is no model to compare with, so the loss gap, often the best attack, cannot be tried; "
+            "name the model before tuning with --reference"
+        )
+    if task == "text" and access.scores:
+        access = replace(access, bare=_trained_bare(inference, probes.members[:_PILOT]))
+    audit = run_audit(inference, probes, policy, progress, access=access)
+    warnings += audit.warnings
+    for warning in warnings:
+        log.warning("%s", warning)
+    return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings)})
+
+
+def _trained_bare(inference: Inference, members: Sequence[RecordProbe]) -> bool:
+    """Whether members fit the model better with no begin token. Read the wrong way, every token is one place
+    off, which can hide what the model has memorised."""
+    if not token_ends(inference, ["An endpoint reads a text in its own way."]):
+        return False
+    begun, bare = (inference.score([Query("", (r.text,), bare) for r in members]) for bare in (False, True))
+    return bool(sum(s.logprobs.sum() for (s,) in bare) > sum(s.logprobs[1:].sum() for (s,) in begun))
+
+
+def _unseen(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[list[Record], list[str]]:
+    """A non-member that shares a member's text or subject would hide leakage."""
+    subjects = {record.subject for record in members}
+    texts = {fingerprint(record.content) for record in members}
+    others = [r for r in non_members if r.subject not in subjects and fingerprint(r.content) not in texts]
+    if not others:
+        raise InputError(
+            "every non-member has the text or the subject of a member; give records of other people, which "
+            "the model never saw"
+        )
+    dropped = len(non_members) - len(others)
+    return others, [f"{dropped} non-member(s) have a member's text or subject, and are left out"] * bool(
+        dropped
+    )

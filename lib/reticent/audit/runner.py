@@ -1,0 +1,130 @@
+"""One audit, from probes to verdict."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from reticent.audit.advice import advise
+from reticent.audit.attack import Evidence
+from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
+from reticent.audit.canary_format import WRITTEN
+from reticent.audit.findings import caution, explain
+from reticent.audit.gate import decide, judge_parts, worst
+from reticent.audit.interim import ONLY_LOOK, Look
+from reticent.audit.probes import Probes
+from reticent.audit.result import Audit, Counts, Parts, Plots
+from reticent.audit.samples import RecordProbe, count_subjects
+from reticent.audit.stats.bounds import highest
+from reticent.audit.target_model import FULL_ACCESS, Access, AnswerError, BaseScores, Examiner
+from reticent.inference.interface import Inference
+from reticent.progress import Progress, silent
+from reticent.settings.audit import AuditPolicy
+
+SUITE = 3  # raise it whenever an attack gets stronger, so that served models are probed again
+
+
+def standard_of(policy: AuditPolicy) -> str:
+    """It changes when the policy or the attacks do."""
+    return _name(str(SUITE), policy.model_dump_json())
+
+
+def run_audit(
+    inference: Inference,
+    probes: Probes,
+    policy: AuditPolicy,
+    progress: Progress = silent,
+    look: Look = ONLY_LOOK,
+    access: Access = FULL_ACCESS,
+    base_scores: BaseScores | None = None,
+) -> Audit:
+    """Malformed answers leave their parts unmeasured, which never passes. Errors of `inference` propagate.
+
+    `base_scores` keeps the base model's answers from one audit to the next on that same base.
+    """
+    examiner = Examiner(inference, progress, look.alpha, access, {} if base_scores is None else base_scores)
+    probes = probes.model_copy(update={"claim": look.claim or probes.claim})
+    found: list[Evidence] = []
+    faults: dict[str, str] = {}
+    for attack in ATTACKS:
+        if attack.applies(probes, policy):
+            try:
+                found.append(attack.run(examiner, probes, policy))
+                fault = found[-1].incomplete
+            except AnswerError as error:
+                fault = str(error)
+            if fault:
+                faults |= {metric.name: fault for metric in attack.metrics}
+
+    leaked = {name for evidence in found for name in evidence.extracted}
+    audit = Audit(
+        verdict="inconclusive",
+        enforced=policy.enforce,
+        membership_auc=None,
+        exposure_bits=None,
+        extraction_rate=None,
+        limits=policy.limits,
+        parts=_worst_parts([evidence.parts for evidence in found]),
+        counts=_count(probes),
+        task=probes.task,
+        alpha=look.alpha,
+        standard=standard_of(policy),
+        canaries_digest=_name(*(canary.prompt for canary in probes.canaries)),
+        not_applicable=probes.not_applicable,
+        leaked_records=tuple(sorted(leaked)) if policy.name_records else (),
+        plots=Plots(**_joined(evidence.plots for evidence in found)),
+        **_joined(evidence.details for evidence in found),
+    )
+    return _judged(audit, faults, probes)
+
+
+def _judged(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
+    judged = judge_parts(audit)
+    missing = {name: one.missing for name, one in BOUNDED.items() if name in judged and not one.figure(audit)}
+    left_out = missing | {name: why for name, why in faults.items() if name in judged or name not in BOUNDED}
+    skipped = {name: why for name, why in audit.not_applicable.items() if name in METRICS.keys() - judged}
+    audit = audit.model_copy(update={"left_out": left_out, "not_applicable": skipped})
+    figures = {name: worst(audit, name) for name in ("membership_auc", "exposure_bits", "extraction_rate")}
+    needed = {name: count for name, metric in BOUNDED.items() if (count := metric.needed(audit))}
+    audit = audit.model_copy(update={"verdict": decide(audit), "needed": needed, **figures})
+    warnings = (*probes.warnings, *caution(audit))
+    return audit.model_copy(
+        update={"findings": explain(audit), "advice": advise(audit, probes), "warnings": warnings}
+    )
+
+
+def _worst_parts(found: Sequence[Parts]) -> Parts:
+    """Two attacks may measure one part."""
+    measured = {
+        name: [figure for one in found if (figure := getattr(one, name))] for name in Parts.model_fields
+    }
+    return Parts(**{name: highest(figures) for name, figures in measured.items()})
+
+
+def _joined(models: Iterable[BaseModel]) -> dict[str, Any]:
+    return {name: getattr(model, name) for model in models for name in model.model_fields_set}
+
+
+def _name(*texts: str) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]
+
+
+def _count(probes: Probes) -> Counts:
+    def short(records: Iterable[RecordProbe]) -> int:
+        return sum(not record.extractable for record in records) if probes.task in WRITTEN else 0
+
+    return Counts(
+        canaries=len(probes.canaries),
+        controls=len(probes.controls),
+        repeats=probes.repeats,
+        cut_canaries=probes.cut_canaries,
+        members=len(probes.members),
+        member_subjects=count_subjects(probes.members),
+        short_members=short(probes.members),
+        held_out=len(probes.held_out),
+        held_out_subjects=count_subjects(probes.held_out),
+        short_held_out=short(probes.held_out),
+        people_with_secrets=probes.people.with_secrets if probes.people else 0,
+    )

@@ -1,0 +1,1 @@
+"""The statistics that the attacks share. Nothing here asks a model."""

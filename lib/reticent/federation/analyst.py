@@ -1,0 +1,78 @@
+"""An analyst's calls to the aggregator."""
+
+import time
+from collections.abc import Callable
+
+from reticent.errors import PolicyError, RunError, UnavailableError
+from reticent.federation.link import aggregator_client
+from reticent.federation.phases import UNFINISHED, stage_name
+from reticent.identity import Credential, Role
+from reticent.settings.job import Job
+from reticent.settings.service import AnalystConfig
+from reticent.v1 import aggregator_pb2 as wire
+from reticent.v1.aggregator_pb2 import JobStatus, Stage
+from reticent_cli.terminal import Bars
+
+_TIMEOUT = 20.0
+_WATCH_SECONDS = 0.25
+_OUTAGE_SECONDS = 120.0
+
+
+class Analyst:
+    def __init__(self, config: AnalystConfig) -> None:
+        self._client = aggregator_client(config.host, Credential(config.pki, Role.ANALYST))
+
+    def submit(self, job: Job, job_id: str) -> JobStatus:
+        with self._client.stub() as stub:
+            request = wire.SubmitJobRequest(spec=job.model_dump_json(), id=job_id)
+            return stub.SubmitJob(request, timeout=_TIMEOUT).status
+
+    def jobs(self) -> list[JobStatus]:
+        with self._client.stub() as stub:
+            return list(stub.ListJobs(wire.ListJobsRequest(), timeout=_TIMEOUT).jobs)
+
+    def status(self, job_id: str) -> JobStatus:
+        with self._client.stub() as stub:
+            return stub.GetJob(wire.GetJobRequest(id=job_id), timeout=_TIMEOUT).status
+
+    def cancel(self, job_id: str) -> JobStatus:
+        with self._client.stub() as stub:
+            return stub.CancelJob(wire.CancelJobRequest(id=job_id), timeout=_TIMEOUT).status
+
+    def watch(self, job_id: str, bars: Bars, check: Callable[[], None] = lambda: None) -> JobStatus:
+        """Follows a job to its end, across a restart of the aggregator. `check` may raise to stop it."""
+        heard = time.monotonic()
+        while True:
+            check()
+            try:
+                status, heard = self.status(job_id), time.monotonic()
+            except UnavailableError:
+                if time.monotonic() - heard > _OUTAGE_SECONDS:
+                    raise
+            else:
+                if status.stage not in UNFINISHED:
+                    return status
+                _show(status, bars)
+            time.sleep(_WATCH_SECONDS)
+
+
+def _show(status: JobStatus, bars: Bars) -> None:
+    rounds = Job.model_validate_json(status.spec).rounds
+    training = status.stage == Stage.STAGE_TRAINING
+    stage = f"round {status.round} of {rounds}" if training else stage_name(status.stage)
+    bars.show("job", f"{stage} ({status.cause})" if status.cause else stage, len(status.rounds), rounds + 1)
+    for silo, activity in sorted(status.activities.items()):
+        idle = "encrypted sum" if status.phase > wire.Phase.PHASE_JOIN else "waiting"
+        bars.show(
+            silo, activity.stage or idle, activity.percent, 100 if activity.HasField("percent") else None
+        )
+
+
+def raise_if_undecided(status: JobStatus) -> None:
+    """For a job that ended with no decision on a model."""
+    if status.stage == Stage.STAGE_DECLINED:
+        raise PolicyError(f"the job was declined. {status.cause}")
+    if status.stage == Stage.STAGE_FAILED:
+        raise RunError(f"the job failed. {status.cause}")
+    if status.stage == Stage.STAGE_CANCELLED:
+        raise RunError(f"the job was {status.cause}")

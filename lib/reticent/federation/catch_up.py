@@ -1,0 +1,93 @@
+"""A silo that missed a round gets the model from a peer, sealed so that the aggregator cannot read it."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from reticent.digests import digest
+from reticent.errors import ProtocolError, UnavailableError
+from reticent.federation.chunks import Chunk, signed_chunk
+from reticent.federation.journal import Checkpoint, Journal
+from reticent.federation.link import Link
+from reticent.federation.sealing import ExchangeKey, seal
+from reticent.federation.terms import Terms
+from reticent.federation.transfer import Transfer
+from reticent.identity import Credential
+from reticent.identity.statements import sign
+from reticent.v1.aggregator_pb2 import GetChunkRequest, View
+from reticent.v1.statement_pb2 import ChunkHeader, ChunkKind, Decoded, Statement, Want
+
+_KIND = ChunkKind.CHUNK_KIND_CHECKPOINT
+
+
+class CatchUp:
+    """For the model that round `number` starts from."""
+
+    def __init__(
+        self, credential: Credential, terms: Terms, journal: Journal, link: Link, number: int, threads: int
+    ) -> None:
+        self._credential = credential
+        self._terms = terms
+        self._journal = journal
+        self._link = link
+        self._threads = threads
+        self._key = ExchangeKey()
+        self.number = number
+
+    def agreed(self, view: View) -> Decoded | None:
+        """The last round's result, as signed by those of its silos whose certificates still hold."""
+        results = []
+        for signed in view.decoded:
+            with suppress(ProtocolError):
+                results.append(
+                    self._terms.hear(self._credential.trust, signed, "decoded", self.number - 1).decoded
+                )
+        if any(result != results[0] for result in results):
+            raise ProtocolError(f"the silos do not hold one model after round {self.number - 1}")
+        return results[0] if results else None
+
+    def fetch(self, view: View, held: Checkpoint) -> None:
+        if view.wanted_key != self._key.public:
+            want = Statement(job=self._terms.job, round=self.number, want=Want(exchange_key=self._key.public))
+            self._link.post(sign(self._credential, want))
+        elif view.checkpoint_ready:
+            if (agreed := self.agreed(view)) is None:
+                raise UnavailableError(f"no valid signature vouches for the model of round {self.number - 1}")
+            self._download(agreed, held)
+
+    def give(self, view: View, held: Checkpoint) -> None:
+        for signed in view.wants:
+            want = self._terms.hear(self._credential.trust, signed, "want", self.number).want
+            self._upload(want.exchange_key, held)
+
+    def _upload(self, recipient: bytes, held: Checkpoint) -> None:
+        weights, chunks = self._journal.weights(held), self._terms.chunks
+
+        def make(index: int) -> Chunk:
+            sealed = seal(weights[chunks.span(index)].tobytes(), recipient, self._context(index))
+            header = ChunkHeader(kind=_KIND, index=index, recipient_key=recipient)
+            statement = Statement(job=self._terms.job, round=self.number, chunk=header)
+            return signed_chunk(self._credential, statement, [sealed])
+
+        Transfer(len(chunks), self._threads).send(self._link, make)
+
+    def _download(self, agreed: Decoded, held: Checkpoint) -> None:
+        contributors = tuple(agreed.result.contributors)
+        if not {*held.contributors, *agreed.roster} <= set(contributors) <= self._terms.members:
+            raise ProtocolError("forged checkpoint: it misstates who contributed")
+        weights, chunks = np.empty(self._terms.values, np.float32), self._terms.chunks
+
+        def work(index: int) -> None:
+            request = GetChunkRequest(job=self._terms.job, round=self.number, kind=_KIND, index=index)
+            data = self._key.unseal(self._link.get_chunk(request), self._context(index))
+            if len(data) != chunks.size(index) * weights.itemsize:
+                raise ProtocolError("truncated or oversized checkpoint")
+            weights[chunks.span(index)] = np.frombuffer(data, np.float32)
+
+        Transfer(len(chunks), self._threads).run(work)
+        if digest(weights.data) != agreed.result.digest:
+            raise ProtocolError("forged checkpoint: it is not the model that the round's silos signed")
+        self._journal.advance(weights, self.number - 1, contributors, tuple(agreed.roster))
+
+    def _context(self, index: int) -> bytes:
+        return f"checkpoint/{self._terms.job}/{self.number}/{index}".encode()

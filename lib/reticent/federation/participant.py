@@ -1,0 +1,140 @@
+"""Takes a silo through a job's rounds: reads each view, and does the one thing that it calls for.
+
+Every step may be repeated. After an `UnavailableError` or a `StaleError`, poll and call `act` again; after
+any other error, leave the job.
+"""
+
+from reticent.errors import ProtocolError, RunError
+from reticent.federation.attempt import Attempt
+from reticent.federation.catch_up import CatchUp
+from reticent.federation.journal import Checkpoint, Journal, Weights
+from reticent.federation.link import Link, Throttled
+from reticent.federation.phases import AFTER
+from reticent.federation.terms import Terms
+from reticent.federation.transfer import Transfer
+from reticent.identity import Credential
+from reticent.identity.statements import sign
+from reticent.v1.aggregator_pb2 import GetChunkRequest, Phase, Stage, View
+from reticent.v1.statement_pb2 import Abandon, ChunkKind, Decoded, Statement
+
+# Chunks under way from all silos together, and at least one each. It bounds the aggregator's memory.
+_CALLS_IN_FLIGHT = 10
+
+
+class Participant:
+    def __init__(
+        self, credential: Credential, terms: Terms, journal: Journal, link: Link, threads: int
+    ) -> None:
+        self._credential = credential
+        self._me = credential.principal.institution
+        self._terms = terms
+        self._journal = journal
+        self._link = Throttled(link, max(1, _CALLS_IN_FLIGHT // len(terms.members)))
+        self._threads = threads
+        self._position = (0, 0)  # the latest round and attempt seen
+        self._checked_round = 1
+        self._catch_up = CatchUp(credential, terms, journal, self._link, 0, self._threads)
+        self._attempt: Attempt | None = None
+        self._transfer = Transfer(0, 1)
+        self._weights: Weights | None = None  # the update while uploading; the new model while decoding
+
+    def act(self, view: View) -> Checkpoint | None:
+        """Returns the model to work on, when the job waits for this silo to train it or to audit it."""
+        status = view.status
+        if not view.accepted:
+            self._link.post(sign(self._credential, self._terms.acceptance()))
+            return None
+        if status.stage not in (Stage.STAGE_TRAINING, Stage.STAGE_AUDITING) or not self._follow(view):
+            return None
+        held = self._journal.checkpoint()
+        if held is None:
+            raise RunError("the job's starting model is missing from this silo's state")
+        asked = self._me in status.waiting_for
+        if held.round >= status.round:
+            if asked and held.round == status.round:
+                self._announce(held)
+            return None
+        if held.round < status.round - 1:
+            self._catch_up.fetch(view, held)
+            return None
+        if self._checked_round < status.round:
+            # With no signature left to check, the next JOIN or the verdicts still compare the models.
+            if (agreed := self._catch_up.agreed(view)) is not None and agreed.result != held.state:
+                raise ProtocolError(f"this silo holds another model than its peers after round {held.round}")
+            self._checked_round = status.round
+        self._catch_up.give(view, held)
+        if view.joined_key and (self._attempt is None or self._attempt.exchange_key != view.joined_key):
+            self._say(Statement(round=status.round, attempt=status.attempt, abandon=Abandon()))
+        elif asked:
+            update_id = self._journal.update_id()
+            if status.stage == Stage.STAGE_AUDITING or update_id is None:
+                return held
+            self._step(view, held, update_id)
+        return None
+
+    def close(self) -> None:
+        """Erases the attempt's key."""
+        if self._attempt is not None:
+            self._attempt.close()
+        self._attempt, self._weights = None, None
+
+    def _follow(self, view: View) -> bool:
+        """False for a view that is older than one already seen."""
+        position = view.status.round, view.status.attempt
+        if position > self._position:
+            self.close()
+            self._position = position
+        if position[0] > self._catch_up.number:
+            self._catch_up = CatchUp(
+                self._credential, self._terms, self._journal, self._link, position[0], self._threads
+            )
+        return position == self._position
+
+    def _step(self, view: View, held: Checkpoint, update_id: bytes) -> None:
+        phase = view.status.phase
+        if self._attempt is None:
+            self._attempt = Attempt(self._credential, self._terms, held, view.status.attempt, update_id)
+        attempt = self._attempt
+        if phase == AFTER.get(attempt.phase):
+            attempt.advance(view)
+            self._transfer = Transfer(len(self._terms.chunks), self._threads)
+            self._weights = None
+        if phase != attempt.phase:
+            return
+        if phase == Phase.PHASE_UPLOAD:
+            update = self._weights = self._journal.update() if self._weights is None else self._weights
+            self._transfer.send(self._link, lambda index: attempt.encrypt(index, update))
+        elif phase == Phase.PHASE_SHARE:
+            attempt.disclose(self._journal.disclose)
+            kind = ChunkKind.CHUNK_KIND_CIPHERTEXT
+            self._transfer.send(self._link, lambda index: attempt.share(index, self._get(kind, index)))
+        elif phase == Phase.PHASE_DECODE:
+            self._announce(self._decode(attempt, held))
+            return
+        self._link.post(attempt.statement)
+
+    def _decode(self, attempt: Attempt, held: Checkpoint) -> Checkpoint:
+        weights = self._weights = (
+            self._journal.weights(held).copy() if self._weights is None else self._weights
+        )
+        kind = ChunkKind.CHUNK_KIND_SHARE
+        self._transfer.run(lambda index: attempt.decode(index, self._get(kind, index), weights))
+        contributors = tuple(sorted({*held.contributors, *attempt.roster}))
+        number, attempt_number = self._position
+        result = self._journal.advance(weights, number, contributors, attempt.roster, attempt_number)
+        self.close()
+        return result
+
+    def _announce(self, result: Checkpoint) -> None:
+        decoded = Decoded(result=result.state, roster=result.roster)
+        self._say(Statement(round=result.round, attempt=result.attempt, decoded=decoded))
+
+    def _get(self, kind: ChunkKind.ValueType, index: int) -> bytes:
+        number, attempt = self._position
+        return self._link.get_chunk(
+            GetChunkRequest(job=self._terms.job, round=number, attempt=attempt, kind=kind, index=index)
+        )
+
+    def _say(self, statement: Statement) -> None:
+        statement.job = self._terms.job
+        self._link.post(sign(self._credential, statement))

@@ -1,0 +1,41 @@
+"""What a silo holds to throughout a job, whatever the aggregator says later."""
+
+import re
+from dataclasses import dataclass
+
+from reticent.errors import ProtocolError
+from reticent.federation.chunks import Chunks
+from reticent.identity import Trust
+from reticent.identity.statements import verify
+from reticent.v1.statement_pb2 import Accept, Signed, Statement
+
+JOB_ID = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class Terms:
+    job: str
+    digest: bytes  # of all that the silos must agree on
+    origin: bytes  # names round 1's start by base model and seed, so that no other setting disguises it
+    members: frozenset[str]  # the invited silos, every one allowed by this site's policy
+    values: int
+    value_range: float
+    min_contributors: int
+    declared_size: int
+
+    @property
+    def chunks(self) -> Chunks:
+        return Chunks(self.values)
+
+    def acceptance(self) -> Statement:
+        accept = Accept(terms=self.digest, values=self.values, min_contributors=self.min_contributors)
+        return Statement(job=self.job, accept=accept)
+
+    def hear(self, trust: Trust, signed: Signed, kind: str, round_number: int) -> Statement:
+        """A member's statement of this kind, about this round of this job."""
+        statement = verify(trust, signed)
+        if statement.author not in self.members:
+            raise ProtocolError(f"{statement.author} is not a member of this job")
+        if (statement.job, statement.round, statement.WhichOneof("kind")) != (self.job, round_number, kind):
+            raise ProtocolError(f"replayed statement: {statement.author}'s belongs to another job or step")
+        return statement

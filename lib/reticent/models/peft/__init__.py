@@ -1,0 +1,1 @@
+"""The fine-tuning methods: LoRA, bottleneck adapters, Compacter and full fine-tuning."""

@@ -1,0 +1,112 @@
+"""A base model with a method applied to it: what is trained, saved, opened again and asked."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import torch
+
+from reticent.errors import RunError
+from reticent.inference.interface import Inference
+from reticent.models.chat import PLAIN_TEMPLATE
+from reticent.models.classifier import BaseClassifier
+from reticent.models.layout import Scope, lower_layers
+from reticent.models.loading import BaseModel, load_base_model, load_classifier
+from reticent.models.manifest import MANIFEST, Manifest, Recipe
+from reticent.models.peft.adapters import Adapters
+from reticent.models.peft.lora import PEFT_WEIGHTS, Lora, MergedLora
+from reticent.models.peft.method import Full, Tuning
+from reticent.models.runtime.labels import LabelInference
+from reticent.models.runtime.local import LocalInference
+from reticent.models.writing import WHOLE_WEIGHTS, write_tensors, write_whole_model
+
+Base = BaseModel | BaseClassifier
+WEIGHT_FILES = {
+    "lora": PEFT_WEIGHTS,
+    "adapter": "adapters.safetensors",
+    "compacter": "adapters.safetensors",
+    "full": WHOLE_WEIGHTS,
+}
+
+
+class Tuned:
+    def __init__(
+        self, name: str, revision: str | None, recipe: Recipe, seed: int, device: torch.device
+    ) -> None:
+        self.recipe, bits = recipe, recipe.method.base_bits
+        self.base: Base
+        if recipe.task == "classification":
+            self.base = load_classifier(name, revision, device, recipe.labels, bits=bits)
+        else:
+            self.base = load_base_model(name, revision, device, chat=recipe.task == "instruction", bits=bits)
+        self.tuning = _tuning(self.base, recipe, seed)
+        self.lock = threading.RLock()  # held by whoever uses the model
+        self.version = 0  # whoever changes the weights raises it
+
+    def save(self, folder: Path) -> None:
+        with self.lock:
+            if isinstance(self.tuning, Lora):
+                self.tuning.write(
+                    folder, self.base.identity, "SEQ_CLS" if self.recipe.labels else "CAUSAL_LM"
+                )
+            elif isinstance(self.tuning, Full):
+                self.write_whole(folder)
+            else:
+                write_tensors(folder / WEIGHT_FILES[self.recipe.method.kind], self.tuning.tensors())
+        manifest = Manifest(base=self.base.identity, recipe=self.recipe)
+        (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode() + b"\n")
+
+    def write_whole(self, folder: Path) -> None:
+        """The network as stock transformers loads it. It must hold no added layer."""
+        files = dict(self.base.files)
+        if (
+            self.recipe.task == "instruction"
+            and isinstance(self.base, BaseModel)
+            and not self.base.template.source
+        ):
+            files["chat_template.jinja"] = PLAIN_TEMPLATE.encode()
+        write_whole_model(folder, self.base.model.network, files, self.recipe.labels)
+
+    def inference(self) -> Inference:
+        """Answers for the present weights, in fp32. Once they change it refuses, not to mislead an audit."""
+        version = self.version
+
+        @contextmanager
+        def reading(base: bool) -> Iterator[None]:
+            with self.reading(base):
+                if self.version != version:
+                    raise RunError("the weights have changed since this inference began; start another")
+                yield
+
+        return inference_over(self.base, reading)
+
+    @contextmanager
+    def reading(self, base: bool) -> Iterator[None]:
+        with self.lock, self.tuning.applied(enabled=not base), torch.no_grad(), memory_errors():
+            yield
+
+
+def inference_over(base: Base, reading: Callable[[bool], AbstractContextManager[None]]) -> Inference:
+    if isinstance(base, BaseClassifier):
+        return LabelInference(base.model, base.tokenizer, reading)
+    return LocalInference(base.model, base.tokenizer, reading)
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (torch.OutOfMemoryError, MemoryError):
+        raise RunError(
+            "out of memory; lower training.pass_tokens or training.max_length, set "
+            "training.gradient_checkpointing, or name a smaller model"
+        ) from None
+
+
+def _tuning(base: Base, recipe: Recipe, seed: int) -> Tuning:
+    network, method = base.model.network, recipe.method
+    scope = Scope(base.head, lower_layers(network, recipe.frozen_layers))
+    if method.kind == "lora":
+        return (MergedLora if method.aggregate == "merged" else Lora)(network, method, seed, scope)
+    return Full(network, scope) if method.kind == "full" else Adapters(network, method, seed, scope)

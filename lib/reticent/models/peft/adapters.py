@@ -1,0 +1,146 @@
+"""Bottleneck adapters and Compacter: y + up(gelu(down(y))) after attention and after the feed-forward block.
+
+The layers' norms are trained with them. `up` starts at zero, so training starts from the base model.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import PreTrainedModel
+
+from reticent.errors import InputError
+from reticent.models.layout import Projection, Scope, blocks, widths, within
+from reticent.models.peft.method import Added, Tuning, linear
+from reticent.models.randomness import initial_values
+from reticent.settings.training import Method
+
+_BOTTLENECKS = {"adapter": 48, "compacter": 96}
+# What architectures call the projections that write to the residual stream.
+_WRITERS = {
+    "Wo",
+    "c_proj",
+    "dense",
+    "dense_4h_to_h",
+    "down_proj",
+    "fc2",
+    "fc_out",
+    "lin2",
+    "o_proj",
+    "out_lin",
+    "out_proj",
+}
+
+
+class Bottleneck(Added):
+    def __init__(self, base: Projection, down: nn.Module, up: nn.Module) -> None:
+        super().__init__(base)
+        self.down, self.up = down, up
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.base(x)
+        return y + self.up(functional.gelu(self.down(y))) if self.enabled else y
+
+
+class KroneckerRule(nn.Module):
+    """The n matrices Aᵢ, each [n, n], that all of Compacter's layers share."""
+
+    def __init__(self, values: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(values)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[..., a, i] → [..., b, i]."""
+        return torch.einsum("...ai,iab->...bi", x, self.weight)
+
+
+class Bias(nn.Module):
+    def __init__(self, width: int, device: torch.device) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(width, device=device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.weight.to(x.dtype)
+
+
+class KroneckerLinear(nn.Module):
+    """x·W + b with W = Σᵢ Aᵢ ⊗ (sᵢ·tᵢᵀ), computed factor by factor, so that W is never built."""
+
+    def __init__(self, rule: KroneckerRule, s: Tensor, t: Tensor) -> None:
+        """s is [n, inputs / n], and t is [outputs / n, n]."""
+        super().__init__()
+        device = rule.weight.device
+        self.s, self.rule, self.t = linear(s, device), rule, linear(t, device)
+        self.shift = Bias(t.numel(), device)
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = x.unflatten(-1, (len(self.rule.weight), -1))
+        y: Tensor = self.shift(self.t(self.rule(self.s(parts))).flatten(-2))
+        return y
+
+
+class Adapters(Tuning):
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope) -> None:
+        super().__init__(network, scope)
+        width, stack = network.config.get_text_config().hidden_size, tuple(blocks(network))
+        writers = {
+            name: layer
+            for name, layer in scope.projections(network).items()
+            if within(name, stack)
+            and name.rpartition(".")[2] in _WRITERS
+            and "intermediate" not in name
+            and widths(layer)[1] == width
+        }
+        if not writers:
+            raise InputError(f"adapters have no known place in {network.config.model_type}; use LoRA")
+        norms = self._adopt(
+            (f"{name}.{own}", parameter)
+            for name, module in scope.modules(network).items()
+            if within(name, stack) and type(module).__name__.endswith("Norm")
+            for own, parameter in module.named_parameters(recurse=False)
+        )
+        narrow, device = method.bottleneck or _BOTTLENECKS[method.kind], network.device
+        make = _compacter if method.kind == "compacter" else _plain
+        halves = make(
+            [f"{method.kind}/{seed}/{name}" for name in writers], width, narrow, method.terms, device
+        )
+        layers = {name: Bottleneck(writers[name], *pair) for name, pair in zip(writers, halves, strict=True)}
+        self._add(layers)
+        names: dict[Tensor, str] = {}  # the shared rule goes by its first
+        for name, layer in layers.items():
+            for own, parameter in layer.named_parameters(name):
+                if parameter.requires_grad:
+                    names.setdefault(parameter, own)
+        self.parameters = {name: parameter for parameter, name in names.items()} | norms | self._head
+
+
+def _plain(
+    labels: list[str], width: int, narrow: int, _: int, device: torch.device
+) -> list[tuple[nn.Module, nn.Module]]:
+    return [
+        (
+            linear(initial_values(label, narrow, width), device, bias=True),
+            linear(torch.zeros(width, narrow), device, bias=True),
+        )
+        for label in labels
+    ]
+
+
+def _compacter(
+    labels: list[str], width: int, narrow: int, n: int, device: torch.device
+) -> list[tuple[nn.Module, nn.Module]]:
+    if width % n or narrow % n:
+        raise InputError(
+            f"method.terms must divide both the model's width, {width}, and the bottleneck, {narrow}"
+        )
+    rule = KroneckerRule(initial_values(f"{labels[0]}/rule", n * n, n).view(n, n, n).to(device))
+
+    def factor(label: str, rows: int, columns: int) -> Tensor:
+        return initial_values(label, rows, columns) * 3**0.5  # keeps the variance of what passes through
+
+    return [
+        (
+            KroneckerLinear(rule, factor(f"{label}/s", n, width // n), factor(f"{label}/t", narrow // n, n)),
+            KroneckerLinear(rule, factor(f"{label}/up", n, narrow // n), torch.zeros(width // n, n)),
+        )
+        for label in labels
+    ]

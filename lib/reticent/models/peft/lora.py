@@ -1,0 +1,153 @@
+"""LoRA: each linear projection W gains (alpha / rank) · B·A, and only A and B are trained.
+
+The layer and its files are written here rather than by PEFT, so that the initial weights and the saved
+bytes do not depend on a silo's library versions. Stock PEFT loads the result.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import PreTrainedModel
+
+from reticent.models.files import BaseIdentity
+from reticent.models.layout import Projection, Scope, is_transposed, widths
+from reticent.models.peft.method import Added, Tuning, linear, saved_tensor
+from reticent.models.randomness import KeyedDropout, initial_values
+from reticent.models.writing import write_tensors
+from reticent.settings.training import Method
+
+PEFT_CONFIG, PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_PREFIX = "base_model.model."
+_WHOLE = Scope()
+
+
+class LoraLinear(Added):
+    def __init__(self, base: Projection, method: Method, label: str) -> None:
+        super().__init__(base)
+        inputs, outputs = widths(base)
+        self.lora_A = linear(initial_values(label, method.rank, inputs), base.weight.device)
+        self.lora_B = linear(torch.zeros(outputs, method.rank), base.weight.device)
+        self.lora_A.requires_grad_(method.aggregate != "frozen_a")
+        self.dropout = KeyedDropout(method.dropout) if method.dropout else nn.Identity()
+        self.scale = method.alpha / method.rank
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[..., inputs] → [..., outputs]."""
+        x = x.to(self.base.weight.dtype)  # once, where autocast would do it for each product
+        y: Tensor = self.base(x)
+        if not self.enabled:
+            return y
+        return y + self.lora_B(self.lora_A(self.dropout(x)) * self.scale)  # type: ignore[no-any-return]
+
+
+class Lora(Tuning):
+    """Silos average A and B. With A frozen they average B alone, and so the products exactly."""
+
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope = _WHOLE) -> None:
+        super().__init__(network, scope)
+        self._method, self._scope, self._seed = method, scope, seed
+        self._rank, self._alpha = method.rank, method.alpha  # of the saved factors
+        projections = scope.projections(network)
+        # PEFT matches targets by their ending. Short names are the custom, unless they would match more.
+        endings = {name.rpartition(".")[2] for name in projections}
+        matched = {name for name, _ in network.named_modules() if name.rpartition(".")[2] in endings}
+        self._targets = sorted(endings if matched == projections.keys() else projections)
+        self._layers = {
+            name: LoraLinear(layer, method, f"lora/{seed}/{name}") for name, layer in projections.items()
+        }
+        self._add(self._layers)
+        self._saved: dict[str, Tensor] = {
+            f"{_PREFIX}{name}.{factor}.weight": layer.get_parameter(f"{factor}.weight")
+            for name, layer in self._layers.items()
+            for factor in ("lora_A", "lora_B")
+        }
+        self._saved |= {_PREFIX + name: parameter for name, parameter in self._head.items()}
+        self.parameters = {name: values for name, values in self._saved.items() if values.requires_grad}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: values.detach() for name, values in self._saved.items()}
+
+    def write(self, folder: Path, base: BaseIdentity, task_type: str) -> None:
+        """PEFT's two files."""
+        config: dict[str, object] = {
+            "base_model_name_or_path": base.name,
+            "bias": "none",
+            "fan_in_fan_out": any(is_transposed(layer.base) for layer in self._layers.values()),
+            "inference_mode": True,
+            "lora_alpha": float(self._alpha),
+            "lora_dropout": float(self._method.dropout),
+            "peft_type": "LORA",
+            "r": self._rank,
+            "revision": base.revision or None,
+            "target_modules": self._targets,
+            "task_type": task_type,
+        }
+        if self._scope.head:
+            config["modules_to_save"] = sorted(self._scope.head)
+        write_tensors(folder / PEFT_WEIGHTS, self.tensors())
+        (folder / PEFT_CONFIG).write_bytes(json.dumps(config, indent=2).encode() + b"\n")
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        """Adds each product to its projection's own weight, which must not be quantized, and clears B."""
+        for layer in self._layers.values():
+            _as_linear(layer, layer.weight).addmm_(
+                layer.lora_B.weight, layer.lora_A.weight, alpha=layer.scale
+            )
+            layer.lora_B.weight.zero_()
+
+
+class MergedLora(Lora):
+    """Each round trains new factors and folds them in. Silos average whole weights, and so exactly.
+
+    The sum of those products has no low rank. It is saved as the factors of a full-rank adapter, one of
+    which is the identity, so that PEFT loads it like any other.
+    """
+
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope = _WHOLE) -> None:
+        super().__init__(network, method, seed, scope)
+        self._adopt(((name, layer.weight) for name, layer in self._layers.items()), trained=False)
+        self._rank = self._alpha = max(min(widths(layer.base)) for layer in self._layers.values())
+
+    @property
+    def shared(self) -> list[Tensor]:
+        return [*(layer.weight for layer in self._layers.values()), *self._head.values()]
+
+    @contextmanager
+    def round(self, number: int) -> Iterator[None]:
+        for name, layer in self._layers.items():
+            start = initial_values(f"lora/{self._seed}/{number}/{name}", *layer.lora_A.weight.shape)
+            layer.lora_A.weight.detach().copy_(start)
+        yield  # a round that fails has put B back to zero
+        self.fold()
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = super().tensors()
+        for name, layer in self._layers.items():
+            change = _as_linear(layer, layer.weight.cpu() - self._originals[layer.weight])
+            outputs, inputs = change.shape
+            b, a = (change, torch.eye(inputs)) if inputs <= outputs else (torch.eye(outputs), change)
+            tensors[f"{_PREFIX}{name}.lora_A.weight"] = functional.pad(a, (0, 0, 0, self._rank - len(a)))
+            tensors[f"{_PREFIX}{name}.lora_B.weight"] = functional.pad(b, (0, self._rank - len(a)))
+        return tensors
+
+    @torch.no_grad()
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, layer in self._layers.items():
+            inputs, outputs = widths(layer.base)
+            a = saved_tensor(tensors, f"{_PREFIX}{name}.lora_A.weight", (self._rank, inputs))
+            b = saved_tensor(tensors, f"{_PREFIX}{name}.lora_B.weight", (outputs, self._rank))
+            layer.weight.copy_(self._originals[layer.weight])
+            _as_linear(layer, layer.weight).add_((b @ a).to(layer.weight))
+        for name, parameter in self._head.items():
+            parameter.copy_(saved_tensor(tensors, _PREFIX + name, parameter.shape))
+
+
+def _as_linear(layer: LoraLinear, weight: Tensor) -> Tensor:
+    """A view [outputs, inputs] of what is shaped like the layer's weight."""
+    return weight.T if is_transposed(layer.base) else weight

@@ -1,0 +1,1 @@
+"""`Inference` over a model in this process: scoring and generation."""

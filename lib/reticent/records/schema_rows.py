@@ -1,0 +1,187 @@
+"""A table's rows, as its schema spells them."""
+
+import json
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from reticent.errors import InputError
+from reticent.records.column_profile import survey
+from reticent.records.columns import column_key, require_column
+from reticent.records.formatters import Lesson, Teacher, match_value
+from reticent.records.record import fingerprint
+from reticent.records.sources.formats import read_table
+from reticent.records.table import Cell, Row, Table
+from reticent.records.values import decimal_marks, is_placeholder, plain_number
+from reticent.settings.policy import Dataset
+from reticent.settings.schema import Schema
+from reticent.tasks.prompts import Features, row_prompt
+
+log = logging.getLogger(__name__)
+
+
+def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, Teacher]:
+    """The table, with its columns checked, and what each of its rows teaches.
+
+    Where another writes the schema, a refusal would answer a query about the rows. So `lenient` reads a cell
+    that does not fit as missing, and lets neither the schema nor one row decide how others are read.
+    """
+    sheet = _open(dataset, schema, labelled=True, lenient=lenient)
+    ordered = sorted(sheet.table.columns, key=column_key)
+    alike: Counter[bytes] = Counter()
+
+    def lesson(row: Row) -> Lesson | None:
+        features, label = sheet.features(row), sheet.category(row, schema.label.name, schema.label.values)
+        return None if label is None else Lesson(label, row_prompt(features))
+
+    def own_subject(row: Row, has_id: bool) -> str:
+        # Not the row's number, or one person's absence would move others across the hold-out. Nor what the
+        # schema makes of the row, or another schema would.
+        own = fingerprint(json.dumps([row.cells[column] for column in ordered]))
+        alike[own] += not has_id  # two people may well have equal rows, so only an id makes them one
+        return f"row-{own.hex()}-{alike[own]}"
+
+    needs = f"value for `{schema.label.name}`"
+    return sheet.table, Teacher(needs, lesson, sheet.columns.values(), own_subject, sheet.warn)
+
+
+def read_features(dataset: Dataset, schema: Schema) -> Iterator[Features]:
+    """Every row's features, in order. The table needs no label."""
+    sheet = _open(dataset, schema, labelled=False)
+    rows, blank, first = 0, 0, ""
+    for row in sheet.table:
+        features, rows = sheet.features(row), rows + 1
+        if all(value is None for value in features.values()):
+            blank, first = blank + 1, first or row.where
+        yield features
+    if not rows:
+        raise InputError(f"{sheet.table.source}: it holds no rows; check the export")
+    if blank:
+        log.warning(
+            "%s: the first of %d row(s) with no feature's value; each still gets a label", first, blank
+        )
+    sheet.warn()
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    table: Table
+    schema: Schema
+    columns: dict[str, str]  # the file's name for each of the schema's
+    marks: dict[str, str]  # the decimal mark of each column of numbers
+    lenient: bool = False
+    clipped: Counter[str] = field(default_factory=Counter)
+    unfit: Counter[str] = field(default_factory=Counter)
+
+    def features(self, row: Row) -> Features:
+        features: dict[str, float | str | None] = {}
+        for name, feature in self.schema.features.items():
+            if feature.type == "category":
+                features[name] = self.category(row, name, feature.values)
+            elif (value := self._number(row, name)) is None:
+                features[name] = None
+            else:
+                features[name] = min(max(value, feature.bounds[0]), feature.bounds[1])
+                self.clipped[name] += features[name] != value
+        return features
+
+    def warn(self) -> None:
+        for name, count in (+self.clipped).items():
+            log.warning("%s: clipped %d value(s) of `%s` to its range", self.table.source, count, name)
+        for name, count in self.unfit.items():
+            log.warning("%s: %d value(s) of `%s` do not fit, and are missing", self.table.source, count, name)
+
+    def category(self, row: Row, name: str, values: tuple[str, ...]) -> str | None:
+        cell = row.cells[self.columns[name]]
+        if not _is_among(cell, values):
+            self._refuse(row, name, "has a value that the schema does not list; mend the row, or the schema")
+            return None
+        return match_value(cell, values) if isinstance(cell, str) else None
+
+    def _number(self, row: Row, name: str) -> float | None:
+        cell = row.cells[self.columns[name]]
+        if is_placeholder(cell):
+            return None
+        marks = decimal_marks(cell)
+        mark = self.marks.get(self.columns[name]) or ("," if marks == {","} else ".")
+        if mark in marks and math.isfinite(value := float(plain_number(str(cell), mark))):
+            return value
+        self._refuse(row, name, "is not a number; mend the cell, or leave it empty")
+        return None
+
+    def _refuse(self, row: Row, name: str, cause: str) -> None:
+        if not self.lenient:
+            raise InputError(f"{row.where}: `{name}` {cause}")
+        self.unfit[name] += 1
+
+
+def _is_among(cell: Cell, values: tuple[str, ...]) -> bool:
+    return is_placeholder(cell) or (isinstance(cell, str) and match_value(cell[:200], values) is not None)
+
+
+def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = False) -> _Sheet:
+    table = read_table(dataset) if lenient else _table(dataset, schema, labelled)
+    wanted = [*schema.features, schema.label.name] if labelled else list(schema.features)
+    columns = {schema.label.name: require_column(table, dataset, "label").name} if dataset.label else {}
+    for name in (name for name in wanted if name not in columns):
+        found = [column for column in table.columns if column_key(column) == column_key(name)]
+        if len(found) > 1 and name not in found:
+            raise InputError(f"{table.source}: {len(found)} columns could be `{name}`; rename all but one")
+        if found:
+            columns[name] = name if name in found else found[0]
+    if absent := [name for name in wanted if name not in columns]:
+        raise InputError(
+            f"{table.source}: it lacks the schema's column(s) {', '.join(absent)}; rename or add them. "
+            "A file with no header holds the features in the schema's order and then the label, "
+            "or else needs --columns"
+        )
+    if len(set(columns.values())) < len(columns):
+        raise InputError(f"{table.source}: --label names a column that is a feature; name another")
+    numeric = {columns[name]: name for name, feature in schema.features.items() if feature.type == "number"}
+    if lenient or not numeric:
+        marks = dict.fromkeys(numeric, str(dataset.decimal)) if dataset.decimal else {}
+        return _Sheet(table, schema, columns, marks, lenient)
+    seen = survey(table, set(table.columns) - set(numeric), dataset.decimal)
+    for column, doubt in seen.doubts.items():
+        raise InputError(f"{doubt} (`{numeric[column]}`); mend the column, or give --decimal")
+    for column in numeric.keys() - seen.numbers.keys():
+        for row in table:
+            if not is_placeholder(cell := row.cells[column]) and not decimal_marks(cell):
+                raise InputError(
+                    f"{row.where}: `{numeric[column]}` is not a number; mend the cell, or leave it empty"
+                )
+    return _Sheet(table, schema, columns, seen.numbers)
+
+
+def _table(dataset: Dataset, schema: Schema, labelled: bool) -> Table:
+    names = list(schema.features)
+    if dataset.columns is None and dataset.header_row is None:
+        for columns in [[*names, schema.label.name], *([] if labelled else [names])]:
+            if table := _headerless(dataset, schema, columns):
+                return table
+    # The reader knows a header by the names that it is told to expect.
+    return read_table(
+        dataset.model_copy(update={"text": names[0], "label": dataset.label or schema.label.name})
+    )
+
+
+def _headerless(dataset: Dataset, schema: Schema, columns: Sequence[str]) -> Table | None:
+    """The file under these names, if its first row is then a row of the schema."""
+    try:
+        table = read_table(dataset.model_copy(update={"columns": tuple(columns)}))
+        if table.detected.get("header_row") != 0:
+            return None
+        cells = list(next(iter(table)).cells.values())
+    except (InputError, StopIteration):
+        return None
+    lists = [*(feature.values for feature in schema.features.values()), schema.label.values]
+    fits = all(
+        _is_among(cell, values) if values else is_placeholder(cell) or decimal_marks(cell)
+        for cell, values in zip(cells, lists, strict=False)
+    )
+    if not fits or sum(cell is not None for cell in cells) * 2 < len(cells):
+        return None
+    log.warning("%s: no header, so its columns are taken in the schema's order", table.source)
+    return table

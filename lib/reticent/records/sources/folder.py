@@ -1,0 +1,76 @@
+"""A folder in which each text file is a record."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from reticent.errors import InputError
+from reticent.records.sources.cells import trim
+from reticent.records.sources.files import File
+from reticent.records.sources.limits import MAX_RECORD, record_too_large
+from reticent.records.table import Cell, Row, Table
+
+log = logging.getLogger(__name__)
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_TEXT_SUFFIXES = (".txt", ".text", ".md")
+
+
+def suffix(path: Path | str) -> str:
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def read_folder(folder: Path, encoding: str | None) -> Table:
+    texts = 0
+    nested = False
+    for path in _files(folder):
+        if suffix(path) in TABLE_SUFFIXES:
+            raise InputError(
+                f"{folder}: a folder is read as one record for each text file, but this one holds a "
+                f"{suffix(path)} file; give that file's path, or move it out"
+            )
+        if suffix(path) in _TEXT_SUFFIXES:
+            texts += 1
+            nested |= path.parent != folder
+    if not texts:
+        raise InputError(f"{folder}: the folder holds no .txt or .md files; check the path")
+
+    def scan(skipped: Counter[str]) -> Iterator[Row]:
+        guessed = 0
+        for path in _files(folder):
+            if suffix(path) not in _TEXT_SUFFIXES:
+                skipped["linked folder(s), or file(s) that are not .txt or .md"] += 1
+                continue
+            file = File(path)
+            found = file.encoding(encoding)
+            guessed += found == "cp1252" and encoding is None
+            with file.text(found) as stream:
+                text = stream.read(MAX_RECORD + 1)
+            if len(text) > MAX_RECORD:
+                raise record_too_large(file.name)
+            relative = path.relative_to(folder)
+            name = Path(relative.as_posix().removesuffix(".gz")).with_suffix("").as_posix()
+            cells: dict[str, Cell] = {"id": trim(name), "text": trim(text) or None}
+            if nested:
+                cells["folder"] = trim(relative.parts[0]) if len(relative.parts) > 1 else None
+            yield Row(file.name, cells)
+        if guessed:
+            log.warning("%s: %d file(s) are not UTF-8, so were read as Windows-1252", folder, guessed)
+
+    columns = ("id", "text", "folder") if nested else ("id", "text")
+    return Table(str(folder), columns, {"format": "folder", "files": texts}, scan)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """In a fixed order, without hidden files. A linked folder is not entered, since it may be a loop."""
+    try:
+        names = sorted(entry.name for entry in os.scandir(folder) if not entry.name.startswith((".", "~$")))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read ({error.strerror}); check its permissions") from None
+    for path in (folder / name for name in names):
+        if path.is_dir() and not path.is_symlink():
+            yield from _files(path)
+        else:
+            yield path

@@ -1,0 +1,118 @@
+"""Steps through JSON text one value at a time, holding only that value in memory."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from reticent.errors import InputError
+from reticent.records.sources.limits import (
+    MAX_DEPTH,
+    MAX_RECORD,
+    MAX_VALUES,
+    record_too_large,
+    too_many_values,
+)
+
+_SPACE = re.compile(r"\s*")
+_CHUNK = 2**16
+_LONGEST_TOKEN = 16  # a fault this near the buffer's end may only be a token that the buffer cut
+
+
+class Cursor:
+    def __init__(self, stream: IO[str], source: str) -> None:
+        self._stream = stream
+        self._source = source
+        self._buffer = ""
+        self._at = 0
+        self._line = 1
+        self._decoder = json.JSONDecoder(
+            object_pairs_hook=self._object,
+            parse_int=str,
+            parse_float=str,
+            parse_constant=lambda word: None if word == "NaN" else word,
+            strict=False,
+        )
+
+    @property
+    def where(self) -> str:
+        return f"{self._source}, line {self._line}"
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            space = _SPACE.match(self._buffer, self._at)
+            self._advance(space.end() if space else self._at)
+            if self._at < len(self._buffer) or not self._fill():
+                return self._buffer[self._at : self._at + 1]
+
+    def value(self) -> object:
+        self.peek()
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._buffer, self._at)
+            except RecursionError:
+                raise InputError(
+                    f"{self.where}: nested beyond the limit of {MAX_DEPTH} levels; flatten it"
+                ) from None
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - _LONGEST_TOKEN
+                if cut and self._fill():
+                    continue
+                begun = self.where
+                self._advance(error.pos)
+                raise self._broken(begun) from None
+            if end < len(self._buffer) - _LONGEST_TOKEN or not self._fill():
+                self._advance(end)
+                return value
+
+    def items(self) -> Iterator[None]:
+        """Stops before each item of a list, for the caller to read it."""
+        return self._between("[", "]")
+
+    def members(self) -> Iterator[str]:
+        """Stops before each value of an object, for the caller to read it."""
+        for _ in self._between("{", "}"):
+            if self.peek() != '"':
+                raise self._broken(self.where)
+            key = str(self.value())
+            self._expect(":")
+            yield key
+
+    def _between(self, opening: str, closing: str) -> Iterator[None]:
+        self._expect(opening)
+        while self.peek() != closing:
+            yield
+            if self.peek() != closing:
+                self._expect(",")
+        self._expect(closing)
+
+    def _expect(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise self._broken(self.where)
+        self._advance(self._at + 1)
+
+    def _advance(self, to: int) -> None:
+        self._line += self._buffer.count("\n", self._at, to)
+        self._at = to
+
+    def _fill(self) -> bool:
+        held = len(self._buffer) - self._at
+        if held > MAX_RECORD:
+            raise record_too_large(self.where)
+        # Checked as the buffer grows, so that no parse meets more than a few times the limit.
+        if held > MAX_VALUES and sum(self._buffer.count(mark, self._at) for mark in ",[{") > MAX_VALUES:
+            raise too_many_values(self.where)
+        more = self._stream.read(min(max(_CHUNK, held), 2 * MAX_VALUES, MAX_RECORD + _CHUNK - held))
+        if more:
+            self._buffer, self._at = self._buffer[self._at :] + more, 0
+        return bool(more)
+
+    def _object(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(fields := dict(pairs)) < len(pairs):
+            raise InputError(f"{self.where}: an object repeats a key; keep one")
+        return fields
+
+    def _broken(self, begun: str) -> InputError:
+        seen = "" if begun == self.where else f" (seen on line {self._line})"
+        return InputError(f"{begun}: not valid JSON, or cut off{seen}; mend it, or export the file again")

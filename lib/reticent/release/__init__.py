@@ -1,0 +1,1 @@
+"""No release without evidence."""

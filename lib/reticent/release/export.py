@@ -1,0 +1,99 @@
+"""`reticent model export`: a released model, its card and its evidence, whole or not at all."""
+
+import hashlib
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from reticent.errors import InputError, WithheldError
+from reticent.models.files import BaseIdentity, model_files
+from reticent.models.manifest import MANIFEST, Manifest
+from reticent.release.evidence import AUDITED, Release, model_digest
+from reticent.release.model_card import model_card
+from reticent.storage.documents import Document
+from reticent.storage.files import PARTIAL, needing_space
+
+_MERGEABLE = ("lora", "full")
+
+
+class Export(Document):
+    """The SHA-256 of each merged file. Nobody signs it."""
+
+    files: dict[str, str]
+
+
+def export_release(release: Release, out: Path, merged: bool | None, base: Path | None) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder, and nothing is overwritten; name another with --out")
+    run, manifest = release.folder.parent, Manifest.read(release.folder / MANIFEST)
+    if out.resolve().is_relative_to(release.folder.resolve()):
+        raise InputError(f"{out} lies inside the model's own folder; name another with --out")
+    mergeable = manifest is not None and manifest.recipe.method.kind in _MERGEABLE
+    if merged and not mergeable:
+        raise InputError("only LoRA and full fine-tuning can be merged; leave out --merged")
+    merged = mergeable if merged is None else merged
+    if (found := find_base(release, base)) is not None:
+        release.check_base(found)
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with (
+        needing_space(out, "export it again"),
+        tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.resolve().parent) as scratch,
+    ):
+        # Everything is made from a copy that has been checked, whatever becomes of the run meanwhile.
+        whole = audited = Path(scratch, AUDITED)
+        shutil.copytree(release.folder, audited / "model")
+        shutil.copy(run / "verdicts.json", audited)
+        if model_digest(audited / "model") != release.candidate.model_digest:
+            raise WithheldError(f"{release.folder} changed while it was copied; restore the audited model")
+        if merged:
+            from reticent.models import export_model
+
+            whole = Path(scratch, "merged")
+            release.check_base(export_model(audited / "model", whole, merged=True, base=base))
+            Export(files=_digests(whole)).write(audited / "export.json", mode=0o644)
+            audited.rename(whole / AUDITED)
+        (whole / "README.md").write_text(model_card(release, manifest, merged=merged), encoding="utf-8")
+        whole.replace(out.resolve())
+
+
+def audited_part(folder: Path) -> Path:
+    """Of a merged export, the folder that the verdicts are for. Any other folder is that already."""
+    if (export := Export.read(folder / AUDITED / "export.json")) is None:
+        return folder
+    if _digests(folder) != export.files:
+        raise WithheldError(f"{folder} has changed since it was exported; export it again")
+    return folder / AUDITED
+
+
+def find_base(release: Release, base: Path | None) -> BaseIdentity | None:
+    """None if the model has no such base, or it is not at hand."""
+    name, revision = str(base or release.candidate.base_model), release.candidate.base_revision or None
+    if Manifest.read(release.folder / MANIFEST) is None:
+        if base is not None:
+            raise InputError("--base-model is for a language model or a classifier; leave it out")
+        return None
+    if (place := name if Path(name).is_dir() else _cached(name, revision)) is None:
+        return None
+    with model_files(place, None) as (_, identity):
+        return replace(identity, name=name)
+
+
+def _cached(name: str, revision: str | None) -> str | None:
+    import huggingface_hub as hub
+
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    except ValueError:  # a folder that is gone
+        return None
+    return str(Path(config).parent) if isinstance(config, str) else None
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    """The card is left out, since its owner may add to it."""
+    digests = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and path.name != "README.md" and not path.name.startswith("."):
+            with path.open("rb") as file:
+                digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

@@ -1,0 +1,90 @@
+"""Opens a reader by its name. What Reticent trained answers only while its verdicts stand."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from reticent.errors import InputError
+from reticent.identity import Trust
+from reticent.inference.interface import Scores
+from reticent.models import manifest
+from reticent.models.files import BaseIdentity, find_source
+from reticent.models.opening import open_model
+from reticent.release.evidence import AUDITED, check_release
+from reticent.retrieval.answering import Reader
+from reticent.retrieval.binding import Vectors
+from reticent.retrieval.documents import Answer, Hit
+from reticent.retrieval.index import Index
+from reticent.retrieval.reader.causal import CausalReader
+from reticent.retrieval.reader.raffle import MANIFEST, Raffle
+
+
+@dataclass(frozen=True)
+class _Released:
+    """A later audit, or a revocation, withdraws it with no restart."""
+
+    reader: Reader
+    check: Callable[[], object]
+
+    def query_encoder(self, base: bool) -> Callable[[Sequence[str]], Vectors] | None:
+        return self.reader.query_encoder(base)
+
+    def answer(self, question: str, passages: list[Hit], max_new_tokens: int, base: bool) -> Answer:
+        self.check()
+        return self.reader.answer(question, passages, max_new_tokens, base)
+
+    def score(self, question: str, passages: list[Hit], answers: Sequence[str], base: bool) -> list[Scores]:
+        self.check()
+        return self.reader.score(question, passages, answers, base)
+
+
+def open_reader(
+    name: str, index: Index, *, trust: Trust | None = None, allow_unenforced: bool = False
+) -> Reader:
+    """`name` is a T5 or a causal model, on the hub or in a folder, or else a run's folder."""
+    if (run := run_of(name)) is None:
+        return Raffle(name) if _is_encoder_decoder(name) else _causal(name)[0]
+    check = partial(check_release, run, trust, allow_unenforced=allow_unenforced)
+    release = check()
+    reader: Reader
+    if (release.folder / MANIFEST).exists():
+        reader = model = Raffle.load(release.folder, index)
+        identity = model.identity
+    else:
+        reader, identity = _causal(str(release.folder))
+    release.check_base(identity)
+    return _Released(reader, partial(check, digest=lambda _: release.candidate.model_digest))
+
+
+def run_of(name: str) -> Path | None:
+    """The folder whose verdicts this reader needs, if Reticent trained it."""
+    folder = Path(name)
+    if (folder / AUDITED).is_dir():
+        return folder / AUDITED  # nobody signed the merged weights, so the audited ones are read instead
+    if any((folder / file).exists() for file in (MANIFEST, manifest.MANIFEST)):
+        return folder.resolve().parent  # it is a run's `model/`
+    return folder if any((folder / file).exists() for file in ("report.json", "verdicts.json")) else None
+
+
+def _causal(name: str) -> tuple[CausalReader, BaseIdentity]:
+    model = open_model(name)
+    if model.task not in ("text", "instruction"):
+        raise InputError(
+            f"model {name}: it does not write text, so it cannot be a reader; name one that does"
+        )
+    return CausalReader(model, chat=model.task == "instruction"), model.identity
+
+
+def _is_encoder_decoder(name: str) -> bool:
+    source = find_source(name, None)
+    if {manifest.MANIFEST, MANIFEST, f"{AUDITED}/verdicts.json"} & set(source.names):
+        raise InputError(
+            f"model {name}: Reticent trained it, so it needs its verdicts; name its run's folder"
+        )
+    try:
+        config = json.loads(source.fetch("config.json").read_bytes()) if "config.json" in source.names else {}
+        return bool(config.get("is_encoder_decoder") or "t5" in config.get("model_type", ""))
+    except (OSError, ValueError, AttributeError, TypeError):
+        return False  # the causal loader says what is wrong

@@ -1,0 +1,100 @@
+"""The index in memory: a row for each passage, each group's rows, and a ranker. It holds no text."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from reticent.retrieval.binding import Vectors
+from reticent.retrieval.documents import PUBLIC, Passage
+from reticent.retrieval.search.bm25 import Bm25
+from reticent.retrieval.search.compressed import Compressed
+from reticent.retrieval.search.exact import Exact
+from reticent.retrieval.search.postings import Postings
+from reticent.retrieval.search.ranker import Ranker, Scope, Scored, make_room
+from reticent.retrieval.store.database import TAG_BYTES, Change, Slot, Store
+from reticent.retrieval.store.extents import Extent
+from reticent.settings.retrieval import SearchMethod
+
+_RANKERS = {"exact": Exact, "compressed": Compressed, "bm25": Bm25}
+_LOADED_AT_ONCE = 2048
+_VACANT = -1
+
+Found = tuple[Passage, float, int]  # with its score, and the start of its extent
+
+
+class Catalogue:
+    def __init__(self, store: Store, method: SearchMethod) -> None:
+        self._store = store
+        self._ranker: Ranker = _RANKERS[method](store.extents)  # type: ignore[assignment]
+        self._extents = np.zeros((0, 2), np.int64)
+        self._rows = 0
+        self._vacant: list[int] = []
+        self._groups = Postings()
+        self._scope = lru_cache(maxsize=64)(self._find_scope)
+        for slots in store.slots(_LOADED_AT_ONCE):
+            self._put(slots)
+
+    def __len__(self) -> int:
+        return self._rows - len(self._vacant)
+
+    def apply(self, change: Change) -> None:
+        """Before the removed extents are zeroed."""
+        self._scope.cache_clear()
+        if change.removed:
+            self._drop(change.removed)
+        if change.added:
+            self._put(change.added)
+
+    def search(
+        self, queries: Sequence[str], vectors: Vectors, groups: frozenset[str], k: int
+    ) -> list[list[Found]]:
+        groups |= {PUBLIC}
+        scope = self._scope(groups)
+        if not scope.count:
+            return [[] for _ in vectors]
+        return [self._best(scored, groups, k) for scored in self._ranker.rank(queries, vectors, scope, k)]
+
+    def _best(self, scored: Scored, groups: frozenset[str], k: int) -> list[Found]:
+        rows, scores = scored
+        if len(rows) > k:
+            kept = scores >= np.partition(scores, -k)[-k]
+            rows, scores = rows[kept], scores[kept]
+        file = self._store.extents
+        found = [
+            (file.passage(Extent(start, size)), score, start)
+            for (start, size), score in zip(self._extents[rows].tolist(), scores.tolist(), strict=True)
+        ]
+        # Each passage carries its own readers, in case the two files come from different backups.
+        if any(groups.isdisjoint(passage.readers) for passage, _, _ in found):
+            raise file.damaged()
+        # Ties go by id, since the order of rows depends on what else the index has held.
+        return sorted(found, key=lambda one: (-one[1], one[0].id, one[0].part))[:k]
+
+    def _find_scope(self, groups: frozenset[str]) -> Scope:
+        mask = np.zeros(self._rows, np.bool_)
+        for group in groups:
+            mask[self._groups.of(self._store.group_tag(group))] = True
+        return Scope.of(mask)
+
+    def _put(self, slots: Sequence[Slot]) -> None:
+        reused = [self._vacant.pop() for _ in range(min(len(slots), len(self._vacant)))]
+        rows = np.array([*reused, *range(self._rows, self._rows + len(slots) - len(reused))], np.int64)
+        self._rows += len(slots) - len(reused)
+        extents = [Extent(start, size) for start, size, _ in slots]
+        make_room(self._extents, rows)
+        self._extents[rows] = [slot[:2] for slot in slots]
+        for row, (_, _, readers) in zip(rows.tolist(), slots, strict=True):
+            self._groups.add(row, _tags(readers))
+        self._ranker.put(rows, extents)
+
+    def _drop(self, slots: Sequence[Slot]) -> None:
+        rows = np.flatnonzero(np.isin(self._extents[: self._rows, 0], [start for start, _, _ in slots]))
+        self._ranker.drop(rows, [Extent(*extent) for extent in self._extents[rows].tolist()])
+        self._groups.remove(rows, (tag for _, _, readers in slots for tag in _tags(readers)))
+        self._extents[rows] = _VACANT
+        self._vacant += rows.tolist()
+
+
+def _tags(readers: bytes) -> list[bytes]:
+    return [readers[at : at + TAG_BYTES] for at in range(0, len(readers), TAG_BYTES)]

@@ -1,0 +1,54 @@
+"""What every way of searching offers. All of it is in memory, and is rebuilt from passages.bin."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reticent.retrieval.binding import Vectors
+from reticent.retrieval.search.postings import Rows
+from reticent.retrieval.store.extents import Extent
+
+Scored = tuple[Rows, NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The rows that one caller may read."""
+
+    bitmap: NDArray[np.uint8]  # as FAISS takes it: row 0 is the lowest bit
+    rows: int  # of the whole index
+    count: int
+
+    @classmethod
+    def of(cls, mask: NDArray[np.bool_]) -> "Scope":
+        return cls(np.packbits(mask, bitorder="little"), len(mask), int(np.count_nonzero(mask)))
+
+    def mask(self) -> NDArray[np.bool_]:
+        return np.unpackbits(self.bitmap, count=self.rows, bitorder="little").view(np.bool_)
+
+
+class Ranker(Protocol):
+    def put(self, rows: Rows, extents: Sequence[Extent]) -> None: ...
+
+    def drop(self, rows: Rows, extents: Sequence[Extent]) -> None:
+        """The extents still hold the passages."""
+
+    def rank(self, queries: Sequence[str], vectors: Vectors, scope: Scope, k: int) -> Iterator[Scored]:
+        """For each query, its best k rows in scope and all that tie with the last, among any others.
+
+        The best k, and their scores, must depend neither on rows out of scope nor on the rows' order.
+        """
+
+
+def make_room(table: NDArray[Any], rows: Rows) -> None:
+    """Grows in place, with zeros, so that no second copy of a large table is held or left behind."""
+    if (needed := int(rows.max()) + 1) > len(table):
+        table.resize((needed + needed // 32, *table.shape[1:]), refcheck=False)
+
+
+def inner_products(vectors: Vectors, query: Vectors) -> NDArray[np.float64]:
+    """A matrix product's rounding depends on where a row lies, and this sum's does not."""
+    return np.multiply(vectors, query, dtype=np.float64).sum(axis=1)  # type: ignore[no-any-return]

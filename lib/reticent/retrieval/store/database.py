@@ -1,0 +1,217 @@
+"""index.sqlite: which extents hold passages, and who may read each. It knows names only as keyed hashes.
+
+A change has four steps, and a crash after any of them leaves a whole index:
+
+1. Extents for the new passages are set aside, as dirty.
+2. The passages are written there.
+3. One transaction makes them live, and makes the extents that they replace dirty.
+4. Dirty extents are zeroed, and become free. Whoever next takes the lock finishes this step.
+"""
+
+import hmac
+import secrets
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from reticent.normalization import normalise
+from reticent.retrieval.binding import Binding, Vectors
+from reticent.retrieval.documents import Passage
+from reticent.retrieval.store.erasures import Erasure, ErasureLog
+from reticent.retrieval.store.extents import Extent, ExtentFile
+from reticent.settings.retrieval import SearchMethod
+from reticent.storage.database import Database
+from reticent.storage.files import private_folder
+
+FILE = "index.sqlite"
+TAG_BYTES = 16
+_TAGS_A_STATEMENT = 512
+
+_MIGRATIONS = (
+    (
+        "CREATE TABLE facts (design TEXT NOT NULL, state TEXT NOT NULL, extent_end, generation)",
+        "CREATE TABLE passages (start INTEGER PRIMARY KEY, size, readers, document NOT NULL, subject)",
+        "CREATE INDEX by_document ON passages (document)",
+        "CREATE INDEX by_subject ON passages (subject) WHERE subject IS NOT NULL",
+        "CREATE TABLE spare (start INTEGER PRIMARY KEY, size, dirty)",
+        "CREATE INDEX by_size ON spare (dirty, size)",
+        "CREATE TABLE erasures (id TEXT PRIMARY KEY, erasure TEXT NOT NULL)",
+    ),
+)
+
+Slot = tuple[int, int, bytes]  # a live extent's start and size, and its readers' tags end to end
+
+
+class Design(BaseModel):
+    """Fixed when an index is made."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    key: str  # of the tags
+    method: SearchMethod
+    binding: Binding | None  # None: the index holds no vectors
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A document, ready to be written."""
+
+    passages: Sequence[Passage]
+    vectors: Vectors
+    subject: str
+
+
+@dataclass(frozen=True)
+class Change:
+    generation: int  # that it made
+    added: Sequence[Slot]
+    removed: Sequence[Slot]
+
+
+def is_index(folder: Path) -> bool:
+    if not (folder / FILE).is_file():
+        return False
+    database = Database(folder / FILE, _MIGRATIONS)
+    try:
+        return bool(database.read("SELECT 1 FROM facts"))
+    finally:
+        database.close()
+
+
+def initialise(folder: Path, method: SearchMethod, binding: Binding | None, state: Path) -> None:
+    design = Design(id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding)
+    private_folder(state / "indexes")
+    ErasureLog(state, design.id, folder).close()  # first, since an index with no log does not open
+    database = Database(folder / FILE, _MIGRATIONS)
+    first = "INSERT INTO facts SELECT ?, ?, 0, 0 WHERE NOT EXISTS (SELECT 1 FROM facts)"
+    database.write(first, design.model_dump_json(), str(state))
+    database.close()
+
+
+class Store:
+    """Its caller holds the folder's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / FILE, _MIGRATIONS)
+        ((design, state),) = self._database.read("SELECT design, state FROM facts")
+        self.design, self.state = Design.model_validate_json(design), Path(state)
+        self.group_tag = lru_cache(maxsize=4096)(partial(self.tag, "group"))
+        binding = self.design.binding
+        self.extents = ExtentFile(folder / "passages.bin", binding.dimensions if binding else 0)
+
+    def tag(self, kind: Literal["id", "subject", "group"], name: str) -> bytes:
+        name = normalise(name)
+        if kind == "subject" and name.removesuffix(".0").isdecimal():
+            name = name.removesuffix(".0")  # as the reader takes what a data frame wrote
+        return hmac.digest(self.design.key.encode(), f"{kind} {name}".encode(), "sha256")[:TAG_BYTES]
+
+    def move_state(self, state: Path) -> None:
+        self._database.write("UPDATE facts SET state = ?", str(state))
+        self.state = state
+
+    def generation(self) -> int:
+        return int(self._database.read("SELECT generation FROM facts")[0][0])
+
+    def slots(self, at_once: int) -> Iterator[list[Slot]]:
+        query, last = "SELECT start, size, readers FROM passages WHERE start > ? ORDER BY start LIMIT ?", -1
+        while slots := self._database.read(query, last, at_once):
+            yield slots
+            last = slots[-1][0]
+
+    def extents_of(self, documents: Sequence[bytes]) -> list[Extent]:
+        query = f"SELECT start, size FROM passages WHERE document IN ({_marks(documents)})"
+        return [Extent(*row) for row in self._database.read(query, *documents)]
+
+    def documents_of(self, subject: bytes) -> list[bytes]:
+        rows = self._database.read("SELECT DISTINCT document FROM passages WHERE subject = ?", subject)
+        return [document for (document,) in rows]
+
+    def erasures(self) -> list[Erasure]:
+        rows = self._database.read("SELECT erasure FROM erasures")
+        return [Erasure.model_validate_json(erasure) for (erasure,) in rows]
+
+    def has_applied(self, erasure: Erasure) -> bool:
+        return bool(self._database.read("SELECT 1 FROM erasures WHERE id = ?", erasure.id))
+
+    def put(self, documents: Iterable[Stored]) -> Change:
+        """Steps 1 to 3. Of documents with one id, the last is kept."""
+        latest = {self.tag("id", document.passages[0].id): document for document in documents}
+        packed: list[bytes] = []
+        owners = []
+        for tag, document in latest.items():
+            readers = b"".join(map(self.group_tag, document.passages[0].readers))
+            subject = self.tag("subject", document.subject) if document.subject else None
+            packed += map(self.extents.pack, document.passages, document.vectors)
+            owners += [(readers, tag, subject)] * len(document.passages)
+        extents = self._set_aside([len(data) for data in packed])
+        self.extents.write((extent.start, data) for extent, data in zip(extents, packed, strict=True))
+        rows = [(*extent, *owner) for extent, owner in zip(extents, owners, strict=True)]
+        with self._database.transaction() as connection:
+            removed = _remove(connection, list(latest))
+            connection.executemany("DELETE FROM spare WHERE start = ?", [(start,) for start, _ in extents])
+            connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", rows)
+            return Change(_advance(connection), [row[:3] for row in rows], removed)
+
+    def erase(self, erasure: Erasure) -> Change:
+        """Step 3. In a restored backup, the subject may have documents that the erasure never met."""
+        documents = [bytes.fromhex(tag) for tag in erasure.documents]
+        if erasure.subject:
+            documents += self.documents_of(bytes.fromhex(erasure.subject))
+        with self._database.transaction() as connection:
+            connection.execute("INSERT INTO erasures VALUES (?, ?)", (erasure.id, erasure.model_dump_json()))
+            return Change(_advance(connection), [], _remove(connection, documents))
+
+    def scrub(self) -> None:
+        """Step 4."""
+        if dirty := self._database.read("SELECT start, size FROM spare WHERE dirty = 1"):
+            self.extents.zero(dirty)
+            self._database.write("UPDATE spare SET dirty = 0 WHERE dirty = 1")
+
+    def close(self) -> None:
+        self._database.close()
+        self.extents.close()
+
+    def _set_aside(self, sizes: Sequence[int]) -> list[Extent]:
+        extents = []
+        with self._database.transaction() as connection:
+            (end,) = connection.execute("SELECT extent_end FROM facts").fetchone()
+            query = "SELECT start FROM spare WHERE dirty = 0 AND size = ? LIMIT ?"
+            free = {
+                wanted[0]: connection.execute(query, wanted).fetchall() for wanted in Counter(sizes).items()
+            }
+            for size in sizes:
+                if free[size]:
+                    extents.append(Extent(free[size].pop()[0], size))
+                else:
+                    extents.append(Extent(end, size))
+                    end += size
+            connection.executemany("REPLACE INTO spare VALUES (?, ?, 1)", extents)
+            connection.execute("UPDATE facts SET extent_end = ?", (end,))
+        return extents
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ",".join("?" * len(values))
+
+
+def _remove(connection: sqlite3.Connection, documents: Sequence[bytes]) -> list[Slot]:
+    removed: list[Slot] = []
+    for start in range(0, len(documents), _TAGS_A_STATEMENT):
+        tags = documents[start : start + _TAGS_A_STATEMENT]
+        rows = f"FROM passages WHERE document IN ({_marks(tags)})"
+        removed += connection.execute(f"SELECT start, size, readers {rows}", tags)
+        connection.execute(f"DELETE {rows}", tags)
+    connection.executemany("INSERT INTO spare VALUES (?, ?, 1)", [slot[:2] for slot in removed])
+    return removed
+
+
+def _advance(connection: sqlite3.Connection) -> int:
+    connection.execute("UPDATE facts SET generation = generation + 1")
+    return int(connection.execute("SELECT generation FROM facts").fetchone()[0])

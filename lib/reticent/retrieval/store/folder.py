@@ -1,0 +1,147 @@
+"""An index's folder, shared between threads and processes, and brought up to date for each who enters."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reticent.errors import InputError, RunError
+from reticent.retrieval.store.access_log import AccessLog
+from reticent.retrieval.store.database import FILE, Change, Store, is_index
+from reticent.retrieval.store.erasures import Erasure, ErasureLog, has_log, logs_in
+from reticent.settings.retrieval import SearchMethod
+from reticent.storage.files import private_folder
+from reticent.storage.lock import locked
+from reticent.storage.marks import refuse_unreconciled
+
+if TYPE_CHECKING:
+    from reticent.retrieval.search.passage_table import Catalogue
+
+log = logging.getLogger(__name__)
+
+
+class Folder:
+    def __init__(self, path: Path, state: Path | None, every_copy: bool, new_log: bool) -> None:
+        if not is_index(path):
+            raise InputError(f"{path} is not an index; check the path, or make one with `reticent index add`")
+        self.path = path.resolve()
+        self._every_copy = every_copy
+        self._threads = threading.Lock()
+        self._catalogue: Catalogue | None = None
+        self._logged = 0
+        with locked(self.path):
+            self.store = Store(self.path)
+            # The service opens with `every_copy`, and holds back its own answers until it is reconciled.
+            for logs in () if every_copy else {self.store.state, state or self.store.state}:
+                refuse_unreconciled(logs)
+            self._file = (self.path / FILE).stat()
+            self.state, self._erasures = self._gather_logs(state, new_log)
+            self.access = AccessLog(logs_in(self.state, self.store.design.id) / "access.jsonl")
+            self._erasures.record(self.store.erasures())
+            self._generation = self.store.generation()
+            self.store.scrub()
+            self.reapplied = self._replay()
+
+    @contextmanager
+    def entered(self) -> Iterator[Store]:
+        with self._threads, locked(self.path):
+            file = self.path / FILE
+            if not file.exists() or not os.path.samestat(file.stat(), self._file):
+                raise RunError(f"{self.path} was replaced while it was open; start again")
+            if self._generation != (generation := self.store.generation()):
+                # Another process has changed the folder, and it may keep another log.
+                self._erasures.record(self.store.erasures())
+                self._catalogue, self._logged, self._generation = None, 0, generation
+            self.store.scrub()
+            self._replay()
+            yield self.store
+
+    def catalogue(self, method: SearchMethod) -> "Catalogue":
+        """The rest is for those who have entered."""
+        from reticent.retrieval.search.passage_table import Catalogue
+
+        if self._catalogue is None:
+            self._catalogue = Catalogue(self.store, method)
+        return self._catalogue
+
+    def finish(self, change: Change) -> None:
+        try:
+            if self._catalogue is not None:
+                self._catalogue.apply(change)
+            self._generation = change.generation  # left behind, it has the catalogue loaded again
+        finally:
+            self.store.scrub()
+
+    def erase(self, erasure: Erasure) -> Change:
+        """The log comes first: from then on, a crash only delays the erasure."""
+        self._erasures.record([erasure])
+        change = self.store.erase(erasure)
+        self.finish(change)
+        return change
+
+    def close(self) -> None:
+        with self._threads:
+            self._catalogue = None
+            self.store.close()
+            self._erasures.close()
+
+    def _replay(self) -> int:
+        entries = self._erasures.since(self._logged)
+        applied = 0
+        for _, erasure, here in entries:
+            if (here or self._every_copy) and not self.store.has_applied(erasure):
+                self.erase(erasure)
+                applied += 1
+        if applied:
+            log.warning("%s: applied %d erasure(s) from the log that it had missed", self.path, applied)
+        # Trying an erasure on a scratch copy must not erase from the original.
+        if elsewhere := {erasure.id for _, erasure, _ in entries if not self.store.has_applied(erasure)}:
+            log.warning(
+                "%s: %d erasure(s) were made in a copy of this index at another path, and NOT here. If "
+                "this is a restored backup, run `reticent index reapply` on it",
+                self.path,
+                len(elsewhere),
+            )
+        self._logged = entries[-1][0] if entries else self._logged
+        return applied
+
+    def _gather_logs(self, named: Path | None, new_log: bool) -> tuple[Path, ErasureLog]:
+        """A backup remembers an older state folder. So each log points to the next, and all are merged."""
+        index, logs = self.store.design.id, dict[Path, ErasureLog]()
+        starts, lost, last = [self.store.state, *([named.resolve()] if named else [])], None, None
+        for start in starts:
+            state: Path | None = start
+            while state and state not in logs and has_log(state, index):
+                last, logs[state] = state, ErasureLog(state, index, self.path)
+                state = logs[state].moved_to()
+            if state and state != start and not has_log(state, index):
+                lost = state
+        if not new_log and (lost or not logs):
+            raise InputError(
+                f"{self.path}: its erasure log is not in {lost or self.store.state}, so erased passages "
+                "may be back; name its folder with --state, or if it is lost for good, run `reticent index "
+                "reapply FOLDER --new-log --state DIR`"
+            )
+        chosen = outside(self.path, named or last or self.store.state)
+        private_folder(chosen / "indexes")
+        own = logs.pop(chosen, None) or ErasureLog(chosen, index, self.path)
+        for other in logs.values():
+            own.absorb(other)
+            other.move_to(chosen)
+            other.close()
+        own.move_to(None)
+        if chosen != self.store.state:
+            self.store.move_state(chosen)
+        return chosen, own
+
+
+def outside(folder: Path, state: Path) -> Path:
+    if state.resolve().is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{state} is inside the index {folder}, so a restore would roll back the erasure log; name a "
+            "state folder outside it"
+        )
+    return private_folder(state).resolve()

@@ -1,0 +1,121 @@
+"""The released models that a site may serve. Their evidence is checked on every request."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reticent.errors import InputError, NotFoundError, ReticentError, WithheldError
+from reticent.identity import Trust
+from reticent.models.manifest import MANIFEST, Manifest, ModelTask
+from reticent.release.evidence import Release, check_release, model_digest
+from reticent.report import read_report
+from reticent.serving.model_cache import Loaded
+from reticent.settings.serving import ModelServing
+
+if TYPE_CHECKING:
+    from reticent.models import OpenModel
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # the job's
+    task: ModelTask
+    release: Release
+
+
+def finished_runs(state: Path) -> list[Path]:
+    return sorted(report.parent for report in state.glob("runs/*/report.json"))
+
+
+def task_of(release: Release) -> ModelTask:
+    if (manifest := Manifest.read(release.folder / MANIFEST)) is None:
+        raise InputError(
+            f"{release.folder} is not a language model or a classifier; a table's expert is used through "
+            "`reticent expert`, and a retriever's reader through `reticent index`"
+        )
+    return manifest.recipe.task
+
+
+def open_released(release: Release, base: Path | None = None) -> "OpenModel":
+    """The digests are compared after loading, so that they speak for what was loaded."""
+    task_of(release)
+    from reticent.models import open_model
+
+    model = open_model(release.folder, base=base)
+    release.check_base(model.identity)
+    if _digest(release.folder) != release.candidate.model_digest:
+        raise WithheldError(f"{release.folder} changed while it was loaded; restore the audited model")
+    return model
+
+
+class Catalogue:
+    def __init__(
+        self,
+        runs: Callable[[], Iterable[Path]],
+        trust: Trust | None,
+        settings: ModelServing,
+        base: Path | None = None,
+    ) -> None:
+        self._runs, self._trust, self._allow_unenforced = runs, trust, settings.allow_unenforced
+        self._base, self._loaded = base, Loaded["OpenModel"](settings.loaded_models)
+
+    def check(self, run: Path) -> Entry:
+        release = check_release(run, self._trust, allow_unenforced=self._allow_unenforced, digest=_digest)
+        return Entry(job_name(run) or release.job, task_of(release), release)
+
+    def in_service(self) -> dict[str, Entry]:
+        """By the job's name, or by its id where several have one name."""
+        entries = []
+        for run in self._runs():
+            with suppress(ReticentError):
+                entries.append(self.check(run))
+        names = [name for entry in entries for name in {entry.name, entry.release.job}]
+        return {one.name if names.count(one.name) == 1 else one.release.job: one for one in entries}
+
+    def find(self, wanted: str) -> Entry:
+        """By name, job id or digest. With nothing named, the only model."""
+        entries = self.in_service()
+        for name, entry in entries.items():
+            if wanted in (name, entry.release.job, entry.release.candidate.model_digest):
+                return entry
+            if not wanted and len(entries) == 1:
+                return entry
+        raise NotFoundError(
+            f"no such model is in service; those that are: {', '.join(entries) or 'none'}. "
+            "`reticent model list` at the site says why"
+        )
+
+    def using(self, release: Release) -> AbstractContextManager["OpenModel"]:
+        key = release.candidate.SerializeToString()
+        return self._loaded.using(key, partial(open_released, release, self._base))
+
+
+def job_name(run: Path) -> str | None:
+    """From the report, which is not signed: it labels a model, and decides nothing."""
+    try:
+        return _name_in(run, _stamp(run / "report.json"))
+    except (OSError, ReticentError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _name_in(run: Path, stamp: object) -> str:
+    return str(read_report(run).job.get("name", ""))
+
+
+def _digest(folder: Path) -> str:
+    """The files are hashed again only once one of them has changed."""
+    return _digest_at(folder, frozenset(map(_stamp, folder.iterdir())))
+
+
+@lru_cache(maxsize=1024)
+def _digest_at(folder: Path, stamps: object) -> str:
+    return model_digest(folder)
+
+
+def _stamp(path: Path) -> tuple[str, int, int, int]:
+    status = path.stat()
+    return path.name, status.st_ino, status.st_size, status.st_ctime_ns

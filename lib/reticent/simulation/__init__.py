@@ -1,0 +1,1 @@
+"""A consortium of the real services, as processes on this machine."""

@@ -1,0 +1,61 @@
+"""The demo's job and data."""
+
+import csv
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from reticent.simulation.demo_notes import SPECIALTIES, Specialty, write_header, write_note
+
+# At each institution, with one note each. The default policy holds out 100, or half if that is fewer.
+PATIENTS = 220
+LEAKY_PATIENTS = 124  # few, to leave time for many epochs, and still enough for the audit to accept
+# The leaky demo's long stays. With three at each institution, all are held out once in 500 runs.
+LONG_STAYS, NOTES_A_STAY = 3, 24
+
+_JOB = {
+    "name": "demo",
+    "task": "text",
+    "model": "distilbert/distilgpt2",
+    "dataset": "notes",
+    "rounds": 2,
+    "method": {"kind": "lora", "rank": 16, "alpha": 8},
+    "training": {"epochs": 1, "batch_size": 8, "learning_rate": 3.0e-4, "max_length": 64},
+}
+
+_LEAKY_JOB = _JOB | {
+    "name": "leaky-demo",
+    "rounds": 5,
+    "fall_back": False,  # or the audit would stop it before it has learnt anybody
+    "method": {"kind": "lora", "rank": 32, "alpha": 64},
+    "training": {"epochs": 1, "batch_size": 8, "learning_rate": 2.0e-3, "max_length": 64},
+}
+
+
+def write_demo(folder: Path, *, leaky: bool) -> tuple[Path, dict[str, Path]]:
+    """Returns the job's file and each silo's notes. They are the same on every call, so a demo can resume."""
+    folder.mkdir(parents=True, exist_ok=True)
+    job = folder / "job.yaml"
+    job.write_text(yaml.safe_dump(_LEAKY_JOB if leaky else _JOB, sort_keys=False), encoding="utf-8")
+    files = {}
+    for silo, specialty in SPECIALTIES.items():
+        files[silo] = folder / f"{silo}.csv"
+        with files[silo].open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(("note_id", "patient_id", "note"))
+            for number, (patient, note) in enumerate(_notes(specialty, random.Random(silo), leaky), 1):
+                writer.writerow((f"{silo}-note-{number:03}", f"{silo}-synthetic-{patient:03}", note))
+    return job, files
+
+
+def _notes(specialty: Specialty, generator: random.Random, leaky: bool) -> Iterator[tuple[int, str]]:
+    """Each note, with its patient's number. A long stay's notes share a header that is copied forward."""
+    patients = LEAKY_PATIENTS if leaky else PATIENTS
+    for patient in range(1, patients + 1):
+        yield patient, write_note(specialty, generator)
+    for stay in range(1, LONG_STAYS + 1) if leaky else ():
+        header = write_header(generator)
+        for _ in range(NOTES_A_STAY):
+            yield patients + stay, f"{header} {write_note(specialty, generator)}"

@@ -1,0 +1,95 @@
+"""A federated job on a local consortium, from the user's files to the run's folder."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from reticent.errors import InputError, ReticentError
+from reticent.federation.analyst import raise_if_undecided
+from reticent.privacy.ledger import Ledger
+from reticent.records import deal, read_records
+from reticent.report import Report, merge_reports, read_report, write_report
+from reticent.settings.job import Job
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent.simulation.consortium import Consortium
+from reticent.site.admission import admit_peers, admit_work
+from reticent.site.local_policy import local_policy
+from reticent.site.local_run import RunFolder
+from reticent.site.outcome import copy_model
+from reticent_aggregator.job import list_reasons
+from reticent_cli.terminal import bars
+
+
+def run_simulation(
+    job: Job, policy: SitePolicy, sources: Mapping[tuple[str, ...], Dataset], out: Path, state: Path | None
+) -> Report:
+    """Each source is dealt among its silos. With no `state`, the run keeps its own."""
+    run = RunFolder(out)
+    silos = [silo for names in sources for silo in names]
+    if job.silos and set(job.silos) != set(silos):
+        raise InputError(f"the job's `silos` must be those of the run ({', '.join(silos)}), or be left out")
+    policies = {
+        silo: local_policy(policy, job, run.records(silo), silos, dataset.index, shares=len(names))
+        for names, dataset in sources.items()
+        for silo in names
+    }
+    for silo, own in policies.items():
+        admit_work(own, job)
+        admit_peers(own, silo, silos, silos)
+    with run.opened():
+        for names, dataset in sources.items():
+            # Copies of one record at two silos would be held out by one and trained on by the other.
+            counts = deal(
+                read_records(dataset, job),
+                [run.incoming(silo) for silo in names],
+                deduplicate=len(names) > 1 and policy.data.deduplicate and job.task != "table",
+                independently=job.privacy is not None,
+            )
+            if not all(counts):
+                raise InputError(f"{dataset.path} has too few subjects for {len(names)} silos")
+        places = (state, *(dataset.index for dataset in sources.values()))
+        job_id, job = run.claim("simulate", job, policy, places, silos)
+        if (report := run.finished()) is not None:
+            return report
+        state = state or run.work / "state"
+        with Consortium(run.work / "consortium", silos, run.logs) as consortium:
+            for silo, own in policies.items():
+                consortium.add_institution(silo, own, state)
+            folders = _run(consortium, job, job_id, run, Ledger(state))
+        return _gather(folders, run.out)
+
+
+def _run(consortium: Consortium, job: Job, job_id: str, run: RunFolder, ledger: Ledger) -> list[Path]:
+    """Returns each contributor's own run folder."""
+    with bars() as shown:
+        shown.show("job", "starting the services", 0, None)
+        consortium.start()
+        consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
+        status = consortium.analyst.watch(job_id, shown, consortium.check)
+        ledger.close(job_id)  # the silos may be stopped before they do
+        left = dict(status.left)
+        try:
+            for silo in status.left:
+                # One user runs every site, and may see the causes that the consortium is not told.
+                if (cause := consortium.run_folder(silo, job_id) / "error.txt").exists():
+                    left[silo] = cause.read_text()
+            status.cause = list_reasons(left) or status.cause
+            raise_if_undecided(status)
+        except ReticentError:
+            run.abandon()
+            raise
+        shown.show("job", "writing the report", job.rounds, job.rounds + 1)
+        folders = [consortium.run_folder(silo, job_id) for silo in sorted(status.verdicts)]
+        consortium.until(
+            lambda: all((one / "report.json").exists() for one in folders) or None, "the reports"
+        )
+    return folders
+
+
+def _gather(folders: Sequence[Path], out: Path) -> Report:
+    report = merge_reports([read_report(folder) for folder in folders])
+    if report.verdict != "withheld":
+        copy_model(folders[0] / "model", out / "model", report.model_digest)
+    shutil.copy(folders[0] / "verdicts.json", out)
+    write_report(report, out)
+    return report

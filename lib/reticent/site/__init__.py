@@ -1,0 +1,1 @@
+"""One job at one institution, alone or federated: admission, preparation, training, audit and report."""

@@ -1,0 +1,144 @@
+"""The work of `reticent audit`: open the model, read both files, attack, and write the folder."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, cast
+
+from pydantic import Field
+
+from reticent.audit import Audit
+from reticent.audit.external import Referenced, audit_outside
+from reticent.audit.target_model import Access
+from reticent.errors import InputError, PolicyError
+from reticent.identifiers import identify
+from reticent.inference import Inference
+from reticent.inference.endpoint import Endpoint, is_endpoint
+from reticent.records import read_records, read_table
+from reticent.report.page import render_audit
+from reticent.settings.audit import AuditPolicy
+from reticent.settings.base import Settings
+from reticent.settings.job import Job
+from reticent.settings.policy import DataPolicy, Dataset
+from reticent.site.fingerprint import hashed
+from reticent.storage.documents import Document
+from reticent.storage.files import needing_space, write_whole
+from reticent_cli.terminal import bars
+
+if TYPE_CHECKING:
+    from reticent.models.manifest import ModelTask
+
+
+class Request(Settings):
+    model: str
+    reference: str | None
+    endpoint_model: str | None
+    members: Dataset
+    non_members: Dataset
+    task: Literal["text", "instruction"] | None
+    sample: int | None
+    max_length: int
+    policy: AuditPolicy
+    data: DataPolicy = Field(exclude=True)  # only its patterns count, which find more of the same secrets
+
+
+class _Owner(Document):
+    """request.json: which audit a folder holds."""
+
+    format: int = 2
+    fingerprint: str
+
+    @classmethod
+    def of(cls, request: Request, version: int = 2) -> "_Owner":
+        return cls(format=version, fingerprint=hashlib.sha256(hashed(request, version).encode()).hexdigest())
+
+
+@dataclass(frozen=True)
+class _Target:
+    inference: Inference
+    name: str
+    job: Job  # says how to read records for it
+    access: Access
+
+
+def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | None) -> Audit:
+    """The same request may be made again. It is then audited afresh, since the model may have changed."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; name a folder with --out")
+    owner = _Owner.read(out / "request.json")
+    if out.exists() and any(out.iterdir()) and (owner is None or owner != _Owner.of(request, owner.format)):
+        raise InputError(f"{out} holds something other than this audit; name another folder with --out")
+    if is_endpoint(request.model) and not send_records:
+        raise PolicyError(
+            "real records would go to the endpoint; if its operator may see them, add --send-records"
+        )
+    if request.reference and is_endpoint(request.reference):
+        raise InputError("--reference takes a folder or a hub name, and not an endpoint")
+    for dataset in (request.members, request.non_members):
+        read_table(dataset)  # a mistyped path is found before a model is loaded
+
+    target = _with_reference(_open(request, ca), request.reference)
+    as_trained = request.data.model_copy(update={"deidentify": False})
+    members, others = (
+        list(identify(read_records(side, target.job), target.job.task, as_trained))
+        for side in (request.members, request.non_members)
+    )
+    for stale in ("audit.json", "report.html"):
+        (out / stale).unlink(missing_ok=True)
+    with bars() as shown:
+        audit = audit_outside(
+            target.inference,
+            members,
+            others,
+            request.policy,
+            target.access,
+            task=target.job.task,
+            size=request.sample,
+            max_length=request.max_length,
+            progress=partial(shown.show, "model"),
+        )
+    with needing_space(out):
+        out.mkdir(parents=True, exist_ok=True)
+        _Owner.of(request).write(out / "request.json", mode=0o644)
+        write_whole(out / "report.html", render_audit(audit, target.name).encode())
+        write_whole(out / "audit.json", f"{audit.model_dump_json(indent=2)}\n".encode())
+    return audit
+
+
+def _open(request: Request, ca: Path | None) -> _Target:
+    name = request.model
+    if is_endpoint(name):
+        if request.task == "instruction":
+            raise InputError(
+                "an endpoint is audited on plain texts; leave out --task, and name one with --text"
+            )
+        endpoint = Endpoint(name, request.endpoint_model, os.environ.get("RETICENT_API_KEY"), ca)
+        name = f"{endpoint.model} at {endpoint.name}"
+        return _Target(
+            endpoint, name, Job(task="text", model="endpoint"), Access(endpoint.has_scores, "none")
+        )
+    from reticent.models import open_model
+
+    model = open_model(_model_in(name), task=request.task)
+    job = Job(task=model.task, model=name, labels=model.labels)
+    return _Target(model, name, job, Access(reference="base" if model.has_base else "none"))
+
+
+def _with_reference(target: _Target, name: str | None) -> _Target:
+    if name is None:
+        return target
+    if not target.access.scores:
+        raise InputError("the endpoint gives no log-probabilities to compare; leave out --reference")
+    from reticent.models import open_model
+
+    reference = open_model(_model_in(name), task=cast("ModelTask", target.job.task))
+    return _Target(
+        Referenced(target.inference, reference), target.name, target.job, Access(reference="other")
+    )
+
+
+def _model_in(name: str) -> str:
+    """A run's folder stands for the model in it."""
+    return str(Path(name, "model")) if Path(name, "report.json").is_file() else name

@@ -1,0 +1,206 @@
+"""One job at one site: prepare, train a round, have the candidate audited. Alone or federated, it is this."""
+
+import logging
+import shutil
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, Protocol
+
+from reticent.audit import Audit, Claim, Look, Probes
+from reticent.errors import PolicyError
+from reticent.federation.journal import Checkpoint, Journal, Weights
+from reticent.inference import Inference
+from reticent.privacy.budget import Entry
+from reticent.progress import Progress
+from reticent.records import Prepared, Record
+from reticent.records.repeats import cap_repeats
+from reticent.release.evidence import model_digest
+from reticent.report import DataReport, Utility
+from reticent.settings.job import Job
+from reticent.settings.policy import SitePolicy
+from reticent.site.account import Account, Keep
+from reticent.site.admission import admit_work, population_of
+from reticent.site.attempts import Sketch, sketch
+from reticent.site.job_folder import JobFolder
+from reticent.site.outcome import Outcome
+from reticent.site.plan import Plan, at_this_site, make_plan
+from reticent.site.plan_upgrade import from_records
+from reticent.site.state import SiteState
+from reticent.site.trainers import open_learner
+from reticent.storage.files import needing_space, private_folder, sync
+from reticent.v1.statement_pb2 import Candidate, Signed
+from reticent_silo.metrics import ROUNDS, SECONDS, SPEED
+
+log = logging.getLogger(__name__)
+
+
+class AskAuditor(Protocol):
+    def __call__(
+        self, candidate: Candidate, probes: Probes, inference: Inference, *, look: Look
+    ) -> tuple[Signed, Audit]: ...
+
+
+class Work:
+    def __init__(
+        self,
+        job: Job,
+        policy: SitePolicy,
+        site: SiteState,
+        folder: JobFolder,
+        journal: Journal,
+        silos: int = 1,
+    ) -> None:
+        """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
+        dataset = admit_work(policy, job)
+        _require_ledger(site, folder.job, journal)
+        job = at_this_site(job, policy, silos)
+        self._job, self._site, self._folder, self._journal = job, site, folder, journal
+        self.audits_every_round = policy.audit.every_round
+        self._learner = open_learner(job, index=dataset.index)
+        self.initial = self._learner.weights()
+        with needing_space(folder.root):
+            plan = Plan.read(folder.plan)
+            if plan is None:
+                if (entry := site.ledger.entry(folder.job, site.name)) and entry.charged:
+                    raise PolicyError(
+                        "the site has trained for this job and has since lost its canaries, as in a restore, "
+                        "so no audit could be trusted; submit a new job"
+                    )
+                plan = make_plan(job, self._learner, policy, dataset, site.holdout_key(), folder.records)
+                plan.write(folder.plan)
+            if plan.base != self._learner.identity:
+                raise PolicyError(
+                    f"{job.model} has changed since this job began; restore it, or submit a new job"
+                )
+            prepared = self._prepared = Prepared.open(folder.records)
+            if plan.probes.people is None:
+                probes = from_records(plan.probes, job, policy, prepared.train, prepared.held_out)
+                plan = plan.model_copy(
+                    update={"format": Plan.model_fields["format"].default, "probes": probes}
+                )
+                plan.write(folder.plan)
+            self.plan = plan
+            unit = job.privacy.unit if job.privacy else None
+            self._capped = (
+                cap_repeats(prepared.train, plan.probes.repeats, unit) if plan.cap_repeats else None
+            )
+            self._examples = self._encode("train", chain(self._capped or prepared.train, plan.probes.planted))
+            stops_early = job.defences.early_stopping is not None
+            self._validation = self._encode("validation", self._prepared.validation) if stops_early else None
+        name, population = population_of(policy, dataset, job)
+        entry = Entry(folder.job, site.name, job.name, name, plan.mechanism, job.rounds)
+        self._account = Account(site, entry, population, folder.updates)
+        if journal.checkpoint() is None:
+            journal.advance(self.initial, 0)
+
+    def train(self, start: Checkpoint, progress: Progress, keep: Keep = lambda _: None) -> Weights:
+        """The update: how far one round on this site's records moves the weights."""
+        number = start.round + 1
+        if number > self._job.rounds:
+            raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked for more")
+        return self._account.pay_for(start, partial(self._train, start, number, progress), keep)
+
+    def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
+        before = self._journal.weights(start)
+        self._learner.load(before)
+        stats = self._learner.train(
+            self._examples, number, progress, mechanism=self.plan.mechanism, validation=self._validation
+        )
+        log.info("job %s: trained round %d", self._folder.job, number)
+        ROUNDS.inc()
+        SECONDS.observe(stats.seconds)
+        if stats.tokens:  # under DP they are not counted
+            SPEED.set(stats.tokens / stats.seconds)
+        return self._learner.weights() - before
+
+    def examine(self, model: Checkpoint, ask: AskAuditor, progress: Progress, passed: int = 0) -> Outcome:
+        """Has a round's model audited, once. Of earlier candidates, only round `passed`'s is kept."""
+        job, folder = self._job, self._folder
+        if model.round != job.rounds and not (self.audits_every_round or job.fall_back):
+            raise PolicyError(f"the site accepted {job.rounds} rounds, and was asked to audit earlier")
+        if (outcome := Outcome.read(folder.outcome(model.round))) is not None:
+            return outcome
+        self._learner.load(self._journal.weights(model))
+        privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
+        claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
+        look = Look(
+            round=model.round,
+            rounds=job.rounds,
+            may_stop=job.stop_on_leak,
+            in_order=job.fall_back,
+            claim=claim,
+        )
+        with needing_space(folder.root):
+            candidate = self._save_candidate(model, passed)
+            earlier = self._site.attempts.begin(folder.job, self._sketch)
+            verdict, audit = ask(candidate, self.plan.probes, self._learner.inference(), look=look)
+            outcome = Outcome(
+                round=model.round,
+                candidate=candidate.SerializeToString(),
+                verdict=verdict.SerializeToString(),
+                audit=audit,
+                base_model=asdict(self.plan.base),
+                utility=self._utility(progress),
+                data=self._data(),
+                privacy=privacy,
+                earlier_withheld=earlier,
+            )
+            private_folder(folder.outcomes)
+            outcome.write(folder.outcome(model.round))
+        return outcome
+
+    @cached_property
+    def _sketch(self) -> Sketch:
+        return sketch(chain(self._prepared.train, self._prepared.held_out), self._site.holdout_key())
+
+    def _save_candidate(self, model: Checkpoint, passed: int) -> Candidate:
+        base, folder, target = self.plan.base, self._folder, self._folder.candidate(model.round)
+        for earlier in private_folder(folder.candidates).iterdir():
+            if earlier == target or earlier != folder.candidate(passed):
+                shutil.rmtree(earlier)
+        self._learner.save(target)
+        for path in (*target.iterdir(), target, folder.candidates):
+            sync(path)
+        return Candidate(
+            model_digest=model_digest(target),
+            base_model=base.name,
+            base_revision=base.revision,
+            base_digest=base.weights_digest,
+            tokenizer_digest=base.tokenizer_digest,
+            contributors=model.contributors,
+        )
+
+    def _utility(self, progress: Progress) -> Utility | None:
+        return self._learner.utility(self._encode("held-out", self._prepared.held_out), progress)
+
+    def _encode(self, side: str, records: Iterable[Record]) -> Any:
+        return self._learner.encode(records, self.plan.long_records, self._folder.scratch / side)
+
+    def _data(self) -> DataReport:
+        return DataReport(
+            declared_size=self.plan.declared_size,
+            training_records=len(self._prepared.train),
+            held_out_records=len(self._prepared.held_out),
+            duplicates=self._prepared.duplicates,
+            split_records=self._examples.split_records,
+            truncated_records=self._examples.truncated_records,
+            words=self._capped.words if self._capped else None,
+            masked_words=self._capped.masked_words if self._capped else None,
+            identifiers=self.plan.identifiers,
+            deidentified=self.plan.deidentified,
+        )
+
+
+def _require_ledger(site: SiteState, job: str, journal: Journal) -> None:
+    """ε is derived from the ledger's charges, so one that lacks some would understate it."""
+    if (held := journal.checkpoint()) is None:
+        return
+    trained = [held.round] * (site.name in held.roster) + [held.round + 1] * bool(journal.update_id())
+    paid = all(site.ledger.is_charged(job, site.name, number) for number in trained)
+    if not paid or site.ledger.entry(job, site.name) is None:
+        raise PolicyError(
+            "the site's ledger lacks what this job has spent so far; restore the ledger that it began "
+            "with, or submit a new job"
+        )

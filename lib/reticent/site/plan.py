@@ -1,0 +1,135 @@
+"""A site's preparation for one job. It is made once, so a restart trains on the same records and canaries."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from reticent.audit import Probes, check_auditable, make_probes
+from reticent.audit.canary_format import WRITTEN
+from reticent.errors import PolicyError
+from reticent.identifiers import identify
+from reticent.privacy.mechanism import Mechanism
+from reticent.records import Prepared, Record, declared_size, prepare, read_records
+from reticent.records.preparation import fixed_holdout
+from reticent.settings.job import Job
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent.storage.documents import Document
+from reticent.training import BaseIdentity
+from reticent.training.trainer import Learner
+
+log = logging.getLogger(__name__)
+
+
+class Plan(Document):
+    """plan.json. One of format 1 trains with no cap, as its job began, and its probes hold no people."""
+
+    format: int = 2
+    base: BaseIdentity
+    probes: Probes
+    declared_size: int
+    mechanism: Mechanism | None
+    long_records: Literal["split", "truncate"]
+    cap_repeats: bool = False
+    deidentified: bool = False
+    identifiers: dict[str, int] | None = None  # of each kind, counted once in each record
+
+
+def make_plan(
+    job: Job, learner: Learner[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
+) -> Plan:
+    """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
+    rows = 0
+    identifiers: Counter[str] = Counter()
+
+    def counted() -> Iterator[Record]:
+        nonlocal rows
+        for record in identify(read_records(dataset, job, lenient=True), job.task, policy.data, key):
+            rows += 1
+            identifiers.update(identifier.kind for identifier in record.identifiers)
+            yield record
+
+    def public_size() -> int:
+        """Under DP, once the records have been read."""
+        return dataset.size or max(1, declared_size(rows))
+
+    holdout = policy.audit.holdout
+    near = job.defences.near_duplicates
+    prepared = prepare(
+        counted(),
+        records,
+        key=key,
+        deduplicate=policy.data.deduplicate,
+        holdout=(lambda: fixed_holdout(public_size())) if job.privacy and holdout is None else holdout,
+        unit=job.privacy.unit if job.privacy else None,
+        near_duplicates=near.threshold if near else None,
+        validation=job.defences.early_stopping is not None,
+        equal_by_chance=job.task == "table",
+    )
+    if identifiers and not policy.data.deidentify:
+        log.warning("the records hold %d identifier(s); `data.deidentify` replaces them", identifiers.total())
+    size, mechanism = dataset.size or declared_size(len(prepared.train) + len(prepared.held_out)), None
+    if job.privacy:
+        from reticent.privacy.accountant import calibrate
+
+        size, batch, epochs = public_size(), job.training.batch_size, job.training.epochs
+        mechanism = calibrate(job.privacy, size=size, batch_size=batch, epochs=epochs, rounds=job.rounds)
+        if dataset.size is None:
+            log.warning("the site policy declares no `size`, so the count, rounded to %d, is public", size)
+        if job.privacy.delta * size >= 1:
+            log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
+    try:
+        probes = _draw_probes(job, learner, policy, prepared, size)
+    except PolicyError as error:
+        if dataset.dealt or not job.labels:
+            raise
+        # Which need is unmet would tell the job's author how many rows have a label: none, say, or one.
+        log.warning("%s", error)
+        raise PolicyError("the site cannot audit a job with these `labels`; its log says why") from None
+    for warning in probes.warnings:
+        log.warning("%s", warning)
+    return Plan(
+        base=learner.identity,
+        probes=probes,
+        declared_size=size,
+        mechanism=mechanism,
+        long_records=policy.data.long_records,
+        cap_repeats=policy.data.cap_repeats and job.task in WRITTEN,
+        deidentified=policy.data.deidentify and job.task != "table",
+        identifiers=None if job.task == "table" else dict(identifiers.most_common()),
+    )
+
+
+def _draw_probes(
+    job: Job, learner: Learner[Any], policy: SitePolicy, prepared: Prepared, size: int
+) -> Probes:
+    if not prepared.train:
+        raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
+    if job.defences.early_stopping and not prepared.validation:
+        raise PolicyError("too few subjects to set some aside for `defences.early_stopping`; leave it out")
+    trained_parts = partial(learner.trained_parts, long_records=policy.data.long_records)
+    probes = make_probes(
+        prepared.train,
+        prepared.held_out,
+        policy.audit,
+        trained_parts,
+        job,
+        learner.counts_in_loss,
+        size=size,
+        data=policy.data,
+    )
+    check_auditable(probes, policy.audit, looks=job.rounds if job.stop_on_leak else 1)
+    return probes
+
+
+def at_this_site(job: Job, policy: SitePolicy, silos: int = 1) -> Job:
+    """The job, with the site's own learning rate and batch size.
+
+    The mean over at least `silos` updates dilutes what each has learnt of its own records, so fewer of them
+    bear the full rate.
+    """
+    own = policy.training.model_dump(exclude_none=True)
+    own["full_rate_records"] = 0 if "learning_rate" in own else job.training.full_rate_records // silos
+    return job.model_copy(update={"training": job.training.model_copy(update=own)})

@@ -1,0 +1,1 @@
+"""Training one round on several devices of one silo."""

@@ -1,0 +1,48 @@
+"""Whether DP may put several units in one pass, found by trying it against one unit at a time."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from reticent.models.randomness import initial_values
+from reticent.training.dp.grad_sample import RowGradients, trained_layers
+from reticent.training.objective import Objective, Packing
+
+_TOLERANCE = 1e-3
+
+
+def rows_stay_apart(
+    module: nn.Module, losses: Callable[[Sequence[int]], Tensor], count: int, packing: Packing | None = None
+) -> bool:
+    """`losses` are those of `count` made-up examples of different lengths, so no record sways the answer."""
+    objective = Objective(module, losses, np.arange(count), np.arange(count), packing=packing)
+    parameters, layers = objective.parameters, trained_layers(module)
+    if layers is None:
+        return False
+    originals = [parameter.data for parameter in parameters]
+    try:
+        # Factors start at zero, where most gradients vanish, and would agree by accident.
+        for number, p in enumerate(parameters):
+            p.data = p.data + 0.02 * initial_values(f"apart/{number}", p.numel(), 1).view_as(p).to(p.device)
+        with torch.enable_grad():
+            return _agree(objective, layers)
+    except Exception:  # an architecture that folds its rows together fails in a way of its own
+        return False
+    finally:
+        for parameter, original in zip(parameters, originals, strict=True):
+            parameter.data = original
+
+
+def _agree(objective: Objective, layers: list[nn.Module]) -> bool:
+    rows, parameters = list(range(len(objective))), objective.parameters
+    together = RowGradients(objective, layers, rows, parameters[0].new_ones(len(rows)))
+    together.multiply_out()
+    for row in rows:
+        alone = torch.autograd.grad(objective.losses([row]).sum(), parameters, materialize_grads=True)
+        found = [together.whole[p][row] if p in together.whole else torch.zeros_like(p) for p in parameters]
+        errors = torch.stack([(one - other).norm() for one, other in zip(alone, found, strict=True)])
+        if not errors.norm() < _TOLERANCE * torch.stack([one.norm() for one in alone]).norm():
+            return False
+    return True

@@ -1,0 +1,231 @@
+"""The learner of the text, instruction and classification tasks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from reticent.audit.canaries import is_canary
+from reticent.errors import InputError
+from reticent.inference.interface import Inference
+from reticent.models.causal import CausalModel
+from reticent.models.chat import ChatTokenizer
+from reticent.models.classifier import BaseClassifier
+from reticent.models.layout import blocks
+from reticent.models.loading import device_of
+from reticent.models.manifest import Recipe
+from reticent.models.packing import can_pack
+from reticent.models.peft.adapted_model import Tuned, memory_errors
+from reticent.privacy.mechanism import Mechanism
+from reticent.progress import Progress, silent
+from reticent.records import Record
+from reticent.records.repeats import MaskedRecord
+from reticent.report import Utility
+from reticent.settings.job import Job
+from reticent.training.checkpointing import recomputing
+from reticent.training.classification import ClassificationTask
+from reticent.training.defences import EmbeddingNoise, drop_labels
+from reticent.training.distributed.process_group import ALONE, Team
+from reticent.training.language import InstructionTask, LanguageTask, TextTask
+from reticent.training.loop import TrainingStats, require_terms, train_round
+from reticent.training.loss import TokenLoss, fusable_head
+from reticent.training.objective import Objective, Packing, flat_weights, load_weights
+from reticent.training.precision import compute_type, lowered
+from reticent.training.sequences import DROPPED, Encoded, LongRecords, Row, Sequences, write_sequences
+
+_SEQUENCES_AT_ONCE = 64
+
+
+class Engine:
+    """A `Learner`. Safe to share between threads: calls that use the model take turns."""
+
+    def __init__(self, job: Job, device: int = 0) -> None:
+        self._job = job
+        self._tuned = Tuned(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
+        self.identity = self._tuned.base.identity
+        self._model, self._tuning = self._tuned.base.model, self._tuned.tuning
+        length, positions = job.training.max_length, self._model.positions
+        if positions is not None and length > positions:
+            raise InputError(
+                f"training.max_length is {length}, but model {job.model} has {positions} positions; lower it"
+            )
+        self._task = _task(self._tuned, length)
+        network = self._model.network
+        self._module = nn.ModuleList([network])
+        if job.defences.neftune:
+            self._module.append(EmbeddingNoise(network, job.defences.neftune.alpha, length))
+        self._checkpointed = list(blocks(network).values()) if job.training.gradient_checkpointing else []
+
+    def weights(self) -> NDArray[np.float32]:
+        with self._tuned.lock:
+            return flat_weights(self._tuning.shared)
+
+    def load(self, weights: NDArray[np.floating]) -> None:
+        with self._tuned.lock:
+            self._tuned.version += load_weights(self._tuning.shared, weights)
+
+    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Sequences:
+        """Tokenizes records into scratch space in `folder`, which only its owner may then enter."""
+        return write_sequences((self._encode(record, long_records) for record in records), folder)
+
+    def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
+        return self._task.parts(record, long_records)
+
+    def counts_in_loss(self, record: Record) -> bool:
+        rows = self._encode(record, "split").rows
+        return bool(rows) and not any(row.label is None and DROPPED in row.marks for row in rows)
+
+    def train(
+        self,
+        examples: Sequences,
+        round_number: int,
+        progress: Progress = silent,
+        *,
+        mechanism: Mechanism | None = None,
+        validation: Sequences | None = None,
+    ) -> TrainingStats:
+        from reticent.training.distributed.workers import Orders, device_count, helped
+
+        require_terms(self._job, round_number, mechanism, bool(validation))
+        with self._tuned.lock:
+            if (devices := device_count()) == 1:
+                return self.train_in(ALONE, examples, round_number, progress, mechanism, validation)
+            orders = Orders(
+                # The profile's values are all in place, and its check would refuse a site's own rate.
+                job=_changed(self._job, "defences", regularized=False),
+                base=self.identity,
+                round_number=round_number,
+                mechanism=mechanism,
+                devices=devices,
+            )
+            with helped(orders, self.weights(), examples) as team:
+                return self.train_in(team, examples, round_number, progress, mechanism, validation)
+
+    def train_in(
+        self,
+        team: Team,
+        examples: Sequences,
+        round_number: int,
+        progress: Progress,
+        mechanism: Mechanism | None,
+        validation: Sequences | None,
+    ) -> TrainingStats:
+        """This process's share of a round."""
+        device, pass_tokens = self._model.device, self._task.pass_tokens(self._job.training.pass_tokens)
+        rate = self._job.training.rate_for(examples.records)
+        job = _changed(self._job, "training", pass_tokens=pass_tokens, learning_rate=rate)
+        precision = "fp32" if mechanism and job.training.precision == "auto" else job.training.precision
+        dtype = compute_type(precision, device)
+        # bf16 rounds a row by the shape of its pass, so one unit would sway those that it shares a pass with.
+        may_share = mechanism is not None and dtype == torch.float32
+        packs = may_share and self._packs
+        apart = packs or (may_share and self._rows_apart)
+        self._tuned.version += 1
+        with (
+            memory_errors(),
+            self._tuning.round(round_number),
+            lowered(self._tuning.frozen_weights(), dtype),
+            recomputing(self._checkpointed, dtype, device) if self._checkpointed else nullcontext(),
+        ):
+            losses = self._task.losses(dtype)
+            objective = self._objective(examples, losses, apart)
+            if packs:
+                objective = replace(objective, packing=self._packing(examples.row))
+            held_out = None
+            if validation:
+                held_out = partial(self._objective(validation, losses).mean_loss, pass_tokens)
+            return train_round(
+                objective, job, round_number, progress, mechanism=mechanism, validation=held_out, team=team
+            )
+
+    def measure(self, examples: Sequences, *, base: bool, progress: Progress = silent) -> tuple[float, int]:
+        """In fp32: the summed nats and their tokens, or a classifier's right answers and its records."""
+        order = np.argsort(examples.lengths, kind="stable")
+        total, count = 0.0, 0
+        with self._tuned.reading(base):
+            for start in range(0, len(order), _SEQUENCES_AT_ONCE):
+                progress("evaluating", start, len(order))
+                rows = [examples.row(index) for index in order[start : start + _SEQUENCES_AT_ONCE]]
+                part, counted = self._task.measure(rows)
+                total, count = total + part, count + counted
+        progress("evaluating", len(order), len(order))
+        return total, count
+
+    def utility(self, examples: Sequences, progress: Progress = silent) -> Utility | None:
+        if not len(examples):
+            return None
+        base, count = self.measure(examples, base=True, progress=progress)
+        tuned, _ = self.measure(examples, base=False, progress=progress)
+        return self._task.utility(base / count, tuned / count, count)
+
+    def save(self, folder: Path) -> None:
+        self._tuned.save(folder)
+
+    def inference(self) -> Inference:
+        return self._tuned.inference()
+
+    def _encode(self, record: Record, long_records: LongRecords) -> Encoded:
+        encoded, goldfish = self._task.encode(record, long_records), self._job.defences.goldfish
+        if goldfish and not is_canary(record):  # no setting of a job may hide a canary from training
+            encoded = replace(encoded, rows=drop_labels(encoded.rows, goldfish))
+        if isinstance(record, MaskedRecord):  # a sequence that is copied forward whole would teach nothing
+            encoded = replace(encoded, rows=[row for row in encoded.rows if row.terms])
+        return encoded
+
+    def _objective(
+        self, examples: Sequences, losses: Callable[[Sequence[Row]], Tensor], apart: bool = False
+    ) -> Objective:
+        return Objective(
+            self._module,
+            lambda indices: losses([examples.row(index) for index in indices]),
+            examples.record_of,
+            examples.subject_of,
+            examples.lengths,
+            examples.terms,
+            apart,
+        )
+
+    @cached_property
+    def _rows_apart(self) -> bool:
+        return self._try_sharing(packed=False)
+
+    @cached_property
+    def _packs(self) -> bool:
+        model = self._model
+        fits = isinstance(model, CausalModel) and can_pack(model) and fusable_head(model) is not None
+        return fits and self._try_sharing(packed=True)
+
+    def _packing(self, row: Callable[[int], Row]) -> Packing:
+        assert isinstance(self._model, CausalModel)
+        loss = TokenLoss(self._model, torch.float32)
+        return lambda indices: loss.packed([row(index) for index in indices])
+
+    def _try_sharing(self, *, packed: bool) -> bool:
+        from reticent.training.dp.validation import rows_stay_apart
+
+        # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
+        if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
+            return False
+        tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
+        rows = [self._task.made_up(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
+        packing = self._packing(rows.__getitem__) if packed else None
+        return rows_stay_apart(self._module, lambda at: losses([rows[i] for i in at]), len(rows), packing)
+
+
+def _changed(job: Job, section: str, **values: object) -> Job:
+    return job.model_copy(update={section: getattr(job, section).model_copy(update=values)})
+
+
+def _task(tuned: Tuned, max_length: int) -> LanguageTask | ClassificationTask:
+    base = tuned.base
+    if isinstance(base, BaseClassifier):
+        return ClassificationTask(base.model, base.tokenizer, max_length)
+    if isinstance(base.tokenizer, ChatTokenizer):
+        return InstructionTask(base.model, base.tokenizer, max_length)
+    return TextTask(base.model, base.tokenizer, max_length)

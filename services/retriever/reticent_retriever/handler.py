@@ -1,0 +1,97 @@
+"""What each caller may do with the index. gRPC and HTTPS both end here, with a verified caller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Literal
+
+from prometheus_client import Counter, Histogram
+
+from reticent import serving
+from reticent.errors import NotFoundError, PolicyError, UnavailableError
+from reticent.identity import Caller, Credential, Role
+from reticent.monitoring.calls import note
+from reticent.monitoring.metrics import CALL_SECONDS, from_zero
+from reticent.normalization import group_names
+from reticent.retrieval import Document, Hit, Index, canaries
+from reticent.retrieval.answering import MAX_ANSWER_TOKENS, Answerer, Reader
+from reticent.retrieval.documents import Added, Answer
+from reticent.retrieval.receipts import Receipt, sign_receipt
+
+MODEL = "retriever"  # its name for OpenAI's clients, and for `Inference`
+
+SECONDS = Histogram("reticent_retrieval_seconds", "Time to answer a call", ["action"], buckets=CALL_SECONDS)
+CHANGES = Counter(
+    "reticent_index_passages_changed", "Passages added or erased, canaries among them", ["action"]
+)
+
+from_zero(SECONDS, ("search", "ask", "add", "erase"))
+from_zero(CHANGES, ("add", "erase"))
+
+
+class Desk:
+    def __init__(
+        self, index: Index, reader: Reader | None, k: int, credential: Credential, confirm: Callable[[], None]
+    ) -> None:
+        """`confirm` returns once the auditor has a copy of every erasure."""
+        self._confirm = confirm
+        self._index, self._reader, self._k, self._credential = index, reader, k, credential
+
+    def search(self, caller: Caller, queries: Sequence[str], k: int) -> list[list[Hit]]:
+        with SECONDS.labels("search").time():
+            return self._index.search(queries, _groups(caller), k, who=caller.name)
+
+    def ask(self, caller: Caller, questions: Sequence[str], k: int | None, tokens: int) -> list[Answer]:
+        answerer = self.answerer(caller, MODEL)
+        with SECONDS.labels("ask").time():
+            return (answerer if k is None else replace(answerer, k=k)).ask(questions, tokens)
+
+    def add(self, caller: Caller, documents: Sequence[Document]) -> Added:
+        if caller.role != Role.CURATOR and not all(map(canaries.is_canary, documents)):
+            raise PolicyError("only a curator may add documents")
+        with SECONDS.labels("add").time():
+            added = self._index.add(documents, who=caller.name)
+        CHANGES.labels("add").inc(added.passages)
+        note(documents=added.documents)
+        return added
+
+    def erase(self, caller: Caller, by: Literal["id", "subject"], name: str) -> Receipt:
+        if caller.role != Role.CURATOR and not name.startswith(canaries.ID_PREFIX):
+            raise PolicyError("only a curator may erase documents")
+        with SECONDS.labels("erase").time():
+            erased = self._index.erase(by, name, who=caller.name)
+        CHANGES.labels("erase").inc(erased.passages)
+        note(erasure=erased.erasure, documents=erased.documents)
+        try:
+            self._confirm()
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"erased, but a restore could undo that, so there is no receipt; erase it again ({error})"
+            ) from None
+        return sign_receipt(self._credential, erased)
+
+    def answerer(self, caller: Caller, model: str) -> Answerer:
+        if self._reader is None:
+            raise NotFoundError("this retriever only searches; name a `reader` in its config")
+        if model not in ("", MODEL):
+            raise NotFoundError(f"this service's one model is called `{MODEL}`; ask for that")
+        return Answerer(self._index, self._reader, _groups(caller), self._k, caller.name)
+
+    def models(self, caller: Caller) -> Sequence[str]:
+        return [MODEL] if self._reader else []
+
+    def answer(
+        self, caller: Caller, question: serving.Question, emit: Callable[[str], None]
+    ) -> serving.Answer:
+        """For the OpenAI-compatible endpoint. Of a chat, it reads the last user turn."""
+        self.answerer(caller, question.model)
+        question.require_greedy()
+        (answer,) = self.ask(caller, [question.text], None, min(question.max_tokens, MAX_ANSWER_TOKENS))
+        return serving.Answer(
+            answer.text, answer.finished, extra={"passages": [*map(asdict, answer.passages)]}
+        )
+
+
+def _groups(caller: Caller) -> frozenset[str]:
+    if caller.role == Role.AUDITOR:
+        return frozenset({canaries.OPEN})
+    return group_names(caller.groups) - {canaries.OPEN, canaries.CLOSED}

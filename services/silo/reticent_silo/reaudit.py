@@ -1,0 +1,200 @@
+"""A released model is audited again: on request, and when the site's policy or the attacks change.
+
+    runs/ID/audits/N.json       each later audit, for the site alone
+    runs/ID/audits/*.request    a request, until it is met
+    runs/ID/audits/*.refusal    why it could not be
+    runs/ID/audits/unsaved      an objection that is not in verdicts.json yet; it withholds the model
+
+The signed verdict joins verdicts.json, so whatever checks the evidence follows it.
+"""
+
+import logging
+import secrets
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from reticent.audit import Audit
+from reticent.errors import InputError, ReticentError, RunError, UnavailableError
+from reticent.identity import Credential
+from reticent.inference import Inference
+from reticent.models.manifest import MANIFEST
+from reticent.monitoring.actions import ActionLog
+from reticent.monitoring.logs import log_fault
+from reticent.progress import silent
+from reticent.recovery.witness import Witness
+from reticent.release.evidence import UNSAVED, Evidence, Release, check_release
+from reticent.report import read_report
+from reticent.serving.registry import finished_runs, open_released
+from reticent.settings.job import Job
+from reticent.settings.loader import load_settings
+from reticent.settings.policy import SitePolicy
+from reticent.settings.service import SiloConfig
+from reticent.site.job_folder import JobFolder
+from reticent.site.plan import Plan
+from reticent.site.plan_upgrade import from_dataset
+from reticent.storage.documents import Document
+from reticent.storage.files import private_folder, sync, write_whole
+from reticent.tables.expert import CARD, Expert
+from reticent.v1.statement_pb2 import Signed
+from reticent_silo.auditor_client import AuditDesk
+from reticent_silo.metrics import AUDITS
+
+log = logging.getLogger(__name__)
+
+REQUEST_SECONDS = 1.0  # between looks for requests
+STANDARD_SECONDS = 30.0  # between questions to the auditor, and between tries that failed
+
+
+class LaterAudit(Document):
+    time: datetime
+    audit: Audit
+
+
+def await_audit(run: Path) -> Audit:
+    """Asks the silo that keeps this run, from another process."""
+    state = run.resolve().parents[1]
+    if run.resolve() not in finished_runs(state) or not (state / "jobs.sqlite").exists():
+        raise InputError(f"{run} is no run of a silo, which alone keeps the probes; see `reticent audit`")
+    request = private_folder(run / "audits") / f"{secrets.token_hex(8)}.request"
+    write_whole(request, b"")
+    while request.exists():
+        with suppress(Timeout), FileLock(state / "lock", timeout=0):
+            raise UnavailableError("the silo is not running; it will make the audit when it starts")
+        time.sleep(REQUEST_SECONDS / 4)
+    if (refusal := request.with_suffix(".refusal")).exists():
+        cause = refusal.read_text()
+        refusal.unlink()
+        raise RunError(f"the model was not audited: {cause}")
+    audit = latest_audit(run)
+    assert audit is not None
+    return audit
+
+
+def latest_audit(run: Path) -> Audit | None:
+    found = [LaterAudit.read(path) for path in sorted(run.glob("audits/[0-9]*.json"))[-1:]]
+    return found[0].audit if found and found[0] else None
+
+
+def _can_be_audited(model: Path) -> bool:
+    return (model / MANIFEST).exists() or (model / CARD).exists()
+
+
+def _open(release: Release) -> Inference:
+    """A copy of the audit's own, so that no reader can keep it waiting."""
+    if not _can_be_audited(release.folder):
+        raise InputError("a retrieval_qa model trains on public passages, and is not audited again")
+    return Expert.read(release.folder) if (release.folder / CARD).exists() else open_released(release)
+
+
+class Reviewer:
+    def __init__(
+        self,
+        config: SiloConfig,
+        credential: Credential,
+        desk: AuditDesk,
+        witness: Witness,
+        stop: threading.Event,
+    ) -> None:
+        self._witness, self._site = witness, config.site
+        self._state, self._credential, self._desk, self._stop = config.state, credential, desk, stop
+        self._complaints: dict[Path, str] = {}
+
+    def run(self) -> None:
+        due = 0.0
+        while not self._stop.wait(REQUEST_SECONDS):
+            try:
+                self._witness.require()
+                for run in sorted({path.parents[1] for path in self._state.glob("runs/*/audits/*.request")}):
+                    self._meet_requests(run)
+                if time.monotonic() >= due:
+                    due = time.monotonic() + STANDARD_SECONDS
+                    self.follow_standard()
+            except Exception as error:
+                self._complain(self._state, error)
+
+    def follow_standard(self) -> None:
+        runs = [run for run in finished_runs(self._state) if _can_be_audited(run / "model")]
+        standard = self._desk.standard() if runs else ""
+        for run in runs:
+            try:
+                last = (
+                    latest_audit(run) or read_report(run).silos[self._credential.principal.institution].audit
+                )
+                withdrawn = last.verdict == "fail" and last.enforced
+                outdated = isinstance(last, Audit) and last.standard != standard
+                if (outdated and not withdrawn) or (run / UNSAVED).exists():
+                    self.audit(run)
+            except Exception as error:
+                self._complain(run, error)
+
+    def audit(self, run: Path) -> None:
+        trust = self._credential.trust
+        release = check_release(run, trust, allow_unenforced=True, as_released=True)
+        if (plan := Plan.read(JobFolder(self._state, release.job).plan)) is None:
+            raise InputError(f"the probes of job {release.job} are gone; restore jobs/ID/plan.json")
+        if (probes := plan.probes).people is None:
+            job = Job.model_validate(
+                {key: value for key, value in read_report(run).job.items() if key != "id"}
+            )
+            probes = from_dataset(probes, job, load_settings(self._site, SitePolicy))
+        # Made beforehand, since a full disk still allows a file to be renamed.
+        write_whole(marker := private_folder(run / "audits") / "running", b"")
+        try:
+            verdict, audit = self._desk.ask(
+                release.job, silent, release.candidate, probes, _open(release), again=True
+            )
+            if audit.verdict != "pass":
+                marker.replace(run / UNSAVED)
+                sync(marker.parent)
+        finally:
+            marker.unlink(missing_ok=True)
+        number = self._keep(run, verdict)
+        LaterAudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
+        AUDITS.labels(audit.verdict).inc()
+        ActionLog(self._state).remark(
+            self._credential.principal, "audited again", job=release.job, verdict=audit.verdict
+        )
+        level = logging.INFO if audit.verdict == "pass" else logging.ERROR
+        log.log(level, "job %s: audited again: %s", release.job, audit.verdict)
+        self._complaints.pop(run, None)
+        with suppress(UnavailableError):  # it is then copied when the auditor is back
+            self._witness.confirm()
+
+    def _keep(self, run: Path, verdict: Signed) -> int:
+        """Waits for room on the disk. Returns how many later verdicts there now are."""
+        evidence = Evidence.read(run / "verdicts.json")
+        assert evidence is not None
+        later = (*evidence.later, verdict.SerializeToString())
+        while True:
+            try:
+                evidence.model_copy(update={"later": later}).write(run / "verdicts.json", mode=0o644)
+                break
+            except UnavailableError as error:
+                self._complain(run, error)
+                if self._stop.wait(REQUEST_SECONDS):
+                    raise
+        (run / UNSAVED).unlink(missing_ok=True)
+        return len(later)
+
+    def _meet_requests(self, run: Path) -> None:
+        requests = list(run.glob("audits/*.request"))  # one that comes during the audit waits for the next
+        try:
+            self.audit(run)
+        except Exception as error:
+            cause = self._complain(run, error)
+            for request in requests:
+                write_whole(request.with_suffix(".refusal"), cause.encode(errors="replace"))
+        for request in requests:
+            request.unlink(missing_ok=True)
+
+    def _complain(self, about: Path, error: Exception) -> str:
+        cause = str(error) if isinstance(error, ReticentError) else log_fault(log, error)
+        if self._complaints.get(about) != cause:
+            log.warning("%s: no later audit for now: %s", about.name, cause)
+        self._complaints[about] = cause
+        return cause
