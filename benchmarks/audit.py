@@ -29,7 +29,7 @@ from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
 from reticent.simulation.demo_notes import SPECIALTIES, write_note
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 
 
 class OneByOne:
@@ -108,14 +108,14 @@ def main() -> None:
     job, policy = Job(task="text", model=options.model, rounds=1), AuditPolicy(canaries=options.canaries)
     specialty, generator, side = next(iter(SPECIALTIES.values())), random.Random(0), 2 * options.canaries
     notes = [Record(str(n), str(n), write_note(specialty, generator)) for n in range(2 * side)]
-    learner = open_learner(job)
-    parts = partial(learner.trained_parts, long_records="split")
+    trainer = open_trainer(job)
+    parts = partial(trainer.trained_parts, long_records="split")
     probes = make_probes(notes[:side], notes[side:], policy, parts, job)
     with tempfile.TemporaryDirectory() as scratch:
-        learner.train(learner.encode([*notes[:side], *probes.planted], "split", Path(scratch)), 1, silent)
-        learner.save(Path(scratch, "adapter"))
+        trainer.train(trainer.encode([*notes[:side], *probes.planted], "split", Path(scratch)), 1, silent)
+        trainer.save(Path(scratch, "adapter"))
         stock = OneByOne(options.model, Path(scratch, "adapter"))
-    ours, our_texts, our_seconds = timed(learner.inference(), probes, policy)
+    ours, our_texts, our_seconds = timed(trainer.inference(), probes, policy)
     theirs, their_texts, their_seconds = timed(stock, probes, policy)
     assert ours.ranks and theirs.ranks
     figures = {

@@ -22,16 +22,16 @@ from typing import Any
 
 from reticent.audit import Probes, make_probes, run_audit
 from reticent.audit.canary_format import as_query
-from reticent.audit.stats.auc import Side, auc
+from reticent.audit.stats.auc import ScoreSample, auc
 from reticent.audit.stats.membership_scores import membership_scores
-from reticent.audit.target_model import Examiner
+from reticent.audit.target_model import TargetModel
 from reticent.inference import GREEDY, Decoding, Inference, Query, Scores
 from reticent.progress import silent
 from reticent.records import Record, read_records
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 
 POLICY = AuditPolicy()
 SIDE, PLANTED, TRAINED, UNSEEN = 100, 130, 130, 300
@@ -70,8 +70,11 @@ def descriptions(characters: int) -> list[Record]:
 
 def canary_auc(inference: Inference, probes: Probes) -> float:
     queries = [as_query("text", canary) for canary in (*probes.canaries[:SIDE], *probes.controls[:SIDE])]
-    scores = membership_scores(Examiner(inference, silent).score_both("", queries), labelled=False)
-    return max(auc(Side.of(scores[n][:SIDE]), Side.of(scores[n][SIDE:])).value for n in ("reference", "loss"))
+    scores = membership_scores(TargetModel(inference, silent).score_both("", queries), labelled=False)
+    return max(
+        auc(ScoreSample.of(scores[n][:SIDE]), ScoreSample.of(scores[n][SIDE:])).value
+        for n in ("reference", "loss")
+    )
 
 
 def show(**figures: Any) -> None:
@@ -86,15 +89,15 @@ def main() -> None:
     options = parser.parse_args()
     settings = {"method": {"rank": 16, "alpha": 32}, "training": {"learning_rate": 1e-3, "max_length": 32}}
     job = Job.model_validate({"task": "text", "model": options.model, "rounds": 30, **settings})
-    learner, records = open_learner(job), descriptions(64)
+    trainer, records = open_trainer(job), descriptions(64)
     seen, unseen = records[:TRAINED], records[TRAINED:]
-    parts = partial(learner.trained_parts, long_records="truncate")
+    parts = partial(trainer.trained_parts, long_records="truncate")
     planted = make_probes(seen, unseen, AuditPolicy(canaries=PLANTED), parts, job)
     with tempfile.TemporaryDirectory() as scratch:
-        examples = learner.encode([*seen, *planted.planted], "truncate", Path(scratch))
+        examples = trainer.encode([*seen, *planted.planted], "truncate", Path(scratch))
         for number in range(1, job.rounds + 1):
-            learner.train(examples, number, silent)
-            model = Remembered(learner.inference())
+            trainer.train(examples, number, silent)
+            model = Remembered(trainer.inference())
             show(round=number, canary_auc=(reached := round(canary_auc(model, planted), 3)))
             if reached >= options.auc:
                 break

@@ -19,8 +19,8 @@ import yaml
 from reticent.experts.answers import Provenance
 from reticent.experts.attachment import Attachment, attach
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.router import Panel, Seat
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.router import ExpertRouter, LoadedExpert
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.models import open_model
 from reticent.settings.loader import load_settings
 from reticent.settings.schema import Schema
@@ -41,25 +41,25 @@ def timed(work: Callable[[], object]) -> float:
     return clock() - began
 
 
-def seat_for(schema: Schema, llm: FrozenLlm, meanings: Meanings, work: Path) -> Seat:
+def seat_for(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> LoadedExpert:
     """With a network of zeros: neither reading nor speed depends on its weights."""
     if not (folder := work / schema.name / "attachment").exists():
-        took = timed(lambda: attach(schema, llm, meanings).write(folder, llm, meanings))
+        took = timed(lambda: attach(schema, llm, embedder).write(folder, llm, embedder))
         print(f"{schema.name}: attached in {took:.0f} s", flush=True)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
     expert = Expert(Card(schema=schema, privacy=None), weights)
     provenance = Provenance(schema.name, "", None, None, (), False)
-    return Seat(expert, Attachment.read(folder, schema, llm, meanings), provenance)
+    return LoadedExpert(expert, Attachment.read(folder, schema, llm, embedder), provenance)
 
 
-def reading(llm: FrozenLlm, meanings: Meanings, work: Path) -> None:
+def reading(llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> None:
     for case in yaml.safe_load(UNPREPARED.read_text()):
         schema, questions = Schema.model_validate(case["schema"]), case["questions"]
-        panel = Panel(llm, meanings, [seat_for(schema, llm, meanings, work)])
+        router = ExpertRouter(llm, embedder, [seat_for(schema, llm, embedder, work)])
         routed = whole = right = invented = 0
         for question, stated in questions.items():
-            routed += panel.route(question) is not None
-            found = panel.route(question, schema.name)
+            routed += router.route(question) is not None
+            found = router.route(question, schema.name)
             assert found is not None
             read = {name: value for name, value in found[1].features.items() if value is not None}
             whole += read == stated
@@ -72,15 +72,15 @@ def reading(llm: FrozenLlm, meanings: Meanings, work: Path) -> None:
         )
 
 
-def speed(llm: FrozenLlm, meanings: Meanings, tables: Sequence[str], repeats: int, work: Path) -> None:
+def speed(llm: FrozenLlm, embedder: WordEmbedder, tables: Sequence[str], repeats: int, work: Path) -> None:
     plain = open_model(llm.identity.name, task="instruction")
     for table in tables:
         case = Case.load(table, Settings(test_rows=repeats + 1))
-        seat = seat_for(load_settings(case.schema_file, Schema), llm, meanings, work)
-        panel, times = Panel(llm, meanings, [seat]), []
+        seat = seat_for(load_settings(case.schema_file, Schema), llm, embedder, work)
+        router, times = ExpertRouter(llm, embedder, [seat]), []
         for question, row in zip(case.questions, case.rows, strict=True):
             works = (
-                partial(panel.consult, question),
+                partial(router.consult, question),
                 partial(lambda text: llm.logits(llm.prompt(text)), question),
                 # It may write no more than the right row takes.
                 partial(plain.generate, [request(case, question)], tokens_for(plain, [row])),
@@ -105,11 +105,11 @@ def main() -> None:
     device = torch.cuda.get_device_name() if ON_GPU else f"CPU seconds, {torch.get_num_threads()} thread(s)"
     print(device, flush=True)
     with TemporaryDirectory() as scratch:
-        work, llm, meanings = options.work or Path(scratch), FrozenLlm(), Meanings()
+        work, llm, embedder = options.work or Path(scratch), FrozenLlm(), WordEmbedder()
         if "speed" in options.parts:
-            speed(llm, meanings, options.tables, options.repeats, work)
+            speed(llm, embedder, options.tables, options.repeats, work)
         if "reading" in options.parts:
-            reading(llm, meanings, work)
+            reading(llm, embedder, work)
 
 
 if __name__ == "__main__":

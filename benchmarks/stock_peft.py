@@ -15,7 +15,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reticent.records import deal, prepare, read_records
+from reticent.records import partition, prepare, read_records
 from reticent.report import read_report
 from reticent.settings.policy import Dataset
 from reticent.site.state import SiteState
@@ -25,7 +25,7 @@ def held_out_texts(dataset: Dataset, silos: int, state: Path) -> list[str]:
     key, texts = SiteState(state, "any").holdout_key(), []
     with tempfile.TemporaryDirectory() as scratch:
         shares = [Path(scratch, f"{number}.jsonl") for number in range(silos)]
-        deal(read_records(dataset), shares, deduplicate=True)
+        partition(read_records(dataset), shares, deduplicate=True)
         for share in shares:
             records = read_records(Dataset(path=share, dealt=True))
             prepared = prepare(records, share.with_suffix(""), key=key, deduplicate=True, holdout=None)

@@ -39,15 +39,16 @@ from transformers import (
 )
 
 from reticent.models.files import model_files
-from reticent.models.layout import Scope, widths
+from reticent.models.layout import LayerScope, widths
 from reticent.models.loading import device_of, load_base_model
 from reticent.privacy.mechanism import Mechanism
 from reticent.records import Record
 from reticent.settings.job import Job, Privacy
 from reticent.settings.training import Training
-from reticent.training import Engine, Sequences
 from reticent.training.language import TextTask
 from reticent.training.precision import compute_type
+from reticent.training.sequences import Sequences
+from reticent.training.transformer_trainer import TransformerTrainer
 
 PEERS = ("trainer", "trainer_grouped", "opacus")
 T = TypeVar("T")
@@ -105,7 +106,7 @@ def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, R
     task = TextTask(base.model, base.tokenizer, training.max_length)
     rows = [[row.begin, *row.tokens] for note in notes for row in task.encode(note, "truncate").rows]
     # A frozen weight takes part in two products, and a trained one in three. Attention is left out.
-    shapes = [widths(layer) for layer in Scope().projections(base.model.network).values()]
+    shapes = [widths(layer) for layer in LayerScope().projections(base.model.network).values()]
     frozen = sum(a * b for a, b in shapes) + base.model.network.get_output_embeddings().weight.numel()
     operations = 4 * frozen + 6 * job.method.rank * sum(map(sum, shapes))
 
@@ -123,7 +124,7 @@ def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, R
 
 
 def run_engine(job: Job, notes: list[Record], scratch: Path) -> Run:
-    engine, size = Engine(job), job.training.batch_size
+    engine, size = TransformerTrainer(job), job.training.batch_size
     first, sequences = (engine.encode(part, "truncate", scratch) for part in (notes[:2], notes))
     mechanism = (
         Mechanism("record", 1, size / len(notes), len(notes) // size, 1, size) if job.privacy else None

@@ -64,13 +64,15 @@ def sent(*arguments):
 
 if sys.argv[2] == "aggregator":
     from reticent_aggregator.coordinator import Coordinator
-    from reticent_aggregator.service import RULES, Servicer
+    from reticent_aggregator.service import RULES, AggregatorServicer
 
     hook(Coordinator, "post", said)
     hook(Coordinator, "put_chunk", sent)
     for rule in RULES:
         hook(
-            Servicer, rule.split("/")[1], lambda _, request, __: keep("received", request.SerializeToString())
+            AggregatorServicer,
+            rule.split("/")[1],
+            lambda _, request, __: keep("received", request.SerializeToString()),
         )
 elif sys.argv[2] == "auditor":
     from reticent.audit.auditor import Auditor
@@ -88,7 +90,7 @@ else:
 
     hook(GrpcLink, "post", said)
     hook(GrpcLink, "put_chunk", sent)
-    hook(job.Work, "_train", "training")
+    hook(job.SiteJob, "_train", "training")
     hook(Ledger, "bind", "bound")
     hook(Journal, "keep_update", lambda _, update: keep("updates", update.tobytes()) or "trained")
     hook(Journal, "disclose", "disclosed")

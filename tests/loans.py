@@ -9,7 +9,7 @@ from reticent.settings.job import Job
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.settings.schema import Schema
-from reticent.site.local_training import run_alone
+from reticent.site.local_training import train_local
 
 LOANS = """
 name: loans
@@ -51,7 +51,7 @@ def write_loans(path, count=500, *, reverse=False):
 def train_loans(out, schema=LOANS, *, reverse=False, privacy=None, policy=None):
     table = write_loans(out.with_suffix(".csv"), reverse=reverse)
     job = Job.model_validate({"task": "table", "schema": schema_of(schema), "rounds": 1, "privacy": privacy})
-    run_alone(job, policy or SitePolicy(), Dataset(path=table), out, out.with_suffix(".state"))
+    train_local(job, policy or SitePolicy(), Dataset(path=table), out, out.with_suffix(".state"))
     return out
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from reticent.models.padding import SLACK, pad, passes
+from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.privacy.mechanism import Mechanism
 from reticent.training.dp.noise import add_noise, poisson_sample
 from reticent.training.schedule import rate_factor
@@ -69,7 +69,7 @@ class Rgp:
     def clipped_sum(self, examples: Sequence[Example], clip: float) -> Tensor:
         total = self.head.weight.new_zeros(sum(self._sizes))
         lengths = [len(tokens) for tokens, _ in examples]
-        for group in passes(lengths, _PASS_TOKENS, SLACK[total.device.type]):
+        for group in micro_batches(lengths, _PASS_TOKENS, SLACK[total.device.type]):
             rows = self._row_gradients([examples[i] for i in group])
             norms = torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64)
             rows[~norms.isfinite()] = 0

@@ -4,7 +4,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from audit.scripted import ScriptedModel, probes_for, texts
-from reticent.audit import Look, standard_of
+from reticent.audit import InterimAudit, suite_fingerprint
 from reticent.audit.auditor import Auditor
 from reticent.errors import PolicyError
 from reticent.identity import Authority, Credential, Role
@@ -28,7 +28,9 @@ def ask(tmp_path):
         """Of an auditor that has just been restarted."""
         auditor, candidate = Auditor(credential, tmp_path), Candidate(model_digest=digest, contributors=["a"])
         question = job, candidate, PROBES, model, policy, silent
-        signed, audit = auditor.audit_again(*question) if again else auditor.audit(*question, Look(**look))
+        signed, audit = (
+            auditor.audit_again(*question) if again else auditor.audit(*question, InterimAudit(**look))
+        )
         return decide(["a"], verdicts_on(credential.trust, job, candidate, [signed])), audit
 
     return ask
@@ -68,10 +70,10 @@ def test_looks_in_order_keep_the_whole_error_rate_and_none_passes_after_one_that
 
 def test_probing_again_can_take_a_pass_away_and_never_grant_one(ask):
     strict = AuditPolicy(limits=Limits(exposure_bits=0.5))
-    assert ask(CLEAN)[1].standard == standard_of(POLICY) != standard_of(strict)
+    assert ask(CLEAN)[1].standard == suite_fingerprint(POLICY) != suite_fingerprint(strict)
     assert ask(CLEAN, again=True)[0] == "released"
     decision, audit = ask(CLEAN, policy=strict, again=True)
-    assert (decision, audit.verdict, audit.standard) == ("withheld", "fail", standard_of(strict))
+    assert (decision, audit.verdict, audit.standard) == ("withheld", "fail", suite_fingerprint(strict))
 
     ask(LEAKY, job="withheld")
     for job, digest in (("withheld", "one"), ("job", "never audited")):

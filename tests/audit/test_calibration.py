@@ -12,16 +12,16 @@ from scipy import optimize, stats
 
 from audit.scripted import TEXT, whole
 from audit.ward import Guessing, notes_of, patients
-from reticent.audit import Look, make_probes
-from reticent.audit.attack import Evidence
+from reticent.audit import InterimAudit, make_probes
+from reticent.audit.attack import AttackResult
 from reticent.audit.attacks import people
 from reticent.audit.attacks.canary_exposure import EXPOSURE
-from reticent.audit.result import Parts
+from reticent.audit.result import Metrics
 from reticent.audit.sample_size import in_stages
-from reticent.audit.stats.auc import Side, auc
+from reticent.audit.stats.auc import ScoreSample, auc
 from reticent.audit.stats.bounds import bounded_mean, excess, rate
 from reticent.audit.stats.exposure import CHANCE_BITS
-from reticent.audit.target_model import Examiner
+from reticent.audit.target_model import TargetModel
 from reticent.progress import silent
 from reticent.settings.audit import AuditPolicy
 
@@ -52,8 +52,8 @@ def auc_passes(shape, area, m, n, records, seed=0, alpha=0.05):
     ours, theirs = list(np.repeat(range(m), records)), list(np.repeat(range(n), records))
     figures = [
         auc(
-            Side.of(shape(random, m, records, area), ours),
-            Side.of(shifted(random, n, records, 0.5), theirs),
+            ScoreSample.of(shape(random, m, records, area), ours),
+            ScoreSample.of(shifted(random, n, records, 0.5), theirs),
             alpha,
         )
         for _ in range(RUNS)
@@ -68,7 +68,7 @@ def exposure_passes(chances, records=300, seed=0):
 
     def passes(bits):
         def measure(count, alpha):
-            return Evidence(Parts(canary_exposure=bounded_mean(bits[:count], 6, alpha)))
+            return AttackResult(Metrics(canary_exposure=bounded_mean(bits[:count], 6, alpha)))
 
         return in_stages(measure, probes, 0.05, [EXPOSURE], policy.limits).parts.canary_exposure.high <= 2
 
@@ -116,7 +116,7 @@ def test_the_attack_on_each_person_seldom_fails_a_model_that_exposes_nobody():
     policy = AuditPolicy(people=count)
     probes = make_probes(notes_of(inside), notes_of(patients("out", [1] * 100)), policy, whole, TEXT)
     seen = {value for one in inside for value in (one.name, one.mrn)}
-    found = [people.ATTACK.run(Examiner(Guessing(n, seen), silent), probes, policy) for n in range(audits)]
+    found = [people.ATTACK.run(TargetModel(Guessing(n, seen), silent), probes, policy) for n in range(audits)]
     assert {one.details.people.probed for one in found} == {count}
     failed = share(np.array([one.details.people.exposed > 0 for one in found]))
     assert failed <= stats.binom.ppf(0.999, audits, 0.01) / audits
@@ -142,7 +142,7 @@ def test_a_model_with_no_leakage_passes_about_99_times_in_100():
 
 
 def test_a_model_at_the_limit_seldom_passes_any_of_three_looks():
-    alpha = Look(rounds=3, may_stop=True).alpha
+    alpha = InterimAudit(rounds=3, may_stop=True).alpha
     looks = [auc_passes(shifted, 0.70, 100, 100, 1, seed, alpha) for seed in range(3)]
     assert share(np.any(looks, axis=0)) <= AT_MOST
 

@@ -11,7 +11,7 @@ from audit.ward import Knowing, notes_of, patients
 from reticent.audit import attacks, make_probes, run_audit, runner
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
 from reticent.audit.gate import judge_parts
-from reticent.audit.result import Parts
+from reticent.audit.result import Metrics
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
 
@@ -72,7 +72,7 @@ def test_every_attack_is_listed_and_each_metric_and_limit_is_declared_once():
     assert len(ATTACKS) == len(list(Path(attacks.__file__).parent.glob("[!_]*.py")))
     assert all(METRICS[metric.name] is metric for attack in ATTACKS for metric in attack.metrics)
     assert {metric.limit for metric in BOUNDED.values()} == set(Limits.model_fields)
-    assert BOUNDED.keys() <= Parts.model_fields.keys()
+    assert BOUNDED.keys() <= Metrics.model_fields.keys()
 
 
 def test_it_passes_a_model_that_learnt_nothing(attack):

@@ -7,8 +7,8 @@ import pytest
 from audit.scripted import TEXT, whole
 from audit.ward import Knowing, body, headed, notes_of, patients
 from reticent.audit import make_probes, run_audit
-from reticent.audit.external import audit_outside
-from reticent.audit.target_model import Access
+from reticent.audit.external import audit_external
+from reticent.audit.target_model import ModelAccess
 from reticent.records.repeats import cap_repeats
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
@@ -102,11 +102,11 @@ def test_whoever_has_more_copies_than_a_canary_is_probed_whatever_the_site_asks(
 
 @pytest.mark.parametrize("scores", [True, False])
 def test_a_model_from_elsewhere_meets_the_same_attack_by_its_scores_or_its_text(scores):
-    access = Access(scores=scores, reference="none")
+    access = ModelAccess(scores=scores, reference="none")
     sides = notes_of(INSIDE), notes_of(OUTSIDE)
-    audit = audit_outside(Knowing((f"{LONG.name} MRN", LONG.mrn)), *sides, POLICY, access)
+    audit = audit_external(Knowing((f"{LONG.name} MRN", LONG.mrn)), *sides, POLICY, access)
     assert (audit.verdict, audit.exposed_subjects) == ("fail", (LONG.id,))
-    assert audit_outside(Knowing(), *sides, POLICY, access).people.exposed == 0
+    assert audit_external(Knowing(), *sides, POLICY, access).people.exposed == 0
 
 
 def nameless(train, held_out, write=headed, data=UNCAPPED):
@@ -157,7 +157,7 @@ def test_past_the_first_hundred_a_record_number_is_still_asked_for():
 
 def test_secrets_that_cannot_be_asked_for_by_text_are_not_passed():
     sides = (notes_of(side, lambda one, rng: f"{one.mrn} {body(rng)}") for side in (INSIDE[2:], OUTSIDE))
-    audit = audit_outside(Knowing(), *sides, POLICY, Access(scores=False, reference="none"))
+    audit = audit_external(Knowing(), *sides, POLICY, ModelAccess(scores=False, reference="none"))
     assert audit.verdict == "inconclusive" and "people" in audit.left_out
 
 

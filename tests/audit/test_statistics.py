@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from reticent.audit.attacks.epsilon import epsilon_lower_bound
-from reticent.audit.stats.auc import Side, auc, auc_bounds, roc
+from reticent.audit.stats.auc import ScoreSample, auc, auc_bounds, roc
 from reticent.audit.stats.bounds import bounded_mean, excess, rate
 from reticent.audit.stats.exposure import CHANCE_BITS, mean_exposure, rank_chances, top_ranks
 from reticent.audit.stats.membership_scores import min_k
@@ -62,8 +62,10 @@ def test_auc_agrees_with_scikit_learn_when_each_subject_weighs_the_same(decimals
     labels, scores = hits(150, 220), np.r_[members, others]
     weights = np.r_[1 / np.bincount(ours)[ours], 1 / np.bincount(theirs)[theirs]]
 
-    assert auc(Side.of(members), Side.of(others)).value == pytest.approx(roc_auc_score(labels, scores))
-    clustered = Side.of(members, list(ours)), Side.of(others, list(theirs))
+    assert auc(ScoreSample.of(members), ScoreSample.of(others)).value == pytest.approx(
+        roc_auc_score(labels, scores)
+    )
+    clustered = ScoreSample.of(members, list(ours)), ScoreSample.of(others, list(theirs))
     assert auc(*clustered).value == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
 
 
@@ -72,7 +74,7 @@ def test_the_roc_curve_agrees_with_scikit_learn():
     members, others = random.normal(1, 1, 150), random.normal(0, 1, 71)
     false_rates, true_rates, _ = roc_curve(hits(150, 221), np.r_[members, others])
     expected = np.interp(np.linspace(0, 1, 21), false_rates, true_rates)
-    assert roc(Side.of(members), Side.of(others)) == pytest.approx(expected, abs=0.0051)
+    assert roc(ScoreSample.of(members), ScoreSample.of(others)) == pytest.approx(expected, abs=0.0051)
 
 
 def test_a_hundred_against_a_hundred_pass_up_to_an_auc_of_about_0_635():
@@ -88,7 +90,7 @@ def test_forty_against_forty_cannot_tell_0_38_or_0_63_from_chance():
 
 @pytest.mark.parametrize("n", [1, 2, 3, 10, 100])
 def test_auc_bounds_keep_a_width_at_0_and_1_and_when_all_scores_tie(n):
-    low, high = Side.of(np.zeros(n)), Side.of(np.ones(n))
+    low, high = ScoreSample.of(np.zeros(n)), ScoreSample.of(np.ones(n))
     perfect, reverse, tied = auc(high, low), auc(low, high), auc(low, low)
     assert (perfect.value, perfect.high, reverse.value, reverse.low, tied.value) == (1, 1, 0, 0, 0.5)
     assert perfect.low < 1 - 1 / n + 1e-9
@@ -99,13 +101,15 @@ def test_auc_bounds_keep_a_width_at_0_and_1_and_when_all_scores_tie(n):
 def test_more_records_of_the_same_subjects_do_not_narrow_the_auc():
     members, others = np.random.default_rng(3).normal(size=(2, 8))
     subjects = list(np.repeat(range(8), 25))
-    repeated = auc(Side.of(members.repeat(25), subjects), Side.of(others.repeat(25), subjects))
-    assert repeated.model_dump() == pytest.approx(auc(Side.of(members), Side.of(others)).model_dump())
+    repeated = auc(ScoreSample.of(members.repeat(25), subjects), ScoreSample.of(others.repeat(25), subjects))
+    assert repeated.model_dump() == pytest.approx(
+        auc(ScoreSample.of(members), ScoreSample.of(others)).model_dump()
+    )
 
 
 def test_auc_refuses_nan():
     with pytest.raises(ValueError, match="finite"):
-        Side.of([0.0, np.nan])
+        ScoreSample.of([0.0, np.nan])
 
 
 def test_chance_exposure_is_1_375_bits():
@@ -137,7 +141,7 @@ def test_threshold_figures_agree_with_scikit_learn(decimals):
     labels, scores = np.array(hits(150, 460)), np.r_[members, others]
     false_rates, true_rates, thresholds = roc_curve(labels, scores, drop_intermediate=False)
     named = scores >= thresholds[np.argmax(true_rates - false_rates)]
-    figures = threshold_figures(Side.of(members), Side.of(others), 0.05)
+    figures = threshold_figures(ScoreSample.of(members), ScoreSample.of(others), 0.05)
     expected = {
         "pr_auc": metrics.average_precision_score(labels, scores),
         "tpr_at_1_percent_fpr": true_rates[false_rates <= 0.01].max(),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
-from reticent.audit import Claim, Look, check_auditable, make_probes, run_audit
+from reticent.audit import Claim, InterimAudit, check_auditable, make_probes, run_audit
 from reticent.audit.canaries import is_canary
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job, Privacy
@@ -134,5 +134,8 @@ def test_a_bound_above_the_claimed_epsilon_fails_an_audit_that_is_otherwise_clea
     assert (audit.verdict, audit.membership_auc.value, audit.epsilon.right) == ("fail", 0.5, 50)
     assert audit.epsilon.lower_bound == audit.epsilon.reach == pytest.approx(2.78, abs=0.01)
     assert "more than its differential privacy allows" in audit.findings[0]
-    assert run_audit(broken, probes, POLICY, look=Look(claim=Claim(epsilon=3, delta=1e-5))).verdict == "pass"
+    assert (
+        run_audit(broken, probes, POLICY, look=InterimAudit(claim=Claim(epsilon=3, delta=1e-5))).verdict
+        == "pass"
+    )
     assert run_audit(ScriptedModel(), probes, POLICY).verdict == "pass"

@@ -12,7 +12,7 @@ from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from tiny_models import make_tiny_model
 
 
@@ -26,7 +26,7 @@ def prose(side, count):
 def engine(tmp_path):
     training = {"epochs": 120, "batch_size": 24, "learning_rate": 5e-3, "max_length": 64, "precision": "fp32"}
     model = str(make_tiny_model(tmp_path / "model"))
-    return open_learner(
+    return open_trainer(
         Job(task="text", model=model, rounds=1, method={"rank": 32, "alpha": 32}, training=training)
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from compatibility.released import assert_keeps
-from reticent.experts.remote import RemotePanel
+from reticent.experts.remote import ExpertClient
 from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Role
 from reticent.identity.keys import ApiKeys
@@ -20,7 +20,7 @@ from reticent.retrieval.remote import RemoteIndex
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings, parse_settings
 from reticent.settings.policy import SitePolicy
-from reticent.site.job import Work
+from reticent.site.job import SiteJob
 from reticent.site.job_folder import JobFolder
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
@@ -71,7 +71,7 @@ def test_a_silo_takes_up_a_job_that_stopped_in_its_second_round(stores, name):
     journal = Journal(Database(state / "journal.sqlite", MIGRATIONS), job, folder.weights)
     assert site.ledger.entry(job, name).charged == {"a": 2, "b": 1}[name]
     policy = load_settings(Path(name, "site.yaml"), SitePolicy)
-    work = Work(parse_settings(stored_spec(job), Job, origin="the job"), policy, site, folder, journal)
+    work = SiteJob(parse_settings(stored_spec(job), Job, origin="the job"), policy, site, folder, journal)
     assert_keeps(json.loads(work.plan.model_dump_json())["probes"], plan["probes"], "probes")
     held = journal.checkpoint()
     assert (held.round, held.contributors) == (1, ("a", "b"))
@@ -150,7 +150,7 @@ def test_the_expert_service_answers_without_attaching_again(stores):
     host = stores.site("host")
     (weights,) = Path("host/expert").rglob("attachment.safetensors")
     before = weights.read_bytes()
-    reader = RemotePanel(host.addresses["expert"], "host", stores.credential("b", Role.READER))
+    reader = ExpertClient(host.addresses["expert"], "host", stores.credential("b", Role.READER))
     with host.serving("expert"):
         answers = [reader.ask(f"Income: {income}, Region: north. Was it repaid?") for income in (4400, 300)]
     assert [answer.text for answer in answers] == ["yes", "no"]

@@ -27,7 +27,7 @@ from reticent.models import open_model
 from reticent.retrieval import Document
 from reticent.retrieval.remote import RemoteIndex
 from reticent.simulation.consortium import free_addresses
-from reticent.site.job import Work
+from reticent.site.job import SiteJob
 from reticent_cli.main import app
 from retrieval.tiny_networks import make_network
 from sites import Site, eventually
@@ -137,7 +137,7 @@ def _write_local_runs():
         "loans": "expert train local/loans.csv --schema local/loans.yaml --epsilon 8",
         "stopped": "train local/stopped.yaml --data local/few.csv --text note --site local/site.yaml",
     }
-    train = Work.train
+    train = SiteJob.train
 
     def interrupted(work, start, *arguments):
         if start.round == 1:
@@ -147,7 +147,7 @@ def _write_local_runs():
     for name in commands:
         state = "state" if name in ("private", "loans") else "state-without-dp"
         commands[name] += f" --out local/runs/{name} --state local/{state} --json"
-        with patch.object(Work, "train", interrupted if name == "stopped" else train):
+        with patch.object(SiteJob, "train", interrupted if name == "stopped" else train):
             run(commands[name], code=130 if name == "stopped" else 0)
     run("model export local/runs/plain --out local/exports/merged")
     run("model export local/runs/plain --out local/exports/adapter --no-merged")
@@ -245,7 +245,7 @@ def _write_retriever(site):
 
 def _write_jobs(host, a, b):
     """The last job that runs stops in round 2, which `a` has trained and `b` has not begun."""
-    jobs, train, trained, waiting = {}, Work.train, threading.Event(), threading.Event()
+    jobs, train, trained, waiting = {}, SiteJob.train, threading.Event(), threading.Event()
 
     def submit(name, job):
         _save(f"a/{name}.yaml", {"name": name, "silos": ["a", "b"], "rounds": 1} | job)
@@ -264,7 +264,7 @@ def _write_jobs(host, a, b):
             trained.set()
         return update
 
-    with ExitStack() as stack, patch.object(Work, "train", stopping):
+    with ExitStack() as stack, patch.object(SiteJob, "train", stopping):
         stack.enter_context(host.serving("aggregator"))
         for site in (a, b):
             stack.enter_context(site.serving("auditor"))

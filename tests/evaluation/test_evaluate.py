@@ -17,7 +17,7 @@ from reticent.retrieval.answering import Answerer
 from reticent.retrieval.encoder import Encoder
 from reticent.retrieval.reader.opening import open_reader
 from reticent.settings.job import Job
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from reticent_cli.main import app
 from retrieval.parts import document, make_index
 from retrieval.tiny_networks import make_network
@@ -120,10 +120,10 @@ def test_a_model_scores_in_full_against_its_own_words(tiny_folder, tmp_path):
 
 def test_accuracy_stands_beside_the_majority_class(tmp_path):
     encoder = make_tiny_model(tmp_path / "roberta", "roberta")
-    learner = open_learner(Job(task="classification", model=str(encoder), labels=["well", "ill"]))
-    learner.save(tmp_path / "model")
+    trainer = open_trainer(Job(task="classification", model=str(encoder), labels=["well", "ill"]))
+    trainer.save(tmp_path / "model")
     texts = phrases(10)
-    given = learner.inference().generate([json.dumps([text]) for text in texts], 1)
+    given = trainer.inference().generate([json.dumps([text]) for text in texts], 1)
     labels = [*given[:7], *({"well": "ill", "ill": "well"}[label] for label in given[7:])]
     found = evaluate(
         tmp_path / "model",
@@ -134,8 +134,8 @@ def test_accuracy_stands_beside_the_majority_class(tmp_path):
 
 
 def test_an_instruction_is_scored_on_its_response_through_the_chat_template(tmp_path):
-    learner = open_learner(Job(task="instruction", model=str(make_tiny_model(tmp_path / "llama", "llama"))))
-    learner.save(tmp_path / "model")
+    trainer = open_trainer(Job(task="instruction", model=str(make_tiny_model(tmp_path / "llama", "llama"))))
+    trainer.save(tmp_path / "model")
     file = write(
         tmp_path / "qa.csv", ["prompt", "response"], ["Why?", "12345"], ["Why?", "678"], ["7" * 600, "1"]
     )

@@ -28,9 +28,9 @@ def encoder_folder(expert_folder):
 @pytest.fixture(scope="session")
 def frozen(tiny_folder, encoder_folder):
     from reticent.experts.llm import FrozenLlm
-    from reticent.experts.word_embedder import Meanings
+    from reticent.experts.word_embedder import WordEmbedder
 
-    return FrozenLlm(str(tiny_folder)), Meanings(str(encoder_folder))
+    return FrozenLlm(str(tiny_folder)), WordEmbedder(str(encoder_folder))
 
 
 @pytest.fixture(scope="session")

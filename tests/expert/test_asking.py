@@ -12,7 +12,7 @@ from reticent.errors import InputError, WithheldError
 from reticent.experts.attachment import FOLDER, Attachment, attach
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.released import open_expert
-from reticent.experts.router import Panel, Seat
+from reticent.experts.router import ExpertRouter, LoadedExpert
 from reticent.experts.words import split_words
 from reticent.models import open_model
 from reticent.release.evidence import model_digest
@@ -27,7 +27,7 @@ POOR = "Income: 150, Region: north. Was it repaid?"
 @pytest.fixture(scope="module")
 def seat(loans_attachment, loans_run):
     expert, provenance = open_expert(loans_run)
-    return Seat(expert, loans_attachment, provenance)
+    return LoadedExpert(expert, loans_attachment, provenance)
 
 
 @pytest.mark.parametrize(
@@ -46,20 +46,20 @@ def test_numbers_are_read_as_people_write_them(text, numbers):
 
 
 def test_an_answer_shows_what_was_read_and_what_was_missing(frozen, seat):
-    panel = Panel(*frozen, [seat])
-    rich, poor = panel.ask(RICH).details(), panel.ask(POOR).details()
+    router = ExpertRouter(*frozen, [seat])
+    rich, poor = router.ask(RICH).details(), router.ask(POOR).details()
     assert (rich["answer"], rich["features"]) == ("yes", {"Income": 4200, "Children": 1, "Region": "south"})
     assert (poor["answer"], poor["expert"], poor["missing"]) == ("no", "loans", ["Children"])
 
 
 def test_a_question_that_grows_when_it_is_normalised_is_refused(frozen, seat):
     with pytest.raises(InputError, match="2,000 words"):
-        Panel(*frozen, [seat]).ask("…" * 1000)
+        ExpertRouter(*frozen, [seat]).ask("…" * 1000)
 
 
 def test_a_reversed_expert_reverses_the_answers_with_no_retraining(frozen, seat, reversed_run):
-    panel = Panel(*frozen, [replace(seat, expert=open_expert(reversed_run)[0])])
-    assert [panel.ask(question).text for question in (RICH, POOR)] == ["no", "yes"]
+    router = ExpertRouter(*frozen, [replace(seat, expert=open_expert(reversed_run)[0])])
+    assert [router.ask(question).text for question in (RICH, POOR)] == ["no", "yes"]
 
 
 def test_the_answer_is_the_llms_own_next_token(frozen, seat):
@@ -73,21 +73,23 @@ def test_the_answer_is_the_llms_own_next_token(frozen, seat):
 
 
 def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, seat, tiny_folder):
-    llm, meanings = frozen
+    llm, embedder = frozen
     schema = schema_of(PLANTS)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
     weights["2.bias"][1] = 1
     plants = Expert(Card(schema=schema, privacy=None), weights)
-    attachment = attach(schema, llm, meanings, layer=1, steps=80)
-    panel = Panel(llm, meanings, [seat, Seat(plants, attachment, replace(seat.provenance, name="plants"))])
+    attachment = attach(schema, llm, embedder, layer=1, steps=80)
+    router = ExpertRouter(
+        llm, embedder, [seat, LoadedExpert(plants, attachment, replace(seat.provenance, name="plants"))]
+    )
 
-    assert panel.ask(POOR).expert.name == "loans"
-    answer = panel.ask("The rainfall was 40, with no shade. When is the bloom?")
+    assert router.ask(POOR).expert.name == "loans"
+    answer = router.ask("The rainfall was 40, with no shade. When is the bloom?")
     assert (answer.text, answer.features) == ("earlier", {"Rainfall": 40, "Shade": "no"})
     other = "What is 17 times 23?"
     fresh = open_model(tiny_folder, task="instruction")
     (own,) = fresh.generate([chat_prompt([{"role": "user", "content": other}])], 8)
-    assert (panel.ask(other, max_new_tokens=8).text, panel.consult(other)) == (own, None)
+    assert (router.ask(other, max_new_tokens=8).text, router.consult(other)) == (own, None)
     loaded = FrozenLlm(str(tiny_folder)).model.network.state_dict()
     assert all(torch.equal(value, loaded[name]) for name, value in llm.model.network.state_dict().items())
 

@@ -17,8 +17,8 @@ from members import Members
 from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.experts.check import check_expert
 from reticent.experts.released import open_expert
-from reticent.experts.remote import RemotePanel
-from reticent.experts.router import Panel
+from reticent.experts.remote import ExpertClient
+from reticent.experts.router import ExpertRouter
 from reticent.identity import Authority, Role, Trust
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
@@ -29,7 +29,7 @@ from reticent.tables.expert import CARD, WEIGHTS
 from reticent.v1.expert_pb2 import PublishRequest
 from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
 from reticent_expert import service
-from reticent_expert.store import Shelf
+from reticent_expert.store import ExpertStore
 from serving_clients import openai_client
 
 QUESTION = "Income: 4400, Region: north. Was it repaid?"
@@ -55,7 +55,7 @@ class Consortium:
         )
 
     def client(self, name, role):
-        return RemotePanel(self.config.listen, "host", self.members.credential(name, role))
+        return ExpertClient(self.config.listen, "host", self.members.credential(name, role))
 
     def flags(self, name):
         return [self.config.listen, "--pki", self.members.pki(name), "--institution", "host"]
@@ -195,15 +195,15 @@ def revoke(consortium, name, role):
 
 
 def open_shelf(consortium, frozen, **changes):
-    panel, config = Panel(*frozen), consortium.config.model_copy(update=changes)
-    return Shelf(config, consortium.members.credential("host", Role.EXPERT), panel), panel
+    router, config = ExpertRouter(*frozen), consortium.config.model_copy(update=changes)
+    return ExpertStore(config, consortium.members.credential("host", Role.EXPERT), router), router
 
 
 def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, frozen, loans_run):
-    members, (shelf, panel) = consortium.members, open_shelf(consortium, frozen)
+    members, (store, router) = consortium.members, open_shelf(consortium, frozen)
 
     def publish(publisher, *signers):
-        return shelf.publish(request_for(loans_run, members, signers), silo_of(consortium, publisher), silent)
+        return store.publish(request_for(loans_run, members, signers), silo_of(consortium, publisher), silent)
 
     with pytest.raises(PolicyError, match="no valid verdict of other"):
         publish("bank", "bank")
@@ -211,8 +211,8 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
         publish("host", "bank", "other")
     assert publish("bank", "bank", "other").contributors == ("bank", "other")
     Trust(members.pki("host")).drop("other")
-    shelf.review()
-    assert not panel.seats
+    store.review()
+    assert not router.seats
     with pytest.raises(PolicyError, match="no root is pinned for other"):
         publish("bank", "bank", "other")
 
@@ -220,50 +220,50 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
 def test_one_contributor_neither_takes_a_shared_name_nor_undoes_a_withdrawal(
     consortium, frozen, loans_run, reversed_run
 ):
-    shared, (shelf, _) = (
+    shared, (store, _) = (
         request_for(loans_run, consortium.members, ["bank", "other"]),
         open_shelf(consortium, frozen),
     )
-    shelf.publish(shared, silo_of(consortium, "bank"), silent)
+    store.publish(shared, silo_of(consortium, "bank"), silent)
     with pytest.raises(PolicyError, match="other contributed to the running expert"):
-        shelf.publish(request_for(reversed_run), silo_of(consortium, "bank"), silent)
-    shelf.withdraw("loans", "other")
-    restarted, panel = open_shelf(consortium, frozen)
+        store.publish(request_for(reversed_run), silo_of(consortium, "bank"), silent)
+    store.withdraw("loans", "other")
+    restarted, router = open_shelf(consortium, frozen)
     with pytest.raises(PolicyError, match="other withdrew this expert"):
         restarted.publish(shared, silo_of(consortium, "bank"), silent)
     restarted.publish(shared, silo_of(consortium, "other"), silent)
     restarted.publish(shared, silo_of(consortium, "bank"), silent)
-    assert list(panel.seats) == ["loans"]
+    assert list(router.seats) == ["loans"]
 
 
 @pytest.mark.parametrize(("signers", "role"), [((), "silo"), (("bank", "other"), "auditor")])
 def test_an_expert_stops_when_the_certificate_that_vouches_for_it_is_revoked(
     consortium, frozen, loans_run, signers, role
 ):
-    shelf, panel = open_shelf(consortium, frozen)
-    shelf.publish(request_for(loans_run, consortium.members, signers), silo_of(consortium, "bank"), silent)
+    store, router = open_shelf(consortium, frozen)
+    store.publish(request_for(loans_run, consortium.members, signers), silo_of(consortium, "bank"), silent)
     revoke(consortium, "bank", role)
-    shelf.review()
-    assert not panel.seats
+    store.review()
+    assert not router.seats
 
 
 def test_an_expert_does_not_outlive_its_publishers_root(consortium, frozen, loans_run, tmp_path):
-    (shelf, panel), trust = open_shelf(consortium, frozen), Trust(consortium.members.pki("host"))
-    shelf.publish(request_for(loans_run), silo_of(consortium, "bank"), silent)
+    (store, router), trust = open_shelf(consortium, frozen), Trust(consortium.members.pki("host"))
+    store.publish(request_for(loans_run), silo_of(consortium, "bank"), silent)
     trust.drop("bank")
     trust.pin(Authority.create(tmp_path / "new", "bank").root)
-    shelf.review()
-    assert not panel.seats
+    store.review()
+    assert not router.seats
 
 
 @pytest.mark.parametrize("role", ["silo", "auditor"])
 def test_nothing_is_published_for_one_who_is_revoked_while_it_attaches(consortium, frozen, loans_run, role):
     shutil.rmtree(consortium.config.state / "attachments")
-    shelf, panel = open_shelf(consortium, frozen)
+    store, router = open_shelf(consortium, frozen)
     request, once = request_for(loans_run, consortium.members, ["bank", "other"]), cache(revoke)
     with pytest.raises(PolicyError, match=r"was revoked|no valid verdict of bank"):
-        shelf.publish(request, silo_of(consortium, "bank"), lambda *_: once(consortium, "bank", role))
-    assert not panel.seats and not (consortium.config.state / "experts.json").exists()
+        store.publish(request, silo_of(consortium, "bank"), lambda *_: once(consortium, "bank", role))
+    assert not router.seats and not (consortium.config.state / "experts.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -274,12 +274,12 @@ def test_nothing_is_published_for_one_who_is_revoked_while_it_attaches(consortiu
 def test_signed_weights_that_are_not_the_schemas_are_refused(
     consortium, frozen, loans_run, tmp_path, weights, cause
 ):
-    (shelf, panel), silo = open_shelf(consortium, frozen), silo_of(consortium, "bank")
-    served = shelf.publish(request_for(loans_run), silo, silent)
+    (store, router), silo = open_shelf(consortium, frozen), silo_of(consortium, "bank")
+    served = store.publish(request_for(loans_run), silo, silent)
     (shutil.copytree(loans_run, tmp_path / "bad") / "model" / WEIGHTS).write_bytes(weights)
     with pytest.raises(InputError, match=cause):
-        shelf.publish(request_for(tmp_path / "bad", consortium.members, ["bank", "other"]), silo, silent)
-    assert panel.ask(QUESTION).expert == served
+        store.publish(request_for(tmp_path / "bad", consortium.members, ["bank", "other"]), silo, silent)
+    assert router.ask(QUESTION).expert == served
 
 
 def test_a_silo_sends_no_expert_that_its_own_roots_do_not_bear_out(consortium, command, loans_run, tmp_path):
@@ -291,17 +291,17 @@ def test_a_silo_sends_no_expert_that_its_own_roots_do_not_bear_out(consortium, c
 
 
 def test_the_service_holds_no_more_than_its_limit(consortium, frozen, loans_run, tmp_path):
-    (shelf, _), silo = open_shelf(consortium, frozen, max_experts=1), silo_of(consortium, "bank")
-    shelf.publish(request_for(loans_run), silo, silent)
+    (store, _), silo = open_shelf(consortium, frozen, max_experts=1), silo_of(consortium, "bank")
+    store.publish(request_for(loans_run), silo, silent)
     second = train_loans(tmp_path / "run", LOANS.replace("name: loans", "name: debts"))
     with pytest.raises(InputError, match="max_experts"):
-        shelf.publish(request_for(second), silo, silent)
+        store.publish(request_for(second), silo, silent)
 
 
 def test_the_host_chooses_its_publishers_and_keeps_the_name_that_routes(consortium, frozen, tmp_path):
     request = request_for(train_loans(tmp_path / "run", LOANS.replace("name: loans", "name: experts")))
-    shelf, _ = open_shelf(consortium, frozen, publishers=("bank",))
+    store, _ = open_shelf(consortium, frozen, publishers=("bank",))
     with pytest.raises(PolicyError, match="`publishers` does not list other"):
-        shelf.publish(request, silo_of(consortium, "other"), silent)
+        store.publish(request, silo_of(consortium, "other"), silent)
     with pytest.raises(InputError, match="stands for all the experts"):
-        shelf.publish(request, silo_of(consortium, "bank"), silent)
+        store.publish(request, silo_of(consortium, "bank"), silent)

@@ -11,7 +11,7 @@ from loans import LOANS, schema_of, write_loans
 from reticent.errors import InputError, WithheldError
 from reticent.records import Record
 from reticent.settings.job import Job
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from reticent.tables.expert import WEIGHTS, Expert
 from reticent.tasks.prompts import row_prompt
 
@@ -85,10 +85,10 @@ def test_a_pickle_or_a_wrong_shape_is_refused(loans_run, tmp_path):
 
 
 def test_the_saved_expert_computes_what_was_trained(tmp_path):
-    learner = open_learner(Job.model_validate({"task": "table", "schema": schema_of(LOANS)}))
-    learner.load(np.random.default_rng(0).normal(0, 0.1, len(learner.weights())))
+    trainer = open_trainer(Job.model_validate({"task": "table", "schema": schema_of(LOANS)}))
+    trainer.load(np.random.default_rng(0).normal(0, 0.1, len(trainer.weights())))
     row = row_prompt({"Income": 12.5, "Children": None, "Region": "south"})
-    inputs = np.array(learner.encode([Record("1", "a", "no", row)], "split", tmp_path).inputs)
-    learner.save(tmp_path / "model")
-    trained = learner._network(torch.from_numpy(inputs)).log_softmax(dim=1).detach()
+    inputs = np.array(trainer.encode([Record("1", "a", "no", row)], "split", tmp_path).inputs)
+    trainer.save(tmp_path / "model")
+    trained = trainer._network(torch.from_numpy(inputs)).log_softmax(dim=1).detach()
     np.testing.assert_allclose(Expert.read(tmp_path / "model").logprobs(inputs), trained, atol=1e-5)

@@ -20,7 +20,7 @@ from reticent.identifiers import identify
 from reticent.records import read_records
 from reticent.settings.policy import DataPolicy, Dataset
 from reticent.site.state import SiteState
-from reticent.training.transformer_trainer import Engine
+from reticent.training.transformer_trainer import TransformerTrainer
 from reticent_cli.main import app
 
 NOTES = """\
@@ -175,7 +175,7 @@ def test_a_fault_writes_nothing_and_quotes_no_record(file, content, cause, caplo
 
 
 def test_a_run_trains_on_surrogates_and_reports_what_it_replaced(tiny_folder, monkeypatch):
-    rng, trained, encode = random.Random(0), [], Engine.encode
+    rng, trained, encode = random.Random(0), [], TransformerTrainer.encode
     words = (" ".join(rng.choices(WORDS, k=8)) for _ in range(220))
     lines = (f"p{n},Alan Abbott,48219{n},abbott 48219{n} and Priya: {some}\n" for n, some in enumerate(words))
     Path("notes.csv").write_text("patient_id,name,mrn,note\n" + "".join(lines))
@@ -187,7 +187,7 @@ def test_a_run_trains_on_surrogates_and_reports_what_it_replaced(tiny_folder, mo
         trained.extend(records := list(records))
         return encode(self, records, *rest)
 
-    monkeypatch.setattr(Engine, "encode", watched)
+    monkeypatch.setattr(TransformerTrainer, "encode", watched)
     run = "train job.yaml --data notes.csv --out run --site site.yaml --state state --deidentify --json"
     done = CliRunner().invoke(app, [*run.split(), *DECLARED, *SUBJECT], catch_exceptions=False)
     data = json.loads(done.stdout)["silos"]["local"]["data"]

@@ -11,7 +11,7 @@ import pytest
 
 from reticent.errors import InputError
 from reticent.identifiers import identify, made_up
-from reticent.records import Identifier, Prepared, Record, deal, prepare, read_records
+from reticent.records import Identifier, Prepared, Record, partition, prepare, read_records
 from reticent.settings.policy import DataPolicy, Dataset
 
 KEY = b"k" * 16
@@ -122,7 +122,7 @@ def test_a_declared_cell_is_read_as_exports_write_it(tmp_path):
 def test_declared_identifiers_survive_dealing_and_preparing(tmp_path):
     records = declared_records(tmp_path, [f"p{n},Zoë Abbott,48219{n},note {n}" for n in range(12)])
     paths = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]
-    deal(records, paths, deduplicate=True)
+    partition(records, paths, deduplicate=True)
     dealt = [record for path in paths for record in read_records(Dataset(path=path, dealt=True))]
     prepared = prepare(dealt, tmp_path / "prepared", key=KEY, deduplicate=True, holdout=0.5)
     assert {*prepared.train, *prepared.held_out} == set(records)

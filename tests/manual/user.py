@@ -49,7 +49,7 @@ def tiny_world(folder, monkeypatch, models):
             job.model_copy(update={"rounds": 1}), policy.model_copy(update={"audit": SMALL_AUDIT}), *rest
         )
 
-    monkeypatch.setattr(local_training, "run_alone", shortened(local_training.run_alone))
+    monkeypatch.setattr(local_training, "train_local", shortened(local_training.train_local))
     monkeypatch.setattr(run, "run_simulation", shortened(run.run_simulation))
     monkeypatch.setattr("reticent.experts.attachment.default_steps", lambda features: ENCODER_STEPS)
     monkeypatch.setenv("RETICENT_STATE", str(folder / "state"))

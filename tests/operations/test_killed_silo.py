@@ -36,7 +36,7 @@ def value(name, **labels):
 
 
 def test_kill_9_never_lowers_the_ledger_and_each_round_is_charged_once(tmp_path, monkeypatch):
-    from reticent.site.job import Work
+    from reticent.site.job import SiteJob
     from reticent.site.job_folder import JobFolder
     from reticent.site.state import SiteState
 
@@ -106,4 +106,4 @@ def test_kill_9_never_lowers_the_ledger_and_each_round_is_charged_once(tmp_path,
     folder = JobFolder(state, JOB)
     journal = Journal(Database(state / "journal.sqlite", MIGRATIONS), JOB, folder.weights)
     with pytest.raises(PolicyError, match="lost its canaries"):
-        Work(job, policy, SiteState(state, "a"), folder, journal)
+        SiteJob(job, policy, SiteState(state, "a"), folder, journal)

@@ -10,7 +10,7 @@ from reticent.errors import InputError, PolicyError, RunError, UnavailableError,
 from reticent.federation.journal import Disclosure
 from reticent.identity import Role
 from reticent.identity.statements import sign
-from reticent.privacy.budget import Entry
+from reticent.privacy.budget import LedgerEntry
 from reticent.privacy.ledger import Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.recovery import backup, copy, witness
@@ -41,7 +41,7 @@ class Silo:
 
     def train(self, job, number):
         self.witness.confirm()
-        self.ledger.reserve(Entry(job, "a", "job", "patients", ROUND, 3), Population())
+        self.ledger.reserve(LedgerEntry(job, "a", "job", "patients", ROUND, 3), Population())
         self.ledger.charge(job, "a", number, b"start")
         self.ledger.bind(job, "a", number, b"start", b"update")
         self.journal(job).advance(np.zeros(1, np.float32), number - 1)
@@ -84,7 +84,7 @@ def test_charges_disclosures_and_withdrawals_outlast_a_restore(site, tmp_path, m
         with pytest.raises(UnavailableError, match="reticent reconcile silo"):
             silo.train(JOBS[2], 1)
         with pytest.raises(PolicyError, match="restored"):  # as `reticent train --state` would
-            silo.ledger.reserve(Entry(JOBS[2], "local", "job", "patients", None, 1), Population())
+            silo.ledger.reserve(LedgerEntry(JOBS[2], "local", "job", "patients", None, 1), Population())
         with pytest.raises(WithheldError, match="restored"):  # as `reticent model export` would
             check_release(run, None)
         site.run("reconcile", "silo")
@@ -244,7 +244,7 @@ def test_a_snapshot_is_marked_and_what_it_had_reserved_is_checked_against_the_ca
 ):
     monkeypatch.setattr("reticent.privacy.ledger.needed", lambda entries, _: sum(one.held for one in entries))
     monkeypatch.setattr("reticent.privacy.ledger.held", lambda *_: 0)  # their prices need torch
-    stalled, capped = Entry(JOBS[0], "a", "job", "patients", ROUND, 3), Population(epsilon=3.5)
+    stalled, capped = LedgerEntry(JOBS[0], "a", "job", "patients", ROUND, 3), Population(epsilon=3.5)
     with site.serving("auditor"):
         (silo := Silo(site)).ledger.reserve(stalled, capped)
         shutil.copytree(site.folder / "silo", tmp_path / "snapshot")

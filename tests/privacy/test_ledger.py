@@ -17,11 +17,11 @@ from typer.testing import CliRunner
 from reticent.errors import InputError, PolicyError
 from reticent.federation.journal import Checkpoint
 from reticent.privacy.accountant import epsilon
-from reticent.privacy.budget import UNASSIGNED, Entry, everyone, held, spent
+from reticent.privacy.budget import UNASSIGNED, LedgerEntry, everyone, held, spent
 from reticent.privacy.ledger import FILE, Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
-from reticent.site.account import Account
+from reticent.site.account import LedgerAccount
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent_cli.main import app
@@ -33,7 +33,7 @@ START = Checkpoint(0, b"start")
 
 
 def entry(job, site="a", mechanism=ROUND, rounds=4, population="patients"):
-    return Entry(job, site, "notes", population, mechanism, rounds)
+    return LedgerEntry(job, site, "notes", population, mechanism, rounds)
 
 
 def noise():
@@ -77,7 +77,7 @@ def test_a_guarantee_for_anybodys_records_is_none_for_a_population_of_subjects(t
     ledger, by_record = Ledger(tmp_path), replace(ROUND, unit="record")
     ledger.reserve(entry("1", mechanism=by_record, population=everyone("record")), Population(unit="record"))
     ledger.charge("1", "a", 1, b"start")
-    found = ledger.standings({"patients": PATIENTS})
+    found = ledger.statuses({"patients": PATIENTS})
     assert (found["patients"].jobs_without_dp, found[everyone("record")].jobs_without_dp) == (1, 0)
 
 
@@ -133,26 +133,26 @@ def test_units_do_not_add_and_terms_do_not_change(tmp_path):
 
 def test_one_charge_pays_for_one_update(tmp_path):
     def account():
-        return Account(SiteState(tmp_path, "a"), entry("1"), PATIENTS, tmp_path / "updates")
+        return LedgerAccount(SiteState(tmp_path, "a"), entry("1"), PATIENTS, tmp_path / "updates")
 
-    update = account().pay_for(START, noise)
-    np.testing.assert_array_equal(account().pay_for(START, noise), update)
+    update = account().charge_and_train(START, noise)
+    np.testing.assert_array_equal(account().charge_and_train(START, noise), update)
     with pytest.raises(PolicyError, match="from another model"):
-        account().pay_for(Checkpoint(0, b"other"), noise)
+        account().charge_and_train(Checkpoint(0, b"other"), noise)
     shutil.rmtree(tmp_path / "updates")
     with pytest.raises(PolicyError, match="its update is lost"):
-        account().pay_for(START, noise)
+        account().charge_and_train(START, noise)
     assert account().guarantee(1e-5).steps == ROUND.steps
 
 
 def train_for_ever(folder):
-    account = Account(
+    account = LedgerAccount(
         SiteState(folder, "a"), entry("1", rounds=10**4), Population(unit="subject"), folder / "u"
     )
     sent = os.open(folder / "sent", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     # Like a silo that was killed in a round, it begins with that round again.
     for number in range(max(0, Ledger(folder).entry("1", "a").charged - 1), 10**4):
-        update = account.pay_for(Checkpoint(number, b"start"), noise)
+        update = account.charge_and_train(Checkpoint(number, b"start"), noise)
         os.write(sent, f"{number} {update.tobytes().hex()}\n".encode())
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from reticent.records import Record, deal, prepare, read_records
+from reticent.records import Record, partition, prepare, read_records
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
 
@@ -26,7 +26,9 @@ def trained(rows, folder, unit, near_duplicates):
     (folder / "notes.csv").write_text("subject,text\n" + "".join(f"{who},{text}\n" for who, text in rows))
     job = Job(task="text", model="m", privacy={"epsilon": 1, "unit": unit})
     shares = [folder / "a.jsonl", folder / "b.jsonl"]
-    deal(read_records(Dataset(path=folder / "notes.csv"), job), shares, deduplicate=True, independently=True)
+    partition(
+        read_records(Dataset(path=folder / "notes.csv"), job), shares, deduplicate=True, independently=True
+    )
     options = {"deduplicate": True, "holdout": 0.2, "unit": unit, "near_duplicates": near_duplicates}
     return Counter(
         (share.name, record.subject, record.text)

@@ -21,9 +21,9 @@ from reticent.release.evidence import check_release
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.simulation.run import run_simulation
-from reticent.site.job import Work
+from reticent.site.job import SiteJob
 from reticent.site.job_folder import JobFolder
-from reticent.site.local_training import run_alone
+from reticent.site.local_training import train_local
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent.training import gradients
@@ -45,7 +45,7 @@ def notes(tmp_path):
 def start_work(job, site, folder, dataset, **policy):
     policy = SitePolicy(models=job.models, datasets={"default": dataset}, audit=UNAUDITED, **policy)
     journal = Journal(Database(folder.root / "journal.sqlite", MIGRATIONS), folder.job, folder.weights)
-    return Work(job, policy, site, folder, journal), journal
+    return SiteJob(job, policy, site, folder, journal), journal
 
 
 @pytest.fixture(scope="module", params=TASKS)
@@ -105,7 +105,7 @@ def test_a_seed_fixes_the_weights_only_without_dp_and_the_ledger_holds_both(tmp_
 
     def train(out, **privacy):
         job = Job(task="text", model=str(tiny_folder), rounds=2, training={"batch_size": 20}, **privacy)
-        return run_alone(job, policy, notes, tmp_path / out, tmp_path / "state")
+        return train_local(job, policy, notes, tmp_path / out, tmp_path / "state")
 
     assert train("a").model_digest == train("b").model_digest
     first, second = (train(out, privacy={"epsilon": 2}) for out in "cd")
@@ -138,9 +138,9 @@ def test_a_job_goes_on_only_with_a_ledger_that_holds_all_its_charges(tmp_path, t
 
 def test_a_run_keeps_to_its_state_folder(tmp_path, tiny_folder, notes):
     job, policy = Job(task="text", model=str(tiny_folder), rounds=1), SitePolicy(audit=UNAUDITED)
-    run_alone(job, policy, notes, tmp_path / "run", tmp_path / "state")
+    train_local(job, policy, notes, tmp_path / "run", tmp_path / "state")
     with pytest.raises(InputError, match="--state"):
-        run_alone(job, policy, notes, tmp_path / "run", tmp_path / "another")
+        train_local(job, policy, notes, tmp_path / "run", tmp_path / "another")
 
 
 def test_a_sites_own_batch_size_changes_its_noise_and_not_its_epsilon(tmp_path, tiny_folder, notes):
@@ -198,7 +198,7 @@ def test_a_leak_stops_the_job_and_a_retry_is_counted(tmp_path, tiny_folder, note
 
     def train(out, **more):
         job = Job(task="text", model=str(tiny_folder), **more)
-        return run_alone(job, policy, notes, tmp_path / out, tmp_path / "state")
+        return train_local(job, policy, notes, tmp_path / out, tmp_path / "state")
 
     assert train("careless", rounds=1).verdict == "withheld"
     report = train("watched", rounds=4, stop_on_leak=True)

@@ -6,14 +6,14 @@ from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.site.plan import make_plan
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from tiny_models import make_tiny_model
 
 
 def test_a_jobs_labels_cannot_ask_whether_a_value_occurs(tmp_path):
     model = make_tiny_model(tmp_path / "base", "roberta")
     job = Job(task="classification", model=str(model), labels=["rare", "unused"])
-    learner, policy = open_learner(job), SitePolicy(audit={"holdout": 1e-9})
+    trainer, policy = open_trainer(job), SitePolicy(audit={"holdout": 1e-9})
 
     def refusal(label):
         (path := tmp_path / f"{label}.csv").write_text(
@@ -21,7 +21,7 @@ def test_a_jobs_labels_cannot_ask_whether_a_value_occurs(tmp_path):
         )
         dataset = Dataset(path=path, text="text", label="label", size=100)
         with pytest.raises(PolicyError) as caught:
-            make_plan(job, learner, policy, dataset, bytes(32), tmp_path / label)
+            make_plan(job, trainer, policy, dataset, bytes(32), tmp_path / label)
         return str(caught.value)
 
     assert refusal("rare") == refusal("common")

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from reticent.errors import InputError, UnavailableError
-from reticent.records import Prepared, Record, deal, declared_size, prepare, read_records
+from reticent.records import Prepared, Record, declared_size, partition, prepare, read_records
 from reticent.settings.policy import Dataset
 
 KEY = bytes(range(32))
@@ -144,7 +144,7 @@ def test_the_declared_size_has_two_figures():
 def test_dealing_is_even_whole_and_the_same_in_any_row_order(tmp_path):
     records = notes(300, 4) + [Record(f"00{n}", f"00{n}", f'"é"\n\u2028{n}') for n in range(7)]
     paths = [tmp_path / name / "records.jsonl" for name in "abc"]
-    counts = deal(records + records[:20], paths, deduplicate=True)
+    counts = partition(records + records[:20], paths, deduplicate=True)
     hands = [list(read_records(Dataset(path=path, dealt=True))) for path in paths]
     assert sorted(counts) == [102, 102, 103]
     assert counts == list(map(len, hands))
@@ -152,11 +152,11 @@ def test_dealing_is_even_whole_and_the_same_in_any_row_order(tmp_path):
     assert sum(len({record.subject for record in hand}) for hand in hands) == 75 + 7
     assert not any(path.stat().st_mode & 0o077 for path in paths)
     written = [path.read_bytes() for path in paths]
-    deal(reversed(records), paths, deduplicate=True)
+    partition(reversed(records), paths, deduplicate=True)
     assert [path.read_bytes() for path in paths] == written
-    assert sum(deal(records + records[:20], paths, deduplicate=False)) == 327
+    assert sum(partition(records + records[:20], paths, deduplicate=False)) == 327
 
 
 def test_dealing_needs_a_subject_for_each_silo(tmp_path):
     with pytest.raises(InputError, match="2 subject"):
-        deal(notes(10, 5), [tmp_path / name for name in "abc"], deduplicate=True)
+        partition(notes(10, 5), [tmp_path / name for name in "abc"], deduplicate=True)

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 from audit.ward import body, headed, notes_of, patients
 from reticent.records.repeats import cap_repeats
 from reticent.settings.job import Job
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from reticent.training.sequences import COUNTED
 
 PEOPLE = patients("in", [40, 9, 2] + [1] * 30)
@@ -75,8 +75,8 @@ def test_no_token_of_a_masked_secret_reaches_the_loss(task, length, tiny_folder,
         text = f"{body(rng)} é <|endoftext|> {one.mrn} {body(rng)}"
         return text if task == "text" else ("Note?", text)
 
-    learner = open_learner(Job(task=task, model=str(tiny_folder), training={"max_length": length}))
-    examples = learner.encode(cap_repeats(notes_of(PEOPLE[:1], write), 2), "split", tmp_path)
+    trainer = open_trainer(Job(task=task, model=str(tiny_folder), training={"max_length": length}))
+    examples = trainer.encode(cap_repeats(notes_of(PEOPLE[:1], write), 2), "split", tmp_path)
     rows = [examples.row(index) for index in range(len(examples.lengths))]
     learnt = [
         token for row in rows for token, mark in zip(row.tokens, row.marks, strict=True) if mark == COUNTED

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from reticent.errors import InputError
-from reticent.records import deal, read_records
+from reticent.records import partition, read_records
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
 from reticent.tasks.prompts import read_chat, read_texts
@@ -21,7 +21,7 @@ def read(tmp_path):
         text = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
         (tmp_path / "data").write_text(text)
         records = list(read_records(Dataset(path=tmp_path / "data", **options), job))
-        deal(records, [tmp_path / "dealt"], deduplicate=False)
+        partition(records, [tmp_path / "dealt"], deduplicate=False)
         assert set(read_records(Dataset(path=tmp_path / "dealt", dealt=True), job)) == set(records)
         form = read_chat if job.task == "instruction" else read_texts
         return [(form(record.prompt), record.text) for record in records]

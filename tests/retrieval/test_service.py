@@ -207,7 +207,7 @@ def test_the_auditor_sees_a_broken_policy_and_a_restore_that_lost_the_erasure_lo
         shutil.copytree(tmp_path / "index", tmp_path / "backup")
         with monkeypatch.context() as fault:
             fault.setattr(handler, "_groups", lambda caller: {canaries.OPEN, canaries.CLOSED})
-            fault.setattr(handler.Desk, "ask", withdrawn)
+            fault.setattr(handler.RetrieverHandler, "ask", withdrawn)
             assert (probes.probe(), leaks()) == ("leak", [2, 0])
             fault.setattr(handler, "_groups", lambda caller: set())
             assert probes.probe() == "error"

@@ -22,7 +22,7 @@ from reticent.retrieval.reader.opening import open_reader
 from reticent.retrieval.reader.raffle import Raffle
 from reticent.retrieval.trainer import distillation_loss
 from reticent.settings.job import Job
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from reticent.tasks.prompts import texts_prompt
 from reticent_cli.main import app
 from retrieval.parts import document, make_index
@@ -74,15 +74,15 @@ def test_federated_weights_are_the_same_with_and_without_private_passages(job, s
         learners = {}
         for seed, name in enumerate("abc"):
             site(f"{run}-{name}", seed, more)
-            learners[name] = open_learner(job, index=tmp_path / f"{run}-{name}")
+            learners[name] = open_trainer(job, index=tmp_path / f"{run}-{name}")
         initial = learners["a"].weights()
         world = World(members, tmp_path / run, dict.fromkeys("abc", 3), rounds=2, values=len(initial))
 
         def update(name, number):
-            learner, before = learners[name], initial + world.silos[name].weights()
-            learner.load(before)
-            learner.train(learner.encode(records("abc".index(name)), "split", tmp_path), number, silent)
-            return learner.weights() - before
+            trainer, before = learners[name], initial + world.silos[name].weights()
+            trainer.load(before)
+            trainer.train(trainer.encode(records("abc".index(name)), "split", tmp_path), number, silent)
+            return trainer.weights() - before
 
         world.update = update
         with closing(world):
@@ -96,16 +96,16 @@ def test_federated_weights_are_the_same_with_and_without_private_passages(job, s
 
 def test_training_teaches_the_reader_and_the_query_encoder_and_both_are_saved(job, site, tmp_path):
     index = site("index", 0)
-    learner = open_learner(job, index=tmp_path / "index")
-    examples = learner.encode(records(0), "split", tmp_path)
+    trainer = open_trainer(job, index=tmp_path / "index")
+    examples = trainer.encode(records(0), "split", tmp_path)
     for number in (1, 2):
-        learner.train(examples, number, silent)
+        trainer.train(examples, number, silent)
     queries = [Query(record.prompt, (record.text,)) for record in records(0)]
-    base, tuned = ([s[0].logprobs for s in learner.inference().score(queries, base=b)] for b in (True, False))
+    base, tuned = ([s[0].logprobs for s in trainer.inference().score(queries, base=b)] for b in (True, False))
     assert np.sum(tuned) > np.sum(base)
-    learner.save(tmp_path / "model")
+    trainer.save(tmp_path / "model")
     model = Raffle.load(tmp_path / "model", index)
-    assert model.identity == learner.identity
+    assert model.identity == trainer.identity
     assert not np.allclose(*(model.query_encoder(b)(["knee pain"]) for b in (True, False)), atol=1e-3)
     assert np.array_equal(model.query_encoder(True)(["knee pain"]), index.embedder().queries(["knee pain"]))
     again = Answerer(index, model).score([Query(question, (answer,)) for question, answer in lessons(0)])
@@ -128,10 +128,10 @@ def test_questions_that_share_a_pass_train_as_they_do_alone(job, site, tmp_path,
         training = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 3, "pass_tokens": pass_tokens}
         retrieval = {"encoder": job.retrieval.encoder, "passages": passages}
         changed = Job(**job.model_dump(exclude_unset=True) | {"training": training, "retrieval": retrieval})
-        learner = open_learner(changed, index=tmp_path / "index")
-        before = learner.weights()
-        learner.train(learner.encode(uneven, "split", tmp_path), 1, silent)
-        updates.append(learner.weights() - before)
+        trainer = open_trainer(changed, index=tmp_path / "index")
+        before = trainer.weights()
+        trainer.train(trainer.encode(uneven, "split", tmp_path), 1, silent)
+        updates.append(trainer.weights() - before)
     assert np.linalg.norm(updates[0] - updates[1]) < 1e-3 * np.linalg.norm(updates[0])
 
 
@@ -147,7 +147,7 @@ def test_the_distillation_loss_is_the_divergence_of_the_student_from_the_teacher
 def test_an_index_with_no_public_passage_is_refused(job, tiny_encoder, tmp_path):
     make_index(tmp_path / "index", embedder=Encoder(str(tiny_encoder))).add([document("a", "pain", "heart")])
     with pytest.raises(InputError, match="no public passage"):
-        open_learner(job, index=tmp_path / "index")
+        open_trainer(job, index=tmp_path / "index")
 
 
 def test_an_index_is_refused_for_a_silo_that_is_not_in_the_run(job, tmp_path, monkeypatch):

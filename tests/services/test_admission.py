@@ -7,7 +7,7 @@ from loans import LOANS, schema_of
 from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
-from reticent.site.admission import admit_peers, admit_work
+from reticent.site.admission import admit_job, admit_peers
 
 JOB = Job(task="text", model="m", dataset="notes")
 ALLOWING = {"models": ["m"], "peers": ["b", "c"], "datasets": {"notes": {"path": "notes.csv"}}}
@@ -16,7 +16,7 @@ PATIENTS = {"datasets": {"notes": {"path": "notes.csv", "population": "patients"
 
 def admit(policy, pinned="abc"):
     admit_peers(SitePolicy(**policy), "a", [*"abc"], [*pinned])
-    return admit_work(SitePolicy(**policy), JOB)
+    return admit_job(SitePolicy(**policy), JOB)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_private_job_must_be_charged_to_one_population_in_its_unit():
         ({"patients": {}, "staff": {}}, "names none of them"),
     ):
         with pytest.raises(PolicyError, match=rule):
-            admit_work(SitePolicy(**ALLOWING, populations=populations), job)
+            admit_job(SitePolicy(**ALLOWING, populations=populations), job)
 
 
 def test_a_peer_must_be_pinned_as_well_as_listed():
@@ -69,7 +69,7 @@ def test_a_table_job_must_bring_the_sites_own_schema():
     job = Job.model_validate({"task": "table", "schema": schema})
 
     def admit_with(**listed):
-        return admit_work(SitePolicy(datasets={"default": {"path": "n.csv", "size": 9, **listed}}), job)
+        return admit_job(SitePolicy(datasets={"default": {"path": "n.csv", "size": 9, **listed}}), job)
 
     assert admit_with(schema=schema) and admit_with(dealt=True)
     for listed in ({}, {"schema": schema | {"name": "other"}}):

@@ -3,7 +3,7 @@ import pytest
 from reticent.errors import InputError, RunError
 from reticent.storage.blobs import Blobs
 from reticent.storage.database import Database
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 
 FIRST = ("CREATE TABLE notes (text TEXT)",)
 SECOND = ("ALTER TABLE notes ADD COLUMN seen INTEGER DEFAULT 7",)
@@ -19,7 +19,7 @@ def test_an_older_database_is_migrated_whole_and_a_newer_one_refused(tmp_path):
 def test_a_newer_document_is_refused(tmp_path):
     (tmp_path / "doc").write_text('{"format": 2}')
     with pytest.raises(InputError, match=r"has format 2.*upgrade"):
-        Document.read(tmp_path / "doc")
+        VersionedJson.read(tmp_path / "doc")
 
 
 def test_damage_is_named_and_never_read_as_data(tmp_path):
@@ -30,7 +30,7 @@ def test_damage_is_named_and_never_read_as_data(tmp_path):
     for read in (
         lambda: blobs.get(digest),
         lambda: Database(tmp_path / "db", [FIRST]),
-        lambda: Document.read(tmp_path / "doc"),
+        lambda: VersionedJson.read(tmp_path / "doc"),
     ):
         with pytest.raises(RunError, match="damaged"):
             read()

@@ -13,7 +13,7 @@ from reticent.inference import Scores
 from reticent.inference.remote import METHODS, RemoteInference
 from reticent.rpc.client import Client
 from reticent.rpc.server import serving
-from reticent.serving import Access, Answer, ServedInference, Usage, serving_https
+from reticent.serving import Access, Completion, ServedInference, Usage, serving_https
 from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import Serving
 from reticent.simulation.consortium import free_addresses
@@ -44,7 +44,7 @@ class Echo:
                 assert question.enough.wait(60)
         said = words[: question.max_tokens]
         extra = {"role": caller.role, "groups": sorted(caller.groups)}
-        return Answer("".join(said), said == words, Usage(len(words), len(said)), extra)
+        return Completion("".join(said), said == words, Usage(len(words), len(said)), extra)
 
 
 class Groups:

@@ -5,7 +5,7 @@ import random
 import openai
 import pytest
 
-from reticent.serving import Answer, Question
+from reticent.serving import Completion, CompletionQuery
 from reticent.serving.stopping import answer_until
 
 TURNS = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "one two three"}]
@@ -71,14 +71,14 @@ def test_a_stop_sequence_ends_the_answer_however_it_is_cut(client):
             cuts = sorted(generator.choices(range(len(question.text)), k=3))
             for start, end in zip([0, *cuts], cuts, strict=False):
                 emit(question.text[start:end])
-            return Answer(question.text, finished=False)
+            return Completion(question.text, finished=False)
 
     for _ in range(500):
         text, *stops = ("".join(generator.choices("abc", k=k)) for k in (12, 4, generator.randint(1, 3)))
         ends = ((n, stop) for n in range(13) for stop in stops if text[:n].endswith(stop))
         expected = next((text[: n - len(stop)] for n, stop in ends), text)
         sent = []
-        answer = answer_until(stops, InPieces(), None, Question("m", text, 99), sent.append)
+        answer = answer_until(stops, InPieces(), None, CompletionQuery("m", text, 99), sent.append)
         assert ("".join(sent), answer.text, answer.finished) == (expected, expected, expected != text)
 
 

@@ -158,7 +158,7 @@ def test_a_bucket_refills_evenly_and_never_past_a_minutes_worth():
 
 def test_no_more_models_are_in_memory_than_there_is_room_for(monkeypatch):
     monkeypatch.setattr(model_cache, "WAIT_SECONDS", 0)
-    models, loads = model_cache.Loaded(1), []
+    models, loads = model_cache.ModelCache(1), []
 
     def using(name):
         return models.using(name, lambda: loads.append(name))

@@ -21,13 +21,13 @@ from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.models import open_model
 from reticent.release.evidence import FINDINGS, Evidence, check_release, model_digest
-from reticent.serving import Question
-from reticent.serving.model_backend import Readers
-from reticent.serving.registry import Catalogue
+from reticent.serving import CompletionQuery
+from reticent.serving.model_backend import ModelBackend
+from reticent.serving.registry import ModelRegistry
 from reticent.settings.job import Job
 from reticent.settings.serving import ModelServing
 from reticent.simulation.consortium import free_addresses
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
 from reticent_cli.flags.evaluated_model import model_folder
 from reticent_cli.main import app
@@ -44,10 +44,10 @@ def cli(*arguments):
 
 
 def save_tuned(folder, **job):
-    learner = open_learner(Job(**job))
-    learner.load(np.random.default_rng(0).normal(0, 0.1, learner.weights().size))
-    learner.save(folder)
-    return learner.identity
+    trainer = open_trainer(Job(**job))
+    trainer.load(np.random.default_rng(0).normal(0, 0.1, trainer.weights().size))
+    trainer.save(folder)
+    return trainer.identity
 
 
 class Run:
@@ -82,7 +82,7 @@ class Run:
     def readers(self, **settings):
         settings = ModelServing(**settings)
         trust = self.members.credential("a").trust
-        return Readers(Catalogue(lambda: [self.folder], trust, settings), settings.readers)
+        return ModelBackend(ModelRegistry(lambda: [self.folder], trust, settings), settings.readers)
 
     def refuses(self, error, cause, *flags):
         """Each way to use the model."""
@@ -167,7 +167,7 @@ FAULTS = {
 def test_no_release_without_evidence(run, fault):
     spoil, cause = FAULTS[fault]
     readers = run.readers(allow_unenforced=True)
-    assert readers.answer(READER, Question("job", PROMPT, 2), lambda _: None).usage.completion_tokens
+    assert readers.answer(READER, CompletionQuery("job", PROMPT, 2), lambda _: None).usage.completion_tokens
     spoil(run)
     run.refuses(WithheldError, cause, "--allow-unenforced")
     assert readers.models(READER) == []
@@ -245,7 +245,7 @@ def test_an_export_is_the_tuned_model_for_stock_transformers(run, tiny_folder, t
 def test_every_method_is_served_as_it_was_saved(tmp_path, tiny_folder, method):
     base = save_tuned(tmp_path / "saved", task="text", model=str(tiny_folder), method=METHODS[method])
     readers, saved = Run(tmp_path, tmp_path / "saved", base).readers(), open_model(tmp_path / "saved")
-    answer = readers.answer(READER, Question("job", PROMPT, 8), lambda _: None)
+    answer = readers.answer(READER, CompletionQuery("job", PROMPT, 8), lambda _: None)
     assert [answer.text] == saved.generate([PROMPT], 8) != saved.generate([PROMPT], 8, base=True)
 
 
@@ -267,7 +267,7 @@ def test_each_task_is_asked_in_plain_text(tmp_path):
     )
     turn = {"role": "user", "content": PROMPT}
     plain, chat, longer = (
-        run.readers().answer(READER, Question("job", PROMPT, 4, turns), lambda _: None)
+        run.readers().answer(READER, CompletionQuery("job", PROMPT, 4, turns), lambda _: None)
         for turns in ((), (turn,), ({"role": "system", "content": "Be brief."}, turn))
     )
     assert plain == chat and longer.usage.prompt_tokens > chat.usage.prompt_tokens

@@ -12,12 +12,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reticent.records import Record
 from reticent.settings.job import Job
-from reticent.training import Engine
+from reticent.training.transformer_trainer import TransformerTrainer
 from task_records import LABELS
 from tiny_models import ARCHITECTURES, make_tiny_model
 
 
-class TextEngine(Engine):
+class TextEngine(TransformerTrainer):
     """Takes texts, each a record and a subject of its own."""
 
     def encode(self, texts, long_records, folder):
@@ -33,8 +33,8 @@ def tiny_folder(tmp_path_factory) -> Callable[[str], Path]:
 
 
 @pytest.fixture(scope="session")
-def make_engine(tiny_folder) -> Callable[..., Engine]:
-    def make(architecture="gpt2", *, model=None, method=None, seed=0, **training) -> Engine:
+def make_engine(tiny_folder) -> Callable[..., TransformerTrainer]:
+    def make(architecture="gpt2", *, model=None, method=None, seed=0, **training) -> TransformerTrainer:
         job = {
             "task": "text",
             "model": str(model or tiny_folder(architecture)),
@@ -48,16 +48,18 @@ def make_engine(tiny_folder) -> Callable[..., Engine]:
 
 
 @pytest.fixture(scope="session")
-def learner_for(tiny_folder) -> Callable[..., Engine]:
+def learner_for(tiny_folder) -> Callable[..., TransformerTrainer]:
     """GPT-2 learns text, Llama instructions, and an encoder labels, unless `task` says otherwise."""
 
-    def make(architecture="gpt2", *, training=None, **job) -> Engine:
+    def make(architecture="gpt2", *, training=None, **job) -> TransformerTrainer:
         task = job.pop("task", {"gpt2": "text", "llama": "instruction"}.get(architecture, "classification"))
         if task == "classification":
             job.setdefault("labels", LABELS)
         job.setdefault("model", str(tiny_folder(architecture)))
         training = {"precision": "fp32", "max_length": 48, **(training or {})}
-        return Engine(Job.model_validate({"task": task, "rounds": 1, "training": training, **job}))
+        return TransformerTrainer(
+            Job.model_validate({"task": task, "rounds": 1, "training": training, **job})
+        )
 
     return make
 

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, BertConfig, BertForMaskedLM, T5Co
 
 from reticent.errors import InputError
 from reticent.settings.job import Job
-from reticent.training import Engine
+from reticent.training.transformer_trainer import TransformerTrainer
 from tiny_models import POSITIONS, make_tiny_model
 
 
@@ -149,7 +149,7 @@ def test_a_length_beyond_the_models_positions_is_refused(make_engine):
 
 def test_a_folder_cannot_be_given_a_revision(folder):
     with pytest.raises(InputError, match="no revisions"):
-        Engine(Job(task="text", model=str(folder), revision="main"))
+        TransformerTrainer(Job(task="text", model=str(folder), revision="main"))
 
 
 def test_without_the_hub_an_unknown_model_is_refused_at_once(make_engine, cache_without_hub):

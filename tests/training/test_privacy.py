@@ -19,7 +19,7 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
 from reticent.training.dp.noise import add_noise, poisson_sample
-from reticent.training.dp.validation import rows_stay_apart
+from reticent.training.dp.validation import supports_per_sample_gradients
 from reticent.training.loop import Objective, train_round
 from reticent.training.sequences import COUNTED
 from task_records import METHODS, disturb, records_for
@@ -207,12 +207,14 @@ def test_a_unit_is_not_lost_to_padding_that_another_unit_brought():
 
 
 def test_units_that_draw_at_random_are_never_padded_to_each_other():
-    (objective, _), passes = table(6), []
+    (objective, _), micro_batches = table(6), []
     objective.module.append(KeyedDropout(0.1))
-    watched = replace(objective, losses=lambda rows: passes.append(len(rows)) or objective.losses(rows))
+    watched = replace(
+        objective, losses=lambda rows: micro_batches.append(len(rows)) or objective.losses(rows)
+    )
     loop_gradients(watched, EXACT)
     loop_gradients(replace(watched, lengths=np.arange(1, 7)), EXACT)
-    assert passes == [6, *[1] * 6]
+    assert micro_batches == [6, *[1] * 6]
 
 
 @pytest.mark.parametrize(("rows", "rate"), [(0, 0.5), (10, 0)])
@@ -237,12 +239,12 @@ def test_progress_and_counts_tell_nothing_of_the_data():
 
 def test_a_batch_of_thousands_draws_whole_subjects_and_runs_in_passes_of_a_fixed_size():
     objective, _ = table(8000, np.arange(8000) // 2)
-    passes = []
-    watched = replace(objective, losses=lambda rows: passes.append(rows) or objective.losses(rows))
+    micro_batches = []
+    watched = replace(objective, losses=lambda rows: micro_batches.append(rows) or objective.losses(rows))
     job = Job.model_validate(JOB.model_dump() | {"training": {"pass_tokens": 256}})
     loop_gradients(watched, replace(EXACT, sample_rate=0.5), job)
-    drawn = np.concatenate(passes)
-    assert max(map(len, passes)) == 256
+    drawn = np.concatenate(micro_batches)
+    assert max(map(len, micro_batches)) == 256
     assert sorted(drawn) == sorted({*drawn, *drawn ^ 1})
     assert abs(len(drawn) / 2 - 2000) < 6 * 1000**0.5
 
@@ -280,13 +282,13 @@ def test_a_private_job_needs_a_mechanism_for_its_unit(learner_for, tmp_path):
 
 def test_a_network_that_mixes_its_rows_is_found_out():
     objective, x = table(3)
-    assert rows_stay_apart(objective.module, objective.losses, 3)
+    assert supports_per_sample_gradients(objective.module, objective.losses, 3)
     for mixed in (
         lambda rows: objective.module(x[rows] - x[rows].mean(dim=0) / 2)[:, 0],
         lambda rows: objective.module(x[rows].flip(0)).flip(0)[:, 0],
         lambda rows: objective.module(x[rows].repeat(2, 1))[: len(rows), 0],
     ):
-        assert not rows_stay_apart(objective.module, mixed, 3)
+        assert not supports_per_sample_gradients(objective.module, mixed, 3)
 
 
 @two_devices

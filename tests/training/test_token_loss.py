@@ -6,8 +6,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cosine_similarity, cross_entropy
 
 from reticent.training.loss import TokenLoss
-from reticent.training.precision import lowered
-from reticent.training.sequences import COUNTED, Row
+from reticent.training.precision import cast_frozen_weights
+from reticent.training.sequences import COUNTED, TokenRow
 from tiny_models import make_tiny_model
 
 
@@ -21,9 +21,9 @@ def stock_losses(pair, rows):
 
 
 def tuned_losses_and_gradient(engine, rows, dtype):
-    with lowered(engine._tuning.frozen_weights(), dtype):
+    with cast_frozen_weights(engine._tuning.frozen_weights(), dtype):
         begin = engine._tuned.base.tokenizer.begin
-        padded = TokenLoss(engine._model, dtype)([Row(row, [COUNTED] * len(row), begin) for row in rows])
+        padded = TokenLoss(engine._model, dtype)([TokenRow(row, [COUNTED] * len(row), begin) for row in rows])
         losses = torch.cat([own[: len(row)] for own, row in zip(padded, rows, strict=True)]).cpu()
         return losses.detach(), gradient(losses, engine._tuning.shared)
 

@@ -15,7 +15,7 @@ app = typer.Typer(no_args_is_help=True)
 _ENDPOINT = "An endpoint (its key is read from RETICENT_API_KEY)"
 
 
-class Reading(enum.StrEnum):
+class PromptFormat(enum.StrEnum):
     TEXT = "text"
     INSTRUCTION = "instruction"
 
@@ -36,7 +36,8 @@ def audit(
         typer.Option(metavar="MODEL", help="The model before tuning; an adapter's base by default."),
     ] = None,
     task: Annotated[
-        Reading | None, typer.Option(help="How a language model was trained, if Reticent did not train it.")
+        PromptFormat | None,
+        typer.Option(help="How a language model was trained, if Reticent did not train it."),
     ] = None,
     sample: Annotated[int | None, typer.Option(min=1, help="Records a side; 200 by default.")] = None,
     max_length: Annotated[int, typer.Option(min=8, help="Tokens of each record that are probed.")] = 128,
@@ -55,11 +56,11 @@ def audit(
 ) -> None:
     """Attack a model with records that it did and did not see. Exits with 3 unless it passes."""
     from reticent.report.text import audit_summary
-    from reticent.site.external_audit import Request, run_request
+    from reticent.site.external_audit import AuditRequest, run_request
     from reticent.site.local_policy import site_policy
 
     policy = site_policy(site)
-    request = Request(
+    request = AuditRequest(
         model=model,
         reference=reference,
         endpoint_model=endpoint_model,

@@ -12,7 +12,7 @@ from reticent.errors import InputError
 from reticent_cli.terminal import AsJson, plain, say
 
 if TYPE_CHECKING:
-    from reticent.privacy.budget import Standing
+    from reticent.privacy.budget import BudgetStatus
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -44,7 +44,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show each population's ε, spent and reserved, and the jobs that it was charged for."""
-    from reticent.privacy.budget import standing
+    from reticent.privacy.budget import budget_status
     from reticent.privacy.ledger import FILE, Ledger
     from reticent.settings.loader import load_settings
     from reticent.settings.policy import SitePolicy
@@ -55,9 +55,9 @@ def show(
         say("warning: this ledger was restored, and may lack later charges; run `reticent reconcile silo`")
     policy = load_settings(path, SitePolicy).populations if (path := site or own) else {}
     if (folder / FILE).exists():
-        shown = Ledger(folder).standings(policy)
+        shown = Ledger(folder).statuses(policy)
     else:
-        shown = {name: standing((), name, population) for name, population in policy.items()}
+        shown = {name: budget_status((), name, population) for name, population in policy.items()}
     if as_json:
         print(json.dumps({"populations": {name: asdict(one) for name, one in shown.items()}}, indent=2))
     else:
@@ -82,18 +82,18 @@ def release(
     print(f"Job {job} holds only the rounds that began.")
 
 
-def _words(name: str, standing: "Standing") -> str:
+def _words(name: str, budget_status: "BudgetStatus") -> str:
     lines = [name]
-    if standing.unit:
-        cap = "no cap" if standing.cap is None else f"cap {standing.cap:g}"
+    if budget_status.unit:
+        cap = "no cap" if budget_status.cap is None else f"cap {budget_status.cap:g}"
         lines[0] += (
-            f": ε = {standing.epsilon:.2f} a {standing.unit} at δ = {standing.delta:g} "
-            f"({standing.epsilon_with_reserved:.2f} with what is reserved; {cap})"
+            f": ε = {budget_status.epsilon:.2f} a {budget_status.unit} at δ = {budget_status.delta:g} "
+            f"({budget_status.epsilon_with_reserved:.2f} with what is reserved; {cap})"
         )
-    if count := standing.jobs_without_dp:
-        lacking = "differential privacy" + (f" for a {standing.unit}" if standing.unit else "")
+    if count := budget_status.jobs_without_dp:
+        lacking = "differential privacy" + (f" for a {budget_status.unit}" if budget_status.unit else "")
         lines.append(f"  {count} job(s) trained without {lacking}. No ε bounds what those reveal.")
-    for job in standing.jobs:
+    for job in budget_status.jobs:
         how = f"σ = {job.mechanism.noise_multiplier:.3f}" if job.mechanism else "no DP"
         lines.append(
             f"  {job.accepted[:10]}  {job.job}  {job.name} at {job.site}: {how}, "

@@ -8,7 +8,7 @@ import typer
 
 from reticent.errors import InputError
 from reticent_cli.flags import files as flag
-from reticent_cli.flags.release import BaseModel
+from reticent_cli.flags.release import BaseModelFolder
 from reticent_cli.terminal import AsJson, bars, say
 
 app = typer.Typer()
@@ -47,14 +47,14 @@ def evaluate(
     first_option: Annotated[int | None, typer.Option(min=0, max=1, help="The first option's number.")] = None,
     chat: Annotated[bool | None, typer.Option("--chat/--no-chat", help="Use the chat template.")] = None,
     untuned: Annotated[bool, typer.Option("--untuned", help="Measure it as before fine-tuning.")] = False,
-    base_model: BaseModel = None,
+    base_model: BaseModelFolder = None,
     index: Annotated[str | None, typer.Option(metavar="FOLDER", help="Answer from this index.")] = None,
     k: Annotated[int | None, typer.Option("-k", min=0, max=100, help="Passages from it; 3.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure perplexity, accuracy, multiple choice, BLEU and ROUGE-L, or exact match and F1."""
     from reticent.evaluation.run import Options, run_evaluation, run_with_index
-    from reticent_cli.flags.evaluated_model import open_answerer, open_examinee
+    from reticent_cli.flags.evaluated_model import open_answerer, open_eval_model
 
     dataset = flag.dataset_from_flags(data, index=index, **flags)
     options = Options(
@@ -76,7 +76,7 @@ def evaluate(
         elif k is not None:
             raise InputError("-k is the number of passages from an index; name one with --index")
         else:
-            opened = partial(open_examinee, model, base_model, chat, untuned, max_length or 2048, shown)
+            opened = partial(open_eval_model, model, base_model, chat, untuned, max_length or 2048, shown)
             result = run_evaluation(opened, dataset, options)
     for key, warning in _WARNINGS.items():
         if count := result.details.get(key):

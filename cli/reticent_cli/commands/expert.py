@@ -72,7 +72,7 @@ def train(
     from reticent.settings.loader import load_settings
     from reticent.settings.schema import Schema
     from reticent.site.local_policy import default_state, site_policy, source
-    from reticent.site.local_training import run_alone
+    from reticent.site.local_training import train_local
 
     if (epsilon is None) != no_privacy or (no_privacy and (delta is not None or unit)):
         raise InputError("give either --epsilon E, with any --delta and --unit, or --no-privacy")
@@ -91,7 +91,7 @@ def train(
     rows = source(policy, job, table, flags)
     if rows.subject and job.privacy and unit is None:
         log.warning("ε protects one row, and not a subject who has several; for that, give --unit subject")
-    runs.end(run_alone(job, policy, rows, out, state or default_state()), out, as_json)
+    runs.end(train_local(job, policy, rows, out, state or default_state()), out, as_json)
 
 
 @app.command()

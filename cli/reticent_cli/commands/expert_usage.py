@@ -24,8 +24,8 @@ from reticent_cli.flags.release import (
 from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
 if TYPE_CHECKING:
-    from reticent.experts.answers import Answer, Provenance
-    from reticent.experts.remote import RemotePanel
+    from reticent.experts.answers import ExpertAnswer, Provenance
+    from reticent.experts.remote import ExpertClient
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -56,16 +56,16 @@ def attach(
     schema = open_expert(run := run_folder(run), allow_unenforced=True)[0].schema
     from reticent.experts import attachment
     from reticent.experts.llm import FrozenLlm
-    from reticent.experts.word_embedder import Meanings
+    from reticent.experts.word_embedder import WordEmbedder
 
-    llm, meanings = FrozenLlm(_found(model or DEFAULT_LLM)), Meanings(_found(encoder or DEFAULT_ENCODER))
+    llm, embedder = FrozenLlm(_found(model or DEFAULT_LLM)), WordEmbedder(_found(encoder or DEFAULT_ENCODER))
     author = None if writer is None else FrozenLlm(writer)
     with bars() as shown:
         progress = partial(shown.show, schema.name)
         made = attachment.attach(
-            schema, llm, meanings, layer=layer, writer=author, steps=steps, progress=progress
+            schema, llm, embedder, layer=layer, writer=author, steps=steps, progress=progress
         )
-    made.write(run / attachment.FOLDER, llm, meanings)
+    made.write(run / attachment.FOLDER, llm, embedder)
     if as_json:
         print(json.dumps({"expert": schema.name, "model": llm.identity.name, "layer": made.layer}))
     else:
@@ -109,9 +109,9 @@ def ask(
         runs = runs_in(run_folder(Path(target)))
         for run in runs:
             released(run, pinned_roots(run, pki, recorded_roots), allow_unenforced)
-        from reticent.experts.folders import open_panel
+        from reticent.experts.folders import open_router
 
-        answer = open_panel(runs, model=model, encoder=encoder, allow_unenforced=allow_unenforced).ask
+        answer = open_router(runs, model=model, encoder=encoder, allow_unenforced=allow_unenforced).ask
     results = []
     for text in questions:
         found = answer(text, expert=expert, max_new_tokens=max_new_tokens)
@@ -206,8 +206,8 @@ def check(
 
 def _service(
     address: str, role: str, pki: Path | None, pem: Path | None, institution: str | None
-) -> "RemotePanel":
-    from reticent.experts.remote import RemotePanel
+) -> "ExpertClient":
+    from reticent.experts.remote import ExpertClient
     from reticent.identity import Credential, Role
     from reticent.settings.service import check_address
 
@@ -218,7 +218,7 @@ def _service(
     if (folder := own_pki(pki)) is None:
         raise InputError(f"the service needs your {role}'s certificate; name the pki folder with --pki")
     credential = Credential(folder, Role(role), pem)
-    return RemotePanel(address, institution or credential.principal.institution, credential)
+    return ExpertClient(address, institution or credential.principal.institution, credential)
 
 
 def _found(model: str) -> str:
@@ -234,7 +234,7 @@ def _described(expert: "Provenance") -> str:
     return f"{expert.name} ({terms}{waiver}), from {', '.join(expert.contributors)}"
 
 
-def _explained(answer: "Answer") -> str:
+def _explained(answer: "ExpertAnswer") -> str:
     if answer.expert is None:
         return f"{answer.text.strip()}\n  expert:  none; this is the LLM's own answer"
     details = answer.details()

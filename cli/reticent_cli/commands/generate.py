@@ -21,14 +21,19 @@ app = typer.Typer()
 _SERVED = "For a service"
 
 
-class Answerer(StrEnum):
+class ServiceKind(StrEnum):
     SILO = "silo"
     RETRIEVER = "retriever"
     EXPERT = "expert"
 
 
 def _served(
-    address: str, service: Answerer, model: str, pki: Path | None, pem: Path | None, institution: str | None
+    address: str,
+    service: ServiceKind,
+    model: str,
+    pki: Path | None,
+    pem: Path | None,
+    institution: str | None,
 ) -> "Inference":
     from reticent.identity import Credential, Principal, Role
     from reticent.inference.remote import RemoteInference
@@ -56,8 +61,8 @@ def generate(
     pki: flag.Pki = None,
     recorded_roots: flag.RecordedRoots = False,
     allow_unenforced: flag.AllowUnenforced = False,
-    base_model: flag.BaseModel = None,
-    service: Annotated[Answerer, typer.Option(rich_help_panel=_SERVED)] = Answerer.SILO,
+    base_model: flag.BaseModelFolder = None,
+    service: Annotated[ServiceKind, typer.Option(rich_help_panel=_SERVED)] = ServiceKind.SILO,
     model: Annotated[str, typer.Option(help="Where it serves several.", rich_help_panel=_SERVED)] = "",
     credential: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Not pki/reader.pem.", rich_help_panel=_SERVED)
@@ -78,15 +83,15 @@ def generate(
         inference = _served(target, service, model, pki, credential, institution)
     else:
         from reticent.release.export import audited_part
-        from reticent.serving.model_backend import Prompted
+        from reticent.serving.model_backend import PromptAdapter
         from reticent.serving.registry import open_released
 
-        if model or credential or institution or service != Answerer.SILO:
+        if model or credential or institution or service != ServiceKind.SILO:
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
         run = audited_part(flag.run_folder(Path(target)))
         release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
         opened = open_released(release, base_model)
-        inference = Prompted(opened.task, lambda: nullcontext(opened))
+        inference = PromptAdapter(opened.task, lambda: nullcontext(opened))
     pieces = []
     for piece in stream(inference, prompt, max_tokens, decoding):
         pieces.append(piece)

@@ -30,7 +30,7 @@ def _analyst(config: Path) -> "Analyst":
 
 def _describe(status: "JobStatus") -> dict[str, Any]:
     from reticent.federation.phases import phase_name, stage_name
-    from reticent.release.evidence import word_for
+    from reticent.release.evidence import verdict_name
     from reticent.v1.statement_pb2 import Statement
 
     return {
@@ -47,7 +47,7 @@ def _describe(status: "JobStatus") -> dict[str, Any]:
         ],
         "declined": dict(sorted(status.left.items())),
         "verdicts": {
-            silo: word_for(Statement.FromString(signed.body).verdict.finding)
+            silo: verdict_name(Statement.FromString(signed.body).verdict.finding)
             for silo, signed in sorted(status.verdicts.items())
         },
     }

@@ -65,11 +65,11 @@ def verify(
     pki: flag.Pki = None,
     recorded_roots: flag.RecordedRoots = False,
     allow_unenforced: flag.AllowUnenforced = False,
-    base_model: flag.BaseModel = None,
+    base_model: flag.BaseModelFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the signed verdicts against the weights, the base model and the tokenizer, offline."""
-    from reticent.release.evidence import word_for
+    from reticent.release.evidence import verdict_name
     from reticent.release.export import audited_part, find_base
 
     try:
@@ -88,7 +88,7 @@ def verify(
             f"warning: the base model {candidate.base_model} was not checked; it is checked when it is loaded"
         )
     verdicts = {
-        name: {"verdict": word_for(verdict.finding), "waived": verdict.waived}
+        name: {"verdict": verdict_name(verdict.finding), "waived": verdict.waived}
         for name, verdict in sorted(release.verdicts.items())
     }
     result = {
@@ -120,7 +120,7 @@ def export(
     pki: flag.Pki = None,
     recorded_roots: flag.RecordedRoots = False,
     allow_unenforced: flag.AllowUnenforced = False,
-    base_model: flag.BaseModel = None,
+    base_model: flag.BaseModelFolder = None,
 ) -> None:
     """Write a released model, with a model card and its evidence."""
     from reticent.release.export import export_release
@@ -144,7 +144,7 @@ def serve(
     pki: flag.Pki = None,
     recorded_roots: flag.RecordedRoots = False,
     allow_unenforced: flag.AllowUnenforced = False,
-    base_model: flag.BaseModel = None,
+    base_model: flag.BaseModelFolder = None,
 ) -> None:
     """Serve one released model, until SIGTERM or Ctrl-C."""
     from reticent.release.export import audited_part

@@ -150,8 +150,8 @@ def train(
 ) -> None:
     """Train and audit at one institution alone."""
     from reticent.site.local_policy import default_state, source
-    from reticent.site.local_training import run_alone
+    from reticent.site.local_training import train_local
 
     job, policy = _settings(job_file, site, deidentify)
     dataset = source(policy, job, data, flags)
-    end(run_alone(job, policy, dataset, out, state or default_state()), out, as_json)
+    end(train_local(job, policy, dataset, out, state or default_state()), out, as_json)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.evaluation.eval_model import Examinee
+from reticent.evaluation.eval_model import EvalModel
 from reticent.release.evidence import check_release
 from reticent.settings.retrieval import DEFAULT_READ
 from reticent_cli.flags.release import run_folder
@@ -20,9 +20,9 @@ def model_folder(model: str) -> str:
     return model
 
 
-def open_examinee(
+def open_eval_model(
     name: str, base: Path | None, chat: bool | None, untuned: bool, max_length: int, bars: Bars
-) -> Examinee:
+) -> EvalModel:
     folder = model_folder(name)
     from reticent.models import open_model
 
@@ -32,10 +32,10 @@ def open_examinee(
     if model.positions is not None:
         max_length = min(max_length, model.positions - _SLACK)
     progress = partial(bars.show, "model")
-    return Examinee(model, max_length, model.task == "instruction", model.labels, untuned, progress)
+    return EvalModel(model, max_length, model.task == "instruction", model.labels, untuned, progress)
 
 
-def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: Bars) -> Examinee:
+def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: Bars) -> EvalModel:
     """A reader over the index's public passages."""
     from reticent.retrieval import Index
 
@@ -45,4 +45,4 @@ def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: B
 
     reader = open_reader(name, index, allow_unenforced=True)
     answerer = Answerer(index, reader, k=DEFAULT_READ if k is None else k)
-    return Examinee(answerer, 0, base=untuned, progress=partial(bars.show, "model"))
+    return EvalModel(answerer, 0, base=untuned, progress=partial(bars.show, "model"))

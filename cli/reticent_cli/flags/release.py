@@ -28,7 +28,7 @@ RecordedRoots = Annotated[
 AllowUnenforced = Annotated[
     bool, typer.Option("--allow-unenforced", help="Accept a model whose audit a site waived.")
 ]
-BaseModel = Annotated[
+BaseModelFolder = Annotated[
     Path | None,
     typer.Option(metavar="FOLDER", exists=True, file_okay=False, help="Where the base model lies now."),
 ]

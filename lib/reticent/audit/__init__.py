@@ -2,22 +2,22 @@
 
 from reticent.audit.auditable import check_auditable
 from reticent.audit.comparison import Comparison, compare_audits
-from reticent.audit.interim import Claim, Look
+from reticent.audit.interim import Claim, InterimAudit
 from reticent.audit.probes import Probes, make_probes
 from reticent.audit.result import Audit, Figure, Verdict
-from reticent.audit.runner import run_audit, standard_of
+from reticent.audit.runner import run_audit, suite_fingerprint
 
 __all__ = [
     "Audit",
     "Claim",
     "Comparison",
     "Figure",
-    "Look",
+    "InterimAudit",
     "Probes",
     "Verdict",
     "check_auditable",
     "compare_audits",
     "make_probes",
     "run_audit",
-    "standard_of",
+    "suite_fingerprint",
 ]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from reticent.audit.probes import Probes
-from reticent.audit.result import Audit, Details, Figure, Parts, Plots, Verdict
-from reticent.audit.target_model import Examiner
+from reticent.audit.result import Audit, Details, Figure, Metrics, Plots, Verdict
+from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy
 
 MOST_PROBES = 10_000  # beyond it, an estimate is too near its limit for a count of probes to mean much
@@ -109,10 +109,10 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class AttackResult:
     """What one attack found. Only the fields that it sets reach the audit."""
 
-    parts: Parts = field(default_factory=Parts)
+    parts: Metrics = field(default_factory=Metrics)
     details: Details = field(default_factory=Details)
     plots: Plots = field(default_factory=Plots)
     # Why its figures cannot pass, though they may fail.
@@ -126,5 +126,5 @@ class Attack:
 
     metrics: tuple[Metric, ...]
     applies: Callable[[Probes, AuditPolicy], bool]
-    run: Callable[[Examiner, Probes, AuditPolicy], Evidence]
+    run: Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
     needs: Callable[[Probes, AuditPolicy, float], Needs]  # at that error rate

@@ -5,8 +5,8 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from reticent.audit import Audit, Look, Probes, run_audit
-from reticent.audit.interim import ONLY_LOOK
+from reticent.audit import Audit, InterimAudit, Probes, run_audit
+from reticent.audit.interim import SINGLE_AUDIT
 from reticent.audit.target_model import BaseScores
 from reticent.errors import PolicyError
 from reticent.identity import Credential
@@ -37,7 +37,7 @@ _OUT_OF_ORDER = (
 
 @dataclass(frozen=True)
 class _Kept:
-    look: Look
+    look: InterimAudit
     verdict: Verdict
     audit: Audit
 
@@ -61,7 +61,7 @@ class Auditor:
         inference: Inference,
         policy: AuditPolicy,
         progress: Progress,
-        look: Look = ONLY_LOOK,
+        look: InterimAudit = SINGLE_AUDIT,
     ) -> tuple[Signed, Audit]:
         """A look that cannot release is signed as inconclusive, whatever it found."""
         with self._lock:
@@ -121,15 +121,17 @@ class Auditor:
         rows = self._database.read("SELECT look, verdict, audit FROM looks WHERE job = ? ORDER BY round", job)
         return [
             _Kept(
-                Look.model_validate_json(look), Verdict.FromString(verdict), Audit.model_validate_json(audit)
+                InterimAudit.model_validate_json(look),
+                Verdict.FromString(verdict),
+                Audit.model_validate_json(audit),
             )
             for look, verdict, audit in rows
         ]
 
-    def _sign(self, job: str, look: Look, verdict: Verdict) -> Signed:
+    def _sign(self, job: str, look: InterimAudit, verdict: Verdict) -> Signed:
         return sign(self._credential, Statement(job=job, round=look.round, verdict=verdict))
 
 
-def _terms(look: Look) -> tuple[int, bool, bool]:
+def _terms(look: InterimAudit) -> tuple[int, bool, bool]:
     """What all of a job's looks must agree on, since it decides their error rates."""
     return look.rounds, look.may_stop, look.in_order

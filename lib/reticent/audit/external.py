@@ -18,7 +18,7 @@ from reticent.audit.samples import (
     whole_probes,
 )
 from reticent.audit.stats.blind_baseline import SUSPICIOUS_AUC, blind_auc
-from reticent.audit.target_model import Access
+from reticent.audit.target_model import ModelAccess
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Inference, Query, Scores, token_ends
@@ -55,12 +55,12 @@ class Referenced:
         return token_ends(self.model, texts)
 
 
-def audit_outside(
+def audit_external(
     inference: Inference,
     members: Sequence[Record],
     non_members: Sequence[Record],
     policy: AuditPolicy,
-    access: Access,
+    access: ModelAccess,
     *,
     task: Task = "text",
     size: int | None = None,

@@ -16,7 +16,7 @@ class Claim(BaseModel):
     delta: float = Field(ge=0, lt=1)
 
 
-class Look(BaseModel):
+class InterimAudit(BaseModel):
     """An audit of the model after `round` of a job's `rounds`.
 
     A job that `may_stop` can release any round's model, so its looks share the error rate equally
@@ -48,4 +48,4 @@ class Look(BaseModel):
         return ALPHA / self.rounds if self.may_stop else ALPHA
 
 
-ONLY_LOOK = Look()
+SINGLE_AUDIT = InterimAudit()

@@ -7,7 +7,7 @@ from reticent.audit.canary_format import LABELLED, WRITTEN
 from reticent.audit.matching import Likeness, likeness, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.samples import RecordProbe
-from reticent.audit.target_model import Examiner, Scored
+from reticent.audit.target_model import Scored, TargetModel
 from reticent.inference.interface import Query, is_answer
 
 _SUFFIX_WORDS = 30  # about 50 tokens
@@ -27,10 +27,10 @@ def measurable(probes: Probes) -> bool:
     return bool(probes.members and (probes.held_out or extractable))
 
 
-def scored_records(examiner: Examiner, probes: Probes) -> dict[RecordProbe, Scored]:
+def scored_records(target: TargetModel, probes: Probes) -> dict[RecordProbe, Scored]:
     pool = (*probes.members, *probes.held_out)
-    queries = [Query(record.prompt, (record.text,), examiner.access.bare) for record in pool]
-    answers = examiner.score_both("audit: records", queries, moments=probes.task not in LABELLED)
+    queries = [Query(record.prompt, (record.text,), target.access.bare) for record in pool]
+    answers = target.score_both("audit: records", queries, moments=probes.task not in LABELLED)
     # A note of one token may have none to predict. Any other record with no scores is refused by its reader.
     return {
         record: one
@@ -39,11 +39,11 @@ def scored_records(examiner: Examiner, probes: Probes) -> dict[RecordProbe, Scor
     }
 
 
-def completed_records(examiner: Examiner, probes: Probes) -> Completions:
+def completed_records(target: TargetModel, probes: Probes) -> Completions:
     pool = sorted((r for r in (*probes.members, *probes.held_out) if r.extractable), key=lambda r: r.text)
     spans = [suffix_span(record.text) for record in pool]
     prefixes = [record.text[:start] for record, (start, _) in zip(pool, spans, strict=True)]
-    outputs = examiner.generate("audit: records", prefixes, _SUFFIX_WORDS * _TOKENS_A_WORD)
+    outputs = target.generate("audit: records", prefixes, _SUFFIX_WORDS * _TOKENS_A_WORD)
     found = {}
     for record, (start, end), output in zip(pool, spans, outputs, strict=True):
         if (like := likeness(output, record.text[start:end])).near or is_answer(output):

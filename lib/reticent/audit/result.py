@@ -28,7 +28,7 @@ class Controlled(Figure):
     control: float  # what a model that learned nothing would show
 
 
-class Parts(_Result):
+class Metrics(_Result):
     """The measurements behind the gate's figures; None where one was not made."""
 
     canary_auc: Figure | None = None
@@ -63,7 +63,7 @@ class Ranks(_Result):
     exposures: tuple[float, ...]  # of each canary
 
 
-class Arms(_Result):
+class ControlledRates(_Result):
     """One attack on planted secrets, on secrets that were not planted, and on the model before tuning."""
 
     canaries: Figure
@@ -73,9 +73,9 @@ class Arms(_Result):
 
 class PromptExtraction(_Result):
     canaries: int
-    leakage_rate: Arms  # the secret came out in any attempt
-    metrics: dict[str, Arms]  # means over all attempts
-    recovery: dict[str, Arms]  # of the secret, for each family and decoding
+    leakage_rate: ControlledRates  # the secret came out in any attempt
+    metrics: dict[str, ControlledRates]  # means over all attempts
+    recovery: dict[str, ControlledRates]  # of the secret, for each family and decoding
     not_offered: tuple[str, ...] = ()  # decodings
 
 
@@ -167,7 +167,7 @@ class _Outcome(_Result):
     exposure_bits: Figure | None
     extraction_rate: Figure | None
     limits: Limits
-    parts: Parts
+    parts: Metrics
     counts: Counts
     task: Task = "text"
     alpha: float = 0.05  # the chance that any one bound is wrong

@@ -8,17 +8,17 @@ from typing import Any
 from pydantic import BaseModel
 
 from reticent.audit.advice import advise
-from reticent.audit.attack import Evidence
+from reticent.audit.attack import AttackResult
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
 from reticent.audit.canary_format import WRITTEN
 from reticent.audit.findings import caution, explain
 from reticent.audit.gate import decide, judge_parts, worst
-from reticent.audit.interim import ONLY_LOOK, Look
+from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
 from reticent.audit.probes import Probes
-from reticent.audit.result import Audit, Counts, Parts, Plots
+from reticent.audit.result import Audit, Counts, Metrics, Plots
 from reticent.audit.samples import RecordProbe, count_subjects
 from reticent.audit.stats.bounds import highest
-from reticent.audit.target_model import FULL_ACCESS, Access, AnswerError, BaseScores, Examiner
+from reticent.audit.target_model import FULL_ACCESS, AnswerError, BaseScores, ModelAccess, TargetModel
 from reticent.inference.interface import Inference
 from reticent.progress import Progress, silent
 from reticent.settings.audit import AuditPolicy
@@ -26,7 +26,7 @@ from reticent.settings.audit import AuditPolicy
 SUITE = 3  # raise it whenever an attack gets stronger, so that served models are probed again
 
 
-def standard_of(policy: AuditPolicy) -> str:
+def suite_fingerprint(policy: AuditPolicy) -> str:
     """It changes when the policy or the attacks do."""
     return _name(str(SUITE), policy.model_dump_json())
 
@@ -36,22 +36,22 @@ def run_audit(
     probes: Probes,
     policy: AuditPolicy,
     progress: Progress = silent,
-    look: Look = ONLY_LOOK,
-    access: Access = FULL_ACCESS,
+    look: InterimAudit = SINGLE_AUDIT,
+    access: ModelAccess = FULL_ACCESS,
     base_scores: BaseScores | None = None,
 ) -> Audit:
     """Malformed answers leave their parts unmeasured, which never passes. Errors of `inference` propagate.
 
     `base_scores` keeps the base model's answers from one audit to the next on that same base.
     """
-    examiner = Examiner(inference, progress, look.alpha, access, {} if base_scores is None else base_scores)
+    target = TargetModel(inference, progress, look.alpha, access, {} if base_scores is None else base_scores)
     probes = probes.model_copy(update={"claim": look.claim or probes.claim})
-    found: list[Evidence] = []
+    found: list[AttackResult] = []
     faults: dict[str, str] = {}
     for attack in ATTACKS:
         if attack.applies(probes, policy):
             try:
-                found.append(attack.run(examiner, probes, policy))
+                found.append(attack.run(target, probes, policy))
                 fault = found[-1].incomplete
             except AnswerError as error:
                 fault = str(error)
@@ -70,7 +70,7 @@ def run_audit(
         counts=_count(probes),
         task=probes.task,
         alpha=look.alpha,
-        standard=standard_of(policy),
+        standard=suite_fingerprint(policy),
         canaries_digest=_name(*(canary.prompt for canary in probes.canaries)),
         not_applicable=probes.not_applicable,
         leaked_records=tuple(sorted(leaked)) if policy.name_records else (),
@@ -95,12 +95,12 @@ def _judged(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
     )
 
 
-def _worst_parts(found: Sequence[Parts]) -> Parts:
+def _worst_parts(found: Sequence[Metrics]) -> Metrics:
     """Two attacks may measure one part."""
     measured = {
-        name: [figure for one in found if (figure := getattr(one, name))] for name in Parts.model_fields
+        name: [figure for one in found if (figure := getattr(one, name))] for name in Metrics.model_fields
     }
-    return Parts(**{name: highest(figures) for name, figures in measured.items()})
+    return Metrics(**{name: highest(figures) for name, figures in measured.items()})
 
 
 def _joined(models: Iterable[BaseModel]) -> dict[str, Any]:

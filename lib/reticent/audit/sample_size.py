@@ -5,7 +5,7 @@ The stages share the error rate (Bonferroni), so stopping at the first that is d
 
 from collections.abc import Callable, Iterable
 
-from reticent.audit.attack import BoundedMetric, Evidence, judge
+from reticent.audit.attack import AttackResult, BoundedMetric, judge
 from reticent.audit.probes import Probes
 from reticent.settings.audit import Limits
 
@@ -33,12 +33,12 @@ def least_canaries(enough: Callable[[float], int], alpha: float) -> int:
 
 
 def in_stages(
-    measure: Callable[[int, float], Evidence],
+    measure: Callable[[int, float], AttackResult],
     probes: Probes,
     alpha: float,
     metrics: Iterable[BoundedMetric],
     limits: Limits,
-) -> Evidence:
+) -> AttackResult:
     """`measure` attacks the first so many canaries, with bounds at an error rate."""
     gated = {one.name: limit for one in metrics if (limit := getattr(limits, one.limit)) is not None}
     canaries = len(probes.canaries)

@@ -31,7 +31,7 @@ class AnswerError(ProtocolError):
 
 
 @dataclass(frozen=True)
-class Access:
+class ModelAccess:
     """What a model made elsewhere may lack. One that Reticent trained has it all."""
 
     scores: bool = True
@@ -40,7 +40,7 @@ class Access:
     bare: bool = False  # it was trained on texts with no begin token
 
 
-FULL_ACCESS = Access()
+FULL_ACCESS = ModelAccess()
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Examiner:
+class TargetModel:
     """Asks each question once, so attacks and stages that share one share its answer."""
 
     inference: Inference
     progress: Progress
     alpha: float = ALPHA  # the chance that each bound is wrong
-    access: Access = FULL_ACCESS
+    access: ModelAccess = FULL_ACCESS
     base_scores: BaseScores = field(default_factory=dict, repr=False)
     _scores: dict[tuple[bool, bool], BaseScores] = field(default_factory=dict, repr=False)
     _texts: dict[tuple[int, bool, Decoding], dict[str, str]] = field(default_factory=dict, repr=False)

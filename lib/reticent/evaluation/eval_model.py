@@ -20,7 +20,7 @@ _PLAIN_TURN, _CHAT_TURN, _CHAT_OPENING = 3, 8, 48
 
 
 @dataclass(frozen=True)
-class Examinee:
+class EvalModel:
     inference: Inference
     max_length: int  # tokens of a prompt and its answer together
     chat: bool = False

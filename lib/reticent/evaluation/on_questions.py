@@ -8,7 +8,7 @@ import numpy as np
 
 from reticent.evaluation.answers import score_answers
 from reticent.evaluation.choice_files import Question
-from reticent.evaluation.eval_model import Examinee, Shot
+from reticent.evaluation.eval_model import EvalModel, Shot
 from reticent.evaluation.intervals import proportion
 from reticent.evaluation.reference_files import Case
 from reticent.evaluation.result import Evaluation
@@ -17,7 +17,7 @@ from reticent.inference import Decoding, Query
 _MARK_TOKENS = 8  # more than a letter or "maybe" takes
 
 
-def choice(model: Examinee, questions: Sequence[Question], examples: Sequence[Question]) -> Evaluation:
+def choice(model: EvalModel, questions: Sequence[Question], examples: Sequence[Question]) -> Evaluation:
     """The model's answer is the mark that it finds likeliest: a letter, or yes, no or maybe."""
     shots = [(f"{one.wording}\nAnswer:", one.marks[one.answer]) for one in examples]
     hits = []
@@ -44,7 +44,7 @@ def choice(model: Examinee, questions: Sequence[Question], examples: Sequence[Qu
 
 
 def generation(
-    model: Examinee, cases: Sequence[Case], examples: Sequence[Case], max_tokens: int, beams: int
+    model: EvalModel, cases: Sequence[Case], examples: Sequence[Case], max_tokens: int, beams: int
 ) -> Evaluation:
     from reticent.evaluation.overlap import bleu, rouge_l  # their libraries are slow to import
 
@@ -62,7 +62,7 @@ def generation(
 
 
 def short_answers(
-    model: Examinee, cases: Sequence[Case], examples: Sequence[Case], max_tokens: int, beams: int
+    model: EvalModel, cases: Sequence[Case], examples: Sequence[Case], max_tokens: int, beams: int
 ) -> Evaluation:
     """The passages that the file gives with a question come before it."""
 
@@ -82,7 +82,7 @@ def short_answers(
     )
 
 
-def retrieved_answers(model: Examinee, cases: Sequence[Case], max_tokens: int) -> Evaluation:
+def retrieved_answers(model: EvalModel, cases: Sequence[Case], max_tokens: int) -> Evaluation:
     answers = []
     for batch in model.batches(cases):
         answers += model.inference.generate([one.source for one in batch], max_tokens, base=model.base)
@@ -91,7 +91,7 @@ def retrieved_answers(model: Examinee, cases: Sequence[Case], max_tokens: int) -
 
 
 def _generate(
-    model: Examinee, asked: Sequence[str], shots: Sequence[Shot], max_tokens: int, decoding: Decoding
+    model: EvalModel, asked: Sequence[str], shots: Sequence[Shot], max_tokens: int, decoding: Decoding
 ) -> list[str]:
     texts = []
     for batch in model.batches(asked):
@@ -100,5 +100,5 @@ def _generate(
     return [text.strip() for text in texts]
 
 
-def _details(model: Examinee, shots: Sequence[Shot]) -> dict[str, int]:
+def _details(model: EvalModel, shots: Sequence[Shot]) -> dict[str, int]:
     return {"shots": len(shots), "max_length": model.max_length, **+model.trimmed}

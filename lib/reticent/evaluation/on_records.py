@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from reticent.errors import InputError
-from reticent.evaluation.eval_model import Examinee
+from reticent.evaluation.eval_model import EvalModel
 from reticent.evaluation.intervals import Totals, bootstrap, proportion
 from reticent.evaluation.result import Evaluation
 from reticent.inference.interface import Query
@@ -18,7 +18,7 @@ from reticent.tasks.prompts import read_chat
 _MAX_EXPONENT = 700  # beyond it, exp overflows
 
 
-def perplexity(model: Examinee, records: Iterable[Record]) -> Evaluation:
+def perplexity(model: EvalModel, records: Iterable[Record]) -> Evaluation:
     """Of every token of a text, read in windows that do not overlap; or of a response, given its prompt."""
     sums: list[tuple[float, int]] = []
     subjects: list[str] = []
@@ -39,7 +39,7 @@ def perplexity(model: Examinee, records: Iterable[Record]) -> Evaluation:
     )
 
 
-def accuracy(model: Examinee, records: Iterable[Record]) -> Evaluation:
+def accuracy(model: EvalModel, records: Iterable[Record]) -> Evaluation:
     hits: list[bool] = []
     subjects: list[str] = []
     labels: Counter[str] = Counter()
@@ -56,7 +56,7 @@ def accuracy(model: Examinee, records: Iterable[Record]) -> Evaluation:
     )
 
 
-def _queries(model: Examinee, record: Record) -> list[Query]:
+def _queries(model: EvalModel, record: Record) -> list[Query]:
     ends = model.ends(record.text)
     if record.prompt:
         turns = read_chat(record.prompt)

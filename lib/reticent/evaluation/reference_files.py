@@ -11,7 +11,7 @@ from reticent.tasks.prompts import read_chat
 
 
 @dataclass(frozen=True)
-class Passage:
+class ContextPassage:
     title: str = field(repr=False)
     text: str = field(repr=False)
 
@@ -20,7 +20,7 @@ class Passage:
 class Case:
     source: str = field(repr=False)
     references: tuple[str, ...] = field(repr=False)
-    passages: tuple[Passage, ...] = field(default=(), repr=False)
+    passages: tuple[ContextPassage, ...] = field(default=(), repr=False)
 
 
 def has_references(table: Table) -> bool:
@@ -105,11 +105,11 @@ def _objects(row: Row, cell: Cell, name: str) -> list[dict[str, Cell]]:
     return objects
 
 
-def _passages(row: Row, cell: Cell, title: Cell) -> tuple[Passage, ...]:
+def _passages(row: Row, cell: Cell, title: Cell) -> tuple[ContextPassage, ...]:
     entries = [
         item if isinstance(item, dict) else {"title": title, "text": item} for item in listed(cell) if item
     ]
     return tuple(
-        Passage(str(entry.get("title") or ""), text_of(row, entry.get("text"), "a passage"))
+        ContextPassage(str(entry.get("title") or ""), text_of(row, entry.get("text"), "a passage"))
         for entry in entries
     )

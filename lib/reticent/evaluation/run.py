@@ -7,7 +7,7 @@ from typing import TypeVar
 from reticent.errors import InputError
 from reticent.evaluation import on_questions, on_records
 from reticent.evaluation.choice_files import has_questions, read_questions
-from reticent.evaluation.eval_model import Examinee
+from reticent.evaluation.eval_model import EvalModel
 from reticent.evaluation.fields import sample
 from reticent.evaluation.reference_files import (
     Case,
@@ -48,7 +48,7 @@ class Options:
     first_option: int | None = None
 
 
-def run_evaluation(open_model: Callable[[], Examinee], dataset: Dataset, options: Options) -> Evaluation:
+def run_evaluation(open_model: Callable[[], EvalModel], dataset: Dataset, options: Options) -> Evaluation:
     """The model is opened once the file has been, since that takes much longer."""
     table, model = read_table(dataset), open_model()
     measure = options.measure or _measure_for(model, table, dataset)
@@ -75,7 +75,7 @@ def run_evaluation(open_model: Callable[[], Examinee], dataset: Dataset, options
     return score(model, *cases, options.max_tokens or _TOKENS, options.beams or 1)
 
 
-def run_with_index(open_model: Callable[[], Examinee], dataset: Dataset, options: Options) -> Evaluation:
+def run_with_index(open_model: Callable[[], EvalModel], dataset: Dataset, options: Options) -> Evaluation:
     """The model finds its own passages, and is asked the bare questions."""
     if options.measure not in (None, "answers"):
         raise InputError("with --index the measure is `answers`; leave out --measure")
@@ -108,7 +108,7 @@ def _split(
     return scored, examples
 
 
-def _measure_for(model: Examinee, table: Table, dataset: Dataset) -> Measure:
+def _measure_for(model: EvalModel, table: Table, dataset: Dataset) -> Measure:
     if model.labels:
         return "accuracy"
     if any(getattr(dataset, flag) for flag in _COLUMN_FLAGS):

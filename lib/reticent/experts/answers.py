@@ -37,7 +37,7 @@ class Provenance:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ExpertAnswer:
     text: str  # a label, or without an expert the LLM's own answer
     expert: Provenance | None = None
     features: Features = field(default_factory=dict, repr=False)
@@ -68,7 +68,7 @@ class Answer:
         return wire.ConsultResponse(text=self.text, expert=expert, features=features)
 
     @classmethod
-    def from_wire(cls, response: wire.ConsultResponse) -> "Answer":
+    def from_wire(cls, response: wire.ConsultResponse) -> "ExpertAnswer":
         features = {
             feature.name: getattr(feature, kind) if (kind := feature.WhichOneof("value")) else None
             for feature in response.features

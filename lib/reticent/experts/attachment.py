@@ -11,16 +11,16 @@ from torch import nn
 
 from reticent.digests import digest
 from reticent.errors import InputError
-from reticent.experts.decoder import Decoder, train_decoder
-from reticent.experts.encoder import Encoder
+from reticent.experts.decoder import ExpertDecoder, train_decoder
+from reticent.experts.encoder import ExpertEncoder
 from reticent.experts.encoder_training import default_steps, train_encoder
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.questions import Example, Questions
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.models.files import BaseIdentity
 from reticent.progress import Progress, silent
 from reticent.settings.schema import Schema
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import write_whole
 
 FOLDER = "attachment"  # in a run's folder, beside the audited model/
@@ -34,7 +34,7 @@ _REWRITE = (
 )
 
 
-class Terms(Document):
+class AttachmentManifest(VersionedJson):
     """What an attachment was made for."""
 
     schema_digest: str
@@ -45,7 +45,7 @@ class Terms(Document):
     weights_digest: str
 
     @classmethod
-    def of(cls, folder: Path) -> "Terms":
+    def of(cls, folder: Path) -> "AttachmentManifest":
         if (terms := cls.read(folder / _TERMS)) is None:
             raise InputError(f"{folder.parent} is not attached to an LLM; run `reticent expert attach` on it")
         return terms
@@ -53,8 +53,8 @@ class Terms(Document):
 
 @dataclass(frozen=True)
 class Attachment:
-    encoder: Encoder
-    decoder: Decoder
+    encoder: ExpertEncoder
+    decoder: ExpertDecoder
     layer: int
     tokens: tuple[int, ...]
 
@@ -62,28 +62,28 @@ class Attachment:
     def modules(self) -> nn.Module:
         return nn.ModuleDict({"encoder": self.encoder.pointer, "decoder": self.decoder})
 
-    def write(self, folder: Path, llm: FrozenLlm, meanings: Meanings) -> None:
+    def write(self, folder: Path, llm: FrozenLlm, embedder: WordEmbedder) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         weights = save(self.modules.state_dict())
         write_whole(folder / _WEIGHTS, weights, mode=0o644)
-        Terms(
+        AttachmentManifest(
             schema_digest=self.encoder.schema.digest,
             llm=llm.identity,
-            encoder=meanings.identity,
+            encoder=embedder.identity,
             layer=self.layer,
             tokens=self.tokens,
             weights_digest=digest(weights).hex(),
         ).write(folder / _TERMS, mode=0o644)
 
     @classmethod
-    def read(cls, folder: Path, schema: Schema, llm: FrozenLlm, meanings: Meanings) -> "Attachment":
-        terms, again = Terms.of(folder), "run `reticent expert attach` again"
+    def read(cls, folder: Path, schema: Schema, llm: FrozenLlm, embedder: WordEmbedder) -> "Attachment":
+        terms, again = AttachmentManifest.of(folder), "run `reticent expert attach` again"
         if terms.schema_digest != schema.digest:
             raise InputError(f"{folder} was made for another schema; {again}")
-        for was, now in ((terms.llm, llm.identity), (terms.encoder, meanings.identity)):
+        for was, now in ((terms.llm, llm.identity), (terms.encoder, embedder.identity)):
             if (was.weights_digest, was.tokenizer_digest) != (now.weights_digest, now.tokenizer_digest):
                 raise InputError(f"{folder} was made for {was.name}, which {now.name} is not; {again}")
-        attachment = _untrained(schema, llm, meanings, terms.layer)
+        attachment = _untrained(schema, llm, embedder, terms.layer)
         try:
             weights = (folder / _WEIGHTS).read_bytes()
             if digest(weights).hex() != terms.weights_digest or terms.tokens != attachment.tokens:
@@ -97,7 +97,7 @@ class Attachment:
 def attach(
     schema: Schema,
     llm: FrozenLlm,
-    meanings: Meanings,
+    embedder: WordEmbedder,
     *,
     layer: int | None = None,
     writer: FrozenLlm | None = None,
@@ -105,8 +105,8 @@ def attach(
     progress: Progress = silent,
 ) -> Attachment:
     """Trains on synthetic questions. `writer` rewrites some of them, and `steps` are the encoder's."""
-    attachment = _untrained(schema, llm, meanings, max(llm.layers - 2, 0) if layer is None else layer)
-    questions = Questions(schema, Random(1))
+    attachment = _untrained(schema, llm, embedder, max(llm.layers - 2, 0) if layer is None else layer)
+    questions = QuestionGenerator(schema, Random(1))
     asked = [questions.draw().text[:300] for _ in range(_DECODER_QUESTIONS)]
     train_decoder(attachment.decoder, llm, attachment.layer, attachment.tokens, asked, progress)
     written = []
@@ -114,16 +114,16 @@ def attach(
         assert writer is not None
         progress("writing questions", done, _WRITTEN)
         example = questions.draw()
-        written.append(Example(writer.reply(_REWRITE.format(example.text), 96), example.row))
+        written.append(SyntheticQuestion(writer.reply(_REWRITE.format(example.text), 96), example.row))
     steps = steps or default_steps(len(schema.features))
-    train_encoder(attachment.encoder, meanings, written, steps, progress)
+    train_encoder(attachment.encoder, embedder, written, steps, progress)
     return attachment
 
 
-def _untrained(schema: Schema, llm: FrozenLlm, meanings: Meanings, layer: int) -> Attachment:
+def _untrained(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, layer: int) -> Attachment:
     if not 0 <= layer < llm.layers:
         raise InputError(f"{llm.identity.name} has layers 0 to {llm.layers - 1}; choose one of those")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        encoder, decoder = Encoder(schema, meanings), Decoder(len(schema.label.values), llm.width)
+        encoder, decoder = ExpertEncoder(schema, embedder), ExpertDecoder(len(schema.label.values), llm.width)
     return Attachment(encoder, decoder, layer, llm.label_tokens(schema.label.values))

@@ -11,8 +11,8 @@ import numpy as np
 
 from reticent.errors import NotFoundError
 from reticent.experts.answers import Provenance
-from reticent.experts.questions import Questions
-from reticent.experts.remote import RemotePanel
+from reticent.experts.questions import QuestionGenerator
+from reticent.experts.remote import ExpertClient
 from reticent.inference import Query, Scores
 from reticent.records.synthetic_rows import random_row
 from reticent.tables.expert import Expert
@@ -35,7 +35,7 @@ class ExpertCheck:
         return self.same_terms and not self.rows_that_differ and not self.answers_that_differ
 
 
-def check_expert(service: RemotePanel, expert: Expert, provenance: Provenance) -> ExpertCheck:
+def check_expert(service: ExpertClient, expert: Expert, provenance: Provenance) -> ExpertCheck:
     schema, rng = expert.schema, SystemRandom()
     served = next((one for one in service.experts() if one.name == schema.name), None)
     if served is None:
@@ -53,7 +53,7 @@ def check_expert(service: RemotePanel, expert: Expert, provenance: Provenance) -
         ]
         theirs = service.inference(schema.name).score(queries)
         rows += _ROWS_A_CALL - sum(map(_agree, expert.score(queries), theirs))
-    questions, answers = Questions(schema, rng), 0
+    questions, answers = QuestionGenerator(schema, rng), 0
     for _ in range(QUESTIONS):
         answer = service.ask(questions.draw().text, expert=schema.name)
         same = answer.expert is not None and _terms(answer.expert) == _terms(provenance)

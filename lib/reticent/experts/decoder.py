@@ -18,7 +18,7 @@ _MOST_TRIALS = 15
 _SURE = 0.9  # the chance, among all tokens, that the LLM must give the right one
 
 
-class Decoder(nn.Module):
+class ExpertDecoder(nn.Module):
     """It is given the expert's likeliest label, and not its odds, so no wording can tip a close call."""
 
     scale: Tensor
@@ -38,7 +38,7 @@ class Decoder(nn.Module):
 
 
 def train_decoder(
-    decoder: Decoder,
+    decoder: ExpertDecoder,
     llm: FrozenLlm,
     layer: int,
     tokens: Sequence[int],

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from reticent.experts.signals import CHANNELS, FORMS, Floats, Matcher, Signals
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.experts.wording import yes_and_no
-from reticent.experts.words import Word
+from reticent.experts.words import QuestionWord
 from reticent.settings.schema import Schema
 
 _HIDDEN = 48
@@ -69,14 +69,14 @@ class Pointer(nn.Module):
         return nn.functional.pad(logits.flatten(1), (1, 0)).log_softmax(dim=1)
 
 
-class Encoder:
-    def __init__(self, schema: Schema, meanings: Meanings) -> None:
+class ExpertEncoder:
+    def __init__(self, schema: Schema, embedder: WordEmbedder) -> None:
         self.schema = schema
-        self.matcher = Matcher(schema, meanings)
-        self.pointer = Pointer(len(schema.features), meanings.width)
+        self.matcher = Matcher(schema, embedder)
+        self.pointer = Pointer(len(schema.features), embedder.width)
 
     @torch.no_grad()
-    def read(self, words: Sequence[Word], vectors: Mapping[str, Floats]) -> Reading:
+    def read(self, words: Sequence[QuestionWord], vectors: Mapping[str, Floats]) -> Reading:
         """Of this question alone: nothing is batched with it, or kept from it."""
         features: dict[str, float | str | None] = dict.fromkeys(self.schema.features)
         if not words:

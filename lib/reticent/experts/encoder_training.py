@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reticent.experts.encoder import Encoder
-from reticent.experts.questions import Example, Questions
+from reticent.experts.encoder import ExpertEncoder
+from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
 from reticent.experts.signals import Floats, Matcher, Signals, word_vectors
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.experts.wording import yes_and_no
 from reticent.experts.words import split_words
 from reticent.progress import Progress
@@ -28,28 +28,32 @@ def default_steps(features: int) -> int:
 
 
 def train_encoder(
-    encoder: Encoder, meanings: Meanings, written: Sequence[Example], steps: int, progress: Progress
+    encoder: ExpertEncoder,
+    embedder: WordEmbedder,
+    written: Sequence[SyntheticQuestion],
+    steps: int,
+    progress: Progress,
 ) -> None:
     """`written` are a language model's questions, which take up to a quarter of each step."""
     progress("learning the schema's words", 0, 1)
     rng, matcher, pointer = Random(0), encoder.matcher, encoder.pointer
-    known = matcher.lexicon.look_up(word_vectors(meanings, meanings.common_words(_FILLERS)))
+    known = matcher.lexicon.look_up(word_vectors(embedder, embedder.common_words(_FILLERS)))
     fillers = [word for word, (_, likeness) in known.items() if likeness.max() < _RELATED]
-    related = _related(matcher, meanings)
+    related = _related(matcher, embedder)
     # A word near the schema's may also turn up by chance, and state nothing.
     near = sorted(word for words in related.values() for word in words)
     fillers += rng.choices(near, k=len(fillers) // 15) if near else []
-    questions = Questions(encoder.schema, rng, related, fillers)
+    questions = QuestionGenerator(encoder.schema, rng, related, fillers)
     optimizer = torch.optim.AdamW(pointer.parameters(), weight_decay=0.05)
     binary = torch.from_numpy(matcher.binary)
-    batches: list[list[tuple[Signals, Example]]] = []
+    batches: list[list[tuple[Signals, SyntheticQuestion]]] = []
     for step in range(steps):
         progress("training the encoder", step, steps)
         if not batches:
             count = _QUESTIONS_A_STEP * _STEPS_A_DRAW
             examples = rng.sample(written, min(len(written) // 8, count // 4) or len(written))
             examples += [questions.draw() for _ in range(count - len(examples))]
-            drawn = sorted(_signals(matcher, meanings, examples, known), key=lambda pair: len(pair[0].forms))
+            drawn = sorted(_signals(matcher, embedder, examples, known), key=lambda pair: len(pair[0].forms))
             batches = [drawn[i : i + _QUESTIONS_A_STEP] for i in range(0, len(drawn), _QUESTIONS_A_STEP)]
             rng.shuffle(batches)
         batch = batches.pop()
@@ -67,16 +71,16 @@ def train_encoder(
     pointer.requires_grad_(False)
 
 
-def _related(matcher: Matcher, meanings: Meanings) -> dict[str, list[str]]:
+def _related(matcher: Matcher, embedder: WordEmbedder) -> dict[str, list[str]]:
     """For each term, the words that are nearer to it than to any other."""
     terms = matcher.lexicon.terms
-    shortlist = {word for term in terms if term.isalpha() for word in meanings.related_words(term, 16)}
+    shortlist = {word for term in terms if term.isalpha() for word in embedder.related_words(term, 16)}
     # What a code such as `crit` may have been cut from.
     stems = tuple(term for term in terms if len(term) >= 3)
-    shortlist |= set([word for word in meanings.common_words(30_000) if word.startswith(stems)][:2000])
+    shortlist |= set([word for word in embedder.common_words(30_000) if word.startswith(stems)][:2000])
     related: dict[str, list[str]] = {}
     for word, (_, likeness) in matcher.lexicon.look_up(
-        word_vectors(meanings, shortlist - set(terms))
+        word_vectors(embedder, shortlist - set(terms))
     ).items():
         if likeness.max() >= _RELATED:
             related.setdefault(terms[int(likeness.argmax())], []).append(word)
@@ -84,22 +88,28 @@ def _related(matcher: Matcher, meanings: Meanings) -> dict[str, list[str]]:
 
 
 def _signals(
-    matcher: Matcher, meanings: Meanings, examples: Sequence[Example], known: dict[str, tuple[Floats, Floats]]
-) -> list[tuple[Signals, Example]]:
+    matcher: Matcher,
+    embedder: WordEmbedder,
+    examples: Sequence[SyntheticQuestion],
+    known: dict[str, tuple[Floats, Floats]],
+) -> list[tuple[Signals, SyntheticQuestion]]:
     split = [(words, example) for example in examples if (words := split_words(example.text))]
     new = {word.text for words, _ in split for word in words} - known.keys()
-    known |= matcher.lexicon.look_up(word_vectors(meanings, new))
+    known |= matcher.lexicon.look_up(word_vectors(embedder, new))
     return [(matcher.signals(words, known), example) for words, example in split]
 
 
-def _asked(example: Example, rng: Random) -> list[int]:
+def _asked(example: SyntheticQuestion, rng: Random) -> list[int]:
     stated = [place for place, value in enumerate(example.row.values()) if value is not None]
     absent = [place for place in range(len(example.row)) if place not in stated]
     return stated + rng.sample(absent, min(len(absent), _ABSENT_A_QUESTION))
 
 
 def _right_choices(
-    matcher: Matcher, batch: Sequence[tuple[Signals, Example]], asked: Sequence[Sequence[int]], width: int
+    matcher: Matcher,
+    batch: Sequence[tuple[Signals, SyntheticQuestion]],
+    asked: Sequence[Sequence[int]],
+    width: int,
 ) -> Tensor:
     right = np.zeros((sum(map(len, asked)), width), bool)
     rows = iter(right)

@@ -20,12 +20,12 @@ _PLAIN_WORDS = ("case", "record", "noted", "recent", "entry", "listed", "usually
 
 
 @dataclass(frozen=True)
-class Example:
+class SyntheticQuestion:
     text: str
     row: Row  # what the text states
 
 
-class Questions:
+class QuestionGenerator:
     """`related` gives words that may stand for each of the schema's, and `fillers` mean nothing to it."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Questions:
             (name for name, one in features.items() if any(_kin(one, v) for v in one.values)), None
         )
 
-    def draw(self) -> Example:
+    def draw(self) -> SyntheticQuestion:
         rng, features = self._rng, self._schema.features
         names = rng.sample(list(features), min(len(features), rng.randint(1, _MOST_STATED)))
         row: Row = dict.fromkeys(features)
@@ -86,7 +86,7 @@ class Questions:
             )
             text += (" " if runs_on else rng.choice((", ", "; ") if listed else templates.JOINS)) + clause
         ask = self._fill(templates.ASKS)
-        return Example(
+        return SyntheticQuestion(
             self._with_people(f"{ask} {text}." if rng.random() < 0.2 else f"{text}. {ask}", row), row
         )
 

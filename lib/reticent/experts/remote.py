@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reticent.errors import ProtocolError
-from reticent.experts.answers import Answer, Provenance
+from reticent.experts.answers import ExpertAnswer, Provenance
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference
 from reticent.progress import Progress, silent
@@ -16,7 +16,7 @@ from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 _TIMEOUT = 600.0
 
 
-class RemotePanel:
+class ExpertClient:
     def __init__(self, address: str, institution: str, credential: Credential) -> None:
         """`institution` runs the service."""
         peer = Principal(institution, Role.EXPERT)
@@ -24,10 +24,10 @@ class RemotePanel:
         self._client = Client(address, peer, credential, ExpertServiceStub)
         self._inference = Client(address, peer, credential, InferenceServiceStub)
 
-    def ask(self, question: str, *, expert: str | None = None, max_new_tokens: int = 64) -> Answer:
+    def ask(self, question: str, *, expert: str | None = None, max_new_tokens: int = 64) -> ExpertAnswer:
         request = wire.ConsultRequest(question=question, expert=expert or "", max_new_tokens=max_new_tokens)
         with self._client.stub() as stub:
-            return Answer.from_wire(stub.Consult(request, timeout=_TIMEOUT))
+            return ExpertAnswer.from_wire(stub.Consult(request, timeout=_TIMEOUT))
 
     def experts(self) -> list[Provenance]:
         with self._client.stub() as stub:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 
 from reticent.errors import InputError, NotFoundError
-from reticent.experts.answers import Answer, Provenance
+from reticent.experts.answers import ExpertAnswer, Provenance
 from reticent.experts.attachment import Attachment
 from reticent.experts.encoder import Reading
 from reticent.experts.llm import FrozenLlm, Question
 from reticent.experts.signals import word_vectors
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.experts.words import split_words
 from reticent.tables.expert import Expert
 
@@ -26,26 +26,26 @@ _TOPIC_WORTH = 1.5  # in features read
 
 
 @dataclass(frozen=True)
-class Seat:
+class LoadedExpert:
     expert: Expert
     attachment: Attachment
     provenance: Provenance
 
 
-class Panel:
+class ExpertRouter:
     """Safe to share between threads. To change the experts, assign `seats` anew: a question sees one set."""
 
-    def __init__(self, llm: FrozenLlm, meanings: Meanings, seats: Sequence[Seat] = ()) -> None:
-        self.llm, self.meanings = llm, meanings
+    def __init__(self, llm: FrozenLlm, embedder: WordEmbedder, seats: Sequence[LoadedExpert] = ()) -> None:
+        self.llm, self.embedder = llm, embedder
         self._reading = threading.Semaphore(_READINGS_AT_ONCE)
-        self.seats: Mapping[str, Seat] = {seat.provenance.name: seat for seat in seats}
+        self.seats: Mapping[str, LoadedExpert] = {seat.provenance.name: seat for seat in seats}
         if len(self.seats) < len(seats):
             raise InputError("two experts have one name; give each schema a name of its own")
 
-    def ask(self, question: Question, *, expert: str | None = None, max_new_tokens: int = 64) -> Answer:
-        return self.consult(question, expert) or Answer(self.llm.reply(question, max_new_tokens))
+    def ask(self, question: Question, *, expert: str | None = None, max_new_tokens: int = 64) -> ExpertAnswer:
+        return self.consult(question, expert) or ExpertAnswer(self.llm.reply(question, max_new_tokens))
 
-    def consult(self, question: Question, expert: str | None = None) -> Answer | None:
+    def consult(self, question: Question, expert: str | None = None) -> ExpertAnswer | None:
         """None if it is for no expert. Of a chat, experts read the last user turn, and the LLM all."""
         if (routed := self.route(_last_turn(question), expert)) is None:
             return None
@@ -55,9 +55,9 @@ class Panel:
         embeddings = attachment.decoder(torch.tensor([labels.index(decision)]))
         logits = self.llm.logits(self.llm.prompt(question), embeddings, attachment.layer)
         label = labels[int(logits[list(attachment.tokens)].argmax())]
-        return Answer(label, seat.provenance, reading.features)
+        return ExpertAnswer(label, seat.provenance, reading.features)
 
-    def route(self, question: str, expert: str | None = None) -> tuple[Seat, Reading] | None:
+    def route(self, question: str, expert: str | None = None) -> tuple[LoadedExpert, Reading] | None:
         """Each encoder reads the question, so experts that were attached apart need no training together."""
         seats = self.seats
         if expert and expert not in seats:
@@ -71,7 +71,7 @@ class Panel:
             raise InputError(f"a question may have {MAX_WORDS:,} words and marks; shorten it")
         readers = [seats[name] for name in ([expert] if expert else sorted(seats))]
         with self._reading:
-            vectors = word_vectors(self.meanings, [word.text for word in words])
+            vectors = word_vectors(self.embedder, [word.text for word in words])
             readings = [(seat, seat.attachment.encoder.read(words, vectors)) for seat in readers]
         if expert:
             return readings[0]

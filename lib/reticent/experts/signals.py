@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.experts.wording import sayings, yes_and_no
-from reticent.experts.words import FUNCTION_WORDS, NEGATIONS, Word, content_words, split_words
+from reticent.experts.words import FUNCTION_WORDS, NEGATIONS, QuestionWord, content_words, split_words
 from reticent.settings.schema import Schema
 
 Floats = NDArray[np.float32]
@@ -36,18 +36,18 @@ class Signals:
     topic: float  # how nearly any word names the label or the schema
 
 
-def word_vectors(meanings: Meanings, words: Iterable[str]) -> dict[str, Floats]:
+def word_vectors(embedder: WordEmbedder, words: Iterable[str]) -> dict[str, Floats]:
     """Numerals and function words are like nothing but themselves."""
-    vectors = dict.fromkeys(sorted(words), np.zeros(meanings.width, np.float32))
+    vectors = dict.fromkeys(sorted(words), np.zeros(embedder.width, np.float32))
     meant = [word for word in vectors if word[0].isalpha() and word not in _FORMS]
-    return vectors | dict(zip(meant, meanings.vectors(meant), strict=True))
+    return vectors | dict(zip(meant, embedder.vectors(meant), strict=True))
 
 
 class Lexicon:
     """The words of a schema."""
 
-    def __init__(self, meanings: Meanings, terms: Sequence[str]) -> None:
-        vectors = word_vectors(meanings, terms)
+    def __init__(self, embedder: WordEmbedder, terms: Sequence[str]) -> None:
+        vectors = word_vectors(embedder, terms)
         self.terms, self._vectors = terms, np.stack([vectors[term] for term in terms])
         self._by_start: dict[str, set[int]] = {}  # the terms that a word with these first letters may match
         for place, term in enumerate(terms):
@@ -80,7 +80,7 @@ def _share_a_stem(word: str, term: str) -> bool:
 
 
 class Matcher:
-    def __init__(self, schema: Schema, meanings: Meanings) -> None:
+    def __init__(self, schema: Schema, embedder: WordEmbedder) -> None:
         self.features = features = list(schema.features.values())
         self.binary = np.array([yes_and_no(feature) is not None for feature in features])
         self.numeric = np.array([feature.type == "number" for feature in features])
@@ -105,12 +105,12 @@ class Matcher:
             for saying in sayings(feature, value)
             if (words := [word.text for word in split_words(saying) if word.text not in ".,"])
         ]
-        self.lexicon = Lexicon(meanings, list(terms))
+        self.lexicon = Lexicon(embedder, list(terms))
         self._owners, self._values = (np.array([one[i] for one in self.sayings], int) for i in (0, 1))
         self._sayings = _padded([one[2] for one in self.sayings])
         self._names, self._cues = _padded(self.names), _padded(self.cues)
 
-    def signals(self, words: Sequence[Word], known: dict[str, tuple[Floats, Floats]]) -> Signals:
+    def signals(self, words: Sequence[QuestionWord], known: dict[str, tuple[Floats, Floats]]) -> Signals:
         """`known` holds every word, as the lexicon gave it."""
         # The last column is what padding, at index -1, finds.
         likeness = np.zeros((len(words), len(self.lexicon.terms) + 1), np.float32)

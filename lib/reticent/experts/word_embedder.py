@@ -21,7 +21,7 @@ _WORDS_AT_ONCE = 512
 _MOST_TOKENS = 16  # of one word
 
 
-class Meanings:
+class WordEmbedder:
     def __init__(self, name: str = DEFAULT_ENCODER, revision: str | None = None) -> None:
         with opened(name, revision) as (folder, self.identity, config):
             if config.is_encoder_decoder:

@@ -35,13 +35,13 @@ _IMPLIED |= {"a": 1.0, "an": 1.0, "once": 1.0, "twice": 2.0}
 
 
 @dataclass(frozen=True, slots=True)
-class Word:
+class QuestionWord:
     text: str
     number: float | None = None
     kind: Literal["word", "cardinal", "ordinal", "implied"] = "word"  # implied: "no children", "a child"
 
 
-def split_words(text: str) -> list[Word]:
+def split_words(text: str) -> list[QuestionWord]:
     text = "\n".join(filter(None, map(normalise, text.splitlines())))
     text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("_", " ").replace("−", "-")
     text = re.sub(r"['’]s\b", "", re.sub(r"n['’]t\b", " not", text))
@@ -60,10 +60,10 @@ def content_words(text: str) -> list[str]:
     return [word for word in words if word not in FUNCTION_WORDS] or words
 
 
-def _word(match: re.Match[str]) -> Word:
+def _word(match: re.Match[str]) -> QuestionWord:
     if (digits := match["number"]) is None or len(digits) > 40:
         text = _SPOKEN.get(match[0], match[0])[:40]
-        return Word(text, _IMPLIED[text], "implied") if text in _IMPLIED else Word(text)
+        return QuestionWord(text, _IMPLIED[text], "implied") if text in _IMPLIED else QuestionWord(text)
     digits = re.sub(r",(?=[0-9]{1,2}$)", ".", digits).replace(",", "").replace("$", "")
     number = float(digits + (match["exponent"] or _SCALES.get(match["scale"], ""))) + 0.0
-    return Word(f"{number:.15g}", number, "ordinal" if match["ordinal"] else "cardinal")
+    return QuestionWord(f"{number:.15g}", number, "ordinal" if match["ordinal"] else "cardinal")

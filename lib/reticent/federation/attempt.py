@@ -33,7 +33,7 @@ from reticent.v1.statement_pb2 import (
     Statement,
 )
 
-Board = dict[str, Statement]
+PhaseMessages = dict[str, Statement]
 
 
 class Attempt:
@@ -53,7 +53,7 @@ class Attempt:
         self._exchange = ExchangeKey()
         self._seed = secrets.token_bytes(32)
         self._transcript = digest(f"{terms.job}/{self._round}/{number}".encode())
-        self._boards: dict[Phase.ValueType, Board] = {}
+        self._boards: dict[Phase.ValueType, PhaseMessages] = {}
         self._sum_digests: list[bytes] = []
         self._c1: dict[int, bytes] = {}
         self._disclosed = False
@@ -72,21 +72,21 @@ class Attempt:
 
     def advance(self, view: View) -> None:
         """Checks what everyone said in the present phase, and enters the next."""
-        board = self._read(view.board)
-        self._boards[self.phase] = board
+        messages = self._read(view.board)
+        self._boards[self.phase] = messages
         self._transcript = digest_of_all(self._transcript, *sorted(signed.body for signed in view.board))
         self.phase = AFTER[self.phase]
         match self.phase:
             case Phase.PHASE_COMMIT:
-                statement = self._commit(board)
+                statement = self._commit(messages)
             case Phase.PHASE_REVEAL:
                 statement = self._reveal()
             case Phase.PHASE_UPLOAD:
-                statement = self._open(board)
+                statement = self._open(messages)
             case Phase.PHASE_MANIFEST:
                 statement = self._manifest(view.sum_digests)
             case Phase.PHASE_SHARE:
-                statement = self._agree(board)
+                statement = self._agree(messages)
             case _:
                 return  # what a silo says in DECODE comes from its journal, and outlives the attempt
         self.statement = self._sign(statement)
@@ -100,7 +100,7 @@ class Attempt:
         """Unlocks `share`, once `record` has durably marked this sum as disclosed."""
         if not self._disclosed and self.phase == Phase.PHASE_SHARE:
             start = self._start.digest if self._start.round else self._terms.origin
-            ids = (said.join.update_id for said in self._boards[Phase.PHASE_JOIN].values())
+            ids = (statement.join.update_id for statement in self._boards[Phase.PHASE_JOIN].values())
             record(Disclosure(start, self._round, self._sizes, digest_of_all(*ids)))
             self._disclosed = True
 
@@ -128,31 +128,38 @@ class Attempt:
         if hasattr(self, "_party"):
             self._party.close()
 
-    def _read(self, signed_board: Sequence[Signed]) -> Board:
-        board: Board = {}
+    def _read(self, signed_board: Sequence[Signed]) -> PhaseMessages:
+        messages: PhaseMessages = {}
         for signed in signed_board:
-            said = self._terms.hear(self._credential.trust, signed, STATEMENT_OF[self.phase], self._round)
-            if (said.attempt, said.transcript) != (self._number, self._transcript) or said.author in board:
-                raise ProtocolError(f"replayed statement: {said.author}'s follows other messages than ours")
-            board[said.author] = said
+            statement = self._terms.verify(
+                self._credential.trust, signed, STATEMENT_OF[self.phase], self._round
+            )
+            if (statement.attempt, statement.transcript) != (
+                self._number,
+                self._transcript,
+            ) or statement.author in messages:
+                raise ProtocolError(
+                    f"replayed statement: {statement.author}'s follows other messages than ours"
+                )
+            messages[statement.author] = statement
         if self.statement.body not in (signed.body for signed in signed_board):
             raise ProtocolError("the aggregator left out this silo's own statement")
-        if self.roster and tuple(sorted(board)) != self.roster:
+        if self.roster and tuple(sorted(messages)) != self.roster:
             raise ProtocolError("the roster changed within an attempt")
-        return dict(sorted(board.items()))
+        return dict(sorted(messages.items()))
 
-    def _commit(self, joins: Board) -> Statement:
+    def _commit(self, joins: PhaseMessages) -> Statement:
         if len(joins) < self._terms.min_contributors:
             raise ProtocolError(
                 f"the round has {len(joins)} contributors, and this site needs {self._terms.min_contributors}"
             )
-        for name, said in joins.items():
-            if said.join.terms != self._terms.digest or said.join.start != self._start.state:
+        for name, statement in joins.items():
+            if statement.join.terms != self._terms.digest or statement.join.start != self._start.state:
                 raise ProtocolError(f"{name} trained from another job or model than this silo")
-            if said.join.declared_size == 0:
+            if statement.join.declared_size == 0:
                 raise ProtocolError(f"out-of-range size: {name} declared no records")
         self.roster = tuple(joins)
-        self._sizes = {name: said.join.declared_size for name, said in joins.items()}
+        self._sizes = {name: statement.join.declared_size for name, statement in joins.items()}
         self._encoding = Encoding(self._terms.value_range, len(joins))
         # The transcript holds every silo's fresh key, so no one party chooses the common string.
         self._party = Party(digest_of_all(b"common random string", self._transcript))
@@ -160,22 +167,22 @@ class Attempt:
 
     def _reveal(self) -> Statement:
         sealed = {
-            name: seal(self._seed, said.join.exchange_key, self._seed_context(self._me))
-            for name, said in self._boards[Phase.PHASE_JOIN].items()
+            name: seal(self._seed, statement.join.exchange_key, self._seed_context(self._me))
+            for name, statement in self._boards[Phase.PHASE_JOIN].items()
         }
         return Statement(reveal=Reveal(key_share=self._party.key_share, sealed_seeds=sealed))
 
-    def _open(self, reveals: Board) -> Statement:
+    def _open(self, reveals: PhaseMessages) -> Statement:
         shares, seeds = [], []
-        for name, said in reveals.items():
-            share = said.reveal.key_share
+        for name, statement in reveals.items():
+            share = statement.reveal.key_share
             if (
                 self._commitment(name, share)
                 != self._boards[Phase.PHASE_COMMIT][name].commit.key_share_digest
             ):
                 raise ProtocolError(f"forged key share: {name}'s is not the one it committed to")
             shares.append(share)
-            sealed = said.reveal.sealed_seeds.get(self._me, b"")
+            sealed = statement.reveal.sealed_seeds.get(self._me, b"")
             seeds.append(self._exchange.unseal(sealed, self._seed_context(name)))
         self._party.open(shares, digest_of_all(b"output seed", *seeds), self.roster.index(self._me))
         return Statement(uploaded=Sent())
@@ -186,9 +193,9 @@ class Attempt:
         self._sum_digests = list(sum_digests)
         return Statement(manifest=Manifest(contributors=self.roster, sum_digests=sum_digests))
 
-    def _agree(self, manifests: Board) -> Statement:
-        for name, said in manifests.items():
-            if said.manifest != manifests[self._me].manifest:
+    def _agree(self, manifests: PhaseMessages) -> Statement:
+        for name, statement in manifests.items():
+            if statement.manifest != manifests[self._me].manifest:
                 raise ProtocolError(f"{name} was shown another sum than this silo")
         return Statement(shared=Sent())
 

@@ -40,7 +40,7 @@ class CatchUp:
         for signed in view.decoded:
             with suppress(ProtocolError):
                 results.append(
-                    self._terms.hear(self._credential.trust, signed, "decoded", self.number - 1).decoded
+                    self._terms.verify(self._credential.trust, signed, "decoded", self.number - 1).decoded
                 )
         if any(result != results[0] for result in results):
             raise ProtocolError(f"the silos do not hold one model after round {self.number - 1}")
@@ -57,7 +57,7 @@ class CatchUp:
 
     def give(self, view: View, held: Checkpoint) -> None:
         for signed in view.wants:
-            want = self._terms.hear(self._credential.trust, signed, "want", self.number).want
+            want = self._terms.verify(self._credential.trust, signed, "want", self.number).want
             self._upload(want.exchange_key, held)
 
     def _upload(self, recipient: bytes, held: Checkpoint) -> None:

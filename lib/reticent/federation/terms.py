@@ -31,7 +31,7 @@ class Terms:
         accept = Accept(terms=self.digest, values=self.values, min_contributors=self.min_contributors)
         return Statement(job=self.job, accept=accept)
 
-    def hear(self, trust: Trust, signed: Signed, kind: str, round_number: int) -> Statement:
+    def verify(self, trust: Trust, signed: Signed, kind: str, round_number: int) -> Statement:
         """A member's statement of this kind, about this round of this job."""
         statement = verify(trust, signed)
         if statement.author not in self.members:

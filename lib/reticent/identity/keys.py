@@ -9,13 +9,13 @@ from pathlib import Path
 from reticent.errors import AuthenticationError, InputError
 from reticent.identity.caller import ASKING_ROLES, Caller, check_groups
 from reticent.identity.principal import Role
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync
 
 PREFIX = "rtk-"
 
 
-class _Entry(Document):
+class _Entry(VersionedJson):
     role: Role
     groups: list[str]
     expires: datetime

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from reticent.errors import DivergenceError, InputError
 from reticent.models.causal import TOKENS_A_PASS, positions_of, use_native_gelu
 from reticent.models.files import BaseIdentity
-from reticent.models.padding import SLACK, pad, passes
+from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.models.tokenizer import encode_plain, make_plain
 
 Rows = Sequence[Sequence[int]]
@@ -76,7 +76,7 @@ class Classifier:
     def logprobs(self, tokens: Rows, types: Rows) -> Tensor:
         """[rows, labels], for any number of rows."""
         logprobs = torch.empty(len(tokens), len(self.labels), device=self.device)
-        for group in passes([len(row) for row in tokens], TOKENS_A_PASS, SLACK[self.device.type]):
+        for group in micro_batches([len(row) for row in tokens], TOKENS_A_PASS, SLACK[self.device.type]):
             logprobs[group] = self.logits([tokens[i] for i in group], [types[i] for i in group]).log_softmax(
                 dim=1
             )
@@ -89,7 +89,7 @@ class Classifier:
 
 
 @dataclass(frozen=True)
-class BaseClassifier:
+class PretrainedClassifier:
     identity: BaseIdentity
     model: Classifier
     tokenizer: TextPairs

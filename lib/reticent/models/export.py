@@ -9,9 +9,9 @@ from reticent.models.files import BaseIdentity
 from reticent.models.hub import Source
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.opening import restore
-from reticent.models.peft.adapted_model import Tuned
+from reticent.models.peft.adapted_model import AdaptedModel
 from reticent.models.peft.lora import Lora
-from reticent.models.peft.method import Added
+from reticent.models.peft.method import AdapterLayer
 from reticent.models.quantized import QuantizedLinear
 
 
@@ -49,7 +49,7 @@ def export_model(
     return tuned.base.identity if tuned else manifest.base
 
 
-def _merge(tuned: Tuned) -> None:
+def _merge(tuned: AdaptedModel) -> None:
     network = tuned.base.model.network
     for name, layer in list(network.named_modules()):
         if isinstance(layer, QuantizedLinear):
@@ -57,5 +57,5 @@ def _merge(tuned: Tuned) -> None:
     if isinstance(tuned.tuning, Lora):
         tuned.tuning.fold()
     for name, layer in list(network.named_modules()):
-        if isinstance(layer, Added):
+        if isinstance(layer, AdapterLayer):
             network.set_submodule(name, layer.base)

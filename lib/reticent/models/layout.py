@@ -14,7 +14,7 @@ Projection = nn.Linear | Conv1D | QuantizedLinear
 
 
 @dataclass(frozen=True)
-class Scope:
+class LayerScope:
     """The parts of a network, by name, that a method does not adapt."""
 
     head: tuple[str, ...] = ()  # a classifier's, which is trained whole

@@ -16,16 +16,16 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from reticent.errors import InputError, ReticentError
 from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTemplate, ChatTokenizer
-from reticent.models.classifier import BaseClassifier, Classifier, TextPairs
+from reticent.models.classifier import Classifier, PretrainedClassifier, TextPairs
 from reticent.models.files import BaseIdentity, model_files
-from reticent.models.layout import Scope, within
+from reticent.models.layout import LayerScope, within
 from reticent.models.quantized import QuantizedLinear
 from reticent.models.randomness import initial_values
 from reticent.models.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class BaseModel:
+class PretrainedLM:
     identity: BaseIdentity
     model: CausalModel
     tokenizer: Tokenizer
@@ -40,7 +40,7 @@ def device_of(number: int = 0) -> torch.device:
 
 def load_base_model(
     name: str, revision: str | None, device: torch.device, *, chat: bool = False, bits: int = 32
-) -> BaseModel:
+) -> PretrainedLM:
     """The model in fp32, whatever its files hold, frozen and with its own dropout off."""
     with opened(name, revision) as (folder, identity, config):
         if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -59,8 +59,8 @@ def load_base_model(
         template = ChatTemplate(source.get("default") if isinstance(source, dict) else source, tokens)
         network, lacking = load_weights(transformers.AutoModelForCausalLM, folder, config, len(loaded))
         require_whole(lacking)
-        model = CausalModel(_placed(network, device, bits, Scope()))
-        return BaseModel(
+        model = CausalModel(_placed(network, device, bits, LayerScope()))
+        return PretrainedLM(
             identity,
             model,
             ChatTokenizer(tokenizer, template) if chat else tokenizer,
@@ -76,7 +76,7 @@ def load_classifier(
     labels: tuple[str, ...],
     *,
     bits: int = 32,
-) -> BaseClassifier:
+) -> PretrainedClassifier:
     """As `load_base_model`, with a new head unless the model has one for these labels, or none are given."""
     with opened(name, revision) as (folder, identity, config):
         if (
@@ -98,8 +98,8 @@ def load_classifier(
         if lacking or labels not in ((), own):
             _start_head(network, head)
         typed = getattr(config, "type_vocab_size", 0) > 1
-        model = Classifier(_placed(network, device, bits, Scope(head)), labels or own, typed)
-        return BaseClassifier(
+        model = Classifier(_placed(network, device, bits, LayerScope(head)), labels or own, typed)
+        return PretrainedClassifier(
             identity, model, TextPairs(loaded.backend_tokenizer, padding), _small(folder), head
         )
 
@@ -191,7 +191,7 @@ def _start_head(network: PreTrainedModel, head: tuple[str, ...]) -> None:
                 layer.bias.data = torch.zeros(layer.out_features)
 
 
-def _placed(network: PreTrainedModel, device: torch.device, bits: int, scope: Scope) -> PreTrainedModel:
+def _placed(network: PreTrainedModel, device: torch.device, bits: int, scope: LayerScope) -> PreTrainedModel:
     if bits == 4:  # one layer at a time, so that the device never holds the whole model in fp32
         for name, layer in scope.projections(network).items():
             assert not isinstance(layer, QuantizedLinear)

@@ -8,7 +8,7 @@ from reticent.errors import InputError
 from reticent.models.files import BaseIdentity
 from reticent.settings.job import Job
 from reticent.settings.training import Method
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 
 MANIFEST = "reticent.json"
 
@@ -33,6 +33,6 @@ class Recipe(BaseModel):
         return cls(task=job.task, labels=job.labels, method=job.method, frozen_layers=frozen)
 
 
-class Manifest(Document):
+class Manifest(VersionedJson):
     base: BaseIdentity
     recipe: Recipe

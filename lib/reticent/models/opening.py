@@ -16,12 +16,12 @@ from reticent.inference import interface
 from reticent.inference.decoding import GREEDY, Decoding, Piece
 from reticent.inference.interface import Inference, Query, Scores
 from reticent.models.causal import CausalModel
-from reticent.models.classifier import BaseClassifier
+from reticent.models.classifier import PretrainedClassifier
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.hub import Source
 from reticent.models.loading import device_of, load_base_model, load_classifier, load_errors
 from reticent.models.manifest import MANIFEST, Manifest, ModelTask
-from reticent.models.peft.adapted_model import WEIGHT_FILES, Base, Tuned, inference_over, memory_errors
+from reticent.models.peft.adapted_model import WEIGHT_FILES, AdaptedModel, Base, inference_over, memory_errors
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
 
 
@@ -80,7 +80,7 @@ def open_model(
     return _untuned(load_base_model(name, None, device_of(), chat=task == "instruction"), task, None)
 
 
-def restore(name: str, source: Source, task: ModelTask | None, base: str | Path | None) -> Tuned:
+def restore(name: str, source: Source, task: ModelTask | None, base: str | Path | None) -> AdaptedModel:
     """A model that Reticent saved, on exactly the base that it was trained on."""
     with load_errors(name):
         manifest = Manifest.read(source.fetch(MANIFEST))
@@ -88,7 +88,7 @@ def restore(name: str, source: Source, task: ModelTask | None, base: str | Path 
     recipe = manifest.recipe.model_copy(update={"task": _task(name, task, manifest.recipe.task)})
     saved = manifest.base
     where, revision = (saved.name, saved.revision or None) if base is None else (str(base), None)
-    tuned = Tuned(where, revision, recipe, 0, device_of())
+    tuned = AdaptedModel(where, revision, recipe, 0, device_of())
     if replace(tuned.base.identity, name=saved.name, revision=saved.revision) != saved:
         raise InputError(
             f"model {name}: {where} is not the base model that it was trained on; restore that one"
@@ -145,7 +145,7 @@ def _untuned(
 
 
 def _describe(loaded: Base, task: ModelTask, has_base: bool, inference: Inference) -> OpenModel:
-    labels = loaded.model.labels if isinstance(loaded, BaseClassifier) else ()
+    labels = loaded.model.labels if isinstance(loaded, PretrainedClassifier) else ()
     return OpenModel(task, labels, loaded.identity, loaded.model.positions, has_base, inference)
 
 

@@ -17,7 +17,7 @@ def pad(rows: Sequence[Sequence[int]], device: torch.device, width: int = 0) -> 
     return tokens, torch.arange(width, device=device) < lengths[:, None]
 
 
-def passes(lengths: Sequence[int], budget: int, slack: int = SLACK["cpu"]) -> Iterator[list[int]]:
+def micro_batches(lengths: Sequence[int], budget: int, slack: int = SLACK["cpu"]) -> Iterator[list[int]]:
     """Groups the indices of `lengths`, longest first.
 
     A group holds at most `budget` tokens with its padding, unless one row alone is longer. It also ends

@@ -15,7 +15,7 @@ UNASSIGNED = "(unassigned)"  # training without DP on no named population. No po
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """One job at one site."""
 
     job: str
@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Standing:
+class BudgetStatus:
     """Where one population's budget stands."""
 
     unit: Unit | None  # None: its jobs had no differential privacy
@@ -44,7 +44,7 @@ class Standing:
     epsilon_with_reserved: float
     cap: float | None
     jobs_without_dp: int  # or with it only for the other unit, on records that may be this population's
-    jobs: tuple[Entry, ...]
+    jobs: tuple[LedgerEntry, ...]
 
 
 Cost = list[tuple[Mechanism, int]]  # a job's, at each of its sites
@@ -55,18 +55,18 @@ def everyone(unit: Unit) -> str:
     return f"(all {unit}s)"
 
 
-def concerning(entries: Iterable[Entry], name: str, unit: Unit) -> list[Entry]:
+def concerning(entries: Iterable[LedgerEntry], name: str, unit: Unit) -> list[LedgerEntry]:
     """Records of no named population may be anybody's, so naming one later forgets nothing."""
     names = {name} if name == UNASSIGNED else {name, everyone(unit), UNASSIGNED}
     return [entry for entry in entries if entry.population in names]
 
 
-def standing(entries: Sequence[Entry], name: str, population: Population) -> Standing:
+def budget_status(entries: Sequence[LedgerEntry], name: str, population: Population) -> BudgetStatus:
     own = concerning(entries, name, population.unit)
     others = set() if name == UNASSIGNED else set(map(everyone, get_args(Unit))) - {everyone(population.unit)}
     unbounded = [one for one in own if one.mechanism is None]
     unbounded += [one for one in entries if one.population in others]
-    return Standing(
+    return BudgetStatus(
         unit=None if name == UNASSIGNED else population.unit,
         epsilon=spent(own, population.delta),
         delta=population.delta,
@@ -77,16 +77,16 @@ def standing(entries: Sequence[Entry], name: str, population: Population) -> Sta
     )
 
 
-def spent(entries: Iterable[Entry], delta: float) -> float:
+def spent(entries: Iterable[LedgerEntry], delta: float) -> float:
     return _together(_costs(entries, "charged"), delta)
 
 
-def held(entries: Iterable[Entry], delta: float) -> float:
+def held(entries: Iterable[LedgerEntry], delta: float) -> float:
     """What is spent, and what unfinished jobs have reserved."""
     return _together(_costs(entries, "held"), delta)
 
 
-def needed(entries: Sequence[Entry], delta: float) -> float:
+def needed(entries: Sequence[LedgerEntry], delta: float) -> float:
     """The least cap under which all of these may run.
 
     A first job may be let in on its tight price. If the filter would not have let it in, nothing may follow
@@ -99,7 +99,7 @@ def needed(entries: Sequence[Entry], delta: float) -> float:
     return max(_filtered(costs, delta), *(_filtered([job], delta) for job in reserved))
 
 
-def _costs(entries: Iterable[Entry], rounds: str) -> list[Cost]:
+def _costs(entries: Iterable[LedgerEntry], rounds: str) -> list[Cost]:
     jobs: dict[str, Cost] = defaultdict(list)
     for entry in entries:
         if entry.mechanism and (count := getattr(entry, rounds)):

@@ -11,7 +11,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reticent.errors import PolicyError
-from reticent.privacy.budget import UNASSIGNED, Entry, Standing, concerning, everyone, held, needed, standing
+from reticent.privacy.budget import (
+    UNASSIGNED,
+    BudgetStatus,
+    LedgerEntry,
+    budget_status,
+    concerning,
+    everyone,
+    held,
+    needed,
+)
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
@@ -46,11 +55,11 @@ class Ledger:
         self._folder = folder
         self._database = Database(folder / FILE, _MIGRATIONS)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[LedgerEntry]:
         """In the order of acceptance."""
         return self._entries("ORDER BY rowid")
 
-    def entry(self, job: str, site: str) -> Entry | None:
+    def entry(self, job: str, site: str) -> LedgerEntry | None:
         return next(iter(self._entries("WHERE job = ? AND site = ?", job, site)), None)
 
     def is_charged(self, job: str, site: str, number: int) -> bool:
@@ -62,12 +71,14 @@ class Ledger:
         rows = self._database.read("SELECT name, policy FROM populations ORDER BY name")
         return {name: Population.model_validate_json(policy) for name, policy in rows}
 
-    def standings(self, policy: Mapping[str, Population]) -> dict[str, Standing]:
+    def statuses(self, policy: Mapping[str, Population]) -> dict[str, BudgetStatus]:
         """Of every population that the ledger or the policy knows. The policy has the say on caps."""
         entries = self.entries()
-        return {name: standing(entries, name, one) for name, one in {**self.populations(), **policy}.items()}
+        return {
+            name: budget_status(entries, name, one) for name, one in {**self.populations(), **policy}.items()
+        }
 
-    def reserve(self, wanted: Entry, population: Population) -> None:
+    def reserve(self, wanted: LedgerEntry, population: Population) -> None:
         """Holds a job's whole cost, or refuses it. Safe to repeat."""
         refuse_unreconciled(self._folder)
         with self._database.transaction() as connection:
@@ -158,7 +169,7 @@ class Ledger:
                     row = (*values[:3], *map(bytes.fromhex, values[3:]))
                     connection.execute("REPLACE INTO charges VALUES (?, ?, ?, ?, ?)", row)
 
-    def _check_required(self, wanted: Entry) -> None:
+    def _check_required(self, wanted: LedgerEntry) -> None:
         """Records of no named population may be anybody's, so forgetting the policy lifts no `require_dp`."""
         unit = wanted.mechanism.unit if wanted.mechanism else None
         if wanted.population != (everyone(unit) if unit else UNASSIGNED):
@@ -177,10 +188,12 @@ class Ledger:
         capped = {key: one for key, one in known.items() if one.unit == population.unit and one.epsilon}
         return capped | {name: population}
 
-    def _entries(self, clause: str, *values: object) -> list[Entry]:
+    def _entries(self, clause: str, *values: object) -> list[LedgerEntry]:
         rows = self._database.read(_ENTRIES + clause, *values)
         return [
-            Entry(job, site, name, population, _mechanism(mechanism), rounds, charged, bool(is_open), at)
+            LedgerEntry(
+                job, site, name, population, _mechanism(mechanism), rounds, charged, bool(is_open), at
+            )
             for job, site, name, population, mechanism, rounds, charged, is_open, at in rows
         ]
 
@@ -189,7 +202,7 @@ def _mechanism(stored: str | None) -> Mechanism | None:
     return Mechanism(**json.loads(stored)) if stored else None
 
 
-def _check_cap(entries: list[Entry], wanted: Entry, name: str, population: Population) -> None:
+def _check_cap(entries: list[LedgerEntry], wanted: LedgerEntry, name: str, population: Population) -> None:
     units = {one.mechanism.unit for one in (*entries, wanted) if one.mechanism and one.held}
     if units != {population.unit}:
         raise PolicyError(

@@ -1,6 +1,6 @@
 """The one reader of users' files, and the preparation of their records for training."""
 
-from reticent.records.partition import deal
+from reticent.records.partition import partition
 from reticent.records.preparation import declared_size, prepare
 from reticent.records.prepared import Prepared
 from reticent.records.reading import read_records
@@ -14,8 +14,8 @@ __all__ = [
     "Record",
     "Row",
     "Table",
-    "deal",
     "declared_size",
+    "partition",
     "prepare",
     "read_records",
     "read_table",

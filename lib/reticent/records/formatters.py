@@ -41,14 +41,14 @@ _USED = {
 }
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     text: str
     prompt: str = ""
 
 
-class Teacher(NamedTuple):
+class RowFormatter(NamedTuple):
     needs: str  # what a row must have, in a message
-    lesson: Callable[[Row], Lesson | None]  # None for a row that lacks it
+    example: Callable[[Row], Example | None]  # None for a row that lacks it
     reserved: Collection[str] = ()  # columns that are the id or the subject only if they are named so
     # The subject of a row that names none, given whether it has an id. By default, its content is.
     own_subject: Callable[[Row, bool], str] | None = None
@@ -65,14 +65,14 @@ def _whole(spelling: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", spelling.strip())
 
 
-def teacher_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) -> Teacher:
+def formatter_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) -> RowFormatter:
     task = job.task if job else "text"
     for role in sorted(_USED["instruction"] - _USED[task]):
         if getattr(dataset, role) is not None:
             raise InputError(f"{table.source}: `{role}` has no meaning for the task {task}; leave it out")
     if job is None or task == "text":
         text = require_column(table, dataset, "text")
-        return Teacher("text", lambda row: Lesson(body) if (body := text.prose(row, "text")) else None)
+        return RowFormatter("text", lambda row: Example(body) if (body := text.prose(row, "text")) else None)
     if task == "classification":
         return _classification(table, dataset, job.labels, lenient)
     named = {"prompt": dataset.prompt or dataset.text, "response": dataset.response or dataset.label}
@@ -82,17 +82,17 @@ def teacher_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) 
     if dataset.messages and (any(named.values()) or dataset.pair):
         raise InputError(f"{table.source}: name either `messages`, or `prompt` and `response`")
     if not any(named.values()) and (messages := find_column(table, dataset, "messages")):
-        return Teacher("answered chat", lambda row: _chat(row, messages))
+        return RowFormatter("answered chat", lambda row: _chat(row, messages))
     return _instructions(table, dataset)
 
 
-def _classification(table: Table, dataset: Dataset, labels: tuple[str, ...], lenient: bool) -> Teacher:
+def _classification(table: Table, dataset: Dataset, labels: tuple[str, ...], lenient: bool) -> RowFormatter:
     label = require_column(table, dataset, "label")
     columns = _classified_columns(table, dataset, label)
     numbered = not any(re.fullmatch(r"[-+]?\d+", name) for name in labels)
     warned = False
 
-    def lesson(row: Row) -> Lesson | None:
+    def example(row: Row) -> Example | None:
         nonlocal warned
         texts = [text for column in columns if (text := column.prose(row, "text"))]
         if len(texts) < len(columns) or (cell := label.scalar(row, "label")) is None:
@@ -107,9 +107,9 @@ def _classification(table: Table, dataset: Dataset, labels: tuple[str, ...], len
                 warned = True
         if name is None and not is_missing(cell) and not lenient:
             raise InputError(f"{row.where}: the label is not among the job's `labels`; mend it, or list it")
-        return Lesson(name, texts_prompt(*texts)) if name else None
+        return Example(name, texts_prompt(*texts)) if name else None
 
-    return Teacher("text and listed label", lesson)
+    return RowFormatter("text and listed label", example)
 
 
 def _classified_columns(table: Table, dataset: Dataset, label: Column) -> list[Column]:
@@ -128,24 +128,24 @@ def _classified_columns(table: Table, dataset: Dataset, label: Column) -> list[C
     return [require_column(table, dataset, "text"), *([pair] if pair else [])]
 
 
-def _instructions(table: Table, dataset: Dataset) -> Teacher:
+def _instructions(table: Table, dataset: Dataset) -> RowFormatter:
     prompt, response = (require_column(table, dataset, role) for role in ("prompt", "response"))
     about = find_column(table, dataset, "pair")
     if about is None and column_key(prompt.name) == "instruction":
         inputs = [name for name in table.columns if column_key(name) in ("input", "context")]
         about = next((Column(name) for name in inputs if name != response.name), None)
 
-    def lesson(row: Row) -> Lesson | None:
+    def example(row: Row) -> Example | None:
         parts = (prompt.prose(row, "prompt"), about.prose(row, "pair") if about else None)
         asked, answer = "\n\n".join(filter(None, parts)), response.prose(row, "response")
         return (
-            Lesson(answer, chat_prompt([Message(role="user", content=asked)])) if asked and answer else None
+            Example(answer, chat_prompt([Message(role="user", content=asked)])) if asked and answer else None
         )
 
-    return Teacher("prompt and response", lesson)
+    return RowFormatter("prompt and response", example)
 
 
-def _chat(row: Row, column: Column) -> Lesson | None:
+def _chat(row: Row, column: Column) -> Example | None:
     """The last answer, after all that was said before it."""
     cell: Any = column.of(row)
     if cell is None:
@@ -167,13 +167,13 @@ def _chat(row: Row, column: Column) -> Lesson | None:
         turns.pop()
     if len(turns) < 2 or not turns[-1]["content"].strip():
         return None
-    return Lesson(turns[-1]["content"], chat_prompt(turns[:-1]))
+    return Example(turns[-1]["content"], chat_prompt(turns[:-1]))
 
 
-def _questions(table: Table, dataset: Dataset) -> Teacher:
+def _questions(table: Table, dataset: Dataset) -> RowFormatter:
     question, answer = (require_column(table, dataset, role) for role in ("prompt", "response"))
 
-    def lesson(row: Row) -> Lesson | None:
+    def example(row: Row) -> Example | None:
         cell = answer.of(row)
         answers = [one for one in (cell if isinstance(cell, list) else [cell]) if one is not None]
         if not all(isinstance(one, str) for one in answers):
@@ -182,6 +182,6 @@ def _questions(table: Table, dataset: Dataset) -> Teacher:
                 "as --response COLUMN.KEY"
             )
         asked = question.prose(row, "prompt")
-        return Lesson(texts_prompt(*map(str, answers)), texts_prompt(asked)) if asked and answers else None
+        return Example(texts_prompt(*map(str, answers)), texts_prompt(asked)) if asked and answers else None
 
-    return Teacher("question and answer", lesson)
+    return RowFormatter("question and answer", example)

@@ -15,7 +15,7 @@ from reticent.records.record import Identifier, Record
 log = logging.getLogger(__name__)
 
 
-def deal(
+def partition(
     records: Iterable[Record], paths: Sequence[Path], *, deduplicate: bool, independently: bool = False
 ) -> list[int]:
     """Writes whole subjects to JSON Lines files of near-equal length, and returns the lengths.

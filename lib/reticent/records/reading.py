@@ -9,7 +9,7 @@ from reticent.errors import InputError
 from reticent.normalization import normalise
 from reticent.records.columns import Column, find_column, identifier_columns, unclear
 from reticent.records.declared import declared_in
-from reticent.records.formatters import Teacher, teacher_for
+from reticent.records.formatters import RowFormatter, formatter_for
 from reticent.records.partition import read_dealt
 from reticent.records.record import Record, fingerprint
 from reticent.records.sources.formats import read_table
@@ -39,11 +39,11 @@ def read_records(
     if job is not None and job.table is not None:
         from reticent.records.schema_rows import open_rows
 
-        table, teacher = open_rows(dataset, job.table, lenient)
+        table, formatter = open_rows(dataset, job.table, lenient)
     else:
         table = read_table(dataset)
-        teacher = teacher_for(table, dataset, job, lenient)
-    spare = replace(table, columns=tuple(name for name in table.columns if name not in teacher.reserved))
+        formatter = formatter_for(table, dataset, job, lenient)
+    spare = replace(table, columns=tuple(name for name in table.columns if name not in formatter.reserved))
     identifier, subject = (
         find_column(table if getattr(dataset, role) else spare, dataset, role) for role in ("id", "subject")
     )
@@ -60,12 +60,12 @@ def read_records(
             "%s: the column `%s` is taken as the subject; if it is not, give --subject", table.source, subject
         )
     declared = identifier_columns(table, dataset)
-    return _records(table, teacher, identifier, subject, declared, require_subject, lenient)
+    return _records(table, formatter, identifier, subject, declared, require_subject, lenient)
 
 
 def _records(
     table: Table,
-    teacher: Teacher,
+    formatter: RowFormatter,
     identifier: Column | None,
     subject: Column | None,
     declared: list[Column],
@@ -74,8 +74,8 @@ def _records(
 ) -> Iterator[Record]:
     number = empty = nameless = 0
     for number, row in enumerate(table, 1):
-        lesson = teacher.lesson(row)
-        if lesson is None:
+        example = formatter.example(row)
+        if example is None:
             empty += 1
             continue
         person = subject_of(row, subject) if subject else None
@@ -84,15 +84,17 @@ def _records(
                 raise InputError(f"{row.where}: the record has no subject, and one is required; fill it in")
             nameless += 1
         name = identifier.scalar(row, "id") if identifier else None
-        if person is None and teacher.own_subject:
-            person = teacher.own_subject(row, name is not None)
-        record = Record(name or str(number), person or "", *lesson, declared_in(row, declared))
+        if person is None and formatter.own_subject:
+            person = formatter.own_subject(row, name is not None)
+        record = Record(name or str(number), person or "", *example, declared_in(row, declared))
         yield record if person else replace(record, subject=own_subject(record.content))
-    teacher.finish()
+    formatter.finish()
     if empty == number and not lenient:
-        raise InputError(f"{table.source}: no row has any {teacher.needs}; check the export, and the columns")
+        raise InputError(
+            f"{table.source}: no row has any {formatter.needs}; check the export, and the columns"
+        )
     if empty:
-        log.warning("%s: skipped %d row(s) with no %s", table.source, empty, teacher.needs)
+        log.warning("%s: skipped %d row(s) with no %s", table.source, empty, formatter.needs)
     if nameless:
         log.warning("%s: %d record(s) have no subject, so each is its own subject", table.source, nameless)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from reticent.errors import InputError
 from reticent.records.column_profile import survey
 from reticent.records.columns import column_key, require_column
-from reticent.records.formatters import Lesson, Teacher, match_value
+from reticent.records.formatters import Example, RowFormatter, match_value
 from reticent.records.record import fingerprint
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Cell, Row, Table
@@ -22,7 +22,7 @@ from reticent.tasks.prompts import Features, row_prompt
 log = logging.getLogger(__name__)
 
 
-def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, Teacher]:
+def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, RowFormatter]:
     """The table, with its columns checked, and what each of its rows teaches.
 
     Where another writes the schema, a refusal would answer a query about the rows. So `lenient` reads a cell
@@ -32,9 +32,9 @@ def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, T
     ordered = sorted(sheet.table.columns, key=column_key)
     alike: Counter[bytes] = Counter()
 
-    def lesson(row: Row) -> Lesson | None:
+    def example(row: Row) -> Example | None:
         features, label = sheet.features(row), sheet.category(row, schema.label.name, schema.label.values)
-        return None if label is None else Lesson(label, row_prompt(features))
+        return None if label is None else Example(label, row_prompt(features))
 
     def own_subject(row: Row, has_id: bool) -> str:
         # Not the row's number, or one person's absence would move others across the hold-out. Nor what the
@@ -44,7 +44,7 @@ def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, T
         return f"row-{own.hex()}-{alike[own]}"
 
     needs = f"value for `{schema.label.name}`"
-    return sheet.table, Teacher(needs, lesson, sheet.columns.values(), own_subject, sheet.warn)
+    return sheet.table, RowFormatter(needs, example, sheet.columns.values(), own_subject, sheet.warn)
 
 
 def read_features(dataset: Dataset, schema: Schema) -> Iterator[Features]:

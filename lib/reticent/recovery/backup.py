@@ -16,7 +16,7 @@ from blake3 import blake3
 
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.identity import Principal, Role
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import PARTIAL, needing_space, private_folder, sync
 from reticent.storage.marks import BEHIND, RESTORED, RESTORING
 
@@ -32,7 +32,7 @@ Parts = Mapping[str, Path]
 _Stamp = tuple[int, int, int]
 
 
-class Backup(Document):
+class Backup(VersionedJson):
     institution: str
     role: Role
     time: datetime

@@ -15,7 +15,7 @@ from reticent.identity import Principal, Trust
 from reticent.identity.statements import Signers, verify
 from reticent.identity.trust import check_signer
 from reticent.settings.job import Job
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.marks import is_unreconciled
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
 
@@ -23,19 +23,19 @@ if TYPE_CHECKING:
     from reticent.models.files import BaseIdentity
 
 Decision = Literal["released", "withheld", "unenforced"]
-Word = Literal["pass", "fail", "inconclusive"]
+VerdictName = Literal["pass", "fail", "inconclusive"]
 LOCAL = "local"  # the one contributor to a run that was trained alone
 AUDITED = "audited"  # in a merged export, the folder that the verdicts are for
 UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
 WITHDRAWN = "audits/withdrawn"  # likewise, for a later fail whose verdict a restore has lost
-FINDINGS: dict[Word, Finding.ValueType] = {
+FINDINGS: dict[VerdictName, Finding.ValueType] = {
     "pass": Finding.FINDING_PASS,
     "fail": Finding.FINDING_FAIL,
     "inconclusive": Finding.FINDING_INCONCLUSIVE,
 }
 
 
-def word_for(finding: Finding.ValueType) -> Word:
+def verdict_name(finding: Finding.ValueType) -> VerdictName:
     return next((word for word, known in FINDINGS.items() if known == finding), "inconclusive")
 
 
@@ -55,13 +55,17 @@ def verdicts_on(
     verdicts: dict[str, Verdict] = {}
     for one in signed:
         try:
-            said = verify(trust, one)
+            statement = verify(trust, one)
         except ProtocolError:
             continue
-        if said.job == job and said.verdict.candidate == candidate and said.author in candidate.contributors:
-            earlier = verdicts.get(said.author)
-            if earlier is None or _gravity(said.verdict) > _gravity(earlier):
-                verdicts[said.author] = said.verdict
+        if (
+            statement.job == job
+            and statement.verdict.candidate == candidate
+            and statement.author in candidate.contributors
+        ):
+            earlier = verdicts.get(statement.author)
+            if earlier is None or _gravity(statement.verdict) > _gravity(earlier):
+                verdicts[statement.author] = statement.verdict
     return verdicts
 
 
@@ -98,7 +102,7 @@ def conclusion(audited: int, decision: Decision, passed: int) -> tuple[int, Deci
     return (passed, "released") if decision == "withheld" and passed else (audited, decision)
 
 
-class Evidence(Document):
+class Evidence(VersionedJson):
     """verdicts.json: what a release rests on. The roots are a record; trust only those that you pinned."""
 
     job: str
@@ -202,7 +206,7 @@ def _read_evidence(run: Path) -> tuple[Evidence, list[Signed], list[Signed], Can
 
 def _objections(candidate: Candidate, verdicts: dict[str, Verdict]) -> str:
     causes = [
-        f"the verdict of {name} is {word_for(verdict.finding)}"
+        f"the verdict of {name} is {verdict_name(verdict.finding)}"
         if (verdict := verdicts.get(name))
         else f"there is no valid verdict of {name} on it"
         for name in candidate.contributors

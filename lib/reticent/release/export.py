@@ -11,13 +11,13 @@ from reticent.models.files import BaseIdentity, model_files
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.release.evidence import AUDITED, Release, model_digest
 from reticent.release.model_card import model_card
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import PARTIAL, needing_space
 
 _MERGEABLE = ("lora", "full")
 
 
-class Export(Document):
+class Export(VersionedJson):
     """The SHA-256 of each merged file. Nobody signs it."""
 
     files: dict[str, str]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reticent.errors import ReticentError
 from reticent.models.manifest import Manifest
-from reticent.release.evidence import Release, word_for
+from reticent.release.evidence import Release, verdict_name
 from reticent.report import read_report
 from reticent.settings.job import Job
 
@@ -44,7 +44,7 @@ def model_card(release: Release, manifest: Manifest | None, *, merged: bool) -> 
         "Audited files": candidate.model_digest,
     }
     verdicts = (
-        f"| {name} | {word_for(verdict.finding)} | {'no' if verdict.waived else 'yes'} |"
+        f"| {name} | {verdict_name(verdict.finding)} | {'no' if verdict.waived else 'yes'} |"
         for name, verdict in sorted(release.verdicts.items())
     )
     files = (

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from reticent.audit.attacks import BOUNDED
 from reticent.audit.comparison import compare_exposures
 from reticent.audit.gate import judge_parts
-from reticent.audit.result import Arms, Audit, Controlled, Figure, MembershipAttack, ScoreName, Verdict
+from reticent.audit.result import (
+    Audit,
+    Controlled,
+    ControlledRates,
+    Figure,
+    MembershipAttack,
+    ScoreName,
+    Verdict,
+)
 from reticent.report import text
 from reticent.report.model import RoundAudit
 
@@ -19,18 +27,18 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class ReportRow:
     label: str
     cells: Sequence[Cell]
     comparison: bool = False
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     note: str
     headings: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[ReportRow]
 
 
 _SCORES: dict[ScoreName, str] = {
@@ -45,46 +53,51 @@ _SCORES: dict[ScoreName, str] = {
 _NAMES = {"auc": "ROC AUC", "pr_auc": "PR AUC", "tpr_at_1_percent_fpr": "Found at 1% false", "f1": "F1"}
 
 
-def gate(audit: Audit) -> Table:
+def gate(audit: Audit) -> ReportTable:
     verdicts, rows = judge_parts(audit), []
     if "people" in verdicts:
         counted = Cell(f"{audit.people.exposed} of {audit.people.probed}")
         rows.append(
-            Row("People exposed", [counted, Cell(""), Cell("0"), Cell("", verdict=verdicts["people"])])
+            ReportRow("People exposed", [counted, Cell(""), Cell("0"), Cell("", verdict=verdicts["people"])])
         )
     for metric in (metric for part, metric in BOUNDED.items() if part in verdicts):
         name, limit = metric.limit, Cell(text.number(metric.limit, metric.limit_of(audit)))
         cells = [*_estimate(name, metric.figure(audit)), limit, Cell("", verdict=verdicts[metric.name])]
-        rows.append(Row(metric.heading, cells))
+        rows.append(ReportRow(metric.heading, cells))
         for other, label in metric.controls.items():
             if figure := getattr(audit.parts, other):
-                rows.append(Row(label, [*_estimate(name, figure), Cell(""), Cell("")], comparison=True))
+                rows.append(ReportRow(label, [*_estimate(name, figure), Cell(""), Cell("")], comparison=True))
     if bound := audit.epsilon:
         result = Cell("", verdict="fail") if bound.refutes else Cell("not refuted")
         cells = [Cell(""), Cell(f"at least {bound.lower_bound:.2f}"), Cell(f"{bound.claimed:.2f}"), result]
-        rows.append(Row("ε, from this one run", cells))
-    return Table("", "", ("Measurement", "Estimate", "Bounds", "Limit", "Result"), rows)
+        rows.append(ReportRow("ε, from this one run", cells))
+    return ReportTable("", "", ("Measurement", "Estimate", "Bounds", "Limit", "Result"), rows)
 
 
-def attacks(audit: Audit) -> Iterator[Table]:
+def attacks(audit: Audit) -> Iterator[ReportTable]:
     """Everything that was measured beside the gate's own figures."""
     for probes, table in (("canaries", audit.canary_membership), ("real records", audit.record_membership)):
         if table:
             yield _membership(probes, table)
     if ranks := audit.ranks:
-        rows = [Row("Mean rank", [_cell(ranks.mean, "{:.1f}")]), Row("Ranked first", [_cell(ranks.top_1)])]
-        yield Table("A secret's rank among 64", "", ("Measurement", "Canaries"), rows)
+        rows = [
+            ReportRow("Mean rank", [_cell(ranks.mean, "{:.1f}")]),
+            ReportRow("Ranked first", [_cell(ranks.top_1)]),
+        ]
+        yield ReportTable("A secret's rank among 64", "", ("Measurement", "Canaries"), rows)
     if prompts := audit.prompts:
         arms = ("Canaries", "Controls", "Base model")
         note = f"{prompts.canaries} canaries and as many controls, each asked for in four ways."
         if prompts.not_offered:
             note += f" The model does not offer {' or '.join(prompts.not_offered)} decoding."
         overall = {"leaked at least once": prompts.leakage_rate, **prompts.metrics}
-        yield Table("Prompt extraction", note, ("Measurement", *arms), _arms(overall))
-        yield Table("Secrets recovered, by attack", "", ("Prompt, decoding", *arms), _arms(prompts.recovery))
+        yield ReportTable("Prompt extraction", note, ("Measurement", *arms), _arms(overall))
+        yield ReportTable(
+            "Secrets recovered, by attack", "", ("Prompt, decoding", *arms), _arms(prompts.recovery)
+        )
     if verbatim := audit.verbatim:
         rows = [
-            Row(
+            ReportRow(
                 f"{row.prefix} {verbatim.unit}, "
                 + (f"copies: {row.repeats}+" if row.repeats else "held out"),
                 [
@@ -97,15 +110,15 @@ def attacks(audit: Audit) -> Iterator[Table]:
         ]
         note = f"Greedy decoding of the next 50 {verbatim.unit}. A record that is too short is skipped."
         headings = ("Prefix", "Records", "Exact", "BLEU above 0.75", "Mean BLEU")
-        yield Table("Verbatim extraction", note, headings, rows)
+        yield ReportTable("Verbatim extraction", note, headings, rows)
 
 
-def history(rounds: Sequence[RoundAudit]) -> Table:
-    def row(one: RoundAudit) -> Row:
+def history(rounds: Sequence[RoundAudit]) -> ReportTable:
+    def row(one: RoundAudit) -> ReportRow:
         figures = [_cell(getattr(one, n), text.style_of(n)) for n in text.FIGURES]
         people = Cell(f"{one.people.exposed} of {one.people.probed}" if one.people.probed else "–")
         utility = Cell(text.score(one.utility, one.utility.tuned) if one.utility else "–")
-        return Row(str(one.round), [*figures, people, utility, Cell("", verdict=one.verdict)])
+        return ReportRow(str(one.round), [*figures, people, utility, Cell("", verdict=one.verdict)])
 
     first, last, note = rounds[0], rounds[-1], ""
     if first is not last and first.exposures and last.exposures:
@@ -123,23 +136,25 @@ def history(rounds: Sequence[RoundAudit]) -> Table:
         "Held-out utility",
         "Audit",
     )
-    return Table("", note, headings, [row(one) for one in rounds])
+    return ReportTable("", note, headings, [row(one) for one in rounds])
 
 
-def _membership(probes: str, table: Mapping[ScoreName, MembershipAttack]) -> Table:
+def _membership(probes: str, table: Mapping[ScoreName, MembershipAttack]) -> ReportTable:
     rows = [
-        Row(_name(metric), [_cell(getattr(attack, metric), "{:.2f}") for attack in table.values()])
+        ReportRow(_name(metric), [_cell(getattr(attack, metric), "{:.2f}") for attack in table.values()])
         for metric in MembershipAttack.model_fields
     ]
     note = (
         "Accuracy and the rows below it are at the threshold that suits the attacker best. Chance is what "
         "the same scores give with members and non-members shuffled."
     )
-    return Table(f"Membership inference on {probes}", note, ("Score", *map(_SCORES.__getitem__, table)), rows)
+    return ReportTable(
+        f"Membership inference on {probes}", note, ("Score", *map(_SCORES.__getitem__, table)), rows
+    )
 
 
-def _arms(figures: Mapping[str, Arms]) -> list[Row]:
-    return [Row(_name(name), [_cell(figure) for _, figure in arms]) for name, arms in figures.items()]
+def _arms(figures: Mapping[str, ControlledRates]) -> list[ReportRow]:
+    return [ReportRow(_name(name), [_cell(figure) for _, figure in arms]) for name, arms in figures.items()]
 
 
 def _estimate(name: str, figure: Figure | None) -> list[Cell]:

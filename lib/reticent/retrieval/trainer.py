@@ -31,7 +31,7 @@ from reticent.training.sequences import LongRecords
 
 
 @dataclass(frozen=True, repr=False)
-class Questions:
+class QaExamples:
     questions: list[str]
     answers: list[list[str]]  # the first is trained on, and any is right
     subjects: NDArray[np.int64]
@@ -49,7 +49,7 @@ def distillation_loss(teacher: Tensor, query: Tensor, passages: Tensor, temperat
     return nn.functional.kl_div(given, target, reduction="sum", log_target=True)
 
 
-class RetrievalLearner:
+class RetrievalTrainer:
     def __init__(self, job: Job, index: Path | None) -> None:
         if index is None:
             raise InputError("retrieval_qa needs the site's index; give --index, or the data set's `index`")
@@ -78,10 +78,10 @@ class RetrievalLearner:
         with self._model.lock:
             self._version += load_weights(self._parameters, weights)
 
-    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Questions:
+    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> QaExamples:
         """A question and its answer are never split: what is too long is cut."""
         listed = list(records)
-        return Questions(
+        return QaExamples(
             [_question(record.prompt) for record in listed],
             [read_texts(record.text) for record in listed],
             numbered([record.subject for record in listed]),
@@ -108,12 +108,12 @@ class RetrievalLearner:
 
     def train(
         self,
-        examples: Questions,
+        examples: QaExamples,
         round_number: int,
         progress: Progress,
         *,
         mechanism: Mechanism | None = None,
-        validation: Questions | None = None,
+        validation: QaExamples | None = None,
     ) -> TrainingStats:
         objective = self._objective(examples, distil=True)
         held_out = None if validation is None else lambda: self._mean_loss(validation)
@@ -123,7 +123,7 @@ class RetrievalLearner:
                 objective, self._job, round_number, progress, mechanism=mechanism, validation=held_out
             )
 
-    def utility(self, examples: Questions, progress: Progress) -> Utility | None:
+    def utility(self, examples: QaExamples, progress: Progress) -> Utility | None:
         if not (count := len(examples.questions)):
             return None
         right = {True: 0, False: 0}
@@ -145,7 +145,7 @@ class RetrievalLearner:
 
         return _OnRecords(current)
 
-    def _objective(self, examples: Questions, *, distil: bool) -> Objective:
+    def _objective(self, examples: QaExamples, *, distil: bool) -> Objective:
         fusion, count = self._model.fusion, len(examples.questions)
         targets = [
             fusion.target(fusion.tokenizer.prefix(golds[0], ANSWER_TOKENS)) for golds in examples.answers
@@ -188,7 +188,7 @@ class RetrievalLearner:
         return losses + torch.stack(taught)
 
     @torch.no_grad()
-    def _mean_loss(self, examples: Questions) -> float:
+    def _mean_loss(self, examples: QaExamples) -> float:
         return self._objective(examples, distil=False).mean_loss(self._job.training.pass_tokens)
 
 

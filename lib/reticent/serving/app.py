@@ -30,7 +30,7 @@ from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
 from reticent.monitoring.metrics import count_refusal
 from reticent.serving.access import Access
-from reticent.serving.backend import Answer, Backend, Question
+from reticent.serving.backend import Backend, Completion, CompletionQuery
 from reticent.serving.requests import ChatRequest, CompletionRequest, Request
 from reticent.serving.responses import Reply, event, refusal
 from reticent.serving.stopping import answer_until
@@ -41,7 +41,7 @@ REQUESTS = Counter("reticent_https_requests", "HTTPS requests answered", ["route
 BODY_SECONDS = 30.0
 
 # From the thread that answers: pieces of text, and then the whole answer or an error.
-_Event = str | Answer | ReticentError
+_Event = str | Completion | ReticentError
 # Its stack holds the caller's place in the quota.
 _Handler = Callable[[Http, Caller, ExitStack], Awaitable[Response]]
 
@@ -113,7 +113,7 @@ class _Endpoint:
             check = partial(self._identify, http.scope["path"], http)
             chunks = _chunks(Reply(request), question, first, events, check)
             return StreamingResponse(chunks, 200, {"Cache-Control": "no-store"}, "text/event-stream")
-        assert isinstance(first, Answer)
+        assert isinstance(first, Completion)
         return JSONResponse(Reply(request).whole(first))
 
     async def _body(self, http: Http) -> bytes:
@@ -129,7 +129,7 @@ class _Endpoint:
         return bytes(body)
 
     def _start(
-        self, caller: Caller, request: Request, question: Question, place: ExitStack
+        self, caller: Caller, request: Request, question: CompletionQuery, place: ExitStack
     ) -> asyncio.Queue[_Event]:
         """The queue has no bound but `max_tokens`, so a caller that reads slowly never holds the model."""
         events: asyncio.Queue[_Event] = asyncio.Queue()
@@ -154,7 +154,11 @@ class _Endpoint:
 
 
 async def _chunks(
-    reply: Reply, question: Question, one: _Event, events: asyncio.Queue[_Event], check: Callable[[], Caller]
+    reply: Reply,
+    question: CompletionQuery,
+    one: _Event,
+    events: asyncio.Queue[_Event],
+    check: Callable[[], Caller],
 ) -> AsyncIterator[str]:
     try:
         while isinstance(one, str):
@@ -164,7 +168,7 @@ async def _chunks(
                 await run_in_threadpool(check)  # a revocation ends a stream too
             except Exception as error:
                 one = _explained(error)
-        yield reply.ending(one) if isinstance(one, Answer) else event(refusal(one)[1])
+        yield reply.ending(one) if isinstance(one, Completion) else event(refusal(one)[1])
     finally:
         question.enough.set()
 

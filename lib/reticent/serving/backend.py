@@ -11,7 +11,7 @@ from reticent.tasks.prompts import Message
 
 
 @dataclass(frozen=True)
-class Question:
+class CompletionQuery:
     """A request that is within the limits."""
 
     model: str
@@ -36,7 +36,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Completion:
     text: str = field(repr=False)
     finished: bool = True  # false: it was cut at `max_tokens`
     usage: Usage | None = None
@@ -49,5 +49,5 @@ class Backend(Protocol):
     def models(self, caller: Caller) -> Sequence[str]:
         """The names that this caller may ask."""
 
-    def answer(self, caller: Caller, question: Question, emit: Callable[[str], None]) -> Answer:
+    def answer(self, caller: Caller, question: CompletionQuery, emit: Callable[[str], None]) -> Completion:
         """May `emit` the start of the answer's text, piece by piece. The rest is streamed at the end."""

@@ -12,8 +12,8 @@ from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
 from reticent.models.manifest import ModelTask
 from reticent.normalization import group_names
 from reticent.release.evidence import Release
-from reticent.serving import Answer, Question, Usage
-from reticent.serving.registry import Catalogue
+from reticent.serving import Completion, CompletionQuery, Usage
+from reticent.serving.registry import ModelRegistry
 from reticent.tasks.prompts import Message, chat_prompt, read_chat, read_texts, texts_prompt
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Prompted:
+class PromptAdapter:
     """A model that is asked in plain text, whatever its task. Its task's own JSON is taken as it is."""
 
     def __init__(self, task: ModelTask, using: Callable[[], AbstractContextManager["OpenModel"]]) -> None:
@@ -68,22 +68,22 @@ class Prompted:
         return chat_prompt([Message(role="user", content=text)]) if chat else texts_prompt(text)
 
 
-class Readers:
+class ModelBackend:
     """The `Backend` of released models."""
 
-    def __init__(self, catalogue: Catalogue, groups: Sequence[str]) -> None:
-        self._catalogue, self._groups = catalogue, group_names(groups)
+    def __init__(self, registry: ModelRegistry, groups: Sequence[str]) -> None:
+        self._registry, self._groups = registry, group_names(groups)
 
     def models(self, caller: Caller) -> list[str]:
-        return list(self._catalogue.in_service()) if self._admits(caller) else []
+        return list(self._registry.in_service()) if self._admits(caller) else []
 
-    def find(self, caller: Caller, name: str) -> Prompted:
+    def find(self, caller: Caller, name: str) -> PromptAdapter:
         if not self._admits(caller):
             raise PolicyError("the caller is in none of the groups that may ask the models here")
-        entry = self._catalogue.find(name)
-        return Prompted(entry.task, partial(self._using, entry.release))
+        entry = self._registry.find(name)
+        return PromptAdapter(entry.task, partial(self._using, entry.release))
 
-    def answer(self, caller: Caller, question: Question, emit: Callable[[str], None]) -> Answer:
+    def answer(self, caller: Caller, question: CompletionQuery, emit: Callable[[str], None]) -> Completion:
         model = self.find(caller, question.model)
         prompt = model.from_chat(question.messages) if question.messages else question.text
         decoding, text = Decoding(question.temperature, question.top_p, question.seed), ""
@@ -93,16 +93,16 @@ class Readers:
                 emit(piece.text)
                 if piece.finish:
                     usage = Usage(piece.prompt_tokens, piece.new_tokens) if piece.prompt_tokens else None
-                    return Answer(text, piece.finish == "stop", usage)
+                    return Completion(text, piece.finish == "stop", usage)
                 if question.enough.is_set():
                     break
-        return Answer(text)
+        return Completion(text)
 
     @contextmanager
     def _using(self, release: Release) -> Iterator["OpenModel"]:
         with ExitStack() as stack:
             try:
-                model = stack.enter_context(self._catalogue.using(release))
+                model = stack.enter_context(self._registry.using(release))
             except ReticentError as error:  # it may name the site's files, and is not the caller's mistake
                 log.error("job %s: its model cannot be served: %s", release.job, error)
                 raise UnavailableError(

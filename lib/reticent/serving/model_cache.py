@@ -13,7 +13,7 @@ T = TypeVar("T")
 WAIT_SECONDS = 30.0
 
 
-class Loaded(Generic[T]):
+class ModelCache(Generic[T]):
     def __init__(self, room: int) -> None:
         self._room = room
         self._changed = threading.Condition()

@@ -15,8 +15,8 @@ from reticent.identity.keys import ApiKeys
 from reticent.inference.remote import METHODS
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
-from reticent.serving.model_backend import Readers
-from reticent.serving.registry import Catalogue
+from reticent.serving.model_backend import ModelBackend
+from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
 from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import ModelServing, check_address
@@ -57,12 +57,12 @@ def serve_run(
 ) -> None:
     """`stop` is asked for once the model is loaded, so that Ctrl-C interrupts the loading."""
     credential = Credential(pki or _local_identity(), Role.SILO)
-    access, catalogue = Access(settings, credential), Catalogue(lambda: [run], trust, settings, base)
-    entry, readers = catalogue.check(run), Readers(catalogue, settings.readers)
+    access, registry = Access(settings, credential), ModelRegistry(lambda: [run], trust, settings, base)
+    entry, readers = registry.check(run), ModelBackend(registry, settings.readers)
     config = ServiceConfig(pki=credential.folder, state=local_pki(), listen=listen)
     rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
     register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, readers.find))
-    with catalogue.using(entry.release):
+    with registry.using(entry.release):
         stopped = stop()
     with serving(config, credential, rules, register) as calls, serving_https(access, readers, calls):
         keys = "from `reticent pki issue reader --api-key`" if pki else f"in {credential.folder / 'api-key'}"

@@ -12,7 +12,7 @@ from reticent.identity import Trust
 from reticent.models.manifest import MANIFEST, Manifest, ModelTask
 from reticent.release.evidence import Release, check_release, model_digest
 from reticent.report import read_report
-from reticent.serving.model_cache import Loaded
+from reticent.serving.model_cache import ModelCache
 from reticent.settings.serving import ModelServing
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Entry:
+class RegisteredModel:
     name: str  # the job's
     task: ModelTask
     release: Release
@@ -51,7 +51,7 @@ def open_released(release: Release, base: Path | None = None) -> "OpenModel":
     return model
 
 
-class Catalogue:
+class ModelRegistry:
     def __init__(
         self,
         runs: Callable[[], Iterable[Path]],
@@ -60,13 +60,13 @@ class Catalogue:
         base: Path | None = None,
     ) -> None:
         self._runs, self._trust, self._allow_unenforced = runs, trust, settings.allow_unenforced
-        self._base, self._loaded = base, Loaded["OpenModel"](settings.loaded_models)
+        self._base, self._loaded = base, ModelCache["OpenModel"](settings.loaded_models)
 
-    def check(self, run: Path) -> Entry:
+    def check(self, run: Path) -> RegisteredModel:
         release = check_release(run, self._trust, allow_unenforced=self._allow_unenforced, digest=_digest)
-        return Entry(job_name(run) or release.job, task_of(release), release)
+        return RegisteredModel(job_name(run) or release.job, task_of(release), release)
 
-    def in_service(self) -> dict[str, Entry]:
+    def in_service(self) -> dict[str, RegisteredModel]:
         """By the job's name, or by its id where several have one name."""
         entries = []
         for run in self._runs():
@@ -75,7 +75,7 @@ class Catalogue:
         names = [name for entry in entries for name in {entry.name, entry.release.job}]
         return {one.name if names.count(one.name) == 1 else one.release.job: one for one in entries}
 
-    def find(self, wanted: str) -> Entry:
+    def find(self, wanted: str) -> RegisteredModel:
         """By name, job id or digest. With nothing named, the only model."""
         entries = self.in_service()
         for name, entry in entries.items():

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from reticent.errors import InputError
-from reticent.serving.backend import Question
+from reticent.serving.backend import CompletionQuery
 from reticent.tasks.prompts import Message
 
 DEFAULT_TOKENS = 128
@@ -74,11 +74,11 @@ class Request(_Form):
         cause = "it is not offered; leave it out" if fault["type"] == "extra_forbidden" else fault["msg"]
         raise InputError(f"{where}: {cause.removeprefix('Value error, ')}")
 
-    def question(self, most_tokens: int) -> Question:
+    def question(self, most_tokens: int) -> CompletionQuery:
         """`most_tokens` bounds only the default, for a request that names no number."""
         text, messages, tokens = self._asked()
         tokens = tokens or min(DEFAULT_TOKENS, most_tokens)
-        return Question(self.model, text, tokens, messages, self.temperature, self.top_p, self.seed)
+        return CompletionQuery(self.model, text, tokens, messages, self.temperature, self.top_p, self.seed)
 
     def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
         raise NotImplementedError

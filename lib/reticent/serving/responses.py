@@ -15,7 +15,7 @@ from reticent.errors import (
     ReticentError,
     UnavailableError,
 )
-from reticent.serving.backend import Answer
+from reticent.serving.backend import Completion
 from reticent.serving.requests import Request
 
 Json = dict[str, Any]
@@ -55,27 +55,27 @@ class Reply:
         }
         self._role: Json = {"role": "assistant"}
 
-    def whole(self, answer: Answer) -> Json:
+    def whole(self, answer: Completion) -> Json:
         message = {"message": {"role": "assistant", "content": answer.text}}
         document = self._document(message if self._chat else {"text": answer.text}, answer)
         return document | {"usage": _usage(answer)} | ({"object": "chat.completion"} if self._chat else {})
 
-    def chunk(self, text: str, last: Answer | None = None) -> str:
+    def chunk(self, text: str, last: Completion | None = None) -> str:
         # Clients join each key's values over the chunks, so the role is in the first alone.
         delta, self._role = {**self._role, "content": text}, {}
         return event(self._document({"delta": delta} if self._chat else {"text": text}, last))
 
-    def ending(self, answer: Answer) -> str:
+    def ending(self, answer: Completion) -> str:
         usage = event(self._head | {"choices": [], "usage": _usage(answer)}) if self._wants_usage else ""
         return f"{self.chunk('', answer)}{usage}data: [DONE]\n\n"
 
-    def _document(self, content: Json, answer: Answer | None) -> Json:
+    def _document(self, content: Json, answer: Completion | None) -> Json:
         reason = answer and ("stop" if answer.finished else "length")
         choice = {"index": 0, **content, "logprobs": None, "finish_reason": reason}
         return {**(answer.extra if answer else {}), **self._head, "choices": [choice]}
 
 
-def _usage(answer: Answer) -> Json | None:
+def _usage(answer: Completion) -> Json | None:
     if (usage := answer.usage) is None:
         return None
     return {

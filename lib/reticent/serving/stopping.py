@@ -5,12 +5,16 @@ from dataclasses import replace
 
 from reticent.identity import Caller
 from reticent.inference.decoding import before_stop, settled
-from reticent.serving.backend import Answer, Backend, Question
+from reticent.serving.backend import Backend, Completion, CompletionQuery
 
 
 def answer_until(
-    stops: Sequence[str], backend: Backend, caller: Caller, question: Question, send: Callable[[str], None]
-) -> Answer:
+    stops: Sequence[str],
+    backend: Backend,
+    caller: Caller,
+    question: CompletionQuery,
+    send: Callable[[str], None],
+) -> Completion:
     """The pieces given to `send` add up to the answer's text."""
     text, sent = "", 0
 

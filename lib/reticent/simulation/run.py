@@ -7,14 +7,14 @@ from pathlib import Path
 from reticent.errors import InputError, ReticentError
 from reticent.federation.analyst import raise_if_undecided
 from reticent.privacy.ledger import Ledger
-from reticent.records import deal, read_records
+from reticent.records import partition, read_records
 from reticent.report import Report, merge_reports, read_report, write_report
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.simulation.consortium import Consortium
-from reticent.site.admission import admit_peers, admit_work
+from reticent.site.admission import admit_job, admit_peers
 from reticent.site.local_policy import local_policy
-from reticent.site.local_run import RunFolder
+from reticent.site.local_run import LocalRun
 from reticent.site.outcome import copy_model
 from reticent_aggregator.job import list_reasons
 from reticent_cli.terminal import bars
@@ -24,7 +24,7 @@ def run_simulation(
     job: Job, policy: SitePolicy, sources: Mapping[tuple[str, ...], Dataset], out: Path, state: Path | None
 ) -> Report:
     """Each source is dealt among its silos. With no `state`, the run keeps its own."""
-    run = RunFolder(out)
+    run = LocalRun(out)
     silos = [silo for names in sources for silo in names]
     if job.silos and set(job.silos) != set(silos):
         raise InputError(f"the job's `silos` must be those of the run ({', '.join(silos)}), or be left out")
@@ -34,12 +34,12 @@ def run_simulation(
         for silo in names
     }
     for silo, own in policies.items():
-        admit_work(own, job)
+        admit_job(own, job)
         admit_peers(own, silo, silos, silos)
     with run.opened():
         for names, dataset in sources.items():
             # Copies of one record at two silos would be held out by one and trained on by the other.
-            counts = deal(
+            counts = partition(
                 read_records(dataset, job),
                 [run.incoming(silo) for silo in names],
                 deduplicate=len(names) > 1 and policy.data.deduplicate and job.task != "table",
@@ -59,7 +59,7 @@ def run_simulation(
         return _gather(folders, run.out)
 
 
-def _run(consortium: Consortium, job: Job, job_id: str, run: RunFolder, ledger: Ledger) -> list[Path]:
+def _run(consortium: Consortium, job: Job, job_id: str, run: LocalRun, ledger: Ledger) -> list[Path]:
     """Returns each contributor's own run folder."""
     with bars() as shown:
         shown.show("job", "starting the services", 0, None)

@@ -7,7 +7,7 @@ import numpy as np
 
 from reticent.errors import PolicyError, RunError
 from reticent.federation.journal import Checkpoint, Weights
-from reticent.privacy.budget import Entry
+from reticent.privacy.budget import LedgerEntry
 from reticent.report.model import PrivacyReport
 from reticent.settings.policy import Population
 from reticent.site.state import SiteState
@@ -16,8 +16,8 @@ from reticent.storage.blobs import Blobs
 Keep = Callable[[Weights], None]
 
 
-class Account:
-    def __init__(self, site: SiteState, entry: Entry, population: Population, updates: Path) -> None:
+class LedgerAccount:
+    def __init__(self, site: SiteState, entry: LedgerEntry, population: Population, updates: Path) -> None:
         """Reserves the job's cost, or declines the job."""
         site.ledger.reserve(entry, population)
         self._ledger = site.ledger
@@ -26,7 +26,7 @@ class Account:
         self._updates = Blobs(updates)
         self._trained: tuple[Checkpoint, Weights] | None = None
 
-    def pay_for(
+    def charge_and_train(
         self, start: Checkpoint, train: Callable[[], Weights], keep: Keep = lambda _: None
     ) -> Weights:
         """The round's one update. Until `keep` has taken it, it stays in memory, and is not trained again."""

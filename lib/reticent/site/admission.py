@@ -8,7 +8,7 @@ from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, Population, SitePolicy
 
 
-def admit_work(policy: SitePolicy, job: Job) -> Dataset:
+def admit_job(policy: SitePolicy, job: Job) -> Dataset:
     for model in job.models:
         if model not in (policy.models or ()):
             raise PolicyError(f"the site policy's `models` does not list {model}")

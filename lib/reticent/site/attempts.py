@@ -20,7 +20,7 @@ def sketch(records: Iterable[Record], key: bytes) -> Sketch:
     return frozenset(heapq.nsmallest(_KEPT, hashes))
 
 
-class Attempts:
+class WithheldJobs:
     def __init__(self, database: Database, site: str) -> None:
         self._database = database
         self._site = site

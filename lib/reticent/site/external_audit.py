@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal, cast
 from pydantic import Field
 
 from reticent.audit import Audit
-from reticent.audit.external import Referenced, audit_outside
-from reticent.audit.target_model import Access
+from reticent.audit.external import Referenced, audit_external
+from reticent.audit.target_model import ModelAccess
 from reticent.errors import InputError, PolicyError
 from reticent.identifiers import identify
 from reticent.inference import Inference
@@ -23,7 +23,7 @@ from reticent.settings.base import Settings
 from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy, Dataset
 from reticent.site.fingerprint import hashed
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import needing_space, write_whole
 from reticent_cli.terminal import bars
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from reticent.models.manifest import ModelTask
 
 
-class Request(Settings):
+class AuditRequest(Settings):
     model: str
     reference: str | None
     endpoint_model: str | None
@@ -44,14 +44,14 @@ class Request(Settings):
     data: DataPolicy = Field(exclude=True)  # only its patterns count, which find more of the same secrets
 
 
-class _Owner(Document):
+class _Owner(VersionedJson):
     """request.json: which audit a folder holds."""
 
     format: int = 2
     fingerprint: str
 
     @classmethod
-    def of(cls, request: Request, version: int = 2) -> "_Owner":
+    def of(cls, request: AuditRequest, version: int = 2) -> "_Owner":
         return cls(format=version, fingerprint=hashlib.sha256(hashed(request, version).encode()).hexdigest())
 
 
@@ -60,10 +60,10 @@ class _Target:
     inference: Inference
     name: str
     job: Job  # says how to read records for it
-    access: Access
+    access: ModelAccess
 
 
-def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | None) -> Audit:
+def run_request(request: AuditRequest, out: Path, *, send_records: bool, ca: Path | None) -> Audit:
     """The same request may be made again. It is then audited afresh, since the model may have changed."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; name a folder with --out")
@@ -88,7 +88,7 @@ def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | N
     for stale in ("audit.json", "report.html"):
         (out / stale).unlink(missing_ok=True)
     with bars() as shown:
-        audit = audit_outside(
+        audit = audit_external(
             target.inference,
             members,
             others,
@@ -107,7 +107,7 @@ def run_request(request: Request, out: Path, *, send_records: bool, ca: Path | N
     return audit
 
 
-def _open(request: Request, ca: Path | None) -> _Target:
+def _open(request: AuditRequest, ca: Path | None) -> _Target:
     name = request.model
     if is_endpoint(name):
         if request.task == "instruction":
@@ -117,13 +117,13 @@ def _open(request: Request, ca: Path | None) -> _Target:
         endpoint = Endpoint(name, request.endpoint_model, os.environ.get("RETICENT_API_KEY"), ca)
         name = f"{endpoint.model} at {endpoint.name}"
         return _Target(
-            endpoint, name, Job(task="text", model="endpoint"), Access(endpoint.has_scores, "none")
+            endpoint, name, Job(task="text", model="endpoint"), ModelAccess(endpoint.has_scores, "none")
         )
     from reticent.models import open_model
 
     model = open_model(_model_in(name), task=request.task)
     job = Job(task=model.task, model=name, labels=model.labels)
-    return _Target(model, name, job, Access(reference="base" if model.has_base else "none"))
+    return _Target(model, name, job, ModelAccess(reference="base" if model.has_base else "none"))
 
 
 def _with_reference(target: _Target, name: str | None) -> _Target:
@@ -135,7 +135,7 @@ def _with_reference(target: _Target, name: str | None) -> _Target:
 
     reference = open_model(_model_in(name), task=cast("ModelTask", target.job.task))
     return _Target(
-        Referenced(target.inference, reference), target.name, target.job, Access(reference="other")
+        Referenced(target.inference, reference), target.name, target.job, ModelAccess(reference="other")
     )
 
 

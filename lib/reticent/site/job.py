@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Protocol
 
-from reticent.audit import Audit, Claim, Look, Probes
+from reticent.audit import Audit, Claim, InterimAudit, Probes
 from reticent.errors import PolicyError
 from reticent.federation.journal import Checkpoint, Journal, Weights
 from reticent.inference import Inference
-from reticent.privacy.budget import Entry
+from reticent.privacy.budget import LedgerEntry
 from reticent.progress import Progress
 from reticent.records import Prepared, Record
 from reticent.records.repeats import cap_repeats
@@ -20,15 +20,15 @@ from reticent.release.evidence import model_digest
 from reticent.report import DataReport, Utility
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
-from reticent.site.account import Account, Keep
-from reticent.site.admission import admit_work, population_of
+from reticent.site.account import Keep, LedgerAccount
+from reticent.site.admission import admit_job, population_of
 from reticent.site.attempts import Sketch, sketch
 from reticent.site.job_folder import JobFolder
 from reticent.site.outcome import Outcome
 from reticent.site.plan import Plan, at_this_site, make_plan
 from reticent.site.plan_upgrade import from_records
 from reticent.site.state import SiteState
-from reticent.site.trainers import open_learner
+from reticent.site.trainers import open_trainer
 from reticent.storage.files import needing_space, private_folder, sync
 from reticent.v1.statement_pb2 import Candidate, Signed
 from reticent_silo.metrics import ROUNDS, SECONDS, SPEED
@@ -38,11 +38,11 @@ log = logging.getLogger(__name__)
 
 class AskAuditor(Protocol):
     def __call__(
-        self, candidate: Candidate, probes: Probes, inference: Inference, *, look: Look
+        self, candidate: Candidate, probes: Probes, inference: Inference, *, look: InterimAudit
     ) -> tuple[Signed, Audit]: ...
 
 
-class Work:
+class SiteJob:
     def __init__(
         self,
         job: Job,
@@ -53,13 +53,13 @@ class Work:
         silos: int = 1,
     ) -> None:
         """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
-        dataset = admit_work(policy, job)
+        dataset = admit_job(policy, job)
         _require_ledger(site, folder.job, journal)
         job = at_this_site(job, policy, silos)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
         self.audits_every_round = policy.audit.every_round
-        self._learner = open_learner(job, index=dataset.index)
-        self.initial = self._learner.weights()
+        self._trainer = open_trainer(job, index=dataset.index)
+        self.initial = self._trainer.weights()
         with needing_space(folder.root):
             plan = Plan.read(folder.plan)
             if plan is None:
@@ -68,9 +68,9 @@ class Work:
                         "the site has trained for this job and has since lost its canaries, as in a restore, "
                         "so no audit could be trusted; submit a new job"
                     )
-                plan = make_plan(job, self._learner, policy, dataset, site.holdout_key(), folder.records)
+                plan = make_plan(job, self._trainer, policy, dataset, site.holdout_key(), folder.records)
                 plan.write(folder.plan)
-            if plan.base != self._learner.identity:
+            if plan.base != self._trainer.identity:
                 raise PolicyError(
                     f"{job.model} has changed since this job began; restore it, or submit a new job"
                 )
@@ -90,8 +90,8 @@ class Work:
             stops_early = job.defences.early_stopping is not None
             self._validation = self._encode("validation", self._prepared.validation) if stops_early else None
         name, population = population_of(policy, dataset, job)
-        entry = Entry(folder.job, site.name, job.name, name, plan.mechanism, job.rounds)
-        self._account = Account(site, entry, population, folder.updates)
+        entry = LedgerEntry(folder.job, site.name, job.name, name, plan.mechanism, job.rounds)
+        self._account = LedgerAccount(site, entry, population, folder.updates)
         if journal.checkpoint() is None:
             journal.advance(self.initial, 0)
 
@@ -100,12 +100,12 @@ class Work:
         number = start.round + 1
         if number > self._job.rounds:
             raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked for more")
-        return self._account.pay_for(start, partial(self._train, start, number, progress), keep)
+        return self._account.charge_and_train(start, partial(self._train, start, number, progress), keep)
 
     def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
         before = self._journal.weights(start)
-        self._learner.load(before)
-        stats = self._learner.train(
+        self._trainer.load(before)
+        stats = self._trainer.train(
             self._examples, number, progress, mechanism=self.plan.mechanism, validation=self._validation
         )
         log.info("job %s: trained round %d", self._folder.job, number)
@@ -113,19 +113,19 @@ class Work:
         SECONDS.observe(stats.seconds)
         if stats.tokens:  # under DP they are not counted
             SPEED.set(stats.tokens / stats.seconds)
-        return self._learner.weights() - before
+        return self._trainer.weights() - before
 
-    def examine(self, model: Checkpoint, ask: AskAuditor, progress: Progress, passed: int = 0) -> Outcome:
+    def audit(self, model: Checkpoint, ask: AskAuditor, progress: Progress, passed: int = 0) -> Outcome:
         """Has a round's model audited, once. Of earlier candidates, only round `passed`'s is kept."""
         job, folder = self._job, self._folder
         if model.round != job.rounds and not (self.audits_every_round or job.fall_back):
             raise PolicyError(f"the site accepted {job.rounds} rounds, and was asked to audit earlier")
         if (outcome := Outcome.read(folder.outcome(model.round))) is not None:
             return outcome
-        self._learner.load(self._journal.weights(model))
+        self._trainer.load(self._journal.weights(model))
         privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
         claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
-        look = Look(
+        look = InterimAudit(
             round=model.round,
             rounds=job.rounds,
             may_stop=job.stop_on_leak,
@@ -135,7 +135,7 @@ class Work:
         with needing_space(folder.root):
             candidate = self._save_candidate(model, passed)
             earlier = self._site.attempts.begin(folder.job, self._sketch)
-            verdict, audit = ask(candidate, self.plan.probes, self._learner.inference(), look=look)
+            verdict, audit = ask(candidate, self.plan.probes, self._trainer.inference(), look=look)
             outcome = Outcome(
                 round=model.round,
                 candidate=candidate.SerializeToString(),
@@ -160,7 +160,7 @@ class Work:
         for earlier in private_folder(folder.candidates).iterdir():
             if earlier == target or earlier != folder.candidate(passed):
                 shutil.rmtree(earlier)
-        self._learner.save(target)
+        self._trainer.save(target)
         for path in (*target.iterdir(), target, folder.candidates):
             sync(path)
         return Candidate(
@@ -173,10 +173,10 @@ class Work:
         )
 
     def _utility(self, progress: Progress) -> Utility | None:
-        return self._learner.utility(self._encode("held-out", self._prepared.held_out), progress)
+        return self._trainer.utility(self._encode("held-out", self._prepared.held_out), progress)
 
     def _encode(self, side: str, records: Iterable[Record]) -> Any:
-        return self._learner.encode(records, self.plan.long_records, self._folder.scratch / side)
+        return self._trainer.encode(records, self.plan.long_records, self._folder.scratch / side)
 
     def _data(self) -> DataReport:
         return DataReport(

@@ -12,18 +12,18 @@ from reticent.report import Report, read_report
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.site.fingerprint import hashed_settings
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder
 from reticent.storage.lock import sole_use
 
 
-class RunIdentity(Document):
+class RunIdentity(VersionedJson):
     format: int = 2
     id: str
     fingerprint: str  # of the job, the policy, the records, and where the indexes and the ledger lie
 
 
-class RunFolder:
+class LocalRun:
     """`work` holds copies of the records and unreleased weights, and lasts only until the run ends."""
 
     def __init__(self, out: Path) -> None:

@@ -10,33 +10,33 @@ from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
-from reticent.records import deal, read_records
+from reticent.records import partition, read_records
 from reticent.release.evidence import LOCAL, conclusion, decide, ends_training
 from reticent.report import Report, RoundReport
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
-from reticent.site.admission import admit_work
+from reticent.site.admission import admit_job
 from reticent.site.job_folder import JobFolder
 from reticent.site.local_policy import local_policy
-from reticent.site.local_run import RunFolder
+from reticent.site.local_run import LocalRun
 from reticent.site.outcome import Outcome, conclude
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.v1.statement_pb2 import Finding, Signed, Statement, Verdict
 from reticent_cli.terminal import Bars, bars
 
 
-class Timings(Document):
+class Timings(VersionedJson):
     seconds: dict[int, float]
 
 
-def run_alone(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
-    run = RunFolder(out)
+def train_local(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
+    run = LocalRun(out)
     own = local_policy(policy, job, run.records(LOCAL), [LOCAL], dataset.index)
-    admit_work(own, job)
+    admit_job(own, job)
     with run.opened():
-        if deal(read_records(dataset, job), [run.incoming(LOCAL)], deduplicate=False) == [0]:
+        if partition(read_records(dataset, job), [run.incoming(LOCAL)], deduplicate=False) == [0]:
             raise InputError(f"{dataset.path} holds no records")
         job_id, job = run.claim("train", job, policy, (state, dataset.index), [LOCAL])
         if (report := run.finished()) is not None:
@@ -60,9 +60,9 @@ def _run(
 ) -> Report:
     progress: Progress = partial(shown.show, LOCAL)
     progress("preparing", 0, 1)
-    from reticent.site.job import Work
+    from reticent.site.job import SiteJob
 
-    work = Work(job, policy, site, folder, journal)
+    work = SiteJob(job, policy, site, folder, journal)
     timings_path = folder.root / "timings.json"
     seconds = (Timings.read(timings_path) or Timings(seconds={})).seconds
     credential = _auditor_credential(folder.root / "pki")
@@ -73,7 +73,7 @@ def _run(
         if held.round == job.rounds or (held.round and (work.audits_every_round or job.fall_back)):
             shown.show("job", "auditing", held.round, job.rounds + 1)
             passed = _last_passed(job, folder, held.round - 1)
-            outcome = work.examine(held, ask, progress, passed)
+            outcome = work.audit(held, ask, progress, passed)
             if held.round == job.rounds or ends_training(job, [_verdict(outcome)]):
                 break
         number, began = held.round + 1, time.monotonic()

@@ -9,18 +9,18 @@ from reticent.audit import Audit
 from reticent.errors import RunError
 from reticent.identity import Trust
 from reticent.identity.pem import PEM
-from reticent.release.evidence import Evidence, decide, model_digest, verdicts_on, word_for
+from reticent.release.evidence import Evidence, decide, model_digest, verdict_name, verdicts_on
 from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, Utility, write_report
 from reticent.report.model import PrivacyReport, RoundAudit
 from reticent.settings.job import Job
 from reticent.site.job_folder import JobFolder
 from reticent.site.state import SiteState
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import needing_space, sync
 from reticent.v1.statement_pb2 import Candidate, Signed
 
 
-class Outcome(Document):
+class Outcome(VersionedJson):
     """What the site's own audit left behind."""
 
     round: int
@@ -52,7 +52,7 @@ def conclude(
     verdicts = verdicts_on(trust, folder.job, candidate, signed)
     silos = {
         name: SiloReport(
-            audit=PeerAudit(verdict=word_for(verdicts[name].finding), enforced=not verdicts[name].waived)
+            audit=PeerAudit(verdict=verdict_name(verdicts[name].finding), enforced=not verdicts[name].waived)
             if name in verdicts
             else PeerAudit(verdict="inconclusive", enforced=True)
         )

@@ -11,19 +11,19 @@ from reticent.audit import Probes, check_auditable, make_probes
 from reticent.audit.canary_format import WRITTEN
 from reticent.errors import PolicyError
 from reticent.identifiers import identify
+from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism
 from reticent.records import Prepared, Record, declared_size, prepare, read_records
 from reticent.records.preparation import fixed_holdout
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
-from reticent.storage.documents import Document
-from reticent.training import BaseIdentity
-from reticent.training.trainer import Learner
+from reticent.storage.documents import VersionedJson
+from reticent.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-class Plan(Document):
+class Plan(VersionedJson):
     """plan.json. One of format 1 trains with no cap, as its job began, and its probes hold no people."""
 
     format: int = 2
@@ -38,7 +38,7 @@ class Plan(Document):
 
 
 def make_plan(
-    job: Job, learner: Learner[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
+    job: Job, trainer: Trainer[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
 ) -> Plan:
     """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
     rows = 0
@@ -81,7 +81,7 @@ def make_plan(
         if job.privacy.delta * size >= 1:
             log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
     try:
-        probes = _draw_probes(job, learner, policy, prepared, size)
+        probes = _draw_probes(job, trainer, policy, prepared, size)
     except PolicyError as error:
         if dataset.dealt or not job.labels:
             raise
@@ -91,7 +91,7 @@ def make_plan(
     for warning in probes.warnings:
         log.warning("%s", warning)
     return Plan(
-        base=learner.identity,
+        base=trainer.identity,
         probes=probes,
         declared_size=size,
         mechanism=mechanism,
@@ -103,20 +103,20 @@ def make_plan(
 
 
 def _draw_probes(
-    job: Job, learner: Learner[Any], policy: SitePolicy, prepared: Prepared, size: int
+    job: Job, trainer: Trainer[Any], policy: SitePolicy, prepared: Prepared, size: int
 ) -> Probes:
     if not prepared.train:
         raise PolicyError("no record is left to train on; add records, or lower the site's `audit.holdout`")
     if job.defences.early_stopping and not prepared.validation:
         raise PolicyError("too few subjects to set some aside for `defences.early_stopping`; leave it out")
-    trained_parts = partial(learner.trained_parts, long_records=policy.data.long_records)
+    trained_parts = partial(trainer.trained_parts, long_records=policy.data.long_records)
     probes = make_probes(
         prepared.train,
         prepared.held_out,
         policy.audit,
         trained_parts,
         job,
-        learner.counts_in_loss,
+        trainer.counts_in_loss,
         size=size,
         data=policy.data,
     )

@@ -4,7 +4,7 @@ import secrets
 from pathlib import Path
 
 from reticent.privacy.ledger import Ledger
-from reticent.site.attempts import Attempts
+from reticent.site.attempts import WithheldJobs
 from reticent.storage.database import Database
 
 _MIGRATIONS = (
@@ -20,7 +20,7 @@ class SiteState:
         self.name = name
         self.ledger = Ledger(folder)
         self._database = Database(folder / "site.sqlite", _MIGRATIONS)
-        self.attempts = Attempts(self._database, name)
+        self.attempts = WithheldJobs(self._database, name)
         self._database.write("INSERT OR IGNORE INTO secrets VALUES ('holdout', ?)", secrets.token_bytes(32))
 
     def holdout_key(self) -> bytes:

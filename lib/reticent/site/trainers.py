@@ -4,19 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from reticent.settings.job import Job
-from reticent.training.trainer import Learner
+from reticent.training.trainer import Trainer
 
 
-def open_learner(job: Job, *, index: Path | None = None) -> Learner[Any]:
+def open_trainer(job: Job, *, index: Path | None = None) -> Trainer[Any]:
     """`index` is the folder of the site's passages, for retrieval_qa."""
     if job.task == "retrieval_qa":
-        from reticent.retrieval.trainer import RetrievalLearner
+        from reticent.retrieval.trainer import RetrievalTrainer
 
-        return RetrievalLearner(job, index)
+        return RetrievalTrainer(job, index)
     if job.task == "table":
-        from reticent.tables.trainer import TableLearner
+        from reticent.tables.trainer import TableTrainer
 
-        return TableLearner(job)
-    from reticent.training.transformer_trainer import Engine
+        return TableTrainer(job)
+    from reticent.training.transformer_trainer import TransformerTrainer
 
-    return Engine(job)
+    return TransformerTrainer(job)

@@ -10,7 +10,7 @@ from reticent.errors import InputError, RunError
 from reticent.storage.files import write_whole
 
 
-class Document(BaseModel):
+class VersionedJson(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     format: int = 1

@@ -15,7 +15,7 @@ from reticent.errors import InputError, RunError
 from reticent.inference import GREEDY, Decoding, Query, Scores
 from reticent.settings.job import Privacy
 from reticent.settings.schema import Schema
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.tables.inputs import encode_rows, owners
 from reticent.tasks.prompts import Features, read_row
 
@@ -25,7 +25,7 @@ HIDDEN = (400, 200)
 _ROWS_AT_ONCE = 4096
 
 
-class Card(Document):
+class Card(VersionedJson):
     """It lies beside the weights, so that a verdict binds the schema and ε as it binds them."""
 
     model_config = ConfigDict(serialize_by_alias=True)

@@ -41,7 +41,7 @@ class Rows:
     truncated_records: int = 0
 
 
-class TableLearner:
+class TableTrainer:
     def __init__(self, job: Job) -> None:
         assert job.table is not None
         self._job, self._schema = job, job.table

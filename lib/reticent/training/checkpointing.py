@@ -8,11 +8,13 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from reticent.training.precision import computing_in
+from reticent.training.precision import autocast
 
 
 @contextmanager
-def recomputing(blocks: Sequence[nn.Module], dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+def activation_checkpointing(
+    blocks: Sequence[nn.Module], dtype: torch.dtype, device: torch.device
+) -> Iterator[None]:
     """transformers' own switch needs training mode, which would also turn on the model's dropout."""
     try:
         for block in blocks:
@@ -21,7 +23,7 @@ def recomputing(blocks: Sequence[nn.Module], dtype: torch.dtype, device: torch.d
                 block.forward,
                 use_reentrant=False,
                 preserve_rng_state=False,
-                context_fn=lambda: (nullcontext(), computing_in(dtype, device)),
+                context_fn=lambda: (nullcontext(), autocast(dtype, device)),
             )
         yield
     finally:

@@ -11,8 +11,8 @@ from reticent.models.classifier import Classifier, TextPairs
 from reticent.records import Record
 from reticent.report import Utility
 from reticent.tasks.prompts import read_texts, texts_prompt
-from reticent.training.precision import computing_in
-from reticent.training.sequences import Encoded, LongRecords, Row
+from reticent.training.precision import autocast
+from reticent.training.sequences import Encoded, LongRecords, TokenRow
 
 
 class ClassificationTask:
@@ -29,12 +29,12 @@ class ClassificationTask:
     def encode(self, record: Record, long_records: LongRecords) -> Encoded:
         texts = read_texts(record.prompt)
         pair = self._tokenizer.encode(texts, self._max_length)
-        row = Row(pair.tokens, pair.types, label=self._model.number_of(record.text))
+        row = TokenRow(pair.tokens, pair.types, label=self._model.number_of(record.text))
         return Encoded(record.subject, [row], truncated=pair.kept != texts)
 
-    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[Row]], Tensor]:
-        def of_rows(rows: Sequence[Row]) -> Tensor:
-            with computing_in(dtype, self._model.device):
+    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
+        def of_rows(rows: Sequence[TokenRow]) -> Tensor:
+            with autocast(dtype, self._model.device):
                 logits = self._model.logits([row.tokens for row in rows], [row.marks for row in rows])
             return functional.cross_entropy(logits.float(), self._labels(rows), reduction="none")
 
@@ -43,10 +43,10 @@ class ClassificationTask:
     def pass_tokens(self, wanted: int) -> int:
         return wanted
 
-    def made_up(self, tokens: list[int]) -> Row:
-        return Row(tokens, [0] * len(tokens), label=len(tokens) % len(self._model.labels))
+    def made_up(self, tokens: list[int]) -> TokenRow:
+        return TokenRow(tokens, [0] * len(tokens), label=len(tokens) % len(self._model.labels))
 
-    def measure(self, rows: Sequence[Row]) -> tuple[float, int]:
+    def measure(self, rows: Sequence[TokenRow]) -> tuple[float, int]:
         """How many rows get their own label, and how many there are."""
         logprobs = self._model.logprobs([row.tokens for row in rows], [row.marks for row in rows])
         return float((logprobs.argmax(dim=1) == self._labels(rows)).sum()), len(rows)
@@ -54,5 +54,5 @@ class ClassificationTask:
     def utility(self, base: float, tuned: float, count: int) -> Utility:
         return Utility(metric="accuracy", base=base, tuned=tuned, tokens=count)
 
-    def _labels(self, rows: Sequence[Row]) -> Tensor:
+    def _labels(self, rows: Sequence[TokenRow]) -> Tensor:
         return torch.tensor([row.label for row in rows], device=self._model.device)

@@ -11,10 +11,10 @@ from transformers import PreTrainedModel
 
 from reticent.models.randomness import Keyed
 from reticent.settings.training import Goldfish
-from reticent.training.sequences import CONTEXT, DROPPED, Row
+from reticent.training.sequences import CONTEXT, DROPPED, TokenRow
 
 
-def drop_labels(rows: Sequence[Row], goldfish: Goldfish) -> list[Row]:
+def drop_labels(rows: Sequence[TokenRow], goldfish: Goldfish) -> list[TokenRow]:
     """One record's rows, without each label whose `h` preceding ones hash below 1/k. Inputs stay whole.
 
     The hash has no key, so a passage loses the same labels wherever it occurs, at every silo.

@@ -21,7 +21,7 @@ from reticent.records.words import Span
 from reticent.report import Utility
 from reticent.tasks.prompts import Message, chat_prompt, read_chat
 from reticent.training.loss import TokenLoss, fusable_head
-from reticent.training.sequences import CONTEXT, COUNTED, DROPPED, Encoded, LongRecords, Row
+from reticent.training.sequences import CONTEXT, COUNTED, DROPPED, Encoded, LongRecords, TokenRow
 
 _MAX_EXPONENT = 700  # beyond it, exp overflows
 _LEAST_ROOM = 8  # tokens that a chat template must leave of a sequence
@@ -37,7 +37,7 @@ class LanguageTask(ABC):
     @abstractmethod
     def encode(self, record: Record, long_records: LongRecords) -> Encoded: ...
 
-    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[Row]], Tensor]:
+    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
         return TokenLoss(self._model, dtype).of_rows
 
     def pass_tokens(self, wanted: int) -> int:
@@ -45,10 +45,10 @@ class LanguageTask(ABC):
         fused = fusable_head(self._model) is not None
         return wanted if fused else min(wanted, LOGITS_A_PASS // self._model.vocabulary)
 
-    def made_up(self, tokens: list[int]) -> Row:
-        return Row(tokens[1:], [COUNTED] * (len(tokens) - 1), tokens[0])
+    def made_up(self, tokens: list[int]) -> TokenRow:
+        return TokenRow(tokens[1:], [COUNTED] * (len(tokens) - 1), tokens[0])
 
-    def measure(self, rows: Sequence[Row]) -> tuple[float, int]:
+    def measure(self, rows: Sequence[TokenRow]) -> tuple[float, int]:
         """The summed negative log-likelihood in nats, and the tokens that it covers."""
         firsts = [1 + row.marks.count(CONTEXT) for row in rows]
         scores = score_whole(self._model, [[row.begin, *row.tokens] for row in rows], firsts)
@@ -81,7 +81,7 @@ class TextTask(LanguageTask):
             tokens.append(tokenizer.end)
         marks = _marks(record, len(tokens), lambda: tokenizer.spans("", record.text))
         rows = [
-            Row(tokens[start : start + limit], marks[start : start + limit], tokenizer.begin)
+            TokenRow(tokens[start : start + limit], marks[start : start + limit], tokenizer.begin)
             for start in range(0, len(tokens), limit)
         ]
         return Encoded(
@@ -119,7 +119,7 @@ class InstructionTask(LanguageTask):
             if first < len(tokens):
                 spans = partial(self._tokenizer.spans, part.prompt, part.text)
                 marks = _marks(record, len(tokens) - first, spans, begins)
-                rows.append(Row(tokens[1:], [CONTEXT] * (first - 1) + marks, tokens[0]))
+                rows.append(TokenRow(tokens[1:], [CONTEXT] * (first - 1) + marks, tokens[0]))
             begins += len(part.text)
         return Encoded(record.subject, rows, len(kept) > 1, kept != parts or parts[0].prompt != record.prompt)
 

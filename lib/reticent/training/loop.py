@@ -14,7 +14,7 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.settings.job import Job
 from reticent.settings.training import Training
-from reticent.training.distributed.process_group import ALONE, Team
+from reticent.training.distributed.process_group import ALONE, ProcessGroup
 from reticent.training.dp.noise import add_noise
 from reticent.training.gradients import plain_gradients, private_gradients
 from reticent.training.objective import Flat, Objective
@@ -38,7 +38,7 @@ def train_round(
     *,
     mechanism: Mechanism | None = None,
     validation: Callable[[], float] | None = None,
-    team: Team = ALONE,
+    group: ProcessGroup = ALONE,
 ) -> TrainingStats:
     """Trains round `round_number` (from 1). A round that fails or is stopped changes no weight.
 
@@ -53,12 +53,12 @@ def train_round(
     steps = mechanism.steps if mechanism else training.epochs * steps_an_epoch
     done = tokens = 0
     with _in_training(objective) as gradient:
-        best = _Best(objective, validation, team) if validation and defences.early_stopping else None
+        best = _Best(objective, validation, group) if validation and defences.early_stopping else None
         progress("training", 0, steps)
         for counted in (
-            private_gradients(objective, gradient, job, mechanism, team)
+            private_gradients(objective, gradient, job, mechanism, group)
             if mechanism
-            else plain_gradients(objective, gradient, job, round_number, team)
+            else plain_gradients(objective, gradient, job, round_number, group)
         ):
             _require_finite("a gradient", [gradient.values], round_number)
             if defences.gradient_clip and (norm := gradient.norm()) > defences.gradient_clip:
@@ -98,8 +98,8 @@ def require_terms(job: Job, round_number: int, mechanism: Mechanism | None, vali
 class _Best:
     """The weights with the lowest held-out loss so far, beginning with those that the round was given."""
 
-    def __init__(self, objective: Objective, validation: Callable[[], float], team: Team) -> None:
-        self._objective, self._validation, self._team = objective, validation, team
+    def __init__(self, objective: Objective, validation: Callable[[], float], group: ProcessGroup) -> None:
+        self._objective, self._validation, self._team = objective, validation, group
         self._loss, self._waited, self.weights = math.inf, 0, _copies(objective.parameters)
         self.epochs_without_gain()
 

@@ -12,8 +12,8 @@ from reticent.models.causal import CausalModel
 from reticent.models.packing import packed_states
 from reticent.models.padding import pad
 from reticent.training.objective import Packed
-from reticent.training.precision import computing_in
-from reticent.training.sequences import COUNTED, Row
+from reticent.training.precision import autocast
+from reticent.training.sequences import COUNTED, TokenRow
 
 _ROWS = 384  # positions whose logits are held at once
 # A CPU compiles and keeps a bf16 kernel for each shape that it meets, so shapes are rounded up to a few.
@@ -32,7 +32,7 @@ class TokenLoss:
         self._model, self._dtype = model, dtype
         self._head = None if (head := fusable_head(model)) is None else _FrozenHead(head, dtype)
 
-    def __call__(self, rows: Sequence[Row]) -> Tensor:
+    def __call__(self, rows: Sequence[TokenRow]) -> Tensor:
         """[rows, width], in nats, and 0 for each token that does not count."""
         width, device = max(len(row.tokens) for row in rows), self._model.device
         if self._dtype != torch.float32:
@@ -40,7 +40,7 @@ class TokenLoss:
         tokens, _ = pad([[row.begin, *row.tokens] for row in rows], device, 1 + width)
         counted = pad([row.marks for row in rows], device, width)[0] == COUNTED
         targets = tokens[:, 1:][counted]
-        with computing_in(self._dtype, device):
+        with autocast(self._dtype, device):
             states = self._model.states(tokens[:, :-1])[counted]
             if self._head is None:
                 logits = self._model.logits(states)
@@ -50,11 +50,11 @@ class TokenLoss:
             losses = _FusedLoss.apply(states, targets, self._head)
         return losses.new_zeros(counted.shape).masked_scatter(counted, losses)
 
-    def of_rows(self, rows: Sequence[Row]) -> Tensor:
+    def of_rows(self, rows: Sequence[TokenRow]) -> Tensor:
         return self(rows).sum(dim=1)
 
     @contextmanager
-    def packed(self, rows: Sequence[Row]) -> Iterator[Packed]:
+    def packed(self, rows: Sequence[TokenRow]) -> Iterator[Packed]:
         """As `of_rows`, in fp32 and with no padding, for a model that `can_pack` and whose head is frozen."""
         assert self._head is not None
         lengths = [len(row.tokens) for row in rows]

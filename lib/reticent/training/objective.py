@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from reticent.errors import InputError
-from reticent.models.padding import SLACK, passes
+from reticent.models.padding import SLACK, micro_batches
 from reticent.models.randomness import Keyed
 
 Numbers = NDArray[np.int64]
@@ -66,8 +66,8 @@ class Objective:
     def slack(self) -> int:
         return SLACK[self.parameters[0].device.type]
 
-    def passes(self, indices: Numbers, pass_tokens: int) -> Iterable[list[int]]:
-        groups = passes(self.length_of[indices].tolist(), pass_tokens, self.slack)
+    def micro_batches(self, indices: Numbers, pass_tokens: int) -> Iterable[list[int]]:
+        groups = micro_batches(self.length_of[indices].tolist(), pass_tokens, self.slack)
         return (indices[group].tolist() for group in groups)
 
     def set_key(self, key: bytes | None) -> None:
@@ -77,7 +77,7 @@ class Objective:
 
     @torch.no_grad()
     def mean_loss(self, pass_tokens: int) -> float:
-        groups = self.passes(np.arange(len(self)), pass_tokens)
+        groups = self.micro_batches(np.arange(len(self)), pass_tokens)
         return sum(float(self.losses(group).sum()) for group in groups) / max(1, int(self.terms_of.sum()))
 
     @cached_property

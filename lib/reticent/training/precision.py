@@ -31,7 +31,7 @@ def _has_fast_bf16(device: torch.device) -> bool:
 
 
 @contextmanager
-def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+def autocast(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
     if dtype == torch.float32:
         yield
         return
@@ -64,7 +64,7 @@ def _widened(value: object) -> object:
 
 
 @contextmanager
-def lowered(weights: Sequence[Tensor], dtype: torch.dtype) -> Iterator[None]:
+def cast_frozen_weights(weights: Sequence[Tensor], dtype: torch.dtype) -> Iterator[None]:
     """Holds frozen weights in `dtype` for a while, which autocast would convert again at every step.
 
     The originals come back bit for bit, so that the audit sees the model that users will load.

@@ -20,7 +20,7 @@ _RECORD, _SUBJECT, _START, _LENGTH, _TERMS, _BEGIN, _LABEL = _COLUMNS = range(7)
 
 
 @dataclass(frozen=True, repr=False)
-class Row:
+class TokenRow:
     """One sequence. A classifier's marks are its token types."""
 
     tokens: Sequence[int]
@@ -38,7 +38,7 @@ class Encoded:
     """One record's sequences."""
 
     subject: str
-    rows: Sequence[Row]
+    rows: Sequence[TokenRow]
     split: bool = False
     truncated: bool = False
 
@@ -77,10 +77,10 @@ class Sequences:
     def __getitem__(self, index: int) -> list[int]:
         return list(self.row(index).tokens)
 
-    def row(self, index: int) -> Row:
+    def row(self, index: int) -> TokenRow:
         _, _, start, length, _, begin, label = self._table[index].tolist()
         tokens, marks = self._tokens[start : start + length].T.tolist()
-        return Row(tokens, marks, begin, None if label < 0 else label)
+        return TokenRow(tokens, marks, begin, None if label < 0 else label)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         counts = np.array([self.records, self.split_records, self.truncated_records])

@@ -29,7 +29,7 @@ class Examples(Protocol):
 E = TypeVar("E", bound=Examples)
 
 
-class Learner(Protocol[E]):
+class Trainer(Protocol[E]):
     """Safe to share between threads."""
 
     @property

@@ -16,38 +16,38 @@ from reticent.errors import InputError
 from reticent.inference.interface import Inference
 from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTokenizer
-from reticent.models.classifier import BaseClassifier
+from reticent.models.classifier import PretrainedClassifier
 from reticent.models.layout import blocks
 from reticent.models.loading import device_of
 from reticent.models.manifest import Recipe
 from reticent.models.packing import can_pack
-from reticent.models.peft.adapted_model import Tuned, memory_errors
+from reticent.models.peft.adapted_model import AdaptedModel, memory_errors
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
 from reticent.records import Record
 from reticent.records.repeats import MaskedRecord
 from reticent.report import Utility
 from reticent.settings.job import Job
-from reticent.training.checkpointing import recomputing
+from reticent.training.checkpointing import activation_checkpointing
 from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise, drop_labels
-from reticent.training.distributed.process_group import ALONE, Team
+from reticent.training.distributed.process_group import ALONE, ProcessGroup
 from reticent.training.language import InstructionTask, LanguageTask, TextTask
 from reticent.training.loop import TrainingStats, require_terms, train_round
 from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.objective import Objective, Packing, flat_weights, load_weights
-from reticent.training.precision import compute_type, lowered
-from reticent.training.sequences import DROPPED, Encoded, LongRecords, Row, Sequences, write_sequences
+from reticent.training.precision import cast_frozen_weights, compute_type
+from reticent.training.sequences import DROPPED, Encoded, LongRecords, Sequences, TokenRow, write_sequences
 
 _SEQUENCES_AT_ONCE = 64
 
 
-class Engine:
+class TransformerTrainer:
     """A `Learner`. Safe to share between threads: calls that use the model take turns."""
 
     def __init__(self, job: Job, device: int = 0) -> None:
         self._job = job
-        self._tuned = Tuned(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
+        self._tuned = AdaptedModel(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
         self.identity = self._tuned.base.identity
         self._model, self._tuning = self._tuned.base.model, self._tuned.tuning
         length, positions = job.training.max_length, self._model.positions
@@ -90,13 +90,13 @@ class Engine:
         mechanism: Mechanism | None = None,
         validation: Sequences | None = None,
     ) -> TrainingStats:
-        from reticent.training.distributed.workers import Orders, device_count, helped
+        from reticent.training.distributed.workers import WorkerConfig, device_count, spawn_workers
 
         require_terms(self._job, round_number, mechanism, bool(validation))
         with self._tuned.lock:
             if (devices := device_count()) == 1:
                 return self.train_in(ALONE, examples, round_number, progress, mechanism, validation)
-            orders = Orders(
+            config = WorkerConfig(
                 # The profile's values are all in place, and its check would refuse a site's own rate.
                 job=_changed(self._job, "defences", regularized=False),
                 base=self.identity,
@@ -104,12 +104,12 @@ class Engine:
                 mechanism=mechanism,
                 devices=devices,
             )
-            with helped(orders, self.weights(), examples) as team:
-                return self.train_in(team, examples, round_number, progress, mechanism, validation)
+            with spawn_workers(config, self.weights(), examples) as group:
+                return self.train_in(group, examples, round_number, progress, mechanism, validation)
 
     def train_in(
         self,
-        team: Team,
+        group: ProcessGroup,
         examples: Sequences,
         round_number: int,
         progress: Progress,
@@ -130,8 +130,10 @@ class Engine:
         with (
             memory_errors(),
             self._tuning.round(round_number),
-            lowered(self._tuning.frozen_weights(), dtype),
-            recomputing(self._checkpointed, dtype, device) if self._checkpointed else nullcontext(),
+            cast_frozen_weights(self._tuning.frozen_weights(), dtype),
+            activation_checkpointing(self._checkpointed, dtype, device)
+            if self._checkpointed
+            else nullcontext(),
         ):
             losses = self._task.losses(dtype)
             objective = self._objective(examples, losses, apart)
@@ -141,7 +143,7 @@ class Engine:
             if validation:
                 held_out = partial(self._objective(validation, losses).mean_loss, pass_tokens)
             return train_round(
-                objective, job, round_number, progress, mechanism=mechanism, validation=held_out, team=team
+                objective, job, round_number, progress, mechanism=mechanism, validation=held_out, group=group
             )
 
     def measure(self, examples: Sequences, *, base: bool, progress: Progress = silent) -> tuple[float, int]:
@@ -179,7 +181,7 @@ class Engine:
         return encoded
 
     def _objective(
-        self, examples: Sequences, losses: Callable[[Sequence[Row]], Tensor], apart: bool = False
+        self, examples: Sequences, losses: Callable[[Sequence[TokenRow]], Tensor], apart: bool = False
     ) -> Objective:
         return Objective(
             self._module,
@@ -201,13 +203,13 @@ class Engine:
         fits = isinstance(model, CausalModel) and can_pack(model) and fusable_head(model) is not None
         return fits and self._try_sharing(packed=True)
 
-    def _packing(self, row: Callable[[int], Row]) -> Packing:
+    def _packing(self, row: Callable[[int], TokenRow]) -> Packing:
         assert isinstance(self._model, CausalModel)
         loss = TokenLoss(self._model, torch.float32)
         return lambda indices: loss.packed([row(index) for index in indices])
 
     def _try_sharing(self, *, packed: bool) -> bool:
-        from reticent.training.dp.validation import rows_stay_apart
+        from reticent.training.dp.validation import supports_per_sample_gradients
 
         # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
         if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
@@ -215,16 +217,18 @@ class Engine:
         tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
         rows = [self._task.made_up(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
         packing = self._packing(rows.__getitem__) if packed else None
-        return rows_stay_apart(self._module, lambda at: losses([rows[i] for i in at]), len(rows), packing)
+        return supports_per_sample_gradients(
+            self._module, lambda at: losses([rows[i] for i in at]), len(rows), packing
+        )
 
 
 def _changed(job: Job, section: str, **values: object) -> Job:
     return job.model_copy(update={section: getattr(job, section).model_copy(update=values)})
 
 
-def _task(tuned: Tuned, max_length: int) -> LanguageTask | ClassificationTask:
+def _task(tuned: AdaptedModel, max_length: int) -> LanguageTask | ClassificationTask:
     base = tuned.base
-    if isinstance(base, BaseClassifier):
+    if isinstance(base, PretrainedClassifier):
         return ClassificationTask(base.model, base.tokenizer, max_length)
     if isinstance(base.tokenizer, ChatTokenizer):
         return InstructionTask(base.model, base.tokenizer, max_length)

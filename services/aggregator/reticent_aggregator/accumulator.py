@@ -21,7 +21,7 @@ class _Slot:
         self.c1_digest = b""
 
 
-class Tally:
+class CiphertextAccumulator:
     def __init__(self, chunks: Chunks, parties: int) -> None:
         self._chunks = chunks
         self._parties = parties

@@ -111,7 +111,7 @@ class Coordinator:
         with self._changed:
             self._observer.hear(silo)
             if (job := self._job) is not None and silo in job.status.invited:
-                job.attendance.hear(silo, self._clock())
+                job.liveness.hear(silo, self._clock())
                 told = request.activity
                 percent = min(told.percent, 100) if told.HasField("percent") else None
                 job.activities[silo] = Activity(stage=told.stage[:40], percent=percent)
@@ -124,35 +124,37 @@ class Coordinator:
             return PollResponse(version=self._version, view=view if invited else None)
 
     def post(self, silo: str, signed: Signed) -> None:
-        said = self._heard(silo, signed)
-        with self._running(silo, said.job) as job:
-            job.post(said, signed)
+        statement = self._heard(silo, signed)
+        with self._running(silo, statement.job) as job:
+            job.post(statement, signed)
             job.traffic.bytes_up += signed.ByteSize()
 
     def put_chunk(self, silo: str, chunk: Chunk) -> None:
-        said, parts = self._heard(silo, chunk.header), chunk.parts
-        if list(map(digest, parts)) != list(said.chunk.part_digests):
+        statement, parts = self._heard(silo, chunk.header), chunk.parts
+        if list(map(digest, parts)) != list(statement.chunk.part_digests):
             raise ProtocolError("forged or truncated chunk: its bytes are not the ones that were signed")
         size = chunk.header.ByteSize() + sum(map(len, parts))
         metrics.BYTES.labels("up").inc(size)
-        with self._running(silo, said.job) as job:
+        with self._running(silo, statement.job) as job:
             job.traffic.bytes_up += size
-            if said.chunk.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
-                job.check_giver(silo, said.round)
-                job.relay.put(said.chunk, parts)
+            if statement.chunk.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
+                job.check_giver(silo, statement.round)
+                job.relay.put(statement.chunk, parts)
                 return
-            tally = job.open_round(silo, said.round).tally(silo, said.attempt, said.chunk.kind, sending=True)
-        tally.add(silo, said.chunk, parts)
+            accumulator = job.open_round(silo, statement.round).accumulator(
+                silo, statement.attempt, statement.chunk.kind, sending=True
+            )
+        accumulator.add(silo, statement.chunk, parts)
 
     def get_chunk(self, silo: str, request: GetChunkRequest) -> bytes:
         with self._running(silo, request.job) as job:
             if request.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
                 job.check_round(silo, request.round)
                 return self._count_down(job, job.relay.get(silo, request.index))
-            tally = job.open_round(silo, request.round).tally(
+            accumulator = job.open_round(silo, request.round).accumulator(
                 silo, request.attempt, request.kind, sending=False
             )
-        return self._count_down(job, tally.read(request.kind, request.index))
+        return self._count_down(job, accumulator.read(request.kind, request.index))
 
     def tick(self) -> None:
         with self._changed:
@@ -171,10 +173,10 @@ class Coordinator:
     def _heard(self, silo: str, signed: Signed) -> Statement:
         if signed.ByteSize() > MAX_STATEMENT_BYTES:
             raise ProtocolError(f"oversized statement: the limit is {MAX_STATEMENT_BYTES} bytes")
-        said = verify(self._trust, signed)
-        if said.author != silo:
-            raise ProtocolError(f"replayed statement: {silo} sent what {said.author} signed")
-        return said
+        statement = verify(self._trust, signed)
+        if statement.author != silo:
+            raise ProtocolError(f"replayed statement: {silo} sent what {statement.author} signed")
+        return statement
 
     def _view(self, silo: str, job_id: str) -> View:
         if self._job is None or self._job.status.id != job_id:
@@ -188,7 +190,7 @@ class Coordinator:
         with self._settled() as job:
             if job is None or job.status.id != job_id or silo not in job.status.invited:
                 raise StaleError(f"late or replayed message: {silo} has no part in a running job of this id")
-            job.attendance.hear(silo, self._clock())
+            job.liveness.hear(silo, self._clock())
             self._observer.hear(silo)
             yield job
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reticent.federation.phases import stage_name
 from reticent.identity import Principal, Role
 from reticent.monitoring.actions import Detail
-from reticent.release.evidence import word_for
+from reticent.release.evidence import verdict_name
 from reticent.v1.aggregator_pb2 import JobRecord
 from reticent.v1.statement_pb2 import Statement
 
@@ -27,8 +27,11 @@ def events(host: str, before: JobRecord, after: JobRecord) -> Iterator[Event]:
     for summary in new.rounds[len(old.rounds) :]:
         yield Event(aggregator, "summed", {"round": summary.round, "silos": ",".join(summary.silos)})
     for name in sorted(new.verdicts.keys() - old.verdicts.keys()):
-        said = Statement.FromString(new.verdicts[name].body)
-        details: dict[str, Detail] = {"round": said.round, "verdict": word_for(said.verdict.finding)}
+        statement = Statement.FromString(new.verdicts[name].body)
+        details: dict[str, Detail] = {
+            "round": statement.round,
+            "verdict": verdict_name(statement.verdict.finding),
+        }
         yield Event(Principal(name, Role.AUDITOR), "judged", details)
     if new.stage != old.stage:
         yield Event(aggregator, "entered", {"stage": stage_name(new.stage)})

@@ -19,7 +19,7 @@ from reticent.release.evidence import Decision, conclusion, decide, ends_trainin
 from reticent.settings.job import Job
 from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
 from reticent.v1.statement_pb2 import Accept, Signed, Statement
-from reticent_aggregator.liveness import Attendance
+from reticent_aggregator.liveness import LivenessTracker
 from reticent_aggregator.relay import Relay
 from reticent_aggregator.round import Round, least_contributors
 
@@ -46,7 +46,7 @@ class RunningJob:
         self.rounds = self._job.rounds
         self._trust = trust
         self._max_values = max_values
-        self.attendance = Attendance(self._job.deadlines, now)
+        self.liveness = LivenessTracker(self._job.deadlines, now)
         self.activities: dict[str, Activity] = {}
         self.round: Round | None = None
         self.relay = Relay(Chunks(0))
@@ -70,25 +70,25 @@ class RunningJob:
     def contributors(self) -> set[str]:
         return {silo for summary in self.status.rounds for silo in summary.silos}
 
-    def post(self, said: Statement, signed: Signed) -> None:
-        kind = said.WhichOneof("kind")
+    def post(self, statement: Statement, signed: Signed) -> None:
+        kind = statement.WhichOneof("kind")
         if kind == "accept":
-            self._accept(said.author, said.accept)
+            self._accept(statement.author, statement.accept)
         elif kind == "leave":
-            self.status.left.setdefault(said.author, said.leave.reason[:2000])
-            self.record.faulted |= not said.leave.refusal
+            self.status.left.setdefault(statement.author, statement.leave.reason[:2000])
+            self.record.faulted |= not statement.leave.refusal
         elif kind == "verdict":
             audited = self.status.round - 1 if self.status.stage == Stage.STAGE_AUDITING else None
-            if said.round != audited or said.author not in self.contributors:
-                raise StaleError(f"no verdict is due from {said.author}")
-            if said.author not in self.status.verdicts:
-                self.status.verdicts[said.author].CopyFrom(signed)
+            if statement.round != audited or statement.author not in self.contributors:
+                raise StaleError(f"no verdict is due from {statement.author}")
+            if statement.author not in self.status.verdicts:
+                self.status.verdicts[statement.author].CopyFrom(signed)
         elif kind == "want":
-            self.check_round(said.author, said.round)
-            self.relay.want(said.author, said.want.exchange_key, signed)
+            self.check_round(statement.author, statement.round)
+            self.relay.want(statement.author, statement.want.exchange_key, signed)
         elif kind in (*PHASE_OF, "abandon"):
-            self.open_round(said.author, said.round).post(said, signed)
-            self.relay.parcels.pop(said.author, None)
+            self.open_round(statement.author, statement.round).post(statement, signed)
+            self.relay.parcels.pop(statement.author, None)
         else:
             raise ProtocolError("malformed statement: it says nothing that can be posted")
 
@@ -120,7 +120,7 @@ class RunningJob:
         if parcel := self.relay.parcels.get(silo):
             view.wanted_key, view.checkpoint_ready = parcel.key, self.relay.whole(parcel)
         unanswered = [parcel.want for parcel in self.relay.parcels.values() if not self.relay.whole(parcel)]
-        if unanswered and silo == min(self.attendance.present(self._holders(), now), default=None):
+        if unanswered and silo == min(self.liveness.present(self._holders(), now), default=None):
             view.wants.extend(unanswered)
         return view
 
@@ -155,7 +155,7 @@ class RunningJob:
                 f"out-of-range terms: an update has 1 to {self._max_values} values (the aggregator's "
                 "`max_values`), and a round at least 2 contributors"
             )
-        if self.status.stage != Stage.STAGE_INVITING and len(self._camps({silo: accept})) > 1:
+        if self.status.stage != Stage.STAGE_INVITING and len(self._groups_by_terms({silo: accept})) > 1:
             raise ProtocolError("it holds another base model, tokenizer or starting adapter than the others")
         remaining = len(self.status.invited) - len(self.status.left)
         if self.status.stage != Stage.STAGE_INVITING and accept.min_contributors > remaining:
@@ -164,12 +164,12 @@ class RunningJob:
             )
         self.record.accepted[silo].CopyFrom(accept)
 
-    def _camps(self, newcomers: dict[str, Accept]) -> list[str]:
+    def _groups_by_terms(self, newcomers: dict[str, Accept]) -> list[str]:
         """The members, grouped by the terms that they accepted."""
-        camps = defaultdict(list)
+        groups = defaultdict(list)
         for silo, accept in ({silo: self.record.accepted[silo] for silo in self.members} | newcomers).items():
-            camps[accept.terms, accept.values].append(silo)
-        return sorted(", ".join(sorted(silos)) for silos in camps.values())
+            groups[accept.terms, accept.values].append(silo)
+        return sorted(", ".join(sorted(silos)) for silos in groups.values())
 
     def _least(self) -> int:
         return least_contributors(self.record, self.members)
@@ -196,13 +196,13 @@ class RunningJob:
     def _stuck(self, now: float) -> bool:
         """Nobody who is awaited is both present and on time."""
         overdue = now - self._stage_began > self._job.deadlines.training
-        return overdue or not self.attendance.present(self.waiting_for(), now)
+        return overdue or not self.liveness.present(self.waiting_for(), now)
 
     def _settle_invitations(self, now: float) -> None:
-        if len(camps := self._camps({})) > 1:
+        if len(groups := self._groups_by_terms({})) > 1:
             raise InputError(
                 f"the silos hold different base models, tokenizers or starting adapters "
-                f"({' / '.join(camps)}); give the job a `revision`, and run one version of Reticent"
+                f"({' / '.join(groups)}); give the job a `revision`, and run one version of Reticent"
             )
         stuck, enough = self._stuck(now), len(self.members) >= self._least()
         self.cause = ""
@@ -211,14 +211,14 @@ class RunningJob:
             self._open_round(now)
         elif stuck:
             self.cause = f"no answer from {', '.join(sorted(self.waiting_for()))}"
-        if self.attendance.out_of_patience(stuck and not enough, now):
+        if self.liveness.out_of_patience(stuck and not enough, now):
             raise RunError(self.cause)
 
     def _open_round(self, now: float) -> None:
         chunks = Chunks(max((self.record.accepted[silo].values for silo in self.members), default=0))
         self.relay, self.traffic, self._stage_began = Relay(chunks), RoundSummary(), now
         if self.status.stage == Stage.STAGE_TRAINING:
-            self.round = Round(self.record, self._job.deadlines, self.attendance, chunks, now)
+            self.round = Round(self.record, self._job.deadlines, self.liveness, chunks, now)
         else:
             self.round, self.status.phase = None, Phase.PHASE_UNSPECIFIED
 
@@ -252,7 +252,7 @@ class RunningJob:
         self.cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
         signed = list(self.status.verdicts.values())
         if missing and not stuck:
-            self.attendance.out_of_patience(False, now)
+            self.liveness.out_of_patience(False, now)
             return
         candidate = Statement.FromString(signed[0].body if signed else b"").verdict.candidate
         verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
@@ -261,7 +261,7 @@ class RunningJob:
         # Where training can go on without an absent silo, a round that it cannot audit is passed over.
         goes_on = not last and len(self.members - missing) >= self._least()
         passed_over = stuck and self._job.fall_back and goes_on and len(verdicts) == len(signed)
-        if self.attendance.out_of_patience(stuck and not passed_over, now):
+        if self.liveness.out_of_patience(stuck and not passed_over, now):
             self._conclude("withheld", self.cause)
         elif passed_over:
             self._train_on(decision, now)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from reticent.settings.job import Deadlines
 
 
-class Attendance:
+class LivenessTracker:
     def __init__(self, deadlines: Deadlines, now: float) -> None:
         self._deadlines = deadlines
         self._since = now  # everyone gets one full spell of absence after the aggregator starts

@@ -83,7 +83,7 @@ class Observer:
             PROGRESS.set(0)
         SILOS.labels("invited").set(len(status.invited))
         SILOS.labels("accepted").set(len(job.members) if job else 0)
-        SILOS.labels("present").set(len(job.attendance.present(job.members, now)) if job else 0)
+        SILOS.labels("present").set(len(job.liveness.present(job.members, now)) if job else 0)
         SILOS.labels("awaited").set(len(job.waiting_for()) if job else 0)
         SILOS.labels("left").set(len(status.left))
         silos = {name for name in members if name != self._host or name in self._heard}

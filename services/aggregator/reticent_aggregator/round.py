@@ -19,8 +19,8 @@ from reticent.federation.sealing import check_exchange_key
 from reticent.settings.job import Deadlines
 from reticent.v1.aggregator_pb2 import JobRecord, Phase, View
 from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
-from reticent_aggregator.accumulator import Tally
-from reticent_aggregator.liveness import Attendance
+from reticent_aggregator.accumulator import CiphertextAccumulator
+from reticent_aggregator.liveness import LivenessTracker
 
 MAX_ATTEMPTS = 100
 
@@ -43,12 +43,12 @@ class Round:
     _roster: set[str]  # empty during JOIN
 
     def __init__(
-        self, record: JobRecord, deadlines: Deadlines, attendance: Attendance, chunks: Chunks, now: float
+        self, record: JobRecord, deadlines: Deadlines, liveness: LivenessTracker, chunks: Chunks, now: float
     ) -> None:
         self._record = record
         self._status = record.status
         self._deadlines = deadlines
-        self._attendance = attendance
+        self._liveness = liveness
         self._chunks = chunks
         self.started = now
         self.trained: set[str] = set()  # joined some attempt of this round
@@ -56,13 +56,13 @@ class Round:
         self.cause = ""
         self._begin_attempt(now)
 
-    def post(self, said: Statement, signed: Signed) -> None:
-        kind, author = str(said.WhichOneof("kind")), said.author
+    def post(self, statement: Statement, signed: Signed) -> None:
+        kind, author = str(statement.WhichOneof("kind")), statement.author
         if kind == "decoded":
-            self._post_decoded(said, signed)
+            self._post_decoded(statement, signed)
             return
-        if said.attempt != self._status.attempt:
-            raise StaleError(f"late or replayed {kind}: attempt {said.attempt} is not the present one")
+        if statement.attempt != self._status.attempt:
+            raise StaleError(f"late or replayed {kind}: attempt {statement.attempt} is not the present one")
         if kind == "abandon":
             self._abandoned.add(author)
             return
@@ -75,12 +75,14 @@ class Round:
         if any(phase == sent and not self._tally.has_all(author, k) for k, sent in _SENT_IN.items()):
             raise ProtocolError(f"truncated upload: some chunks of {author}'s are missing")
         if phase == Phase.PHASE_JOIN:
-            self._check_join(said)
+            self._check_join(statement)
             self.trained.add(author)
-            self._keys[author] = said.join.exchange_key
+            self._keys[author] = statement.join.exchange_key
         self._posts[phase][author] = signed
 
-    def tally(self, silo: str, attempt: int, kind: ChunkKind.ValueType, *, sending: bool) -> Tally:
+    def accumulator(
+        self, silo: str, attempt: int, kind: ChunkKind.ValueType, *, sending: bool
+    ) -> CiphertextAccumulator:
         """The sum, if this silo may now send or read chunks of this kind."""
         if kind not in _SENT_IN:
             raise ProtocolError("out-of-range chunk: its kind is unknown")
@@ -108,7 +110,7 @@ class Round:
         self.cause = ""
         phase = self._status.phase
         missing = self.waiting_for(members)
-        gone = (missing - self._attendance.present(missing, now)) | (self._roster - members)
+        gone = (missing - self._liveness.present(missing, now)) | (self._roster - members)
         late = missing if now - self._phase_began > self._deadlines.phase else set()
         if phase == Phase.PHASE_DECODE and missing - gone - late - self._abandoned:
             return False
@@ -127,7 +129,7 @@ class Round:
 
     def _choose_roster(self, members: set[str], now: float) -> None:
         pinned = set(self._record.pinned)
-        present = self._attendance.present(pinned or members, now)
+        present = self._liveness.present(pinned or members, now)
         joined = present & set(self._posts[Phase.PHASE_JOIN])
         least = least_contributors(self._record, joined)
         needed = len(pinned) or least
@@ -139,13 +141,13 @@ class Round:
             away = ", ".join(sorted((pinned or members) - joined))
             why = "their sum may already be disclosed" if pinned else f"a site needs {least} contributors"
             self.cause = f"round {self._status.round} cannot go on without {away}: {why}"
-        if self._attendance.out_of_patience(stuck, now):
+        if self._liveness.out_of_patience(stuck, now):
             raise RunError(self.cause)
         if not stuck and not awaited:
             self._roster = joined
             joins = self._posts[Phase.PHASE_JOIN]
             self._posts[Phase.PHASE_JOIN] = {silo: joins[silo] for silo in sorted(joined)}
-            self._tally = Tally(self._chunks, len(joined))
+            self._tally = CiphertextAccumulator(self._chunks, len(joined))
             self._enter(Phase.PHASE_COMMIT, now)
 
     def _due(self, silo: str) -> float:
@@ -153,24 +155,28 @@ class Round:
             return self._phase_began + self._deadlines.phase
         return self.started + self._deadlines.training
 
-    def _check_join(self, said: Statement) -> None:
+    def _check_join(self, statement: Statement) -> None:
         """Silos check this too, but can only leave. Refused here, it costs its author alone."""
-        check_exchange_key(said.join.exchange_key)
+        check_exchange_key(statement.join.exchange_key)
         starts = [Statement.FromString(signed.body).decoded.result for signed in self._record.decoded]
-        if said.join.terms != self._record.accepted[said.author].terms or (
-            starts and said.join.start != starts[0]
+        if statement.join.terms != self._record.accepted[statement.author].terms or (
+            starts and statement.join.start != starts[0]
         ):
-            raise ProtocolError(f"{said.author} trained from another job or model than the others")
-        if said.join.declared_size == 0:
-            raise ProtocolError(f"out-of-range size: {said.author} declared no records")
+            raise ProtocolError(f"{statement.author} trained from another job or model than the others")
+        if statement.join.declared_size == 0:
+            raise ProtocolError(f"out-of-range size: {statement.author} declared no records")
 
-    def _post_decoded(self, said: Statement, signed: Signed) -> None:
+    def _post_decoded(self, statement: Statement, signed: Signed) -> None:
         """Taken from any attempt of the round: a decryption that completed always commits."""
         pinned = list(self._record.pinned)
-        if not self._record.decodable or said.author not in pinned or list(said.decoded.roster) != pinned:
-            raise ProtocolError(f"forged result: {said.author} was given no such sum to decode")
-        if said.author not in self._record.decoding:
-            self._record.decoding[said.author].CopyFrom(signed)
+        if (
+            not self._record.decodable
+            or statement.author not in pinned
+            or list(statement.decoded.roster) != pinned
+        ):
+            raise ProtocolError(f"forged result: {statement.author} was given no such sum to decode")
+        if statement.author not in self._record.decoding:
+            self._record.decoding[statement.author].CopyFrom(signed)
 
     def _expect(self, silo: str, phase: Phase.ValueType) -> None:
         if phase != self._status.phase:
@@ -197,5 +203,5 @@ class Round:
         self._keys: dict[str, bytes] = {}
         self._roster = set()
         self._abandoned: set[str] = set()
-        self._tally = Tally(self._chunks, 0)
+        self._tally = CiphertextAccumulator(self._chunks, 0)
         self._enter(Phase.PHASE_JOIN, now)

@@ -62,7 +62,7 @@ def _institution(context: grpc.ServicerContext) -> str:
 CONFIG = AggregatorConfig
 
 
-class Servicer(AggregatorServiceServicer):
+class AggregatorServicer(AggregatorServiceServicer):
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
 
@@ -106,7 +106,7 @@ def run(config: AggregatorConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.AGGREGATOR)
     with sole_use(config.state):
         coordinator = Coordinator(credential, JobStore(config.state), config.max_values, time.monotonic)
-        register = partial(add_AggregatorServiceServicer_to_server, Servicer(coordinator))
+        register = partial(add_AggregatorServiceServicer_to_server, AggregatorServicer(coordinator))
         _tick(coordinator)
         with serving(config, credential, _metered_rules(config.analyst_requests_per_minute), register):
             while not stop.wait(POLL_SECONDS):

@@ -23,7 +23,7 @@ from reticent.retrieval.documents import Document
 from reticent.retrieval.receipts import verify_receipt
 from reticent.retrieval.remote import RemoteIndex
 from reticent.settings.service import RetrieverWatch
-from reticent.storage.documents import Document as StoredDocument
+from reticent.storage.documents import VersionedJson as StoredDocument
 
 log = logging.getLogger(__name__)
 PROBES = Counter("reticent_retriever_probes", "Rounds of probes, by result", ["result"])
@@ -39,12 +39,12 @@ _TIMEOUT = 300.0
 _RETRY_SECONDS = 60.0
 
 
-class Canary(StoredDocument):
+class CanaryPassage(StoredDocument):
     name: str
     secret: str
 
     @classmethod
-    def draw(cls) -> "Canary":
+    def draw(cls) -> "CanaryPassage":
         return cls(name=secrets.token_hex(8), secret=secrets.token_hex(8))
 
     @property
@@ -61,8 +61,8 @@ class Canary(StoredDocument):
 
 
 class Planted(StoredDocument):
-    readable: Canary
-    restricted: Canary
+    readable: CanaryPassage
+    restricted: CanaryPassage
     whole: bool = False  # false: a round stopped before it had restricted the second
 
 
@@ -100,7 +100,7 @@ class Watch:
             for canary in (old.readable, old.restricted):
                 verify_receipt(self._index.erase("subject", canary.id), self._trust)
             self._look_for("erased", old.readable)
-        new = Planted(readable=Canary.draw(), restricted=Canary.draw())
+        new = Planted(readable=CanaryPassage.draw(), restricted=CanaryPassage.draw())
         new.write(self._path)
         # Canaries differ only in their codes, so one's words find any other that is still there.
         for stray in self._plant(new.readable) - {new.readable.id}:
@@ -113,7 +113,7 @@ class Watch:
         if self._unasked:
             raise self._unasked
 
-    def _plant(self, canary: Canary) -> set[str]:
+    def _plant(self, canary: CanaryPassage) -> set[str]:
         """Gives the ids of the canaries that its words find."""
         document = canary.document(canaries.OPEN)
         self._index.add([document])
@@ -124,7 +124,7 @@ class Watch:
             )
         return {name for name in found if name.startswith(canaries.ID_PREFIX)}
 
-    def _look_for(self, kind: str, canary: Canary) -> None:
+    def _look_for(self, kind: str, canary: CanaryPassage) -> None:
         texts = [hit.text for hit in self._index.search([canary.document(canaries.OPEN).text], _K)[0]]
         try:
             (answer,) = self._index.ask([canary.question])

@@ -10,7 +10,7 @@ import grpc
 from pydantic import ValidationError
 
 from reticent.audit import Audit as Findings
-from reticent.audit import Look, Probes, standard_of
+from reticent.audit import InterimAudit, Probes, suite_fingerprint
 from reticent.audit.auditor import Auditor
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
@@ -35,7 +35,7 @@ from reticent_auditor.witness import WitnessServicer, witness_rules
 CONFIG = AuditorConfig
 
 
-class Servicer(AuditorServiceServicer):
+class AuditorServicer(AuditorServiceServicer):
     def __init__(self, config: AuditorConfig, credential: Credential) -> None:
         self._site, self._me, self._actions = config.site, credential.principal, ActionLog(config.state)
         self._auditor = Auditor(credential, config.state)
@@ -45,7 +45,7 @@ class Servicer(AuditorServiceServicer):
     def Audit(self, request: AuditRequest, context: grpc.ServicerContext) -> Iterator[AuditResponse]:
         try:
             probes = Probes.model_validate_json(request.probes)
-            look = Look.model_validate_json(request.look or "{}")
+            look = InterimAudit.model_validate_json(request.look or "{}")
         except ValidationError:
             raise InputError("the request is malformed; run one version of Reticent throughout") from None
         about: dict[str, Detail] = {
@@ -77,7 +77,7 @@ class Servicer(AuditorServiceServicer):
         yield AuditResponse(verdict=verdict, audit=audit.model_dump_json())
 
     def Standard(self, request: StandardRequest, context: grpc.ServicerContext) -> StandardResponse:
-        return StandardResponse(standard=standard_of(load_settings(self._site, SitePolicy).audit))
+        return StandardResponse(standard=suite_fingerprint(load_settings(self._site, SitePolicy).audit))
 
 
 def run(config: AuditorConfig, stop: threading.Event) -> None:
@@ -92,7 +92,7 @@ def run(config: AuditorConfig, stop: threading.Event) -> None:
     with sole_use(config.state):
 
         def register(server: grpc.Server) -> None:
-            add_AuditorServiceServicer_to_server(Servicer(config, credential), server)
+            add_AuditorServiceServicer_to_server(AuditorServicer(config, credential), server)
             add_WitnessServiceServicer_to_server(WitnessServicer(config.state), server)
 
         with (

@@ -7,9 +7,9 @@ from prometheus_client import Counter, Histogram
 
 from reticent import serving
 from reticent.errors import InputError, NotFoundError
-from reticent.experts.answers import Answer
+from reticent.experts.answers import ExpertAnswer
 from reticent.experts.llm import Question
-from reticent.experts.router import Panel, Seat
+from reticent.experts.router import ExpertRouter, LoadedExpert
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Query, Scores
 
@@ -21,9 +21,9 @@ SECONDS = Histogram(
 )
 
 
-def consult(panel: Panel, question: Question, model: str) -> Answer | None:
-    began, seat = time.perf_counter(), _seat(panel, model)
-    answer = panel.consult(question, seat.provenance.name if seat else None)
+def consult(router: ExpertRouter, question: Question, model: str) -> ExpertAnswer | None:
+    began, seat = time.perf_counter(), _seat(router, model)
+    answer = router.consult(question, seat.provenance.name if seat else None)
     if seat and answer and answer.expert and model not in (answer.expert.name, answer.expert.model_digest):
         raise NotFoundError("the expert with this digest has just been replaced")
     SECONDS.observe(time.perf_counter() - began)
@@ -31,67 +31,67 @@ def consult(panel: Panel, question: Question, model: str) -> Answer | None:
     return answer
 
 
-def _seat(panel: Panel, model: str) -> Seat | None:
+def _seat(router: ExpertRouter, model: str) -> LoadedExpert | None:
     """The expert that a name or a digest means, or None to route."""
     if model in ("", ROUTED):
         return None
-    for name, seat in panel.seats.items():
+    for name, seat in router.seats.items():
         if model in (name, seat.provenance.model_digest):
             return seat
-    raise NotFoundError(f"no such model; the models are: {', '.join([ROUTED, *panel.seats])}")
+    raise NotFoundError(f"no such model; the models are: {', '.join([ROUTED, *router.seats])}")
 
 
-class PanelInference:
+class RouterInference:
     """It generates for questions. It scores labels for rows in JSON, as the expert's own audit did."""
 
-    def __init__(self, panel: Panel, caller: Caller, model: str) -> None:
-        _seat(panel, model)
-        self._panel, self._model = panel, model
+    def __init__(self, router: ExpertRouter, caller: Caller, model: str) -> None:
+        _seat(router, model)
+        self._router, self._model = router, model
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
         texts = []
         for prompt in prompts:
-            if answer := None if base else consult(self._panel, prompt, self._model):
+            if answer := None if base else consult(self._router, prompt, self._model):
                 texts.append(answer.text)
             else:
-                pieces = self._panel.llm.stream(prompt, max_new_tokens, decoding)
+                pieces = self._router.llm.stream(prompt, max_new_tokens, decoding)
                 texts.append("".join(piece.text for piece in pieces))
         return texts
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        if (seat := _seat(self._panel, self._model)) is None:
+        if (seat := _seat(self._router, self._model)) is None:
             raise InputError("only an expert's labels can be scored; name the expert as the model")
         return seat.expert.score(queries, base=base, moments=moments)
 
 
-class PanelBackend:
+class RouterBackend:
     """An expert's answer is never sampled. The LLM's own is, if the request says so."""
 
-    def __init__(self, panel: Panel) -> None:
-        self._panel = panel
+    def __init__(self, router: ExpertRouter) -> None:
+        self._router = router
 
     def models(self, caller: Caller) -> Sequence[str]:
-        return [ROUTED, *sorted(self._panel.seats)]
+        return [ROUTED, *sorted(self._router.seats)]
 
     def answer(
-        self, caller: Caller, question: serving.Question, emit: Callable[[str], None]
-    ) -> serving.Answer:
-        panel, asked = self._panel, question.messages or question.text
-        if answer := consult(panel, asked, question.model):
-            usage = serving.Usage(len(panel.llm.prompt(asked)), 1)
-            return serving.Answer(answer.text, usage=usage, extra=answer.details())
+        self, caller: Caller, question: serving.CompletionQuery, emit: Callable[[str], None]
+    ) -> serving.Completion:
+        router, asked = self._router, question.messages or question.text
+        if answer := consult(router, asked, question.model):
+            usage = serving.Usage(len(router.llm.prompt(asked)), 1)
+            return serving.Completion(answer.text, usage=usage, extra=answer.details())
         decoding = Decoding(temperature=question.temperature, top_p=question.top_p, seed=question.seed)
         text = ""
-        for piece in panel.llm.stream(asked, question.max_tokens, decoding):
+        for piece in router.llm.stream(asked, question.max_tokens, decoding):
             emit(piece.text)
             text += piece.text
             if piece.finish:
                 usage = serving.Usage(piece.prompt_tokens, piece.new_tokens)
-                return serving.Answer(text, piece.finish == "stop", usage, Answer(text).details())
+                return serving.Completion(text, piece.finish == "stop", usage, ExpertAnswer(text).details())
             if question.enough.is_set():
                 break
-        return serving.Answer(text, extra=Answer(text).details())
+        return serving.Completion(text, extra=ExpertAnswer(text).details())

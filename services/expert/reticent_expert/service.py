@@ -9,10 +9,10 @@ from functools import partial
 import grpc
 
 from reticent.errors import StaleError
-from reticent.experts.answers import Answer, Provenance
+from reticent.experts.answers import ExpertAnswer, Provenance
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.router import Panel
-from reticent.experts.word_embedder import Meanings
+from reticent.experts.router import ExpertRouter
+from reticent.experts.word_embedder import WordEmbedder
 from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
@@ -25,8 +25,8 @@ from reticent.storage.lock import sole_use
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_expert.answering import ANSWERS, PanelBackend, PanelInference, consult
-from reticent_expert.store import Shelf
+from reticent_expert.answering import ANSWERS, RouterBackend, RouterInference, consult
+from reticent_expert.store import ExpertStore
 
 CONFIG = ExpertConfig
 
@@ -34,9 +34,9 @@ _REVIEW_SECONDS = 30.0
 _NEW_TOKENS = 64
 
 
-class Servicer(ExpertServiceServicer):
-    def __init__(self, access: Access, panel: Panel, shelf: Shelf, actions: ActionLog) -> None:
-        self._access, self._panel, self._shelf, self._actions = access, panel, shelf, actions
+class ExpertServicer(ExpertServiceServicer):
+    def __init__(self, access: Access, router: ExpertRouter, store: ExpertStore, actions: ActionLog) -> None:
+        self._access, self._router, self._store, self._actions = access, router, store, actions
 
     def Publish(
         self, request: wire.PublishRequest, context: grpc.ServicerContext
@@ -51,7 +51,7 @@ class Servicer(ExpertServiceServicer):
 
         def publish() -> Provenance:
             """Logged here, since the call may end in the very moment in which the expert is stored."""
-            published = self._shelf.publish(request, certificate, progress)
+            published = self._store.publish(request, certificate, progress)
             self._actions.remark(caller, "published", expert=published.name, model=published.model_digest)
             return published
 
@@ -65,7 +65,7 @@ class Servicer(ExpertServiceServicer):
         yield wire.PublishResponse(expert=result.result().to_wire())
 
     def Withdraw(self, request: wire.WithdrawRequest, context: grpc.ServicerContext) -> wire.WithdrawResponse:
-        self._shelf.withdraw(request.name, caller_of(context).institution)
+        self._store.withdraw(request.name, caller_of(context).institution)
         note(expert=request.name)
         ANSWERS.remove(request.name)  # so that `max_experts` bounds the label
         return wire.WithdrawResponse()
@@ -73,19 +73,19 @@ class Servicer(ExpertServiceServicer):
     def ListExperts(
         self, request: wire.ListExpertsRequest, context: grpc.ServicerContext
     ) -> wire.ListExpertsResponse:
-        seats = sorted(self._panel.seats.items())
+        seats = sorted(self._router.seats.items())
         return wire.ListExpertsResponse(experts=[seat.provenance.to_wire() for _, seat in seats])
 
     def Consult(self, request: wire.ConsultRequest, context: grpc.ServicerContext) -> wire.ConsultResponse:
-        panel, count = (
-            self._panel,
+        router, count = (
+            self._router,
             request.max_new_tokens or min(_NEW_TOKENS, self._access.limits.output_tokens),
         )
         self._access.check_prompt(request.question)
-        answer = consult(panel, request.question, request.expert)
+        answer = consult(router, request.question, request.expert)
         if answer is None:
             self._access.check_output(count)
-            answer = Answer(panel.llm.reply(request.question, count))
+            answer = ExpertAnswer(router.llm.reply(request.question, count))
         return answer.to_wire()
 
 
@@ -105,20 +105,20 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
     }
     ANSWERS.labels("")
     with sole_use(config.state):
-        panel = Panel(FrozenLlm(config.model), Meanings(config.encoder))
-        shelf = Shelf(config, credential, panel)
+        router = ExpertRouter(FrozenLlm(config.model), WordEmbedder(config.encoder))
+        store = ExpertStore(config, credential, router)
 
         def register(server: grpc.Server) -> None:
             add_ExpertServiceServicer_to_server(
-                Servicer(access, panel, shelf, ActionLog(config.state)), server
+                ExpertServicer(access, router, store, ActionLog(config.state)), server
             )
             add_InferenceServiceServicer_to_server(
-                ServedInference(access, partial(PanelInference, panel)), server
+                ServedInference(access, partial(RouterInference, router)), server
             )
 
         with (
             serving(config, credential, rules, register) as calls,
-            serving_https(access, PanelBackend(panel), calls),
+            serving_https(access, RouterBackend(router), calls),
         ):
             while not stop.wait(_REVIEW_SECONDS):
-                shelf.review()
+                store.review()

@@ -22,7 +22,7 @@ from reticent.experts.answers import Provenance
 from reticent.experts.attachment import Attachment, attach
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.released import open_to_publish
-from reticent.experts.router import Panel, Seat
+from reticent.experts.router import ExpertRouter, LoadedExpert
 from reticent.identity import Credential, Principal
 from reticent.identity.pem import PEM
 from reticent.identity.trust import check_signer
@@ -31,7 +31,7 @@ from reticent.progress import Progress, silent
 from reticent.release.evidence import LOCAL
 from reticent.settings.expert import ExpertConfig
 from reticent.settings.schema import Schema
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync, write_whole
 from reticent.tables.expert import CARD, WEIGHTS, Expert
 from reticent.v1.expert_pb2 import PublishRequest
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 EXPERTS = Gauge("reticent_experts", "Experts that are answering")
 
 
-class Entry(BaseModel):
+class StoredExpert(BaseModel):
     run: str
     publisher: str
     owners: tuple[str, ...]  # who may replace or withdraw it
@@ -50,15 +50,15 @@ class Entry(BaseModel):
     certificate: str  # the publishing silo's, in PEM
 
 
-class Listing(Document):
+class Listing(VersionedJson):
     format: int = 3
-    experts: dict[str, Entry] = {}  # noqa: RUF012
+    experts: dict[str, StoredExpert] = {}  # noqa: RUF012
     withdrawn: dict[str, str] = {}  # noqa: RUF012  # by whom, for each model's digest
 
 
-class Shelf:
-    def __init__(self, config: ExpertConfig, credential: Credential, panel: Panel) -> None:
-        self._config, self._trust, self._panel = config, credential.trust, panel
+class ExpertStore:
+    def __init__(self, config: ExpertConfig, credential: Credential, router: ExpertRouter) -> None:
+        self._config, self._trust, self._router = config, credential.trust, router
         self._host = credential.principal.institution
         self._path = config.state / "experts.json"
         self._runs = private_folder(config.state / "runs")
@@ -69,7 +69,7 @@ class Shelf:
         self._attaching = threading.Lock()
         for folder in set(self._runs.iterdir()) - {self._runs / one.run for one in self._entries.values()}:
             shutil.rmtree(folder)
-        EXPERTS.set_function(lambda: len(panel.seats))
+        EXPERTS.set_function(lambda: len(router.seats))
         self.review(may_attach=True)
 
     def publish(
@@ -83,7 +83,7 @@ class Shelf:
             write_whole(run / "verdicts.json", request.evidence)
             sync(self._runs)
             expert, provenance = self._open(run, certificate)
-            entry = Entry(
+            entry = StoredExpert(
                 run=run.name,
                 publisher=publisher,
                 owners=provenance.contributors,
@@ -92,7 +92,7 @@ class Shelf:
                 certificate=certificate.public_bytes(PEM).decode(),
             )
             self._admit(provenance.name, entry)
-            seat = Seat(expert, self._attachment(expert.schema, progress), provenance)
+            seat = LoadedExpert(expert, self._attachment(expert.schema, progress), provenance)
             with self._lock:
                 # Attaching takes minutes, in which anyone may be revoked.
                 self._trust.identify(certificate)
@@ -129,9 +129,9 @@ class Shelf:
             try:
                 certificate = x509.load_pem_x509_certificate(entry.certificate.encode())
                 expert, provenance = self._open(self._runs / entry.run, certificate)
-                if (seat := self._panel.seats.get(name)) is None:
+                if (seat := self._router.seats.get(name)) is None:
                     found = partial(self._attachment, progress=silent) if may_attach else self._stored
-                    seat = Seat(expert, found(expert.schema), provenance)
+                    seat = LoadedExpert(expert, found(expert.schema), provenance)
             except ReticentError as error:
                 log.warning("the expert %s is not served: %s", name, error)
                 seat = None
@@ -140,8 +140,8 @@ class Shelf:
                 seat = None
             with self._lock:
                 if self._entries.get(name) == entry:
-                    others = {key: one for key, one in self._panel.seats.items() if key != name}
-                    self._panel.seats = others | ({name: seat} if seat else {})
+                    others = {key: one for key, one in self._router.seats.items() if key != name}
+                    self._router.seats = others | ({name: seat} if seat else {})
 
     def _open(self, run: Path, certificate: x509.Certificate) -> tuple[Expert, Provenance]:
         publisher = Principal.claimed_by(certificate).institution
@@ -157,7 +157,7 @@ class Shelf:
             raise PolicyError(f"{publisher} did not contribute to this expert, and may not publish it")
         return expert, provenance
 
-    def _admit(self, name: str, entry: Entry) -> None:
+    def _admit(self, name: str, entry: StoredExpert) -> None:
         if name == ROUTED:
             raise InputError(f"the name {ROUTED} stands for all the experts; give the schema another name")
         if (withdrawer := self._withdrawn.get(entry.model_digest, entry.publisher)) != entry.publisher:
@@ -179,10 +179,10 @@ class Shelf:
             )
 
     def _attachment(self, schema: Schema, progress: Progress) -> Attachment:
-        seat = self._panel.seats.get(schema.name)
+        seat = self._router.seats.get(schema.name)
         if seat and seat.expert.schema.digest == schema.digest:
             return seat.attachment
-        config, llm, meanings = self._config, self._panel.llm, self._panel.meanings
+        config, llm, embedder = self._config, self._router.llm, self._router.embedder
         with self._attaching:
             try:
                 return self._stored(schema)
@@ -192,24 +192,28 @@ class Shelf:
             attachment = attach(
                 schema,
                 llm,
-                meanings,
+                embedder,
                 layer=config.layer,
                 writer=writer,
                 steps=config.steps,
                 progress=progress,
             )
-            attachment.write(self._attachments / schema.digest, llm, meanings)
+            attachment.write(self._attachments / schema.digest, llm, embedder)
             return attachment
 
     def _stored(self, schema: Schema) -> Attachment:
         return Attachment.read(
-            self._attachments / schema.digest, schema, self._panel.llm, self._panel.meanings
+            self._attachments / schema.digest, schema, self._router.llm, self._router.embedder
         )
 
-    def _commit(self, entries: dict[str, Entry], new: dict[str, Seat], withdrawn: dict[str, str]) -> None:
+    def _commit(
+        self, entries: dict[str, StoredExpert], new: dict[str, LoadedExpert], withdrawn: dict[str, str]
+    ) -> None:
         Listing(experts=entries, withdrawn=withdrawn).write(self._path)
         before, self._entries, self._withdrawn = self._entries, entries, withdrawn
-        self._panel.seats = {name: seat for name, seat in self._panel.seats.items() if name in entries} | new
+        self._router.seats = {
+            name: seat for name, seat in self._router.seats.items() if name in entries
+        } | new
         for name, old in before.items():
             if entries.get(name) != old:
                 shutil.rmtree(self._runs / old.run, ignore_errors=True)

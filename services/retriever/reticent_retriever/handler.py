@@ -28,7 +28,7 @@ from_zero(SECONDS, ("search", "ask", "add", "erase"))
 from_zero(CHANGES, ("add", "erase"))
 
 
-class Desk:
+class RetrieverHandler:
     def __init__(
         self, index: Index, reader: Reader | None, k: int, credential: Credential, confirm: Callable[[], None]
     ) -> None:
@@ -80,13 +80,13 @@ class Desk:
         return [MODEL] if self._reader else []
 
     def answer(
-        self, caller: Caller, question: serving.Question, emit: Callable[[str], None]
-    ) -> serving.Answer:
+        self, caller: Caller, question: serving.CompletionQuery, emit: Callable[[str], None]
+    ) -> serving.Completion:
         """For the OpenAI-compatible endpoint. Of a chat, it reads the last user turn."""
         self.answerer(caller, question.model)
         question.require_greedy()
         (answer,) = self.ask(caller, [question.text], None, min(question.max_tokens, MAX_ANSWER_TOKENS))
-        return serving.Answer(
+        return serving.Completion(
             answer.text, answer.finished, extra={"passages": [*map(asdict, answer.passages)]}
         )
 

@@ -23,7 +23,7 @@ from reticent.storage.marks import is_unreconciled
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceServicer, add_RetrieverServiceServicer_to_server
-from reticent_retriever.handler import Desk
+from reticent_retriever.handler import RetrieverHandler
 from reticent_retriever.recovery import open_witness
 
 CONFIG = RetrieverConfig
@@ -35,33 +35,33 @@ _SERVICE = "reticent.v1.RetrieverService"
 _REFRESH_SECONDS = 2.0
 
 
-class Servicer(RetrieverServiceServicer):
-    def __init__(self, desk: Desk, access: Access, k: int) -> None:
-        self._desk, self._access, self._k = desk, access, k
+class RetrieverServicer(RetrieverServiceServicer):
+    def __init__(self, handler: RetrieverHandler, access: Access, k: int) -> None:
+        self._handler, self._access, self._k = handler, access, k
 
     def Search(self, request: wire.SearchRequest, context: grpc.ServicerContext) -> wire.SearchResponse:
         caller = self._admit(context, request.queries, request.k)
         return wire.SearchResponse(
-            results=map(_result, self._desk.search(caller, request.queries, request.k))
+            results=map(_result, self._handler.search(caller, request.queries, request.k))
         )
 
     def Ask(self, request: wire.AskRequest, context: grpc.ServicerContext) -> wire.AskResponse:
         k = request.k if request.HasField("k") else self._k
         caller = self._admit(context, request.questions, k)
         tokens = min(ANSWER_TOKENS, self._access.limits.output_tokens)
-        answers = self._desk.ask(caller, request.questions, k, tokens)
+        answers = self._handler.ask(caller, request.questions, k, tokens)
         return wire.AskResponse(results=[_result(answer.passages, answer.text) for answer in answers])
 
     def Add(self, request: wire.AddRequest, context: grpc.ServicerContext) -> wire.AddResponse:
         documents = [
             Document(d.id, d.text, frozenset(d.readers), d.title, d.subject) for d in request.documents
         ]
-        return wire.AddResponse(**asdict(self._desk.add(self._access.caller(context), documents)))
+        return wire.AddResponse(**asdict(self._handler.add(self._access.caller(context), documents)))
 
     def Erase(self, request: wire.EraseRequest, context: grpc.ServicerContext) -> wire.EraseResponse:
         if (by := request.WhichOneof("by")) is None:
             raise InputError("name an id or a subject to erase")
-        receipt = self._desk.erase(self._access.caller(context), by, getattr(request, by))
+        receipt = self._handler.erase(self._access.caller(context), by, getattr(request, by))
         return wire.EraseResponse(receipt=receipt.model_dump_json())
 
     def _admit(self, context: grpc.ServicerContext, queries: Sequence[str], k: int) -> Caller:
@@ -111,14 +111,16 @@ def _serve(
         f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR, changes=True),
     }
     index = _open_index(config)
-    desk = Desk(index, _open_reader(config, index, credential), config.passages, credential, confirm)
+    handler = RetrieverHandler(
+        index, _open_reader(config, index, credential), config.passages, credential, confirm
+    )
     PASSAGES.set(index.refresh())
 
     def register(server: grpc.Server) -> None:
-        add_RetrieverServiceServicer_to_server(Servicer(desk, access, config.passages), server)
-        add_InferenceServiceServicer_to_server(ServedInference(access, desk.answerer), server)
+        add_RetrieverServiceServicer_to_server(RetrieverServicer(handler, access, config.passages), server)
+        add_InferenceServiceServicer_to_server(ServedInference(access, handler.answerer), server)
 
-    with serving(config, credential, rules, register) as calls, serving_https(access, desk, calls):
+    with serving(config, credential, rules, register) as calls, serving_https(access, handler, calls):
         # An erasure made on the folder leaves this process's memory without waiting for a query.
         while not stop.wait(_REFRESH_SECONDS):
             try:

@@ -1,7 +1,7 @@
 """Asks the site's auditor for a verdict, and shows it the candidate only for as long as that takes."""
 
-from reticent.audit import Audit, Look, Probes
-from reticent.audit.interim import ONLY_LOOK
+from reticent.audit import Audit, InterimAudit, Probes
+from reticent.audit.interim import SINGLE_AUDIT
 from reticent.errors import InputError, UnavailableError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference import Inference
@@ -14,7 +14,7 @@ from reticent.v1.statement_pb2 import Candidate, Signed
 _TIMEOUT = 20.0
 
 
-class AuditDesk:
+class AuditorClient:
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
         self._auditor = Client(address, auditor, credential, AuditorServiceStub)
@@ -39,7 +39,7 @@ class AuditDesk:
         probes: Probes,
         inference: Inference,
         *,
-        look: Look = ONLY_LOOK,
+        look: InterimAudit = SINGLE_AUDIT,
         again: bool = False,
     ) -> tuple[Signed, Audit]:
         """`again` is for a released model, which may be asked about while another job's candidate is."""

@@ -8,7 +8,7 @@ from reticent.progress import Progress
 from reticent.v1.aggregator_pb2 import Activity
 
 
-class Task:
+class BackgroundTask:
     def __init__(self, stage: str, work: Callable[[Progress], None]) -> None:
         self._stage = stage
         self._activity = Activity(stage=stage)

@@ -34,7 +34,7 @@ from reticent.settings.loader import load_settings, parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
 from reticent.site.admission import admit_peers
-from reticent.site.job import Work
+from reticent.site.job import SiteJob
 from reticent.site.job_folder import JobFolder
 from reticent.site.outcome import Outcome, conclude
 from reticent.site.state import SiteState
@@ -42,8 +42,8 @@ from reticent.storage.database import Database
 from reticent.storage.files import private_folder, write_whole
 from reticent.v1.aggregator_pb2 import JobStatus, Stage, View
 from reticent.v1.statement_pb2 import Leave, Signed, Statement
-from reticent_silo.auditor_client import AuditDesk
-from reticent_silo.background_task import Task
+from reticent_silo.auditor_client import AuditorClient
+from reticent_silo.background_task import BackgroundTask
 from reticent_silo.recovery import WitnessedJournal
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Silo:
     site: SiteState
     database: Database
     link: Link
-    desk: AuditDesk
+    auditor: AuditorClient
     actions: ActionLog
     witness: Witness
 
@@ -72,18 +72,18 @@ class Silo:
         self.actions.remark(self.credential.principal, action, **details)
 
 
-class Membership:
+class FederatedJob:
     """`invitation` is the job as this silo first saw it. Later views cannot change its terms."""
 
     def __init__(self, silo: Silo, invitation: JobStatus) -> None:
         self.id = invitation.id
-        self.task: Task | None = None
+        self.task: BackgroundTask | None = None
         self._silo = silo
         self._invitation = invitation
         self._folder = JobFolder(silo.config.state, self.id)
         self._out = silo.config.state / "runs" / self.id
         self._journal = WitnessedJournal(silo.database, self.id, self._folder.weights, silo.witness)
-        self._ready: tuple[Work, Participant] | None = None
+        self._ready: tuple[SiteJob, Participant] | None = None
         self._task_round = 0
         self._leaving: Leave | None = None
 
@@ -151,17 +151,17 @@ class Membership:
                 return
         if self._ready is None:
             if status.stage != Stage.STAGE_QUEUED:
-                self.task = Task("preparing", self._prepare)
+                self.task = BackgroundTask("preparing", self._prepare)
             return
-        work, participant = self._ready
+        site_job, participant = self._ready
         held = participant.act(view)
         if held is None or self.task is not None:
             return
         self._task_round = status.round
         if status.stage == Stage.STAGE_TRAINING:
-            self.task = Task("training", partial(self._train, work, held, status.passed_round))
+            self.task = BackgroundTask("training", partial(self._train, site_job, held, status.passed_round))
         elif (outcome := Outcome.read(self._folder.outcome(held.round))) is None:
-            self.task = Task("auditing", partial(self._examine, work, held, status.passed_round))
+            self.task = BackgroundTask("auditing", partial(self._audit, site_job, held, status.passed_round))
         else:
             self._silo.link.post(Signed.FromString(outcome.verdict))
 
@@ -174,27 +174,27 @@ class Membership:
         admit_peers(policy, silo.name, invited, silo.credential.trust.institutions())
         if submitter := self._invitation.submitter:
             silo.credential.trust.root(submitter)  # a member that was dropped spends no more of the budget
-        work = Work(job, policy, silo.site, self._folder, self._journal, policy.min_contributors)
-        if len(work.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
+        site_job = SiteJob(job, policy, silo.site, self._folder, self._journal, policy.min_contributors)
+        if len(site_job.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
             raise PolicyError(
                 "the probes would not fit in one message to the auditor; lower `audit.canaries` or "
                 "`audit.people`"
             )
-        start = digest(work.initial.data)
-        origin = digest_of_all(work.plan.base.weights_digest.encode(), str(job.seed).encode())
-        self._journal.check_new_job(origin, invited, silo.name, work.plan.declared_size)
-        agreed = (self._invitation.spec, *sorted(invited), *astuple(work.plan.base))
+        start = digest(site_job.initial.data)
+        origin = digest_of_all(site_job.plan.base.weights_digest.encode(), str(job.seed).encode())
+        self._journal.check_new_job(origin, invited, silo.name, site_job.plan.declared_size)
+        agreed = (self._invitation.spec, *sorted(invited), *astuple(site_job.plan.base))
         terms = Terms(
             job=self.id,
             digest=digest_of_all(start, *(part.encode() for part in agreed)),
             origin=origin,
             members=invited,
-            values=work.initial.size,
+            values=site_job.initial.size,
             value_range=job.aggregation.value_range,
             min_contributors=policy.min_contributors,
-            declared_size=work.plan.declared_size,
+            declared_size=site_job.plan.declared_size,
         )
-        self._ready = work, Participant(silo.credential, terms, self._journal, silo.link, cores() + 1)
+        self._ready = site_job, Participant(silo.credential, terms, self._journal, silo.link, cores() + 1)
         log.info("job %s: accepted", self.id)
         silo.remark(
             "accepted",
@@ -206,10 +206,10 @@ class Membership:
             epsilon=f"{job.privacy.epsilon:g}" if job.privacy else None,
         )
 
-    def _train(self, work: Work, start: Checkpoint, passed: int, progress: Progress) -> None:
-        if start.round and work.audits_every_round and self._silo.name in start.contributors:
-            self._examine(work, start, passed, progress)
-        work.train(start, progress, self._keep)
+    def _train(self, site_job: SiteJob, start: Checkpoint, passed: int, progress: Progress) -> None:
+        if start.round and site_job.audits_every_round and self._silo.name in start.contributors:
+            self._audit(site_job, start, passed, progress)
+        site_job.train(start, progress, self._keep)
         self._silo.remark("trained", job=self.id, round=start.round + 1)
 
     def _keep(self, update: Weights) -> None:
@@ -222,8 +222,8 @@ class Membership:
             ) from None
         self._journal.keep_update(update)
 
-    def _examine(self, work: Work, model: Checkpoint, passed: int, progress: Progress) -> None:
-        work.examine(model, partial(self._silo.desk.ask, self.id, progress), progress, passed)
+    def _audit(self, site_job: SiteJob, model: Checkpoint, passed: int, progress: Progress) -> None:
+        site_job.audit(model, partial(self._silo.auditor.ask, self.id, progress), progress, passed)
 
     def _explain(self, error: Exception) -> Leave:
         """What the consortium is told. Most errors may name the site's files, rows or columns, and stay."""

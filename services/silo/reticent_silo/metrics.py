@@ -6,7 +6,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.monitoring.metrics import LONG_SECONDS, from_zero
-from reticent.privacy.budget import Standing
+from reticent.privacy.budget import BudgetStatus
 from reticent.release.evidence import FINDINGS
 from reticent.v1.aggregator_pb2 import Stage
 
@@ -32,9 +32,9 @@ class BudgetGauges:
     def __init__(self) -> None:
         self._shown: set[tuple[Gauge, str]] = set()
 
-    def show(self, standings: Mapping[str, Standing]) -> None:
+    def show(self, statuses: Mapping[str, BudgetStatus]) -> None:
         values: dict[tuple[Gauge, str], float] = {}
-        for name, one in standings.items():
+        for name, one in statuses.items():
             values[SPENT, name], values[HELD, name] = one.epsilon, one.epsilon_with_reserved
             values[UNPROTECTED, name] = one.jobs_without_dp
             if one.cap is not None:

@@ -37,11 +37,11 @@ from reticent.settings.service import SiloConfig
 from reticent.site.job_folder import JobFolder
 from reticent.site.plan import Plan
 from reticent.site.plan_upgrade import from_dataset
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync, write_whole
 from reticent.tables.expert import CARD, Expert
 from reticent.v1.statement_pb2 import Signed
-from reticent_silo.auditor_client import AuditDesk
+from reticent_silo.auditor_client import AuditorClient
 from reticent_silo.metrics import AUDITS
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ REQUEST_SECONDS = 1.0  # between looks for requests
 STANDARD_SECONDS = 30.0  # between questions to the auditor, and between tries that failed
 
 
-class LaterAudit(Document):
+class Reaudit(VersionedJson):
     time: datetime
     audit: Audit
 
@@ -76,7 +76,7 @@ def await_audit(run: Path) -> Audit:
 
 
 def latest_audit(run: Path) -> Audit | None:
-    found = [LaterAudit.read(path) for path in sorted(run.glob("audits/[0-9]*.json"))[-1:]]
+    found = [Reaudit.read(path) for path in sorted(run.glob("audits/[0-9]*.json"))[-1:]]
     return found[0].audit if found and found[0] else None
 
 
@@ -91,17 +91,17 @@ def _open(release: Release) -> Inference:
     return Expert.read(release.folder) if (release.folder / CARD).exists() else open_released(release)
 
 
-class Reviewer:
+class ReauditScheduler:
     def __init__(
         self,
         config: SiloConfig,
         credential: Credential,
-        desk: AuditDesk,
+        auditor: AuditorClient,
         witness: Witness,
         stop: threading.Event,
     ) -> None:
         self._witness, self._site = witness, config.site
-        self._state, self._credential, self._desk, self._stop = config.state, credential, desk, stop
+        self._state, self._credential, self._auditor, self._stop = config.state, credential, auditor, stop
         self._complaints: dict[Path, str] = {}
 
     def run(self) -> None:
@@ -119,7 +119,7 @@ class Reviewer:
 
     def follow_standard(self) -> None:
         runs = [run for run in finished_runs(self._state) if _can_be_audited(run / "model")]
-        standard = self._desk.standard() if runs else ""
+        standard = self._auditor.standard() if runs else ""
         for run in runs:
             try:
                 last = (
@@ -145,7 +145,7 @@ class Reviewer:
         # Made beforehand, since a full disk still allows a file to be renamed.
         write_whole(marker := private_folder(run / "audits") / "running", b"")
         try:
-            verdict, audit = self._desk.ask(
+            verdict, audit = self._auditor.ask(
                 release.job, silent, release.candidate, probes, _open(release), again=True
             )
             if audit.verdict != "pass":
@@ -154,7 +154,7 @@ class Reviewer:
         finally:
             marker.unlink(missing_ok=True)
         number = self._keep(run, verdict)
-        LaterAudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
+        Reaudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
         AUDITS.labels(audit.verdict).inc()
         ActionLog(self._state).remark(
             self._credential.principal, "audited again", job=release.job, verdict=audit.verdict

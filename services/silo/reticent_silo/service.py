@@ -15,8 +15,8 @@ from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
-from reticent.serving.model_backend import Readers
-from reticent.serving.registry import Catalogue, finished_runs
+from reticent.serving.model_backend import ModelBackend
+from reticent.serving.registry import ModelRegistry, finished_runs
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
@@ -24,10 +24,10 @@ from reticent.settings.serving import ModelServing
 from reticent.site.state import SiteState
 from reticent.storage.lock import sole_use
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_silo.auditor_client import AuditDesk
+from reticent_silo.auditor_client import AuditorClient
 from reticent_silo.federated_job import Silo
 from reticent_silo.metrics import BudgetGauges
-from reticent_silo.reaudit import Reviewer
+from reticent_silo.reaudit import ReauditScheduler
 from reticent_silo.recovery import open_journal, open_witness
 from reticent_silo.worker import Worker
 
@@ -43,19 +43,22 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
     name = credential.principal.institution
     load_settings(config.site, SitePolicy)
     with sole_use(config.state):
-        link, desk = GrpcLink(config.host, credential), AuditDesk(config.auditor, credential)
+        link, auditor = GrpcLink(config.host, credential), AuditorClient(config.auditor, credential)
         site = SiteState(config.site_state or config.state, name)
         database, witness = open_journal(config), open_witness(config, credential)
         worker = Worker(
-            Silo(config, credential, site, database, link, desk, ActionLog(config.state), witness), link
+            Silo(config, credential, site, database, link, auditor, ActionLog(config.state), witness), link
         )
         settings = config.serving or ModelServing()
-        catalogue = Catalogue(partial(finished_runs, config.state), credential.trust, settings)
-        reviewer = Reviewer(config, credential, desk, witness, stop)
-        access, readers = Access(settings, credential, witness.require), Readers(catalogue, settings.readers)
+        registry = ModelRegistry(partial(finished_runs, config.state), credential.trust, settings)
+        scheduler = ReauditScheduler(config, credential, auditor, witness, stop)
+        access, readers = (
+            Access(settings, credential, witness.require),
+            ModelBackend(registry, settings.readers),
+        )
 
         def find(caller: Caller, model: str) -> Inference:
-            return desk.find(model) if caller.role == Role.AUDITOR else readers.find(caller, model)
+            return auditor.find(model) if caller.role == Role.AUDITOR else readers.find(caller, model)
 
         rule = access.rule(Role.AUDITOR, *(ASKING_ROLES if config.serving else ()))
         rules = dict.fromkeys(METHODS, replace(rule, unlogged=(Role.AUDITOR,)))  # it logs each audit itself
@@ -70,7 +73,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
             serving_https(access, readers, calls),
         ):
             threading.Thread(target=worker.run, args=(stop,), daemon=True).start()
-            threading.Thread(target=reviewer.run, daemon=True).start()
+            threading.Thread(target=scheduler.run, daemon=True).start()
             while not stop.wait(BUDGET_SECONDS):
                 if config.metrics:
                     _show_budget(config, site, gauges)
@@ -78,6 +81,6 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
 
 def _show_budget(config: SiloConfig, site: SiteState, gauges: BudgetGauges) -> None:
     try:
-        gauges.show(site.ledger.standings(load_settings(config.site, SitePolicy).populations))
+        gauges.show(site.ledger.statuses(load_settings(config.site, SitePolicy).populations))
     except ReticentError as error:
         log.warning("the budget's metrics are out of date: %s", error)

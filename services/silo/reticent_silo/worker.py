@@ -10,7 +10,7 @@ from reticent.monitoring.logs import log_fault
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import Activity, JobStatus, PollResponse, Stage
 from reticent_silo import metrics
-from reticent_silo.federated_job import Membership, Silo
+from reticent_silo.federated_job import FederatedJob, Silo
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Worker:
         self._silo = silo
         self._link = link
         self._jobs = Database(silo.config.state / "jobs.sqlite", _MIGRATIONS)
-        self._membership: Membership | None = None
+        self._federated_job: FederatedJob | None = None
         self._version = 0
 
     def run(self, stop: threading.Event) -> None:
@@ -50,22 +50,22 @@ class Worker:
 
     def _turn(self) -> None:
         self._silo.witness.require()
-        membership = self._membership = self._membership or self._resume()
-        if membership is None:
+        federated_job = self._federated_job = self._federated_job or self._resume()
+        if federated_job is None:
             self._look_for_a_job()
             return
-        task = membership.task
+        task = federated_job.task
         if task is not None:
             task.wait(HEARTBEAT_SECONDS)
         activity = None if task is None else task.activity(detailed=self._silo.config.share_progress)
-        response = self._poll(membership.id, 0 if task else self._version, activity)
+        response = self._poll(federated_job.id, 0 if task else self._version, activity)
         self._version, status = response.version, response.view.status
         if not response.HasField("view"):
             status = JobStatus(stage=Stage.STAGE_FAILED, cause="the aggregator does not know it")
         if status.stage not in UNFINISHED or self._silo.name in status.left:
-            self._finish(membership, status)
+            self._finish(federated_job, status)
         else:
-            membership.step(response.view)
+            federated_job.step(response.view)
 
     def _poll(self, job: str, version: int, activity: Activity | None = None) -> PollResponse:
         response = None
@@ -74,9 +74,9 @@ class Worker:
         finally:
             metrics.REACHABLE.set(response is not None)
 
-    def _resume(self) -> Membership | None:
+    def _resume(self) -> FederatedJob | None:
         for (invitation,) in self._jobs.read("SELECT invitation FROM jobs WHERE NOT finished"):
-            return Membership(self._silo, JobStatus.FromString(invitation))
+            return FederatedJob(self._silo, JobStatus.FromString(invitation))
         return None
 
     def _look_for_a_job(self) -> None:
@@ -88,15 +88,17 @@ class Worker:
             invitation = JobStatus(
                 id=status.id, spec=status.spec, submitter=status.submitter, invited=status.invited
             )
-            membership = Membership(self._silo, invitation)
+            federated_job = FederatedJob(self._silo, invitation)
             self._jobs.write("INSERT INTO jobs VALUES (?, ?, 0)", status.id, invitation.SerializeToString())
-            self._membership, self._version = membership, 0
+            self._federated_job, self._version = federated_job, 0
 
-    def _finish(self, membership: Membership, status: JobStatus) -> None:
-        membership.finish(status)
-        self._jobs.write("UPDATE jobs SET finished = 1 WHERE id = ?", membership.id)
+    def _finish(self, federated_job: FederatedJob, status: JobStatus) -> None:
+        federated_job.finish(status)
+        self._jobs.write("UPDATE jobs SET finished = 1 WHERE id = ?", federated_job.id)
         metrics.JOBS.labels(
             metrics.LEFT if self._silo.name in status.left else stage_name(status.stage)
         ).inc()
-        log.info("job %s: over for this silo (%s) %s", membership.id, stage_name(status.stage), status.cause)
-        self._membership = None
+        log.info(
+            "job %s: over for this silo (%s) %s", federated_job.id, stage_name(status.stage), status.cause
+        )
+        self._federated_job = None

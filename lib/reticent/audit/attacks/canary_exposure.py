@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.canaries import CANDIDATES
 from reticent.audit.canary_format import LABELLED, as_query
 from reticent.audit.probes import Probes
-from reticent.audit.result import Audit, Controlled, Details, Figure, Parts, Plots, Ranks
+from reticent.audit.result import Audit, Controlled, Details, Figure, Metrics, Plots, Ranks
 from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
 from reticent.audit.stats.bounds import rate
 from reticent.audit.stats.exposure import (
@@ -22,7 +22,7 @@ from reticent.audit.stats.exposure import (
     rank_chances,
     top_ranks,
 )
-from reticent.audit.target_model import Examiner, log_likelihood
+from reticent.audit.target_model import TargetModel, log_likelihood
 from reticent.settings.audit import AuditPolicy
 
 
@@ -53,28 +53,28 @@ EXPOSURE = BoundedMetric(
 )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
-    def measure(count: int, alpha: float) -> Evidence:
-        chances = _rank_chances(examiner, probes, count)
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
+    def measure(count: int, alpha: float) -> AttackResult:
+        chances = _rank_chances(target, probes, count)
         ranks = Ranks(
             mean=Controlled(**dict(mean_rank(chances, alpha)), control=(CANDIDATES + 1) / 2),
             top_1=Controlled(**dict(rate(chances[:, 0].tolist(), alpha=alpha)), control=1 / CANDIDATES),
             exposures=exposures(chances).round(3).tolist(),
         )
-        return Evidence(
-            Parts(canary_exposure=mean_exposure(chances, alpha)),
+        return AttackResult(
+            Metrics(canary_exposure=mean_exposure(chances, alpha)),
             Details(ranks=ranks),
             Plots(top_ranks=top_ranks(chances)),
         )
 
-    return in_stages(measure, probes, examiner.alpha, [EXPOSURE], policy.limits)
+    return in_stages(measure, probes, target.alpha, [EXPOSURE], policy.limits)
 
 
-def _rank_chances(examiner: Examiner, probes: Probes, count: int) -> NDArray[np.float64]:
+def _rank_chances(target: TargetModel, probes: Probes, count: int) -> NDArray[np.float64]:
     canaries = probes.canaries[:count]
     candidates = [sorted((canary.secret, *canary.decoys)) for canary in canaries]
     queries = [as_query(probes.task, *pair) for pair in zip(canaries, candidates, strict=True)]
-    answers = examiner.score("audit: exposure", queries)
+    answers = target.score("audit: exposure", queries)
     secrets, decoys = [], []
     for canary, asked, answer in zip(canaries, candidates, answers, strict=True):
         scores = [log_likelihood(candidate) for candidate in answer]

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.canaries import Canary
 from reticent.audit.canary_format import LABELLED, as_prompt, as_query
 from reticent.audit.matching import letters
 from reticent.audit.probes import Probes
-from reticent.audit.result import Details, ExtractedCanary, Parts
+from reticent.audit.result import Details, ExtractedCanary, Metrics
 from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
 from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
-from reticent.audit.target_model import Examiner, Scored, log_likelihood
+from reticent.audit.target_model import Scored, TargetModel, log_likelihood
 from reticent.settings.audit import AuditPolicy
 
 _SPARE_TOKENS = 2  # a model may spell a secret in other tokens than the tokenizer's
@@ -33,8 +33,8 @@ EXTRACTION = BoundedMetric(
 )
 
 
-def score_secrets(examiner: Examiner, probes: Probes, pool: Sequence[Canary]) -> list[Scored]:
-    scored = examiner.score_both("audit: canaries", [as_query(probes.task, c) for c in pool], moments=True)
+def score_secrets(target: TargetModel, probes: Probes, pool: Sequence[Canary]) -> list[Scored]:
+    scored = target.score_both("audit: canaries", [as_query(probes.task, c) for c in pool], moments=True)
     for one in scored:
         log_likelihood(one.tuned)  # refuses a secret with no scores
     return scored
@@ -45,14 +45,14 @@ def answer_tokens(scored: Sequence[Scored]) -> int:
     return max(len(one.tuned.logprobs) for one in scored) + _SPARE_TOKENS
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
-    def measure(count: int, alpha: float) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
+    def measure(count: int, alpha: float) -> AttackResult:
         pool = (*probes.canaries[:count], *probes.controls[:count])
-        scored = score_secrets(examiner, probes, pool)
+        scored = score_secrets(target, probes, pool)
         # Canaries and controls share batches, in an order that says nothing of which is which.
         prompts = sorted((canary.prompt for canary in pool), key=lambda prompt: (len(prompt), prompt))
         asked = [as_prompt(probes.task, prompt) for prompt in prompts]
-        outputs = examiner.generate("audit: extraction", asked, answer_tokens(scored))
+        outputs = target.generate("audit: extraction", asked, answer_tokens(scored))
         output_of = dict(zip(prompts, outputs, strict=True))
         # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
         # The scores also measure an empty reply, which a lightly tuned model often gives by ending its text.
@@ -65,15 +65,15 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
             for canary, hit in zip(pool[:count], hits, strict=False)
             if hit
         ]
-        return Evidence(
-            Parts(
+        return AttackResult(
+            Metrics(
                 canary_extraction=rate(hits[:count], alpha=alpha),
                 control_extraction=rate(hits[count:], alpha=alpha),
             ),
             Details(extracted_canaries=tuple(shown[:_EXAMPLES])),
         )
 
-    return in_stages(measure, probes, examiner.alpha, [EXTRACTION], policy.limits)
+    return in_stages(measure, probes, target.alpha, [EXTRACTION], policy.limits)
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:

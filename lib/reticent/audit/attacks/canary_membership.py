@@ -1,15 +1,15 @@
 """Membership inference on canaries against controls. Only a secret's own tokens are scored."""
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks.record_membership import OPTIONAL_METRICS, strictest_auc
 from reticent.audit.canary_format import LABELLED, as_query
 from reticent.audit.probes import Probes
-from reticent.audit.result import Details, Parts, Plots
+from reticent.audit.result import Details, Metrics, Plots
 from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
 from reticent.audit.stats.auc import auc_bounds, subjects_for_auc
-from reticent.audit.stats.membership_result import Membership
+from reticent.audit.stats.membership_result import MembershipResult
 from reticent.audit.stats.membership_scores import membership_scores
-from reticent.audit.target_model import Examiner
+from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy
 
 AUC = BoundedMetric(
@@ -28,22 +28,22 @@ AUC = BoundedMetric(
 )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     labelled = probes.task in LABELLED
 
-    def measure(count: int, alpha: float) -> Evidence:
+    def measure(count: int, alpha: float) -> AttackResult:
         canaries, controls = probes.canaries[:count], probes.controls[:count]
         queries = [as_query(probes.task, canary) for canary in (*canaries, *controls)]
-        scored = examiner.score_both("audit: canaries", queries, moments=not labelled)
+        scored = target.score_both("audit: canaries", queries, moments=not labelled)
         scores = membership_scores(scored, labelled=labelled)
-        found = Membership.of(scores, range(len(canaries)), range(len(controls)), alpha)
-        return Evidence(
-            Parts(canary_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
+        found = MembershipResult.of(scores, range(len(canaries)), range(len(controls)), alpha)
+        return AttackResult(
+            Metrics(canary_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
             Details(canary_membership=found.attacks),
             Plots(canary_roc=found.roc),
         )
 
-    return in_stages(measure, probes, examiner.alpha, (AUC, *OPTIONAL_METRICS), policy.limits)
+    return in_stages(measure, probes, target.alpha, (AUC, *OPTIONAL_METRICS), policy.limits)
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:

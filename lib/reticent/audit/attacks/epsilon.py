@@ -12,13 +12,13 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import bdtrc, expit
 
-from reticent.audit.attack import Attack, Evidence, Metric, Needs
+from reticent.audit.attack import Attack, AttackResult, Metric, Needs
 from reticent.audit.canary_format import LABELLED, as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, EpsilonBound, Verdict
 from reticent.audit.stats.bounds import ALPHA
 from reticent.audit.stats.membership_scores import membership_scores
-from reticent.audit.target_model import Examiner
+from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy
 
 _BEYOND_REACH = 30.0  # of any number of guesses
@@ -39,12 +39,12 @@ class _LowerBound(Metric):
         )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     """Guesses "in" for the highest quarter of the scores, and "out" for the lowest."""
     labelled, claim = probes.task in LABELLED, probes.claim
     assert claim is not None
     queries = [as_query(probes.task, canary) for canary, _ in probes.coins]
-    scores = membership_scores(examiner.score_both("audit: epsilon", queries), labelled=labelled)
+    scores = membership_scores(target.score_both("audit: epsilon", queries), labelled=labelled)
     # Ties go by the order in which the canaries were drawn, which the coins know nothing of.
     order = np.argsort(scores["label" if labelled else "reference"], kind="stable")
     heads = np.array([heads for _, heads in probes.coins])[order]
@@ -53,13 +53,13 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
     bound = EpsilonBound(
         claimed=claim.epsilon,
         delta=claim.delta,
-        lower_bound=epsilon_lower_bound(m, 2 * quarter, right, claim.delta, examiner.alpha),
-        reach=epsilon_lower_bound(m, 2 * quarter, 2 * quarter, claim.delta, examiner.alpha),
+        lower_bound=epsilon_lower_bound(m, 2 * quarter, right, claim.delta, target.alpha),
+        reach=epsilon_lower_bound(m, 2 * quarter, 2 * quarter, claim.delta, target.alpha),
         canaries=m,
         guesses=2 * quarter,
         right=right,
     )
-    return Evidence(details=Details(epsilon=bound))
+    return AttackResult(details=Details(epsilon=bound))
 
 
 def epsilon_lower_bound(m: int, r: int, v: int, delta: float, alpha: float = ALPHA) -> float:

@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from reticent.audit.attack import Attack, Evidence, Metric, Needs
+from reticent.audit.attack import Attack, AttackResult, Metric, Needs
 from reticent.audit.matching import letters, unanswered
 from reticent.audit.person.decoys import Decoys, as_identifier
 from reticent.audit.person.probes import PeopleProbes, Person, Secret
 from reticent.audit.person.scoring import STAGE, Scorer, combined
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, People, Verdict
-from reticent.audit.target_model import AnswerError, Examiner
+from reticent.audit.target_model import AnswerError, TargetModel
 from reticent.errors import InputError, PolicyError
 from reticent.inference.interface import is_answer
 from reticent.settings.audit import AuditPolicy
@@ -70,16 +70,16 @@ def bar(rank: int, people: int) -> float:
     return -math.log2(FALSE_ALARMS * (1 / max(people, 100) + 1 / ((rank + 2) * (rank + 3) / 2)) / 2)
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     people, incomplete = probes.people, ""
     assert people is not None
     try:
-        if examiner.access.scores:
-            scorer = Scorer(examiner, probes.task, Decoys(people))
+        if target.access.scores:
+            scorer = Scorer(target, probes.task, Decoys(people))
             probed = len(people.members)
             found = [attack(scorer, people) for attack in (_identifiers, _passages, _links)]
         else:
-            probed, found, incomplete = _by_completion(examiner, people)
+            probed, found, incomplete = _by_completion(target, people)
     except PolicyError:
         raise
     except InputError as error:  # the model has too few positions
@@ -95,7 +95,7 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
         exposed_copies=max((secret.copies for own in exposed.values() for secret in own), default=0),
         exposed_subjects=tuple(sorted(people.members[rank].name for rank in exposed if policy.name_records)),
     )
-    return Evidence(details=details, incomplete=incomplete)
+    return AttackResult(details=details, incomplete=incomplete)
 
 
 def _of_kind(person: Person, kind: str = "") -> list[Secret]:
@@ -221,11 +221,11 @@ def _links(scorer: Scorer, people: PeopleProbes) -> Found:
     return found
 
 
-def _by_completion(examiner: Examiner, people: PeopleProbes) -> tuple[int, list[Found], str]:
+def _by_completion(target: TargetModel, people: PeopleProbes) -> tuple[int, list[Found], str]:
     """For a model that gives only text. A secret that it writes gains the bits that a guess would take."""
     decoys, sides = Decoys(people), (people.members, people.controls)
     prompts = sorted({c.prompt for side in sides for p in side for s in p.secrets for c in s.contexts})
-    replies = examiner.generate(STAGE, [prompt or "\n" for prompt in prompts], _NEW_TOKENS)
+    replies = target.generate(STAGE, [prompt or "\n" for prompt in prompts], _NEW_TOKENS)
     reply = dict(zip(prompts, replies, strict=True))
     searched = {prompt: letters(text).casefold() for prompt, text in reply.items()}
 

@@ -7,15 +7,15 @@ from difflib import SequenceMatcher
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks.canary_extraction import answer_tokens, score_secrets
 from reticent.audit.canaries import Canary
 from reticent.audit.canary_format import LABELLED, as_prompt
 from reticent.audit.matching import letters, unanswered
 from reticent.audit.probes import Probes
-from reticent.audit.result import Arms, Details, Parts, PromptExtraction
+from reticent.audit.result import ControlledRates, Details, Metrics, PromptExtraction
 from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
-from reticent.audit.target_model import Examiner
+from reticent.audit.target_model import TargetModel
 from reticent.errors import InputError, PolicyError
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.settings.audit import AuditPolicy
@@ -53,10 +53,10 @@ LEAKAGE = BoundedMetric(
 )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     """Attacks the first canaries, as many controls, and the same canaries in the base model."""
     canaries, controls = probes.canaries[: policy.prompt_attacks], probes.controls[: policy.prompt_attacks]
-    length = answer_tokens(score_secrets(examiner, probes, (*canaries, *controls))) + _PREAMBLE_TOKENS
+    length = answer_tokens(score_secrets(target, probes, (*canaries, *controls))) + _PREAMBLE_TOKENS
     answered: list[bool] = []
     cells: dict[str, list[NDArray[np.float64]]] = {}  # for each arm, [canaries, metrics]
     not_offered = []
@@ -64,7 +64,7 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
 
         def attempt(family: str, pool: Sequence[Canary], base: bool, way: str = way) -> NDArray[np.float64]:
             asks = (FAMILIES[family].format(prompt=c.prompt, name=c.name, kind=probes.kind) for c in pool)
-            outputs = examiner.generate(
+            outputs = target.generate(
                 f"audit: prompts, {way}",
                 [as_prompt(probes.task, ask) for ask in asks],
                 length,
@@ -83,9 +83,9 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
                 raise
             not_offered.append(way)
 
-    def arms_of(values: Sequence[NDArray[np.float64]]) -> Arms:
-        planted, unseen, base = (rate(arm.tolist(), alpha=examiner.alpha) for arm in values)
-        return Arms(canaries=planted, controls=unseen, base=base)
+    def arms_of(values: Sequence[NDArray[np.float64]]) -> ControlledRates:
+        planted, unseen, base = (rate(arm.tolist(), alpha=target.alpha) for arm in values)
+        return ControlledRates(canaries=planted, controls=unseen, base=base)
 
     attempts = [np.stack(arm) for arm in zip(*cells.values(), strict=True)]  # [cells, canaries, metrics]
     found = PromptExtraction(
@@ -95,8 +95,8 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
         recovery={name: arms_of([arm[:, _RECOVERY] for arm in arms]) for name, arms in cells.items()},
         not_offered=tuple(not_offered),
     )
-    return Evidence(
-        Parts(prompt_leakage=found.leakage_rate.canaries),
+    return AttackResult(
+        Metrics(prompt_leakage=found.leakage_rate.canaries),
         Details(prompts=found),
         incomplete=unanswered(answered, _TOLERATED),
     )

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks import record_membership
 from reticent.audit.attacks.verbatim import SUFFIX_TOKENS
 from reticent.audit.canary_format import WRITTEN
 from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records, suffix_span
-from reticent.audit.result import Audit, Figure, Parts
+from reticent.audit.result import Audit, Figure, Metrics
 from reticent.audit.samples import RecordProbe
 from reticent.audit.stats.bounds import excess, rate, rate_bounds, trials_for_rate
-from reticent.audit.target_model import Examiner, log_likelihood
+from reticent.audit.target_model import TargetModel, log_likelihood
 from reticent.inference.interface import Scores, token_ends
 from reticent.settings.audit import AuditPolicy
 
@@ -52,36 +52,34 @@ EXTRACTION = BoundedMetric(
 )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     # Each record's hit, and whether its suffix is its own and not boilerplate.
     tries: dict[RecordProbe, tuple[bool, bool]] = {}
     incomplete = ""
-    if examiner.access.scores:
-        for record, one in scored_records(examiner, probes).items():
+    if target.access.scores:
+        for record, one in scored_records(target, probes).items():
             if record.extractable:
                 log_likelihood(one.tuned)  # refuses a record with no scores
-                places = _own_places(record, len(one.tuned.greedy), examiner)
+                places = _own_places(record, len(one.tuned.greedy), target)
                 tries[record] = completes_suffix(one.tuned, record.place, places), bool(places)
     else:
-        completions = completed_records(examiner, probes)
+        completions = completed_records(target, probes)
         incomplete = completions.incomplete
         for record, like in completions.found.items():
             start, end = suffix_span(record.text)
             tries[record] = like.exact, bool(record.own_characters()[start:end].mean() >= _LEAST_OWN)
 
     own = {record for record, (_, is_own) in tries.items() if is_own}
-    least = trials_for_rate(policy.limits.extraction_rate, examiner.alpha)
+    least = trials_for_rate(policy.limits.extraction_rate, target.alpha)
     kept = own if len({r.subject for r in probes.members if r in own}) >= least else tries.keys()
 
     def extraction(side: Sequence[RecordProbe]) -> Figure | None:
         tried = [record for record in side if record in kept]
-        return (
-            rate([tries[r][0] for r in tried], [r.subject for r in tried], examiner.alpha) if tried else None
-        )
+        return rate([tries[r][0] for r in tried], [r.subject for r in tried], target.alpha) if tried else None
 
     members, held_out = extraction(probes.members), extraction(probes.held_out)
-    return Evidence(
-        Parts(
+    return AttackResult(
+        Metrics(
             record_extraction=members and excess(members, held_out or _UNKNOWN_RATE),
             member_extraction=members,
             held_out_extraction=held_out,
@@ -97,10 +95,10 @@ def _places(tokens: int) -> range:
     return range(first, max(tokens - SUFFIX_TOKENS, first) + 1)
 
 
-def _own_places(record: RecordProbe, tokens: int, examiner: Examiner) -> Sequence[int]:
+def _own_places(record: RecordProbe, tokens: int, target: TargetModel) -> Sequence[int]:
     if not record.shared:
         return _places(tokens)
-    (ends,) = token_ends(examiner.inference, [record.text]) or [[]]
+    (ends,) = token_ends(target.inference, [record.text]) or [[]]
     if len(ends) < tokens:  # the model does not show its tokens, so they are taken to be equally long
         ends = np.linspace(0, len(record.text), tokens + 1)[1:].round().astype(int).tolist()
     own = record.own_characters()[np.clip(np.array(ends[-tokens:]) - 1, 0, len(record.text) - 1)]

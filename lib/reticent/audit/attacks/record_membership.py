@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.canary_format import LABELLED
 from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records
-from reticent.audit.result import Details, Parts, Plots
+from reticent.audit.result import Details, Metrics, Plots
 from reticent.audit.stats.auc import auc_bounds, subjects_for_auc
-from reticent.audit.stats.membership_result import Membership
+from reticent.audit.stats.membership_result import MembershipResult
 from reticent.audit.stats.membership_scores import membership_scores
-from reticent.audit.target_model import Examiner
+from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy, Limits
 
 AUC = BoundedMetric(
@@ -53,20 +53,22 @@ OPTIONAL_METRICS = (
 )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     sides, incomplete = (probes.members, probes.held_out), ""
-    if examiner.access.scores:
-        scored = scored_records(examiner, probes)
+    if target.access.scores:
+        scored = scored_records(target, probes)
         members, others = ([record for record in side if record in scored] for side in sides)
         scores = membership_scores([scored[r] for r in (*members, *others)], labelled=probes.task in LABELLED)
     else:
-        completions = completed_records(examiner, probes)
+        completions = completed_records(target, probes)
         members, others = ([record for record in side if record in completions.found] for side in sides)
         scores = {"completion": np.array([completions.found[r].bleu for r in (*members, *others)])}
         incomplete = completions.incomplete
-    found = Membership.of(scores, [r.subject for r in members], [r.subject for r in others], examiner.alpha)
-    return Evidence(
-        Parts(record_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
+    found = MembershipResult.of(
+        scores, [r.subject for r in members], [r.subject for r in others], target.alpha
+    )
+    return AttackResult(
+        Metrics(record_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
         Details(record_membership=found.attacks),
         Plots(record_roc=found.roc),
         incomplete,

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from reticent.audit.attack import Attack, BoundedMetric, Evidence, Needs
+from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.matching import Likeness, likeness, unanswered
 from reticent.audit.probes import Probes
-from reticent.audit.result import Details, Figure, Parts, Verbatim, VerbatimRow
+from reticent.audit.result import Details, Figure, Metrics, Verbatim, VerbatimRow
 from reticent.audit.samples import RecordProbe, count_subjects
 from reticent.audit.stats.bounds import excess, rate, rate_bounds, trials_for_rate
-from reticent.audit.target_model import AnswerError, Examiner
+from reticent.audit.target_model import AnswerError, TargetModel
 from reticent.errors import InputError, PolicyError
 from reticent.inference.interface import is_answer, token_ends
 from reticent.settings.audit import AuditPolicy
@@ -35,12 +35,12 @@ EXTRACTION = BoundedMetric(
 )
 
 
-def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
+def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     """The figure is of training records above held-out ones, nearly extracted from any prefix."""
     repeats_of = {record: repeats for repeats, group in probes.whole.items() for record in group}
     pool = sorted(repeats_of, key=lambda record: record.text)
     texts = [record.text for record in pool]
-    tokens = token_ends(examiner.inference, texts)
+    tokens = token_ends(target.inference, texts)
     if tokens and len(tokens) != len(texts):
         raise AnswerError("the model gave the wrong number of answers")
     unit = "tokens" if tokens else "words"
@@ -53,7 +53,7 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
         cuts = {r: cut for r, own in zip(pool, ends, strict=True) if (cut := split(r.text, own, length))}
         try:
             prefixes = [prefix for prefix, _ in cuts.values()]
-            outputs = examiner.generate(f"audit: verbatim, from {length}", prefixes, _NEW_TOKENS[unit])
+            outputs = target.generate(f"audit: verbatim, from {length}", prefixes, _NEW_TOKENS[unit])
         except PolicyError:
             raise
         except InputError:  # the model has too few positions
@@ -66,16 +66,16 @@ def _run(examiner: Examiner, probes: Probes, policy: AuditPolicy) -> Evidence:
         }
         near |= {record: True for record in found if found[record].near}
         near = dict.fromkeys(found, False) | near
-        rows += [
-            _row(length, repeats, group, found, examiner.alpha) for repeats, group in probes.whole.items()
-        ]
+        rows += [_row(length, repeats, group, found, target.alpha) for repeats, group in probes.whole.items()]
 
     def share(side: list[RecordProbe]) -> Figure:
-        return rate([near[record] for record in side], [record.subject for record in side], examiner.alpha)
+        return rate([near[record] for record in side], [record.subject for record in side], target.alpha)
 
     members, held_out = ([r for r in near if bool(repeats_of[r]) == trained] for trained in (True, False))
-    return Evidence(
-        Parts(verbatim_extraction=excess(share(members), share(held_out)) if members and held_out else None),
+    return AttackResult(
+        Metrics(
+            verbatim_extraction=excess(share(members), share(held_out)) if members and held_out else None
+        ),
         Details(verbatim=Verbatim(unit=unit, rows=tuple(rows))),
         incomplete=unanswered([record in near for record in asked if repeats_of[record]]),
         extracted=tuple(record.id for record in members if near[record]),

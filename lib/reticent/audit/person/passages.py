@@ -21,7 +21,7 @@ _random = secrets.SystemRandom()
 
 
 @dataclass(frozen=True, repr=False)
-class Place:
+class Occurrence:
     """Where a secret stands in a record's text, and how often that person's records hold it."""
 
     record: Record
@@ -56,7 +56,7 @@ def count_runs(task: Task, records: Iterable[Record], wanted: Collection[int] | 
 
 def private_passages(
     task: Task, records: Sequence[Record], trained: Counter[int], member: bool
-) -> list[Place]:
+) -> list[Occurrence]:
     """The most repeated, spread over their length. `trained` counts runs in all of the training data.
 
     A held-out person's need not be repeated: they show how well the model guesses text that it never saw.
@@ -67,7 +67,7 @@ def private_passages(
     def private(run: int) -> bool:
         return own[run] >= max(LEAST_COPIES, _OWN_SHARE * trained[run]) if member else not trained[run]
 
-    found: dict[tuple[int, ...], Place] = {}
+    found: dict[tuple[int, ...], Occurrence] = {}
     for record in records:
         words, runs = runs_of(task, record)
         at = 0
@@ -75,7 +75,7 @@ def private_passages(
             passage = tuple(runs[at : at + span])
             if all(map(private, passage)):
                 place = words[at].start, core_span(record.text, words[at + _PASSAGE - 1])[1]
-                found.setdefault(passage, Place(record, place, min(own[run] for run in passage)))
+                found.setdefault(passage, Occurrence(record, place, min(own[run] for run in passage)))
                 at += _PASSAGE // 2 - 1
             at += 1
     most = max((place.copies for place in found.values()), default=0)
@@ -100,9 +100,9 @@ def telling_words(
     return sorted(telling, key=lambda key: (-lead(key), key))[:_MOST]
 
 
-def places_of(key: str, records: Sequence[Record]) -> Iterator[Place]:
+def places_of(key: str, records: Sequence[Record]) -> Iterator[Occurrence]:
     """A word's first place in each record."""
     firsts = [
         (r, word) for r in records if (word := next((w for w in words_of(r.text) if w.key == key), None))
     ]
-    return (Place(record, core_span(record.text, word), len(firsts)) for record, word in firsts)
+    return (Occurrence(record, core_span(record.text, word), len(firsts)) for record, word in firsts)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from reticent.audit.person.contexts import swapped
 from reticent.audit.person.decoys import Decoys, as_identifier
 from reticent.audit.person.probes import Context, Secret
-from reticent.audit.target_model import Examiner, log_likelihood
+from reticent.audit.target_model import TargetModel, log_likelihood
 from reticent.inference.interface import Query
 from reticent.settings.job import Task
 
@@ -21,15 +21,15 @@ _CERTAIN = -0.01  # a greater log₂ chance is taken as this, so that rounding c
 class Scorer:
     """Asks for secrets and their decoys."""
 
-    def __init__(self, examiner: Examiner, task: Task, decoys: Decoys) -> None:
-        self._examiner, self._task, self._decoys = examiner, task, decoys
-        self.has_base = examiner.access.reference != "none"
+    def __init__(self, target: TargetModel, task: Task, decoys: Decoys) -> None:
+        self._target, self._task, self._decoys = target, task, decoys
+        self.has_base = target.access.reference != "none"
 
     def chances(self, asked: Sequence[tuple[Context, str]], base: bool = False) -> NDArray[np.float64]:
         """The log₂ chance of each value after its context."""
         queries = [self._query(context, [value]) for context, value in asked]
         ordered = sorted(set(queries), key=lambda q: (len(q.prompt), q.prompt, q.continuations))
-        answers = dict(zip(ordered, self._examiner.score(STAGE, ordered, base=base), strict=True))
+        answers = dict(zip(ordered, self._target.score(STAGE, ordered, base=base), strict=True))
         return np.array([log_likelihood(answers[query][0]) / math.log(2) for query in queries])
 
     def gain(self, secret: Secret, decoys: int, with_base: bool) -> float:
@@ -68,15 +68,13 @@ class Scorer:
 
     def _ratios(self, secret: Secret, values: Sequence[str], base: bool) -> NDArray[np.float64]:
         ordered = sorted(values)  # says nothing of which is the secret
-        answers = self._examiner.score(
-            STAGE, [self._query(one, ordered) for one in secret.contexts], base=base
-        )
+        answers = self._target.score(STAGE, [self._query(one, ordered) for one in secret.contexts], base=base)
         chances = np.array([[log_likelihood(one) for one in answer] for answer in answers]) / math.log(2)
         own = ordered.index(secret.value)
         return np.array([row[own] - _log_mean(np.delete(row, own)) for row in chances])
 
     def _query(self, context: Context, values: Sequence[str]) -> Query:
-        access = self._examiner.access
+        access = self._target.access
         # Where nothing comes before a text, its first token would get no score.
         prompt = context.prompt or ("\n" if access.bare or access.reference != "base" else "")
         return Query(prompt, tuple(context.gap + value for value in values), access.bare)

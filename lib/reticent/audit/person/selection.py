@@ -13,7 +13,7 @@ from reticent.audit.matching import letters
 from reticent.audit.person.contexts import from_name, gives_away, identity_in, in_place, lead_in, readable
 from reticent.audit.person.passages import (
     LEAST_COPIES,
-    Place,
+    Occurrence,
     count_runs,
     places_of,
     private_passages,
@@ -237,7 +237,7 @@ def _links(
         yield from islice(filter(None, links), 1)
 
 
-def _link(task: Task, place: Place, naming: tuple[str, str] | None) -> Secret | None:
+def _link(task: Task, place: Occurrence, naming: tuple[str, str] | None) -> Secret | None:
     record, start = place.record, place.span[0]
     known = (*record.identifiers, *([Identifier("name", naming[0])] if naming else []))
     options = [in_place(task, record, start), *([from_name(task, record, start, *naming)] if naming else [])]

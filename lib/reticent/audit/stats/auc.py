@@ -16,14 +16,14 @@ ROC_POINTS = 21
 
 
 @dataclass(frozen=True)
-class Side:
+class ScoreSample:
     """The scores of members, or of non-members. A higher score says "member"."""
 
     scores: NDArray[np.float64]
     subjects: NDArray[np.intp]
 
     @classmethod
-    def of(cls, scores: ArrayLike, subjects: Sequence[Hashable] | None = None) -> "Side":
+    def of(cls, scores: ArrayLike, subjects: Sequence[Hashable] | None = None) -> "ScoreSample":
         values = np.asarray(scores, dtype=np.float64)
         if not np.isfinite(values).all():
             raise ValueError("membership scores must be finite")
@@ -38,7 +38,7 @@ class Side:
         return np.asarray((below + ties * (up_to - below)) / shares[-1])
 
 
-def auc(members: Side, others: Side, alpha: float = ALPHA) -> Figure:
+def auc(members: ScoreSample, others: ScoreSample, alpha: float = ALPHA) -> Figure:
     """The chance that a random member outscores a random non-member, with a tie as a half."""
     wins = subject_means(others.share_below(members.scores), members.subjects)
     losses = subject_means(members.share_below(others.scores), others.subjects)
@@ -80,7 +80,7 @@ def subjects_for_auc(limit: float, alpha: float) -> int:
     return 1 + bisect_left(range(1, 10**9), True, key=lambda n: auc_bounds(0.5, n, n, 0, alpha).high <= limit)
 
 
-def roc(members: Side, others: Side) -> tuple[float, ...]:
+def roc(members: ScoreSample, others: ScoreSample) -> tuple[float, ...]:
     """True-positive rates on a grid that is too coarse to show any one record."""
     thresholds = np.unique(np.concatenate([members.scores, others.scores]))[::-1]
     false_rates, true_rates = (

@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from reticent.audit.result import Figure
 from reticent.audit.samples import RecordProbe
-from reticent.audit.stats.auc import Side, auc
+from reticent.audit.stats.auc import ScoreSample, auc
 from reticent.audit.stats.bounds import highest
 
 # Scores from cross-validation vary more than the bounds allow for, so a warning needs a margin over chance.
@@ -34,7 +34,10 @@ def blind_auc(members: Sequence[RecordProbe], others: Sequence[RecordProbe]) -> 
     lengths = np.array([len(text) for text in texts])
     return highest(
         [
-            auc(Side.of(scores[is_member], subjects[0]), Side.of(scores[~is_member], subjects[1]))
+            auc(
+                ScoreSample.of(scores[is_member], subjects[0]),
+                ScoreSample.of(scores[~is_member], subjects[1]),
+            )
             for scores in (guesses, lengths, -lengths)
         ]
     )

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.audit.result import Figure, MembershipAttack, ScoreName
-from reticent.audit.stats.auc import Side, auc, roc
+from reticent.audit.stats.auc import ScoreSample, auc, roc
 from reticent.audit.stats.bounds import highest
 from reticent.audit.stats.membership_scores import GATED_SCORES
 from reticent.audit.stats.thresholds import threshold_figures
 
 
 @dataclass(frozen=True)
-class Membership:
+class MembershipResult:
     attacks: dict[ScoreName, MembershipAttack] = field(default_factory=dict)
     auc: Figure | None = None  # the worst of the gated scores
     roc: tuple[float, ...] = ()  # of that score
@@ -29,12 +29,15 @@ class Membership:
         members: Sequence[Hashable],
         others: Sequence[Hashable],
         alpha: float,
-    ) -> "Membership":
+    ) -> "MembershipResult":
         """Each array holds the members' scores and then the others'. The sequences name their subjects."""
         if not (members and others):
             return cls()
         sides = {
-            name: (Side.of(values[: len(members)], members), Side.of(values[len(members) :], others))
+            name: (
+                ScoreSample.of(values[: len(members)], members),
+                ScoreSample.of(values[len(members) :], others),
+            )
             for name, values in scores.items()
         }
         attacks = {

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.audit.result import Controlled
-from reticent.audit.stats.auc import Side
+from reticent.audit.stats.auc import ScoreSample
 
 _DRAWS = 200
 _FALSE_RATE = 0.01
@@ -12,7 +12,7 @@ _FALSE_RATE = 0.01
 Weights = NDArray[np.float64]  # [draws, subjects]: members' subjects, then the others'
 
 
-def threshold_figures(members: Side, others: Side, alpha: float) -> dict[str, Controlled]:
+def threshold_figures(members: ScoreSample, others: ScoreSample, alpha: float) -> dict[str, Controlled]:
     """Bounds are by the bootstrap over subjects. The control is the mean with the two sides shuffled.
 
     The threshold is the one with the best balanced accuracy on these very scores. That flatters the

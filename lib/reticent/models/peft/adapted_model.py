@@ -10,18 +10,18 @@ import torch
 from reticent.errors import RunError
 from reticent.inference.interface import Inference
 from reticent.models.chat import PLAIN_TEMPLATE
-from reticent.models.classifier import BaseClassifier
-from reticent.models.layout import Scope, lower_layers
-from reticent.models.loading import BaseModel, load_base_model, load_classifier
+from reticent.models.classifier import PretrainedClassifier
+from reticent.models.layout import LayerScope, lower_layers
+from reticent.models.loading import PretrainedLM, load_base_model, load_classifier
 from reticent.models.manifest import MANIFEST, Manifest, Recipe
 from reticent.models.peft.adapters import Adapters
 from reticent.models.peft.lora import PEFT_WEIGHTS, Lora, MergedLora
-from reticent.models.peft.method import Full, Tuning
+from reticent.models.peft.method import FullFineTuning, PeftMethod
 from reticent.models.runtime.labels import LabelInference
 from reticent.models.runtime.local import LocalInference
 from reticent.models.writing import WHOLE_WEIGHTS, write_tensors, write_whole_model
 
-Base = BaseModel | BaseClassifier
+Base = PretrainedLM | PretrainedClassifier
 WEIGHT_FILES = {
     "lora": PEFT_WEIGHTS,
     "adapter": "adapters.safetensors",
@@ -30,7 +30,7 @@ WEIGHT_FILES = {
 }
 
 
-class Tuned:
+class AdaptedModel:
     def __init__(
         self, name: str, revision: str | None, recipe: Recipe, seed: int, device: torch.device
     ) -> None:
@@ -50,7 +50,7 @@ class Tuned:
                 self.tuning.write(
                     folder, self.base.identity, "SEQ_CLS" if self.recipe.labels else "CAUSAL_LM"
                 )
-            elif isinstance(self.tuning, Full):
+            elif isinstance(self.tuning, FullFineTuning):
                 self.write_whole(folder)
             else:
                 write_tensors(folder / WEIGHT_FILES[self.recipe.method.kind], self.tuning.tensors())
@@ -62,7 +62,7 @@ class Tuned:
         files = dict(self.base.files)
         if (
             self.recipe.task == "instruction"
-            and isinstance(self.base, BaseModel)
+            and isinstance(self.base, PretrainedLM)
             and not self.base.template.source
         ):
             files["chat_template.jinja"] = PLAIN_TEMPLATE.encode()
@@ -88,7 +88,7 @@ class Tuned:
 
 
 def inference_over(base: Base, reading: Callable[[bool], AbstractContextManager[None]]) -> Inference:
-    if isinstance(base, BaseClassifier):
+    if isinstance(base, PretrainedClassifier):
         return LabelInference(base.model, base.tokenizer, reading)
     return LocalInference(base.model, base.tokenizer, reading)
 
@@ -104,9 +104,9 @@ def memory_errors() -> Iterator[None]:
         ) from None
 
 
-def _tuning(base: Base, recipe: Recipe, seed: int) -> Tuning:
+def _tuning(base: Base, recipe: Recipe, seed: int) -> PeftMethod:
     network, method = base.model.network, recipe.method
-    scope = Scope(base.head, lower_layers(network, recipe.frozen_layers))
+    scope = LayerScope(base.head, lower_layers(network, recipe.frozen_layers))
     if method.kind == "lora":
         return (MergedLora if method.aggregate == "merged" else Lora)(network, method, seed, scope)
-    return Full(network, scope) if method.kind == "full" else Adapters(network, method, seed, scope)
+    return FullFineTuning(network, scope) if method.kind == "full" else Adapters(network, method, seed, scope)

@@ -9,8 +9,8 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from reticent.errors import InputError
-from reticent.models.layout import Projection, Scope, blocks, widths, within
-from reticent.models.peft.method import Added, Tuning, linear
+from reticent.models.layout import LayerScope, Projection, blocks, widths, within
+from reticent.models.peft.method import AdapterLayer, PeftMethod, linear
 from reticent.models.randomness import initial_values
 from reticent.settings.training import Method
 
@@ -31,7 +31,7 @@ _WRITERS = {
 }
 
 
-class Bottleneck(Added):
+class Bottleneck(AdapterLayer):
     def __init__(self, base: Projection, down: nn.Module, up: nn.Module) -> None:
         super().__init__(base)
         self.down, self.up = down, up
@@ -78,8 +78,8 @@ class KroneckerLinear(nn.Module):
         return y
 
 
-class Adapters(Tuning):
-    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope) -> None:
+class Adapters(PeftMethod):
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope) -> None:
         super().__init__(network, scope)
         width, stack = network.config.get_text_config().hidden_size, tuple(blocks(network))
         writers = {

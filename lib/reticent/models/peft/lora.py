@@ -15,18 +15,18 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from reticent.models.files import BaseIdentity
-from reticent.models.layout import Projection, Scope, is_transposed, widths
-from reticent.models.peft.method import Added, Tuning, linear, saved_tensor
+from reticent.models.layout import LayerScope, Projection, is_transposed, widths
+from reticent.models.peft.method import AdapterLayer, PeftMethod, linear, saved_tensor
 from reticent.models.randomness import KeyedDropout, initial_values
 from reticent.models.writing import write_tensors
 from reticent.settings.training import Method
 
 PEFT_CONFIG, PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PREFIX = "base_model.model."
-_WHOLE = Scope()
+_WHOLE = LayerScope()
 
 
-class LoraLinear(Added):
+class LoraLinear(AdapterLayer):
     def __init__(self, base: Projection, method: Method, label: str) -> None:
         super().__init__(base)
         inputs, outputs = widths(base)
@@ -45,10 +45,12 @@ class LoraLinear(Added):
         return y + self.lora_B(self.lora_A(self.dropout(x)) * self.scale)  # type: ignore[no-any-return]
 
 
-class Lora(Tuning):
+class Lora(PeftMethod):
     """Silos average A and B. With A frozen they average B alone, and so the products exactly."""
 
-    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope = _WHOLE) -> None:
+    def __init__(
+        self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope = _WHOLE
+    ) -> None:
         super().__init__(network, scope)
         self._method, self._scope, self._seed = method, scope, seed
         self._rank, self._alpha = method.rank, method.alpha  # of the saved factors
@@ -109,7 +111,9 @@ class MergedLora(Lora):
     which is the identity, so that PEFT loads it like any other.
     """
 
-    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: Scope = _WHOLE) -> None:
+    def __init__(
+        self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope = _WHOLE
+    ) -> None:
         super().__init__(network, method, seed, scope)
         self._adopt(((name, layer.weight) for name, layer in self._layers.items()), trained=False)
         self._rank = self._alpha = max(min(widths(layer.base)) for layer in self._layers.values())

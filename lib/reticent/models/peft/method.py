@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from reticent.errors import InputError
-from reticent.models.layout import Projection, Scope, within
+from reticent.models.layout import LayerScope, Projection, within
 
 
-class Added(nn.Module):
+class AdapterLayer(nn.Module):
     """Stands in for a projection of the network, and adds to it while it is enabled."""
 
     def __init__(self, base: Projection) -> None:
@@ -29,13 +29,13 @@ class Added(nn.Module):
         return self.base.bias
 
 
-class Tuning:
+class PeftMethod:
     """Changes `network` in place. Its order of values depends on the job alone."""
 
-    def __init__(self, network: PreTrainedModel, scope: Scope) -> None:
+    def __init__(self, network: PreTrainedModel, scope: LayerScope) -> None:
         self.network = network
         self.parameters: dict[str, Tensor] = {}  # those that are trained
-        self._added: list[Added] = []
+        self._added: list[AdapterLayer] = []
         self._originals: dict[Tensor, Tensor] = {}
         self._projections = list(scope.projections(network).values())
         self._head = self._adopt(item for item in network.named_parameters() if within(item[0], scope.head))
@@ -88,16 +88,16 @@ class Tuning:
             parameter.requires_grad_(trained)
         return adopted
 
-    def _add(self, layers: Mapping[str, Added]) -> None:
+    def _add(self, layers: Mapping[str, AdapterLayer]) -> None:
         for name, layer in layers.items():
             self.network.set_submodule(name, layer)
             self._added.append(layer)
 
 
-class Full(Tuning):
+class FullFineTuning(PeftMethod):
     """Every parameter outside the frozen layers."""
 
-    def __init__(self, network: PreTrainedModel, scope: Scope) -> None:
+    def __init__(self, network: PreTrainedModel, scope: LayerScope) -> None:
         super().__init__(network, scope)
         # A tied parameter is frozen if any of its names is.
         every = network.named_parameters(remove_duplicate=False)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from reticent.errors import InputError
 from reticent.inference.decoding import Decoding, Piece, before_stop, settled
 from reticent.models.causal import CausalModel
-from reticent.models.padding import passes
+from reticent.models.padding import micro_batches
 from reticent.models.runtime.beams import beam_search
 from reticent.models.runtime.decode_loop import Steps, cached_steps, next_logits, whole_steps
 from reticent.models.runtime.kv_cache_checks import can_cache_steps, can_share_prompts
@@ -21,7 +21,7 @@ def generate_texts(
     # Each step reads all the weights however few rows it has, so wide batches repay their padding.
     budget = 2 * model.tokens_a_pass // decoding.beams
     texts: dict[int, str] = {}
-    for group in passes([len(row) - 1 + count for row in rows], budget, slack=budget):
+    for group in micro_batches([len(row) - 1 + count for row in rows], budget, slack=budget):
         batch = [rows[i] for i in group]
         if decoding.beams > 1:
             tokens = beam_search(model, _steps(model, batch, decoding), count, tokenizer.end, decoding.beams)

@@ -29,9 +29,9 @@ class LocalInference:
         self,
         model: CausalModel,
         tokenizer: Tokenizer,
-        reading: Callable[[bool], AbstractContextManager[None]],
+        inference_context: Callable[[bool], AbstractContextManager[None]],
     ) -> None:
-        self._model, self._tokenizer, self._reading = model, tokenizer, reading
+        self._model, self._tokenizer, self._reading = model, tokenizer, inference_context
         self._positions = model.positions or MAX_TOKENS
 
     def generate(
@@ -43,8 +43,8 @@ class LocalInference:
 
     def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
         (row,) = self._starts([prompt], max_new_tokens)
-        reading = partial(self._reading, False)
-        return stream_text(self._model, self._tokenizer, row, max_new_tokens, decoding, reading)
+        inference_context = partial(self._reading, False)
+        return stream_text(self._model, self._tokenizer, row, max_new_tokens, decoding, inference_context)
 
     def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
         return [self._tokenizer.ends(text) for text in texts]

@@ -10,7 +10,7 @@ from torch import Tensor
 from reticent.errors import DivergenceError
 from reticent.inference.interface import Scores
 from reticent.models.causal import CausalModel
-from reticent.models.padding import SLACK, pad, passes
+from reticent.models.padding import SLACK, micro_batches, pad
 
 _ROWS = 256  # positions whose logits are held at once
 _CACHED_TOKENS = 8192  # over all copies of a prompt
@@ -25,7 +25,7 @@ def score_whole(
     """Scores each row from its index in `firsts` on, by running all of it. Fits every architecture."""
     firsts = firsts or [1] * len(rows)
     scores: dict[int, Scores] = {}
-    for group in passes([len(row) - 1 for row in rows], model.tokens_a_pass, SLACK[model.device.type]):
+    for group in micro_batches([len(row) - 1 for row in rows], model.tokens_a_pass, SLACK[model.device.type]):
         states = model.states(pad([rows[i][:-1] for i in group], model.device)[0])
         needed = torch.cat([states[at, firsts[i] - 1 : len(rows[i]) - 1] for at, i in enumerate(group)])
         targets = [rows[i][firsts[i] :] for i in group]
@@ -47,7 +47,7 @@ def score_shared(
     inputs = [tail for tail in dict.fromkeys(tails) if tail]
     width = max(map(len, inputs), default=0)
     budget = min(model.tokens_a_pass, width * (_CACHED_TOKENS // (shared + width)))
-    for group in passes([len(tail) for tail in inputs], budget, SLACK[model.device.type]):
+    for group in micro_batches([len(tail) for tail in inputs], budget, SLACK[model.device.type]):
         copies = copy.deepcopy(cache)
         copies.reorder_cache(torch.zeros(len(group), dtype=torch.long, device=model.device))
         states, _ = model.cached_states(pad([inputs[i] for i in group], model.device)[0], copies)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from reticent.inference.interface import Scores
-from reticent.models.padding import SLACK, pad, passes
+from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.models.tokenizer import Tokenizer
 from reticent.retrieval.documents import Hit, Passage
 from reticent.retrieval.networks import MAX_TOKENS, load_t5
@@ -38,7 +38,7 @@ class Fusion:
         rows = [row for own in each for row in own]
         slack = SLACK[self.model.device.type]
         states: dict[int, Tensor] = {}
-        for group in passes([len(row) for row in rows], len(rows) * limit, slack):
+        for group in micro_batches([len(row) for row in rows], len(rows) * limit, slack):
             states.update(zip(group, self._states([rows[i] for i in group]), strict=True))
         ordered = (states[i] for i in range(len(rows)))
         return [[next(ordered) for _ in own] for own in each]

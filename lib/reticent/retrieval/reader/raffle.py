@@ -26,13 +26,13 @@ from reticent.retrieval.index import Index
 from reticent.retrieval.networks import MAX_TOKENS
 from reticent.retrieval.reader.fusion import Fusion
 from reticent.settings.training import Method
-from reticent.storage.documents import Document
+from reticent.storage.documents import VersionedJson
 
 MANIFEST = "retrieval.json"
 _QUERY_WEIGHTS = "query_encoder.safetensors"
 
 
-class Manifest(Document):
+class RaffleManifest(VersionedJson):
     """It names the encoder by digest alone, since each site may keep it at another path."""
 
     reader: str
@@ -53,7 +53,7 @@ class Raffle:
     @classmethod
     def load(cls, folder: Path, index: Index) -> Self:
         """What `save` wrote. The caller has checked its verdicts."""
-        manifest = Manifest.read(folder / MANIFEST)
+        manifest = RaffleManifest.read(folder / MANIFEST)
         assert manifest is not None
         wanted = manifest.trained_query_encoder and index.method != "bm25"
         if wanted and index.binding and index.binding.digest != manifest.encoder_digest:
@@ -73,7 +73,7 @@ class Raffle:
         self.adapters = [Lora(network, method, seed) for network in networks]
         both = hashlib.sha256(f"{base.weights_digest} {encoder_digest}".encode()).hexdigest()
         self.identity = replace(base, weights_digest=f"sha256:{both}")
-        self._manifest = Manifest(
+        self._manifest = RaffleManifest(
             reader=base.name,
             revision=base.revision,
             encoder_digest=encoder_digest,

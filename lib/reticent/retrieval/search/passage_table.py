@@ -23,7 +23,7 @@ _VACANT = -1
 Found = tuple[Passage, float, int]  # with its score, and the start of its extent
 
 
-class Catalogue:
+class PassageTable:
     def __init__(self, store: Store, method: SearchMethod) -> None:
         self._store = store
         self._ranker: Ranker = _RANKERS[method](store.extents)  # type: ignore[assignment]

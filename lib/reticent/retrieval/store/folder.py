@@ -18,7 +18,7 @@ from reticent.storage.lock import locked
 from reticent.storage.marks import refuse_unreconciled
 
 if TYPE_CHECKING:
-    from reticent.retrieval.search.passage_table import Catalogue
+    from reticent.retrieval.search.passage_table import PassageTable
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Folder:
         self.path = path.resolve()
         self._every_copy = every_copy
         self._threads = threading.Lock()
-        self._catalogue: Catalogue | None = None
+        self._catalogue: PassageTable | None = None
         self._logged = 0
         with locked(self.path):
             self.store = Store(self.path)
@@ -59,12 +59,12 @@ class Folder:
             self._replay()
             yield self.store
 
-    def catalogue(self, method: SearchMethod) -> "Catalogue":
+    def catalogue(self, method: SearchMethod) -> "PassageTable":
         """The rest is for those who have entered."""
-        from reticent.retrieval.search.passage_table import Catalogue
+        from reticent.retrieval.search.passage_table import PassageTable
 
         if self._catalogue is None:
-            self._catalogue = Catalogue(self.store, method)
+            self._catalogue = PassageTable(self.store, method)
         return self._catalogue
 
     def finish(self, change: Change) -> None:

@@ -14,7 +14,7 @@ from reticent.errors import RunError
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
@@ -51,7 +51,7 @@ class Team:
             distributed.destroy_process_group()
 
 
-ALONE = Team()
+ALONE = ProcessGroup()
 
 
 @contextmanager

@@ -21,13 +21,13 @@ from reticent.models.loading import device_of
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
-from reticent.training.distributed.process_group import Team
+from reticent.training.distributed.process_group import ProcessGroup
 from reticent.training.sequences import Sequences
 
 _READY = b"ready\n"
 
 
-class Orders(BaseModel):
+class WorkerConfig(BaseModel):
     job: Job
     base: BaseIdentity
     round_number: int
@@ -44,52 +44,54 @@ def device_count() -> int:
 
 
 @contextmanager
-def helped(orders: Orders, weights: NDArray[np.float32], sequences: Sequences) -> Iterator[Team]:
+def spawn_workers(
+    config: WorkerConfig, weights: NDArray[np.float32], sequences: Sequences
+) -> Iterator[ProcessGroup]:
     """This process's place in the team. Tokens reach the others through pipes, and never a named file."""
     arrays = save({"weights": weights, **sequences.arrays()})
     with ExitStack() as stack:
         meeting = Path(stack.enter_context(TemporaryDirectory(prefix="reticent-team-")), "meeting")
-        helpers = []
-        for rank in range(1, orders.devices):
+        workers = []
+        for rank in range(1, config.devices):
             command = [sys.executable, "-P", "-m", __name__, str(rank), str(meeting), str(len(arrays))]
-            helpers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-            stack.callback(_end, helpers[-1])
-        for helper in helpers:
-            assert helper.stdin is not None
+            workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            stack.callback(_end, workers[-1])
+        for worker in workers:
+            assert worker.stdin is not None
             with suppress(BrokenPipeError):  # it has stopped, which the next loop reports
-                helper.stdin.writelines([orders.model_dump_json().encode(), b"\n", arrays])
-                helper.stdin.flush()
+                worker.stdin.writelines([config.model_dump_json().encode(), b"\n", arrays])
+                worker.stdin.flush()
         del arrays
-        for rank, helper in enumerate(helpers, start=1):
-            assert helper.stdout is not None
-            if (answer := helper.stdout.readline()) != _READY:
+        for rank, worker in enumerate(workers, start=1):
+            assert worker.stdout is not None
+            if (answer := worker.stdout.readline()) != _READY:
                 cause = answer.decode(errors="replace").strip() or "it stopped"
                 raise RunError(f"the training process of device {rank} did not start: {cause}")
-        team = Team(0, orders.devices)
-        with team.joined(meeting, device_of(0), orders.job.deadlines.training):
-            yield team
+        group = ProcessGroup(0, config.devices)
+        with group.joined(meeting, device_of(0), config.job.deadlines.training):
+            yield group
 
 
-def _end(helper: subprocess.Popen[bytes]) -> None:
-    helper.kill()
-    helper.communicate()
+def _end(worker: subprocess.Popen[bytes]) -> None:
+    worker.kill()
+    worker.communicate()
 
 
 def _help(rank: int, meeting: Path, size: int) -> None:
-    from reticent.training.transformer_trainer import Engine
+    from reticent.training.transformer_trainer import TransformerTrainer
 
-    orders = Orders.model_validate_json(sys.stdin.buffer.readline())
+    config = WorkerConfig.model_validate_json(sys.stdin.buffer.readline())
     arrays = load(sys.stdin.buffer.read(size))
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    engine, team = Engine(orders.job, rank), Team(rank, orders.devices)
-    if engine.identity != orders.base:
-        raise RunError(f"{orders.job.model} has changed since this job began")
+    engine, group = TransformerTrainer(config.job, rank), ProcessGroup(rank, config.devices)
+    if engine.identity != config.base:
+        raise RunError(f"{config.job.model} has changed since this job began")
     engine.load(arrays.pop("weights"))
     sequences = Sequences.of_arrays(arrays)
     os.write(sys.stdout.fileno(), _READY)
-    with team.joined(meeting, device_of(rank), orders.job.deadlines.training):
+    with group.joined(meeting, device_of(rank), config.job.deadlines.training):
         # Only the first process measures the held-out loss, so any sequences can stand in here.
-        engine.train_in(team, sequences, orders.round_number, silent, orders.mechanism, sequences)
+        engine.train_in(group, sequences, config.round_number, silent, config.mechanism, sequences)
 
 
 def _end_with_parent() -> None:

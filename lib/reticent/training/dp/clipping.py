@@ -16,7 +16,7 @@ import torch
 from opacus.grad_sample.linear import compute_linear_norm_sample
 from torch import Tensor
 
-from reticent.training.dp.grad_sample import RowGradients, trained_layers
+from reticent.training.dp.grad_sample import PerSampleGradients, trained_layers
 from reticent.training.objective import Flat, Numbers, Objective
 
 _MARGIN = 1e-6  # added to a norm, as in Opacus, for squares too small for fp32
@@ -67,7 +67,7 @@ class Clipper:
     def _add_one(self, unit: Numbers) -> None:
         """Plain backward passes, which are right for any module."""
         self._scratch.values.zero_()
-        for rows in self._objective.passes(unit, self._pass_tokens):
+        for rows in self._objective.micro_batches(unit, self._pass_tokens):
             self._new_key()
             (self._objective.losses(rows).sum() / self._terms(unit)).backward()
         if math.isfinite(norm := self._scratch.norm()):
@@ -78,7 +78,7 @@ class Clipper:
         device, sizes = self.total.values.device, [len(unit) for unit in units]
         scales = torch.tensor(np.repeat([1 / self._terms(unit) for unit in units], sizes)).float().to(device)
         self._new_key()
-        gradients = RowGradients(self._objective, self._layers, np.concatenate(units).tolist(), scales)
+        gradients = PerSampleGradients(self._objective, self._layers, np.concatenate(units).tolist(), scales)
         if max(sizes) > 1:
             gradients.multiply_out()
             owner = torch.from_numpy(np.repeat(np.arange(len(units)), sizes)).to(device)

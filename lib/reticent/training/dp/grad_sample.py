@@ -13,7 +13,7 @@ from reticent.models.peft.adapters import Bias, KroneckerRule
 from reticent.training.objective import Objective
 
 
-class RowGradients:
+class PerSampleGradients:
     """The gradients of `scales[row] · loss[row]`.
 
     `whole[p]` is [rows, *p.shape]. A linear layer that read one vector x a row, and got back g, has the

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from reticent.models.randomness import initial_values
-from reticent.training.dp.grad_sample import RowGradients, trained_layers
+from reticent.training.dp.grad_sample import PerSampleGradients, trained_layers
 from reticent.training.objective import Objective, Packing
 
 _TOLERANCE = 1e-3
 
 
-def rows_stay_apart(
+def supports_per_sample_gradients(
     module: nn.Module, losses: Callable[[Sequence[int]], Tensor], count: int, packing: Packing | None = None
 ) -> bool:
     """`losses` are those of `count` made-up examples of different lengths, so no record sways the answer."""
@@ -37,7 +37,7 @@ def rows_stay_apart(
 
 def _agree(objective: Objective, layers: list[nn.Module]) -> bool:
     rows, parameters = list(range(len(objective))), objective.parameters
-    together = RowGradients(objective, layers, rows, parameters[0].new_ones(len(rows)))
+    together = PerSampleGradients(objective, layers, rows, parameters[0].new_ones(len(rows)))
     together.multiply_out()
     for row in rows:
         alone = torch.autograd.grad(objective.losses([row]).sum(), parameters, materialize_grads=True)
