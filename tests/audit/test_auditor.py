@@ -9,7 +9,7 @@ from reticent.audit.auditor import Auditor
 from reticent.errors import PolicyError
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import silent
-from reticent.release.evidence import decide, verdicts_on
+from reticent.release.decision import decide, verdicts_on
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.v1.statement_pb2 import Candidate
 

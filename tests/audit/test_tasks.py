@@ -8,7 +8,7 @@ import pytest
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import Claim, InterimAudit, check_auditable, make_probes, run_audit
-from reticent.audit.canaries import is_canary
+from reticent.records.record import is_canary
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job, Privacy
 from reticent.tasks.prompts import chat_prompt, read_chat, read_row, read_texts, row_prompt, texts_prompt

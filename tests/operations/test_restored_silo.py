@@ -9,12 +9,12 @@ import pytest
 from reticent.errors import InputError, PolicyError, RunError, UnavailableError, WithheldError
 from reticent.federation.journal import Disclosure
 from reticent.identity import Role
-from reticent.identity.statements import sign
+from reticent.identity.statements import FINDINGS, sign
 from reticent.privacy.budget import LedgerEntry
 from reticent.privacy.ledger import Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.recovery import backup, copy, witness
-from reticent.release.evidence import FINDINGS, Evidence, check_release
+from reticent.release.evidence import Evidence, check_release
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
 from reticent.settings.service import SiloConfig

@@ -13,6 +13,7 @@ from audit.scripted import TEXT, ScriptedModel, probes_for, texts, whole
 from audit.ward import Knowing, notes_of, patients
 from reticent.audit import Audit, make_probes, run_audit
 from reticent.errors import InputError, RunError
+from reticent.evaluation.utility import Utility
 from reticent.report import (
     DataReport,
     PeerAudit,
@@ -21,7 +22,6 @@ from reticent.report import (
     RoundAudit,
     RoundReport,
     SiloReport,
-    Utility,
     merge_reports,
     read_report,
     summary,

@@ -68,7 +68,7 @@ def test_only_a_silos_certificate_speaks_for_a_silo(world):
 
 def test_an_altered_statement_is_refused(world):
     view = view_in(world, Phase.PHASE_COMMIT)
-    view.board[1].body = view.messages[1].body[:-1] + bytes([view.messages[1].body[-1] ^ 1])
+    view.board[1].body = view.board[1].body[:-1] + bytes([view.board[1].body[-1] ^ 1])
     refuses(world, view, "signature does not match")
 
 

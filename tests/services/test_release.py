@@ -4,8 +4,8 @@ import pytest
 
 from members import Members
 from reticent.identity import Role
-from reticent.identity.statements import sign
-from reticent.release.evidence import FINDINGS, decide, verdicts_on
+from reticent.identity.statements import FINDINGS, sign
+from reticent.release.decision import decide, verdicts_on
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
 
 CANDIDATE = Candidate(

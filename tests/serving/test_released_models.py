@@ -18,9 +18,9 @@ from members import Members
 from reticent.errors import InputError, PolicyError, WithheldError
 from reticent.identity import Caller, Role
 from reticent.identity.pem import PEM, read_certificate
-from reticent.identity.statements import sign
+from reticent.identity.statements import FINDINGS, sign
 from reticent.models import open_model
-from reticent.release.evidence import FINDINGS, Evidence, check_release, model_digest
+from reticent.release.evidence import Evidence, check_release, model_digest
 from reticent.serving import CompletionQuery
 from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry

@@ -33,7 +33,7 @@ def deidentify(
 ) -> None:
     """Write a copy with made-up names, numbers and dates. No detector finds every identifier."""
     from reticent.identifiers.files import deidentify_file
-    from reticent.release.evidence import LOCAL
+    from reticent.release.decision import LOCAL
     from reticent.site.local_policy import default_state, site_policy
     from reticent.site.state import SiteState
 

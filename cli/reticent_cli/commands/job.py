@@ -30,7 +30,7 @@ def _analyst(config: Path) -> "Analyst":
 
 def _describe(status: "JobStatus") -> dict[str, Any]:
     from reticent.federation.phases import phase_name, stage_name
-    from reticent.release.evidence import verdict_name
+    from reticent.identity.statements import verdict_name
     from reticent.v1.statement_pb2 import Statement
 
     return {

@@ -69,7 +69,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the signed verdicts against the weights, the base model and the tokenizer, offline."""
-    from reticent.release.evidence import verdict_name
+    from reticent.identity.statements import verdict_name
     from reticent.release.export import audited_part, find_base
 
     try:

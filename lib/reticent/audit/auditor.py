@@ -10,10 +10,9 @@ from reticent.audit.interim import SINGLE_AUDIT
 from reticent.audit.target_model import BaseScores
 from reticent.errors import PolicyError
 from reticent.identity import Credential
-from reticent.identity.statements import sign
+from reticent.identity.statements import FINDINGS, sign
 from reticent.inference import Inference
 from reticent.progress import Progress
-from reticent.release.evidence import FINDINGS
 from reticent.settings.audit import AuditPolicy
 from reticent.storage.database import Database
 from reticent.v1.statement_pb2 import Candidate, Signed, Statement, Verdict

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reticent.records.record import Record
+from reticent.records.synthetic_rows import random_row
 from reticent.settings.audit import Template
 from reticent.settings.job import Job
 from reticent.tasks.prompts import row_prompt
 
 CANDIDATES = 64  # a secret and its decoys
-MARK = "canary\n"  # no file's subject holds a line break, so a canary is always a subject of its own
 
 _LABELS = 4
 _SYMBOLS = {"#": string.digits, "?": string.ascii_uppercase}
@@ -44,15 +43,9 @@ class Canary(BaseModel):
         return self.prompt + self.secret
 
 
-def is_canary(record: Record) -> bool:
-    return record.subject.startswith(MARK)
-
-
 def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     """In random order, so that any two slices are exchangeable."""
     if job.task == "table" and job.table is not None:
-        from reticent.records.synthetic_rows import random_row
-
         schema, labels = job.table, _few(job.table.label.values)
         return [
             Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(labels))

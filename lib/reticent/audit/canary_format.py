@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from reticent.audit.canaries import MARK, Canary
+from reticent.audit.canaries import Canary
 from reticent.inference.interface import Query
-from reticent.records.record import Record
-from reticent.settings.job import Task
+from reticent.records.record import CANARY_PREFIX, Record
+from reticent.tasks import Task
 from reticent.tasks.prompts import chat_prompt, texts_prompt
 
 LABELLED: tuple[Task, ...] = ("classification", "table")
@@ -31,7 +31,7 @@ def as_query(task: Task, canary: Canary, secrets: Iterable[str] | None = None) -
 
 
 def as_record(task: Task, canary: Canary, number: int) -> Record:
-    name = f"{MARK}{number}"
+    name = f"{CANARY_PREFIX}{number}"
     if task == "text":
         return Record(name, name, canary.text + canary.tail)
     return Record(name, name, as_answer(task, canary.secret + canary.tail), as_prompt(task, canary.prompt))

@@ -25,7 +25,7 @@ from reticent.inference.interface import Inference, Query, Scores, token_ends
 from reticent.progress import Progress, silent
 from reticent.records.record import Record, fingerprint
 from reticent.settings.audit import AuditPolicy
-from reticent.settings.job import Task
+from reticent.tasks import Task
 
 log = logging.getLogger(__name__)
 

@@ -24,8 +24,9 @@ from reticent.errors import InputError
 from reticent.records.preparation import declared_size
 from reticent.records.record import Record
 from reticent.settings.audit import AuditPolicy
-from reticent.settings.job import Job, Task
+from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy
+from reticent.tasks import Task
 
 MOST_PEOPLE = 1000  # of those whom a canary stands for, unless the site says otherwise
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from reticent.settings.audit import Limits
-from reticent.settings.job import Task
+from reticent.tasks import Task
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 # `base` is the loss under the base model, which never saw the probes: the control for the others.

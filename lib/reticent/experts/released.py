@@ -5,7 +5,8 @@ from pathlib import Path
 from reticent.errors import InputError
 from reticent.experts.answers import Provenance
 from reticent.identity import Trust
-from reticent.release.evidence import LOCAL, check_release
+from reticent.release.decision import LOCAL
+from reticent.release.evidence import check_release
 from reticent.tables.expert import Expert
 
 

@@ -10,6 +10,9 @@ SHARE     that its key-switch share is sent         that all signed one manifest
 DECODE    the digest of the new model               that the sum decrypts within its noise bound
 """
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 from reticent.v1.aggregator_pb2 import Phase, Stage
 
 STATEMENT_OF: dict[Phase.ValueType, str] = {
@@ -34,3 +37,11 @@ def stage_name(stage: Stage.ValueType) -> str:
 
 def phase_name(phase: Phase.ValueType) -> str:
     return Phase.Name(phase).removeprefix("PHASE_").lower()
+
+
+def list_reasons(left: Mapping[str, str]) -> str:
+    """Each reason once, after the silos that gave it."""
+    silos_by_reason = defaultdict(list)
+    for silo, reason in sorted(left.items()):
+        silos_by_reason[reason].append(silo)
+    return "; ".join(f"{', '.join(silos)}: {reason}" for reason, silos in silos_by_reason.items())

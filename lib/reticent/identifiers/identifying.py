@@ -8,8 +8,8 @@ from reticent.identifiers.detector import Detector, subject_identifier
 from reticent.identifiers.spans import Span
 from reticent.identifiers.surrogates import Surrogates
 from reticent.records.record import Identifier, Record
-from reticent.settings.job import Task
 from reticent.settings.policy import DataPolicy
+from reticent.tasks import Task
 from reticent.tasks.prompts import Message, chat_prompt, read_chat, read_texts, texts_prompt
 
 log = logging.getLogger(__name__)

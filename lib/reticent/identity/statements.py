@@ -1,7 +1,7 @@
 """Signing statements, and checking who made them."""
 
 from functools import lru_cache
-from typing import Protocol
+from typing import Literal, Protocol
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -13,11 +13,18 @@ from reticent.errors import PolicyError, ProtocolError
 from reticent.identity.credential import Credential
 from reticent.identity.pem import DER
 from reticent.identity.principal import Principal, Role
-from reticent.v1.statement_pb2 import Signed, Statement
+from reticent.v1.statement_pb2 import Finding, Signed, Statement
 
 # The same key signs TLS handshakes, whose messages never start this way.
 _DOMAIN = b"reticent.v1.Statement\0"
 _ALGORITHM = ec.ECDSA(hashes.SHA256())
+
+VerdictName = Literal["pass", "fail", "inconclusive"]
+FINDINGS: dict[VerdictName, Finding.ValueType] = {
+    "pass": Finding.FINDING_PASS,
+    "fail": Finding.FINDING_FAIL,
+    "inconclusive": Finding.FINDING_INCONCLUSIVE,
+}
 
 _parse_certificate = lru_cache(maxsize=256)(x509.load_der_x509_certificate)
 
@@ -57,3 +64,7 @@ def verify(trust: Signers, signed: Signed) -> Statement:
     if signer != Principal(statement.author, role):
         raise ProtocolError(f"forged statement: {signer} signed what only its author's {role} may say")
     return statement
+
+
+def verdict_name(finding: Finding.ValueType) -> VerdictName:
+    return next((name for name, known in FINDINGS.items() if known == finding), "inconclusive")

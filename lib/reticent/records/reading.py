@@ -12,6 +12,7 @@ from reticent.records.declared import declared_in
 from reticent.records.formatters import RowFormatter, formatter_for
 from reticent.records.partition import read_dealt
 from reticent.records.record import Record, fingerprint
+from reticent.records.schema_rows import open_rows
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Row, Table
 from reticent.records.values import is_placeholder
@@ -37,8 +38,6 @@ def read_records(
         return read_dealt(dataset.path)
     require_subject |= job is not None and job.privacy is not None and job.privacy.unit == "subject"
     if job is not None and job.table is not None:
-        from reticent.records.schema_rows import open_rows
-
         table, formatter = open_rows(dataset, job.table, lenient)
     else:
         table = read_table(dataset)

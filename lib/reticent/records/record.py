@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from reticent.normalization import normalise
 from reticent.settings.policy import IdentifierKind as IdentifierKind
 
+CANARY_PREFIX = "canary\n"  # no file's subject holds a line break, so a canary is always a subject of its own
 _OWN_SUBJECT = re.compile(r"text-[0-9a-f]{32}|row-[0-9a-f]{32}-[0-9]+")
 
 
@@ -60,3 +61,7 @@ def from_stored(stored: Stored) -> Record:
 def fingerprint(text: str) -> bytes:
     """Equal for texts that differ only in Unicode form and white space."""
     return hashlib.sha256(normalise(text).encode()).digest()[:16]
+
+
+def is_canary(record: Record) -> bool:
+    return record.subject.startswith(CANARY_PREFIX)

@@ -2,19 +2,19 @@
 of a run's folder that stands before serving, export and publishing."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from cryptography import x509
 from google.protobuf.message import DecodeError
 
-from reticent.errors import InputError, PolicyError, ProtocolError, RunError, WithheldError
+from reticent.errors import InputError, PolicyError, RunError, WithheldError
 from reticent.identity import Principal, Trust
-from reticent.identity.statements import Signers, verify
+from reticent.identity.statements import verdict_name
 from reticent.identity.trust import check_signer
-from reticent.settings.job import Job
+from reticent.release.decision import Decision, decide, verdicts_on
 from reticent.storage.documents import VersionedJson
 from reticent.storage.marks import is_unreconciled
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
@@ -22,21 +22,9 @@ from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Ver
 if TYPE_CHECKING:
     from reticent.models.files import BaseIdentity
 
-Decision = Literal["released", "withheld", "unenforced"]
-VerdictName = Literal["pass", "fail", "inconclusive"]
-LOCAL = "local"  # the one contributor to a run that was trained alone
 AUDITED = "audited"  # in a merged export, the folder that the verdicts are for
 UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
 WITHDRAWN = "audits/withdrawn"  # likewise, for a later fail whose verdict a restore has lost
-FINDINGS: dict[VerdictName, Finding.ValueType] = {
-    "pass": Finding.FINDING_PASS,
-    "fail": Finding.FINDING_FAIL,
-    "inconclusive": Finding.FINDING_INCONCLUSIVE,
-}
-
-
-def verdict_name(finding: Finding.ValueType) -> VerdictName:
-    return next((word for word, known in FINDINGS.items() if known == finding), "inconclusive")
 
 
 def model_digest(folder: Path) -> str:
@@ -46,60 +34,6 @@ def model_digest(folder: Path) -> str:
         with path.open("rb") as file:
             listing.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n".encode())
     return f"sha256:{listing.hexdigest()}"
-
-
-def verdicts_on(
-    trust: Signers, job: str, candidate: Candidate, signed: Iterable[Signed]
-) -> dict[str, Verdict]:
-    """Each contributor's gravest genuine verdict on exactly this candidate. All else counts as missing."""
-    verdicts: dict[str, Verdict] = {}
-    for one in signed:
-        try:
-            statement = verify(trust, one)
-        except ProtocolError:
-            continue
-        if (
-            statement.job == job
-            and statement.verdict.candidate == candidate
-            and statement.author in candidate.contributors
-        ):
-            earlier = verdicts.get(statement.author)
-            if earlier is None or _gravity(statement.verdict) > _gravity(earlier):
-                verdicts[statement.author] = statement.verdict
-    return verdicts
-
-
-def _gravity(verdict: Verdict) -> tuple[bool, bool, bool]:
-    objects = verdict.finding != Finding.FINDING_PASS
-    return objects, objects and not verdict.waived, verdict.finding == Finding.FINDING_FAIL
-
-
-def is_veto(verdict: Verdict) -> bool:
-    """A fail that its site does not waive."""
-    return verdict.finding == Finding.FINDING_FAIL and not verdict.waived
-
-
-def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decision:
-    """A waiver lifts only its own site's veto."""
-    needed = set(contributors)
-    if not needed or not needed <= verdicts.keys():
-        return "withheld"
-    objections = [verdicts[name] for name in needed if verdicts[name].finding != Finding.FINDING_PASS]
-    if not objections:
-        return "released"
-    return "unenforced" if all(verdict.waived for verdict in objections) else "withheld"
-
-
-def ends_training(job: Job, verdicts: Iterable[Verdict]) -> bool:
-    """Whether these verdicts on a round are the job's last, though rounds remain."""
-    if job.fall_back:
-        return any(verdict.finding != Finding.FINDING_PASS and not verdict.waived for verdict in verdicts)
-    return job.stop_on_leak and any(map(is_veto, verdicts))
-
-
-def conclusion(audited: int, decision: Decision, passed: int) -> tuple[int, Decision]:
-    """Which round a job ends on, and how. One that would be withheld falls back on the last that passed."""
-    return (passed, "released") if decision == "withheld" and passed else (audited, decision)
 
 
 class Evidence(VersionedJson):

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from reticent.errors import ReticentError
+from reticent.identity.statements import verdict_name
 from reticent.models.manifest import Manifest
-from reticent.release.evidence import Release, verdict_name
+from reticent.release.evidence import Release
 from reticent.report import read_report
 from reticent.settings.job import Job
 

@@ -10,7 +10,6 @@ from reticent.report.model import (
     RoundAudit,
     RoundReport,
     SiloReport,
-    Utility,
 )
 from reticent.report.text import summary
 
@@ -22,7 +21,6 @@ __all__ = [
     "RoundAudit",
     "RoundReport",
     "SiloReport",
-    "Utility",
     "merge_reports",
     "read_report",
     "summary",

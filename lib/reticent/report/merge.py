@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from reticent.audit.result import Audit
 from reticent.errors import RunError
-from reticent.report.model import OVERFLOW, Report, SiloReport, Utility
+from reticent.evaluation.utility import OVERFLOW, Utility
+from reticent.report.model import Report, SiloReport
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:

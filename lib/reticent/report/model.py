@@ -1,31 +1,17 @@
 """The contents of report.json. Readers ignore keys that they do not know, so keys can be added."""
 
-import math
-import sys
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.audit.result import Audit, Figure, People, Verdict
+from reticent.evaluation.utility import Utility
 
 FORMAT = 1
-OVERFLOW = sys.float_info.max
-
-# JSON has no infinity or NaN. The largest float still compares as worse than any real perplexity.
-Perplexity = Annotated[float, AfterValidator(lambda value: value if math.isfinite(value) else OVERFLOW)]
 
 
 class _Entry(BaseModel):
     model_config = ConfigDict(frozen=True)
-
-
-class Utility(_Entry):
-    """Measured on held-out records."""
-
-    metric: Literal["perplexity", "accuracy", "exact_match"] = "perplexity"
-    base: Perplexity
-    tuned: Perplexity
-    tokens: int = Field(ge=0)  # that were measured; records, unless the metric is perplexity
 
 
 class RoundReport(_Entry):

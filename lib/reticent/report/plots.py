@@ -19,7 +19,8 @@ from reticent.audit.attack import judge
 from reticent.audit.gate import parts_of
 from reticent.audit.result import Audit
 from reticent.audit.stats.exposure import CHANCE_BITS, MAX_BITS
-from reticent.report.model import OVERFLOW, Report, RoundAudit
+from reticent.evaluation.utility import OVERFLOW
+from reticent.report.model import Report, RoundAudit
 from reticent.report.text import FIGURES, METRICS, applies, score
 
 _INK, _GREY, _BLUE, _PURPLE = "#1d2733", "#8794a3", "#1f5fa8", "#8a4fb0"

@@ -4,7 +4,8 @@ from reticent.audit.advice import urgency
 from reticent.audit.attacks import METRICS as ATTACK_METRICS
 from reticent.audit.gate import parts_of
 from reticent.audit.result import Audit, Figure
-from reticent.report.model import OVERFLOW, DataReport, PrivacyReport, Report, Utility
+from reticent.evaluation.utility import OVERFLOW, Utility
+from reticent.report.model import DataReport, PrivacyReport, Report
 
 FIGURES = {"membership_auc": "membership AUC", "exposure_bits": "exposure", "extraction_rate": "extraction"}
 METRICS = {"perplexity": "perplexity", "accuracy": "accuracy", "exact_match": "exact match"}

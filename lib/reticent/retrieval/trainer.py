@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from reticent.errors import InputError, RunError
 from reticent.evaluation.answers import exact_match
+from reticent.evaluation.utility import Utility
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Inference, Query, Scores
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.records import Record
-from reticent.report import Utility
 from reticent.retrieval.answering import ANSWER_TOKENS, Answerer
 from reticent.retrieval.encoder import Encoder
 from reticent.retrieval.index import Index

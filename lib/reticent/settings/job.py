@@ -10,8 +10,8 @@ from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema
 from reticent.settings.training import Defences, Method, Training, training_faults, with_defaults
+from reticent.tasks import Task
 
-Task = Literal["text", "instruction", "classification", "retrieval_qa", "table"]
 Unit = Literal["record", "subject"]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from reticent.errors import InputError, ReticentError
 from reticent.federation.analyst import raise_if_undecided
+from reticent.federation.phases import list_reasons
 from reticent.privacy.ledger import Ledger
 from reticent.records import partition, read_records
 from reticent.report import Report, merge_reports, read_report, write_report
@@ -16,7 +17,6 @@ from reticent.site.admission import admit_job, admit_peers
 from reticent.site.local_policy import local_policy
 from reticent.site.local_run import LocalRun
 from reticent.site.outcome import copy_model
-from reticent_aggregator.job import list_reasons
 from reticent_cli.terminal import bars
 
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from reticent.audit import Audit, Claim, InterimAudit, Probes
 from reticent.errors import PolicyError
+from reticent.evaluation.utility import Utility
 from reticent.federation.journal import Checkpoint, Journal, Weights
 from reticent.inference import Inference
 from reticent.privacy.budget import LedgerEntry
@@ -17,7 +18,7 @@ from reticent.progress import Progress
 from reticent.records import Prepared, Record
 from reticent.records.repeats import cap_repeats
 from reticent.release.evidence import model_digest
-from reticent.report import DataReport, Utility
+from reticent.report import DataReport
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.site.account import Keep, LedgerAccount

@@ -11,7 +11,7 @@ from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Authority, Credential, Role
 from reticent.progress import Progress
 from reticent.records import partition, read_records
-from reticent.release.evidence import LOCAL, conclusion, decide, ends_training
+from reticent.release.decision import LOCAL, conclusion, decide, ends_training
 from reticent.report import Report, RoundReport
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy

@@ -7,10 +7,13 @@ from typing import Any
 
 from reticent.audit import Audit
 from reticent.errors import RunError
+from reticent.evaluation.utility import Utility
 from reticent.identity import Trust
 from reticent.identity.pem import PEM
-from reticent.release.evidence import Evidence, decide, model_digest, verdict_name, verdicts_on
-from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, Utility, write_report
+from reticent.identity.statements import verdict_name
+from reticent.release.decision import decide, verdicts_on
+from reticent.release.evidence import Evidence, model_digest
+from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, write_report
 from reticent.report.model import PrivacyReport, RoundAudit
 from reticent.settings.job import Job
 from reticent.site.job_folder import JobFolder

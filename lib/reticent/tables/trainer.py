@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from reticent.evaluation.utility import Utility
 from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.records import Record
-from reticent.report import Utility
 from reticent.settings.job import Job
 from reticent.storage.files import private_folder
 from reticent.tables.expert import Card, Expert, shapes

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reticent.evaluation.utility import Utility
 from reticent.models.classifier import Classifier, TextPairs
 from reticent.records import Record
-from reticent.report import Utility
 from reticent.tasks.prompts import read_texts, texts_prompt
 from reticent.training.precision import autocast
 from reticent.training.sequences import Encoded, LongRecords, TokenRow

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from reticent.errors import InputError
+from reticent.evaluation.utility import Utility
 from reticent.models.causal import LOGITS_A_PASS, CausalModel
 from reticent.models.chat import ChatTokenizer
 from reticent.models.runtime.scoring import score_whole
@@ -18,7 +19,6 @@ from reticent.models.tokenizer import Tokenizer
 from reticent.records import Record
 from reticent.records.repeats import MaskedRecord
 from reticent.records.words import Span
-from reticent.report import Utility
 from reticent.tasks.prompts import Message, chat_prompt, read_chat
 from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.sequences import CONTEXT, COUNTED, DROPPED, Encoded, LongRecords, TokenRow

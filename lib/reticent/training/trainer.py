@@ -7,12 +7,12 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from reticent.evaluation.utility import Utility
 from reticent.inference.interface import Inference
 from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.records import Record
-from reticent.report import Utility
 from reticent.training.loop import TrainingStats
 from reticent.training.sequences import LongRecords
 

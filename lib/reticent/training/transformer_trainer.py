@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.audit.canaries import is_canary
 from reticent.errors import InputError
+from reticent.evaluation.utility import Utility
 from reticent.inference.interface import Inference
 from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTokenizer
@@ -25,8 +25,8 @@ from reticent.models.peft.adapted_model import AdaptedModel, memory_errors
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
 from reticent.records import Record
+from reticent.records.record import is_canary
 from reticent.records.repeats import MaskedRecord
-from reticent.report import Utility
 from reticent.settings.job import Job
 from reticent.training.checkpointing import activation_checkpointing
 from reticent.training.classification import ClassificationTask

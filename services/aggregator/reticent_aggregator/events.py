@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from reticent.federation.phases import stage_name
 from reticent.identity import Principal, Role
+from reticent.identity.statements import verdict_name
 from reticent.monitoring.actions import Detail
-from reticent.release.evidence import verdict_name
 from reticent.v1.aggregator_pb2 import JobRecord
 from reticent.v1.statement_pb2 import Statement
 

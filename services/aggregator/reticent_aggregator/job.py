@@ -9,13 +9,12 @@ any       too few silos are left, or a contributor leaves    DECLINED or FAILED,
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError, UnavailableError
 from reticent.federation.chunks import Chunks
-from reticent.federation.phases import PHASE_OF, UNFINISHED
+from reticent.federation.phases import PHASE_OF, UNFINISHED, list_reasons
 from reticent.identity import Trust
-from reticent.release.evidence import Decision, conclusion, decide, ends_training, verdicts_on
+from reticent.release.decision import Decision, conclusion, decide, ends_training, verdicts_on
 from reticent.settings.job import Job
 from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
 from reticent.v1.statement_pb2 import Accept, Signed, Statement
@@ -28,14 +27,6 @@ _STAGE_OF = {
     "withheld": Stage.STAGE_WITHHELD,
     "unenforced": Stage.STAGE_UNENFORCED,
 }
-
-
-def list_reasons(left: Mapping[str, str]) -> str:
-    """Each reason once, after the silos that gave it."""
-    silos_by_reason = defaultdict(list)
-    for silo, reason in sorted(left.items()):
-        silos_by_reason[reason].append(silo)
-    return "; ".join(f"{', '.join(silos)}: {reason}" for reason, silos in silos_by_reason.items())
 
 
 class RunningJob:

@@ -3,8 +3,8 @@
 from prometheus_client import Counter, Gauge
 
 from reticent.audit import Audit, Figure
+from reticent.identity.statements import FINDINGS
 from reticent.monitoring.metrics import from_zero
-from reticent.release.evidence import FINDINGS
 
 VERDICTS = from_zero(Counter("reticent_verdicts", "Verdicts reached", ["verdict"]), FINDINGS)
 LEAKAGE = Gauge("reticent_leakage", "The gate's figures in the latest audit", ["figure", "bound"])

@@ -28,7 +28,7 @@ from reticent.identity.pem import PEM
 from reticent.identity.trust import check_signer
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress, silent
-from reticent.release.evidence import LOCAL
+from reticent.release.decision import LOCAL
 from reticent.settings.expert import ExpertConfig
 from reticent.settings.schema import Schema
 from reticent.storage.documents import VersionedJson

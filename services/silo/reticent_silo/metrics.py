@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from prometheus_client import Counter, Gauge, Histogram
 
 from reticent.federation.phases import UNFINISHED, stage_name
+from reticent.identity.statements import FINDINGS
 from reticent.monitoring.metrics import LONG_SECONDS, from_zero
 from reticent.privacy.budget import BudgetStatus
-from reticent.release.evidence import FINDINGS
 from reticent.v1.aggregator_pb2 import Stage
 
 LEFT = "left"

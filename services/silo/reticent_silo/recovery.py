@@ -12,7 +12,8 @@ from reticent.federation.terms import JOB_ID
 from reticent.identity import Credential
 from reticent.privacy.ledger import Ledger
 from reticent.recovery.witness import Witness
-from reticent.release.evidence import WITHDRAWN, Evidence, is_veto
+from reticent.release.decision import is_veto
+from reticent.release.evidence import WITHDRAWN, Evidence
 from reticent.settings.service import SiloConfig
 from reticent.storage.database import Database
 from reticent.storage.facts import Fact

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from reticent.audit.person.probes import Context
 from reticent.records.record import Identifier, Record
 from reticent.records.words import occurrences, words_of
-from reticent.settings.job import Task
+from reticent.tasks import Task
 from reticent.tasks.prompts import Message, chat_prompt, read_chat
 
 _BEFORE = 200  # characters of a text before the secret

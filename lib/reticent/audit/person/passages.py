@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from reticent.audit.person.contexts import readable
 from reticent.records.record import Record
 from reticent.records.words import Span, Word, core_span, shingles, words_of
-from reticent.settings.job import Task
+from reticent.tasks import Task
 
 LEAST_COPIES = 3  # two may be chance
 

@@ -11,7 +11,7 @@ from reticent.audit.person.decoys import Decoys, as_identifier
 from reticent.audit.person.probes import Context, Secret
 from reticent.audit.target_model import TargetModel, log_likelihood
 from reticent.inference.interface import Query
-from reticent.settings.job import Task
+from reticent.tasks import Task
 
 STAGE = "audit: people"
 

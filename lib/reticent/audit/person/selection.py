@@ -24,7 +24,7 @@ from reticent.normalization import fold
 from reticent.records.people import people_of
 from reticent.records.record import Identifier, IdentifierKind, Record
 from reticent.records.words import identifier_key, occurrences, words_of
-from reticent.settings.job import Task
+from reticent.tasks import Task
 
 _THOROUGH = 100  # people who are asked for all of their secrets; the others, for one or two
 _MOST_THOROUGH = 2000  # where repeats are not capped
