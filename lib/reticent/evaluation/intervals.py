@@ -14,11 +14,20 @@ _TAIL = 0.025
 Totals = NDArray[np.float64]
 
 
+def clopper_pearson(k: float, n: int, alpha: float) -> tuple[float, float]:
+    """Exact lower and upper bounds on a rate, from k hits in n trials. Each is wrong with chance `alpha`.
+
+    They are quantiles of Beta(k, n − k + 1) and Beta(k + 1, n − k), so k may be a fraction.
+    """
+    low = min(betaincinv(k, n - k + 1, alpha), k / n) if k > 0 else 0
+    high = max(betaincinv(k + 1, n - k, 1 - alpha), k / n) if k < n else 1
+    return low, high
+
+
 def proportion(hits: Sequence[bool], units: Sequence[Hashable] | None = None) -> Estimate:
     """Clopper and Pearson's exact interval, widened to the bootstrap's where a unit has several trials."""
     k, n = sum(hits), len(hits)
-    low = betaincinv(k, n - k + 1, _TAIL) if k else 0
-    high = betaincinv(k + 1, n - k, 1 - _TAIL) if k < n else 1
+    low, high = clopper_pearson(k, n, _TAIL)
     if units is not None and len(set(units)) < n:
         clustered = mean(hits, units)
         if clustered.low is None or clustered.high is None:
