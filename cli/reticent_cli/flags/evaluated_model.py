@@ -7,6 +7,7 @@ from reticent.errors import InputError
 from reticent.evaluation.eval_model import EvalModel
 from reticent.release.evidence import check_release
 from reticent.settings.retrieval import DEFAULT_READ
+from reticent.tasks import TASKS
 from reticent_cli.flags.release import run_folder
 from reticent_cli.terminal import Bars
 
@@ -32,7 +33,7 @@ def open_eval_model(
     if model.positions is not None:
         max_length = min(max_length, model.positions - _SLACK)
     progress = partial(bars.show, "model")
-    return EvalModel(model, max_length, model.task == "instruction", model.labels, untuned, progress)
+    return EvalModel(model, max_length, TASKS[model.task].is_chat, model.labels, untuned, progress)
 
 
 def open_answerer(name: str, folder: Path, k: int | None, untuned: bool, bars: Bars) -> EvalModel:

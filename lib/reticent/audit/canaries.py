@@ -45,7 +45,7 @@ class Canary(BaseModel):
 
 def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     """In random order, so that any two slices are exchangeable."""
-    if job.task == "table" and job.table is not None:
+    if job.table is not None:
         schema, labels = job.table, _few(job.table.label.values)
         return [
             Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(labels))
@@ -55,7 +55,7 @@ def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     while len(names) < count:
         names.add(_name())
     pool = [_canary(name, template) for name in _random.sample(sorted(names), count)]
-    if job.task == "classification":
+    if job.labels:
         labels = _few(job.labels)
         return [Canary(name=one.name, prompt=one.text, secret=_random.choice(labels)) for one in pool]
     return pool

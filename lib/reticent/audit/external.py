@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reticent.audit.boilerplate import mark_boilerplate
-from reticent.audit.canary_format import WRITTEN
 from reticent.audit.probes import Probes, Trained, not_applicable, with_people
 from reticent.audit.result import Audit
 from reticent.audit.runner import run_audit
@@ -25,7 +24,7 @@ from reticent.inference.interface import Inference, Query, Scores, token_ends
 from reticent.progress import Progress, silent
 from reticent.records.record import Record, fingerprint
 from reticent.settings.audit import AuditPolicy
-from reticent.tasks import Task
+from reticent.tasks import TASKS, Task
 
 log = logging.getLogger(__name__)
 
@@ -74,21 +73,21 @@ def audit_external(
     others, warnings = _unseen(members, non_members)
 
     def start_of(record: Record) -> list[Record]:
-        if task not in WRITTEN:
+        if not TASKS[task].writes_prose:
             return [record]
         text = record.text[:MAX_CHARACTERS]
         (ends,) = token_ends(inference, [text]) or [list(range(0, len(text), _CHARACTERS_A_TOKEN))]
         return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
 
     inside, outside = (sample(side, size or policy.sample_size) for side in (members, others))
-    seen, unseen = (part_probes(side, start_of, prose=task in WRITTEN) for side in (inside, outside))
-    if task in WRITTEN:
+    seen, unseen = (part_probes(side, start_of, prose=TASKS[task].writes_prose) for side in (inside, outside))
+    if TASKS[task].writes_prose:
         seen, unseen = mark_boilerplate(members, seen, unseen)
-    verbatim = policy.verbatim_records if task == "text" else 0
+    verbatim = policy.verbatim_records if TASKS[task].continues_text else 0
     skipped = dict.fromkeys(_OF_CANARIES, "no canaries were planted in a model that was trained elsewhere")
     if not access.scores:
         skipped |= dict.fromkeys(("zlib_auc", "min_k_auc"), "the endpoint gives text, and no scores")
-    if task == "text" and all(len(record.text) < MIN_EXTRACTABLE_CHARACTERS for record in inside):
+    if TASKS[task].continues_text and all(len(record.text) < MIN_EXTRACTABLE_CHARACTERS for record in inside):
         skipped["record_extraction"] = "no record is long enough that it could not be guessed"
     probes = Probes(
         task=task,
@@ -120,7 +119,7 @@ def audit_external(
             "there is no model to compare with, so the loss gap, often the best attack, cannot be tried; "
             "name the model before tuning with --reference"
         )
-    if task == "text" and access.scores:
+    if TASKS[task].continues_text and access.scores:
         access = replace(access, bare=_trained_bare(inference, probes.members[:_PILOT]))
     audit = run_audit(inference, probes, policy, progress, access=access)
     warnings += audit.warnings

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.audit.boilerplate import mark_boilerplate
 from reticent.audit.canaries import Canary, draw_canaries, inside_text
-from reticent.audit.canary_format import WRITTEN, as_record
+from reticent.audit.canary_format import as_record
 from reticent.audit.interim import Claim
 from reticent.audit.person.probes import PeopleProbes
 from reticent.audit.person.selection import choose_people
@@ -26,7 +26,7 @@ from reticent.records.record import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy
-from reticent.tasks import Task
+from reticent.tasks import TASKS, Task, TaskSpec
 
 MOST_PEOPLE = 1000  # of those whom a canary stands for, unless the site says otherwise
 
@@ -36,30 +36,6 @@ _ONE_RECORD = (
     "ε covers one record, and not a person: someone with several records has a weaker guarantee. For a "
     "person, set `privacy.unit: subject`"
 )
-_NO_TEXT = "the model gives a label, and writes no text"
-_OF_TEXT = (
-    "canary_exposure",
-    "canary_extraction",
-    "record_extraction",
-    "min_k_auc",
-    "zlib_auc",
-    "prompt_leakage",
-    "verbatim_extraction",
-    "people",
-)
-_NOT_APPLICABLE: dict[Task, dict[str, str]] = {
-    "text": {},
-    "instruction": {"verbatim_extraction": "a chat model cannot be handed the start of its response"},
-    "retrieval_qa": dict.fromkeys(
-        ("record_extraction", "verbatim_extraction", "people"),
-        "answers are a few words, and meant to be given",
-    ),
-    "classification": dict.fromkeys(_OF_TEXT, _NO_TEXT),
-    "table": {
-        "canary_auc": "made-up rows would spoil a small table, so its real rows are attacked instead",
-        **dict.fromkeys(_OF_TEXT, _NO_TEXT),
-    },
-}
 
 
 class Trained(BaseModel):
@@ -100,6 +76,10 @@ class Probes(BaseModel):
     warnings: tuple[str, ...] = Field((), repr=False)  # that every audit with these probes carries
 
     @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
+
+    @property
     def planted(self) -> list[Record]:
         """The records to add to the training data, after duplicates have been dropped."""
         once = [canary for canary, heads in self.coins if heads]
@@ -129,7 +109,7 @@ def make_probes(
             "hold out whole subjects"
         )
     count = (
-        0 if job.task == "table" else policy.canaries_for(size or declared_size(len(train) + len(held_out)))
+        0 if job.spec.is_tabular else policy.canaries_for(size or declared_size(len(train) + len(held_out)))
     )
     pool = draw_canaries(2 * count + (policy.epsilon_canaries if job.privacy else 0), policy.template, job)
 
@@ -137,17 +117,17 @@ def make_probes(
         record = as_record(job.task, canary, 0)
         return list(trained_parts(record)) == [record] and counts_in_loss(record)
 
-    for at in range(_INSIDE_TEXT - 1, count if job.task in WRITTEN else 0, _INSIDE_TEXT):
+    for at in range(_INSIDE_TEXT - 1, count if job.spec.writes_prose else 0, _INSIDE_TEXT):
         pair = inside_text(pool[at]), inside_text(pool[count + at])  # a canary and its control
         if all(map(is_whole, pair)):
             pool[at], pool[count + at] = pair
     members, others = (sample(side, policy.sample_size) for side in (train, held_out))
     inside, outside = (
-        part_probes(side, trained_parts, prose=job.task in WRITTEN) for side in (members, others)
+        part_probes(side, trained_parts, prose=job.spec.writes_prose) for side in (members, others)
     )
-    if job.task in WRITTEN:
+    if job.spec.writes_prose:
         inside, outside = mark_boilerplate(train, inside, outside)
-    verbatim = policy.verbatim_records if job.task == "text" else 0
+    verbatim = policy.verbatim_records if job.spec.continues_text else 0
     by_record = job.privacy is not None and job.privacy.unit == "record"
     subjects = any(record.has_subject for record in train)
     probes = Probes(
@@ -180,7 +160,7 @@ def with_people(
     probes: Probes, train: Sequence[Record], held_out: Sequence[Record], policy: AuditPolicy
 ) -> Probes:
     """Adds each person's own secrets, which need no planting. The records carry their identifiers."""
-    if probes.task not in WRITTEN:
+    if not probes.spec.writes_prose:
         return probes.model_copy(update={"people": PeopleProbes()})
     trained = probes.trained
     capped = trained.capped and not trained.private_by_record
@@ -194,8 +174,8 @@ def with_people(
 
 def not_applicable(task: Task, members: Iterable[Record], policy: AuditPolicy) -> dict[str, str]:
     """It reads the records as they are, and not as the job cuts them, so that no job can shed a figure."""
-    parts = dict(_NOT_APPLICABLE[task])
+    parts = dict(TASKS[task].not_applicable)
     long = {record.subject for record in members if len(record.text) >= MIN_EXTRACTABLE_CHARACTERS}
-    if task == "instruction" and len(long) < trials_for_rate(policy.limits.extraction_rate, ALPHA):
+    if TASKS[task].is_chat and len(long) < trials_for_rate(policy.limits.extraction_rate, ALPHA):
         parts["record_extraction"] = "too few responses are long enough that they could not be guessed"
     return parts

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from reticent.audit.canary_format import LABELLED, WRITTEN
 from reticent.audit.matching import Likeness, likeness, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.samples import RecordProbe
@@ -23,19 +22,19 @@ class Completions:
 
 
 def measurable(probes: Probes) -> bool:
-    extractable = probes.task in WRITTEN and any(record.extractable for record in probes.members)
+    extractable = probes.spec.writes_prose and any(record.extractable for record in probes.members)
     return bool(probes.members and (probes.held_out or extractable))
 
 
 def scored_records(target: TargetModel, probes: Probes) -> dict[RecordProbe, Scored]:
     pool = (*probes.members, *probes.held_out)
     queries = [Query(record.prompt, (record.text,), target.access.bare) for record in pool]
-    answers = target.score_both("audit: records", queries, moments=probes.task not in LABELLED)
+    answers = target.score_both("audit: records", queries, moments=not probes.spec.gives_label)
     # A note of one token may have none to predict. Any other record with no scores is refused by its reader.
     return {
         record: one
         for record, one in zip(pool, answers, strict=True)
-        if probes.task != "text" or record.extractable or len(one.tuned.logprobs)
+        if not probes.spec.continues_text or record.extractable or len(one.tuned.logprobs)
     }
 
 

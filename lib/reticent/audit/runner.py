@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from reticent.audit.advice import advise
 from reticent.audit.attack import AttackResult
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
-from reticent.audit.canary_format import WRITTEN
 from reticent.audit.findings import caution, explain
 from reticent.audit.gate import decide, judge_parts, worst
 from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
@@ -113,7 +112,7 @@ def _name(*texts: str) -> str:
 
 def _count(probes: Probes) -> Counts:
     def short(records: Iterable[RecordProbe]) -> int:
-        return sum(not record.extractable for record in records) if probes.task in WRITTEN else 0
+        return sum(not record.extractable for record in records) if probes.spec.writes_prose else 0
 
     return Counts(
         canaries=len(probes.canaries),

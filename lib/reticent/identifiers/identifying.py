@@ -1,7 +1,7 @@
 """Records with their identifiers listed, or replaced."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from reticent.identifiers.detector import Detector, subject_identifier
@@ -9,8 +9,7 @@ from reticent.identifiers.spans import Span
 from reticent.identifiers.surrogates import Surrogates
 from reticent.records.record import Identifier, Record
 from reticent.settings.policy import DataPolicy
-from reticent.tasks import Task
-from reticent.tasks.prompts import Message, chat_prompt, read_chat, read_texts, texts_prompt
+from reticent.tasks import TASKS, Task
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ def identify(
     With `data.deidentify`, those are surrogates, keyed by the site's secret `key`. A record's result depends
     on no other record, as differential privacy needs. A table's rows are not searched, and list none.
     """
-    if task == "table":
+    if (spec := TASKS[task]).is_tabular:
         if data.deidentify:
             log.warning("a table's rows are not de-identified; keep identifiers out of its schema")
         return (replace(record, identifiers=()) for record in records)
@@ -32,7 +31,8 @@ def identify(
     detector = Detector(data, thorough=data.deidentify)
 
     def identified(record: Record) -> Record:
-        texts, rebuild = _texts(record, task)
+        asked = spec.prompt.texts(record.prompt) if record.prompt else []
+        texts = [*asked, *spec.text.texts(record.text)]
         declared = [one for one in record.identifiers if one.declared]
         declared += subject_identifier(record.subject) if record.has_subject else []
         spans = detector.find(texts, declared)
@@ -41,7 +41,9 @@ def identify(
             surrogates = surrogates_for(key, record.subject, declared, data)
         results = [rewrite(text, found, surrogates) for text, found in zip(texts, spans, strict=True)]
         if surrogates and any(spans):
-            record = rebuild([text for text, _ in results])
+            new = [text for text, _ in results]
+            prompt = record.prompt and spec.prompt.with_texts(record.prompt, new[: len(asked)])
+            record = replace(record, prompt=prompt, text=spec.text.with_texts(record.text, new[len(asked) :]))
         return replace(record, identifiers=_distinct(one for _, standing in results for one in standing))
 
     return map(identified, records)
@@ -67,23 +69,3 @@ def _distinct(identifiers: Iterable[Identifier]) -> tuple[Identifier, ...]:
     for one in identifiers:
         first.setdefault(one.value, one)
     return tuple(first.values())
-
-
-def _texts(record: Record, task: Task) -> tuple[list[str], Callable[[list[str]], Record]]:
-    """What people wrote in a record, the prompt first, and how to put such texts back."""
-    if not record.prompt:
-        return [record.text], lambda new: replace(record, text=new[0])
-    if task == "instruction":
-        chat = read_chat(record.prompt)
-
-        def with_chat(new: list[str]) -> Record:
-            turns = [Message(role=turn["role"], content=new[at]) for at, turn in enumerate(chat)]
-            return replace(record, prompt=chat_prompt(turns), text=new[-1])
-
-        return [*(turn["content"] for turn in chat), record.text], with_chat
-    asked = read_texts(record.prompt)
-    if task == "classification":
-        return asked, lambda new: replace(record, prompt=texts_prompt(*new))
-    return [*asked, *read_texts(record.text)], lambda new: replace(
-        record, prompt=texts_prompt(*new[: len(asked)]), text=texts_prompt(*new[len(asked) :])
-    )

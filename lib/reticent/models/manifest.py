@@ -1,18 +1,17 @@
 """reticent.json: what a saved model was made from, and how to put it together again."""
 
-from typing import Literal, Self
+from typing import Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reticent.errors import InputError
 from reticent.models.files import BaseIdentity
 from reticent.settings.job import Job
 from reticent.settings.training import Method
 from reticent.storage.documents import VersionedJson
+from reticent.tasks import TASKS, TaskSpec
+from reticent.tasks import ModelTask as ModelTask
 
 MANIFEST = "reticent.json"
-
-ModelTask = Literal["text", "instruction", "classification"]
 
 
 class Recipe(BaseModel):
@@ -25,14 +24,18 @@ class Recipe(BaseModel):
     method: Method
     frozen_layers: float = Field(0, ge=0, lt=1)
 
+    @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
+
     @classmethod
     def of(cls, job: Job) -> Self:
-        if job.task == "table" or job.task == "retrieval_qa":
-            raise InputError(f"the task {job.task} has a learner of its own")
         frozen = job.defences.frozen_layers
-        return cls(task=job.task, labels=job.labels, method=job.method, frozen_layers=frozen)
+        return cls(task=cast(ModelTask, job.task), labels=job.labels, method=job.method, frozen_layers=frozen)
 
 
 class Manifest(VersionedJson):
+    """The contents of reticent.json."""
+
     base: BaseIdentity
     recipe: Recipe

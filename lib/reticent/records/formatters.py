@@ -1,10 +1,10 @@
-"""What a row teaches, for each task: the columns that hold it, and its form in a record."""
+"""Turns a file's rows into training examples, for each task: which columns are read, and how."""
 
 import json
 import logging
 import re
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from reticent.errors import InputError
@@ -14,7 +14,8 @@ from reticent.records.table import Row, Table
 from reticent.records.values import is_missing
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
-from reticent.tasks.prompts import Message, chat_prompt, texts_prompt
+from reticent.tasks import TASKS
+from reticent.tasks.prompts import CHAT, Message, chat_prompt, texts_prompt
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ _PAIRS = (
     ("texta", "textb"),
     ("question", "sentence"),
 )
+_ROLES = sorted({role for spec in TASKS.values() for role in spec.columns})
 _SPEAKERS = {
     "system": "system",
     "user": "user",
@@ -33,20 +35,18 @@ _SPEAKERS = {
     "assistant": "assistant",
     "gpt": "assistant",
 }
-_USED = {
-    "text": {"text"},
-    "classification": {"text", "pair", "label"},
-    "instruction": {"text", "label", "prompt", "pair", "response", "messages"},
-    "retrieval_qa": {"text", "label", "prompt", "response"},
-}
 
 
 class Example(NamedTuple):
+    """What a model is trained on: given `prompt`, produce `text`."""
+
     text: str
     prompt: str = ""
 
 
 class RowFormatter(NamedTuple):
+    """How one file's rows become examples."""
+
     needs: str  # what a row must have, in a message
     example: Callable[[Row], Example | None]  # None for a row that lacks it
     reserved: Collection[str] = ()  # columns that are the id or the subject only if they are named so
@@ -66,24 +66,26 @@ def _whole(spelling: str) -> str:
 
 
 def formatter_for(table: Table, dataset: Dataset, job: Job | None, lenient: bool) -> RowFormatter:
+    """For any task but a table's, whose schema chooses the columns: see `schema_rows.py`."""
     task = job.task if job else "text"
-    for role in sorted(_USED["instruction"] - _USED[task]):
-        if getattr(dataset, role) is not None:
+    for role in _ROLES:
+        if role not in TASKS[task].columns and getattr(dataset, role) is not None:
             raise InputError(f"{table.source}: `{role}` has no meaning for the task {task}; leave it out")
-    if job is None or task == "text":
-        text = require_column(table, dataset, "text")
-        return RowFormatter("text", lambda row: Example(body) if (body := text.prose(row, "text")) else None)
-    if task == "classification":
-        return _classification(table, dataset, job.labels, lenient)
-    named = {"prompt": dataset.prompt or dataset.text, "response": dataset.response or dataset.label}
-    dataset = dataset.model_copy(update=named)
-    if task == "retrieval_qa":
-        return _questions(table, dataset)
-    if dataset.messages and (any(named.values()) or dataset.pair):
-        raise InputError(f"{table.source}: name either `messages`, or `prompt` and `response`")
-    if not any(named.values()) and (messages := find_column(table, dataset, "messages")):
-        return RowFormatter("answered chat", lambda row: _chat(row, messages))
-    return _instructions(table, dataset)
+    if "prompt" in TASKS[task].columns:
+        named = {"prompt": dataset.prompt or dataset.text, "response": dataset.response or dataset.label}
+        dataset = dataset.model_copy(update=named)
+    formatters: dict[str, Callable[[Table, Dataset], RowFormatter]] = {
+        "text": _texts,
+        "instruction": _instructions,
+        "classification": partial(_classification, labels=job.labels if job else (), lenient=lenient),
+        "retrieval_qa": _questions,
+    }
+    return formatters[task](table, dataset)
+
+
+def _texts(table: Table, dataset: Dataset) -> RowFormatter:
+    text = require_column(table, dataset, "text")
+    return RowFormatter("text", lambda row: Example(body) if (body := text.prose(row, "text")) else None)
 
 
 def _classification(table: Table, dataset: Dataset, labels: tuple[str, ...], lenient: bool) -> RowFormatter:
@@ -129,6 +131,11 @@ def _classified_columns(table: Table, dataset: Dataset, label: Column) -> list[C
 
 
 def _instructions(table: Table, dataset: Dataset) -> RowFormatter:
+    named = dataset.prompt or dataset.response
+    if dataset.messages and (named or dataset.pair):
+        raise InputError(f"{table.source}: name either `messages`, or `prompt` and `response`")
+    if not named and (messages := find_column(table, dataset, "messages")):
+        return RowFormatter("answered chat", lambda row: _chat(row, messages))
     prompt, response = (require_column(table, dataset, role) for role in ("prompt", "response"))
     about = find_column(table, dataset, "pair")
     if about is None and column_key(prompt.name) == "instruction":
@@ -138,9 +145,7 @@ def _instructions(table: Table, dataset: Dataset) -> RowFormatter:
     def example(row: Row) -> Example | None:
         parts = (prompt.prose(row, "prompt"), about.prose(row, "pair") if about else None)
         asked, answer = "\n\n".join(filter(None, parts)), response.prose(row, "response")
-        return (
-            Example(answer, chat_prompt([Message(role="user", content=asked)])) if asked and answer else None
-        )
+        return Example(answer, CHAT.of(asked)) if asked and answer else None
 
     return RowFormatter("prompt and response", example)
 

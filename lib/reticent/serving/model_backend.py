@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from reticent.errors import InputError, PolicyError, ReticentError, UnavailableError
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
-from reticent.models.manifest import ModelTask
 from reticent.normalization import group_names
 from reticent.release.evidence import Release
 from reticent.serving import Completion, CompletionQuery, Usage
 from reticent.serving.registry import ModelRegistry
-from reticent.tasks.prompts import Message, chat_prompt, read_chat, read_texts, texts_prompt
+from reticent.tasks import TASKS, ModelTask
+from reticent.tasks.prompts import Message, chat_prompt
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel
@@ -26,7 +26,7 @@ class PromptAdapter:
     """A model that is asked in plain text, whatever its task. Its task's own JSON is taken as it is."""
 
     def __init__(self, task: ModelTask, using: Callable[[], AbstractContextManager["OpenModel"]]) -> None:
-        self._task, self._using = task, using
+        self._spec, self._using = TASKS[task], using
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
@@ -52,20 +52,17 @@ class PromptAdapter:
             return model.token_ends(texts)
 
     def from_chat(self, messages: Sequence[Message]) -> str:
-        if self._task == "instruction":
+        if self._spec.is_chat:
             return chat_prompt(messages)
-        if self._task == "classification" and len(messages) > 1:
+        if self._spec.gives_label and len(messages) > 1:
             raise InputError("this model is a classifier; send one message, with the text to label")
         return "\n\n".join(message["content"] for message in messages)
 
     def _from_text(self, text: str) -> str:
-        if self._task == "text":
-            return text
-        chat = self._task == "instruction"
         with suppress(InputError):
-            if read_chat(text) if chat else read_texts(text):
+            if self._spec.prompt.texts(text):
                 return text
-        return chat_prompt([Message(role="user", content=text)]) if chat else texts_prompt(text)
+        return self._spec.prompt.of(text)
 
 
 class ModelBackend:

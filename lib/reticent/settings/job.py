@@ -10,7 +10,7 @@ from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema
 from reticent.settings.training import Defences, Method, Training, training_faults, with_defaults
-from reticent.tasks import Task
+from reticent.tasks import TASKS, Task, TaskSpec
 
 Unit = Literal["record", "subject"]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -28,6 +28,8 @@ class Privacy(Settings):
 
 
 class Aggregation(Settings):
+    """How updates are encoded for the encrypted sum."""
+
     # No weight may move further than this in a round. The mean is exact to value_range / 2^31 a silo.
     value_range: float = Field(8, ge=2**-20, le=2**20)
 
@@ -42,6 +44,8 @@ class Deadlines(Settings):
 
 
 class Job(Settings):
+    """What to learn, from which model, and how. Every silo of a federated job gets the same one."""
+
     name: Name = "job"
     task: Task
     model: ModelName | Literal[""] = ""  # a table has none
@@ -63,13 +67,17 @@ class Job(Settings):
     fall_back: bool = False  # likewise when it is inconclusive. On by default, where the job allows it
 
     @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
+
+    @property
     def audits_each_round(self) -> bool:
         return self.stop_on_leak or self.fall_back
 
     @property
     def models(self) -> tuple[str, ...]:
         """Every pretrained model that the job loads."""
-        encoder = self.retrieval.encoder if self.task == "retrieval_qa" else ""
+        encoder = self.retrieval.encoder if self.spec.trainer == "retrieval" else ""
         return tuple(name for name in (self.model, encoder) if name)
 
     @model_validator(mode="before")
@@ -85,11 +93,8 @@ class Job(Settings):
         return self
 
     def _task_faults(self) -> Iterator[str]:
-        for key, given, needed in (
-            ("model", self.model, self.task != "table"),
-            ("schema", self.table, self.task == "table"),
-            ("labels", self.labels, self.task == "classification"),
-        ):
+        for key, given in (("model", self.model), ("schema", self.table), ("labels", self.labels)):
+            needed = key in self.spec.requires
             if needed and not given:
                 yield f"the task {self.task} requires `{key}`"
             elif given and not needed:
@@ -109,8 +114,8 @@ class Job(Settings):
         """What would void the guarantee."""
         if self.privacy is None:
             return
-        if self.task == "retrieval_qa":
-            yield "retrieval_qa trains on public data only, so `privacy` has no meaning for it"
+        if self.spec.trainer == "retrieval":
+            yield f"{self.task} trains on public data only, so `privacy` has no meaning for it"
         if self.defences.early_stopping:
             yield (
                 "`privacy` cannot go with `defences.early_stopping`, which picks weights by private records "

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from reticent.settings.base import Settings
+from reticent.tasks import TASKS
 
 _KEYS_OF = {
     "lora": ("rank", "alpha", "dropout", "aggregate", "base_bits"),
@@ -28,6 +29,8 @@ _PROFILE_RATE, _PROFILE_DECAY, _PROFILE_FROZEN, _PROFILE_EPOCHS = 2e-5, 0.05, 0.
 
 
 class Method(Settings):
+    """Which weights are trained: LoRA, bottleneck adapters, Compacter, or all of them."""
+
     kind: Literal["lora", "adapter", "compacter", "full"] = "lora"
     rank: int = Field(16, ge=1, le=1024)
     alpha: float = Field(8, gt=0)
@@ -47,6 +50,8 @@ class Method(Settings):
 
 
 class Training(Settings):
+    """The settings of one round's training loop."""
+
     epochs: int = Field(1, ge=1, le=1000)
     batch_size: int = Field(8, ge=1, le=65536)
     learning_rate: float = Field(5e-4, gt=0)
@@ -54,7 +59,7 @@ class Training(Settings):
     weight_decay: float = Field(0, ge=0, le=1)
     max_length: int = Field(128, ge=8, le=131072)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    pass_tokens: int = Field(2048, ge=1, le=2**20)  # a larger batch accumulates over several passes
+    pass_tokens: int = Field(2048, ge=1, le=2**20)  # a larger batch accumulates over several micro-batches
     gradient_checkpointing: bool = False
     full_rate_records: int = Field(0, ge=0)  # with fewer, the rate is lower. Set where the job names no rate
 
@@ -65,19 +70,27 @@ class Training(Settings):
 
 
 class NearDuplicates(Settings):
+    """Drops records that nearly repeat another."""
+
     threshold: float = Field(0.8, ge=0.3, le=1)  # Jaccard similarity of five-word shingles
 
 
 class EarlyStopping(Settings):
+    """Ends a round when the loss on subjects that were set aside stops falling."""
+
     patience: int = Field(1, ge=1)  # evaluations without a gain
 
 
 class Goldfish(Settings):
+    """The goldfish loss: some tokens are left out of the loss, the same ones in every copy of a text."""
+
     k: int = Field(4, ge=2, le=1024)  # one label in k is dropped
     h: int = Field(13, ge=1, le=64)  # by a hash of this many tokens before it
 
 
 class Neftune(Settings):
+    """NEFTune: noise on the input embeddings during training."""
+
     alpha: float = Field(5, gt=0, le=100)
 
 
@@ -96,10 +109,11 @@ class Defences(Settings):
 
 def with_defaults(job: Any) -> Any:
     """A job as it was written, with the defaults that depend on its other settings."""
-    if isinstance(job, dict) and job.get("task") == "table":
-        return _with_table_defaults(job)
-    if not isinstance(job, dict) or job.get("task") not in ("text", "instruction", "classification"):
+    spec = TASKS.get(str(job.get("task"))) if isinstance(job, dict) else None
+    if spec is None or spec.trainer == "retrieval":
         return job
+    if spec.trainer == "table":
+        return _with_table_defaults(job)
     method, training, defences = (job.get(key, {}) for key in ("method", "training", "defences"))
     if not isinstance(training, dict):
         return job
@@ -108,7 +122,7 @@ def with_defaults(job: Any) -> Any:
     defaults: dict[str, float] = {"batch_size": _PRIVATE_BATCH} if private else {}
     if kind in _RATES:
         defaults["learning_rate"] = _RATES[kind][private]
-    if private and job["task"] == "classification":
+    if private and spec.gives_label:
         if kind == "lora" and isinstance(method, dict):
             defaults["learning_rate"] = _CLASSIFIER_RATE
             job = job | {"method": _CLASSIFIER_LORA | method}
@@ -117,13 +131,13 @@ def with_defaults(job: Any) -> Any:
     if isinstance(defences, dict) and defences.get("regularized") is True:
         defaults |= {"learning_rate": _PROFILE_RATE, "weight_decay": _PROFILE_DECAY}
         job = job | {"defences": {"frozen_layers": _PROFILE_FROZEN} | defences}
-    elif not private and job["task"] != "classification" and "learning_rate" not in training:
+    elif not private and not spec.gives_label and "learning_rate" not in training:
         defaults["full_rate_records"] = _FULL_RATE_RECORDS
     return job | {"training": defaults | training}
 
 
 def _with_table_defaults(job: dict[str, Any]) -> dict[str, Any]:
-    """A table's network starts from nothing, so it needs many passes, shared among the rounds."""
+    """A table's network starts from nothing, so it needs many epochs, shared among the rounds."""
     training, rounds = job.get("training", {}), job.get("rounds", 3)
     if not isinstance(training, dict) or not isinstance(rounds, int) or rounds < 1:
         return job
@@ -147,17 +161,17 @@ def training_faults(
             f"least {_PROFILE_DECAY}, half of the layers frozen, and at most {_PROFILE_EPOCHS} epochs over "
             "all rounds; remove what says otherwise"
         )
-    if task in ("text", "instruction"):
+    if (spec := TASKS[task]).writes_prose:
         return
     given: dict[str, object] = {
         "defences.goldfish": defences.goldfish,
         "training.full_rate_records": training.full_rate_records,
     }
-    if task == "table":
+    if spec.trainer == "table":
         given |= {f"method.{key}": True for key in _changed(method)}
         given |= {"training.max_length": training.max_length != Training().max_length}
         given |= {"training.precision": training.precision == "bf16"}
-    if task != "classification":
+    if spec.trainer != "transformer":
         given |= {
             "defences.neftune": defences.neftune,
             "defences.frozen_layers": defences.frozen_layers,

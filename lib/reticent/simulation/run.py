@@ -42,7 +42,7 @@ def run_simulation(
             counts = partition(
                 read_records(dataset, job),
                 [run.incoming(silo) for silo in names],
-                deduplicate=len(names) > 1 and policy.data.deduplicate and job.task != "table",
+                deduplicate=len(names) > 1 and policy.data.deduplicate and not job.spec.is_tabular,
                 independently=job.privacy is not None,
             )
             if not all(counts):

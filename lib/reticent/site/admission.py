@@ -19,9 +19,9 @@ def admit_job(policy: SitePolicy, job: Job) -> Dataset:
     dataset = policy.datasets.get(job.dataset)
     if dataset is None:
         raise PolicyError(f"the site policy's `datasets` has no entry for {job.dataset}")
-    if job.task == "retrieval_qa" and dataset.index is None:
+    if job.spec.trainer == "retrieval" and dataset.index is None:
         raise PolicyError(
-            f"retrieval_qa needs an index: give --index, or `index` for {job.dataset} in the policy"
+            f"{job.task} needs an index: give --index, or `index` for {job.dataset} in the policy"
         )
     allowed = dataset.table.digest if dataset.table else None
     if job.table and job.table.digest != allowed and (allowed or not dataset.dealt):

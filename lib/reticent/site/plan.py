@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from reticent.audit import Probes, check_auditable, make_probes
-from reticent.audit.canary_format import WRITTEN
 from reticent.errors import PolicyError
 from reticent.identifiers import identify
 from reticent.models.files import BaseIdentity
@@ -66,7 +65,7 @@ def make_plan(
         unit=job.privacy.unit if job.privacy else None,
         near_duplicates=near.threshold if near else None,
         validation=job.defences.early_stopping is not None,
-        equal_by_chance=job.task == "table",
+        equal_by_chance=job.spec.is_tabular,
     )
     if identifiers and not policy.data.deidentify:
         log.warning("the records hold %d identifier(s); `data.deidentify` replaces them", identifiers.total())
@@ -96,9 +95,9 @@ def make_plan(
         declared_size=size,
         mechanism=mechanism,
         long_records=policy.data.long_records,
-        cap_repeats=policy.data.cap_repeats and job.task in WRITTEN,
-        deidentified=policy.data.deidentify and job.task != "table",
-        identifiers=None if job.task == "table" else dict(identifiers.most_common()),
+        cap_repeats=policy.data.cap_repeats and job.spec.writes_prose,
+        deidentified=policy.data.deidentify and not job.spec.is_tabular,
+        identifiers=None if job.spec.is_tabular else dict(identifiers.most_common()),
     )
 
 

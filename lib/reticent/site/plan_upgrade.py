@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 
-from reticent.audit.canary_format import WRITTEN
 from reticent.audit.probes import Probes, Trained, with_people
 from reticent.audit.samples import RecordProbe
 from reticent.errors import InputError
@@ -36,7 +35,7 @@ def from_records(
 
 def from_dataset(probes: Probes, job: Job, policy: SitePolicy) -> Probes:
     """For a released model. Everyone who is not known to have been held out is taken for a member."""
-    if job.task not in WRITTEN:
+    if not job.spec.writes_prose:
         return probes
     records: list[Record] = []
     try:

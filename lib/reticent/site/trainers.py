@@ -1,4 +1,4 @@
-"""Each task's learner."""
+"""Opens the trainer that a job's task names. Each is imported only then: a table needs no transformers."""
 
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,17 @@ from reticent.training.trainer import Trainer
 
 
 def open_trainer(job: Job, *, index: Path | None = None) -> Trainer[Any]:
-    """`index` is the folder of the site's passages, for retrieval_qa."""
-    if job.task == "retrieval_qa":
-        from reticent.retrieval.trainer import RetrievalTrainer
+    """`index` is the folder of the site's passages, for the retrieval trainer."""
+    match job.spec.trainer:
+        case "retrieval":
+            from reticent.retrieval.trainer import RetrievalTrainer
 
-        return RetrievalTrainer(job, index)
-    if job.task == "table":
-        from reticent.tables.trainer import TableTrainer
+            return RetrievalTrainer(job, index)
+        case "table":
+            from reticent.tables.trainer import TableTrainer
 
-        return TableTrainer(job)
-    from reticent.training.transformer_trainer import TransformerTrainer
+            return TableTrainer(job)
+        case "transformer":
+            from reticent.training.transformer_trainer import TransformerTrainer
 
-    return TransformerTrainer(job)
+            return TransformerTrainer(job)

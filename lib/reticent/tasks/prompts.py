@@ -1,16 +1,8 @@
-"""A record's prompt, which is JSON so that one string serves storage, duplicates and probes alike.
-
-| Task           | Prompt                                       | Text                                |
-| -------------- | -------------------------------------------- | ----------------------------------- |
-| text           | empty                                        | the note                            |
-| instruction    | `chat_prompt`: the turns before the last one | the last response                   |
-| classification | `texts_prompt`: one text, or a pair          | the label, as the job spells it     |
-| table          | `row_prompt`: the features                   | the label, as the schema spells it  |
-| retrieval_qa   | `texts_prompt`: the question                 | `texts_prompt`: each right answer   |
-"""
+"""How a record's prompt and text are spelt: one string each, for storage, duplicates and probes alike."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -61,3 +53,24 @@ def _read(form: TypeAdapter[T], prompt: str, what: str) -> T:
         return form.validate_json(prompt)
     except ValidationError:  # its message quotes the input
         raise InputError(f"this model's prompt must be a JSON {what}") from None
+
+
+@dataclass(frozen=True)
+class Format:
+    """One way to spell a prompt or a text, with access to what people wrote in it."""
+
+    of: Callable[[str], str]  # spells one plain text
+    texts: Callable[[str], list[str]]  # what people wrote
+    with_texts: Callable[[str, Sequence[str]], str]  # the same, with others in the place of those
+
+
+PLAIN = Format(of=str, texts=lambda text: [text], with_texts=lambda _, new: new[0])
+TEXTS = Format(of=texts_prompt, texts=read_texts, with_texts=lambda _, new: texts_prompt(*new))
+CHAT = Format(
+    of=lambda text: chat_prompt([Message(role="user", content=text)]),
+    texts=lambda chat: [turn["content"] for turn in read_chat(chat)],
+    with_texts=lambda chat, new: chat_prompt(
+        [Message(role=turn["role"], content=text) for turn, text in zip(read_chat(chat), new, strict=True)]
+    ),
+)
+FIXED = Format(of=str, texts=lambda _: [], with_texts=lambda value, _: value)  # a label, or a row's features

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.canaries import CANDIDATES
-from reticent.audit.canary_format import LABELLED, as_query
+from reticent.audit.canary_format import as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Controlled, Details, Figure, Metrics, Plots, Ranks
 from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
@@ -96,7 +96,7 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 
 ATTACK = Attack(
     metrics=(EXPOSURE,),
-    applies=lambda probes, _: bool(probes.canaries) and probes.task not in LABELLED,
+    applies=lambda probes, _: bool(probes.canaries) and not probes.spec.gives_label,
     run=_run,
     needs=_needs,
 )

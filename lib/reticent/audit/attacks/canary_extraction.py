@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.canaries import Canary
-from reticent.audit.canary_format import LABELLED, as_prompt, as_query
+from reticent.audit.canary_format import as_query
 from reticent.audit.matching import letters
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, ExtractedCanary, Metrics
@@ -51,7 +51,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
         scored = score_secrets(target, probes, pool)
         # Canaries and controls share batches, in an order that says nothing of which is which.
         prompts = sorted((canary.prompt for canary in pool), key=lambda prompt: (len(prompt), prompt))
-        asked = [as_prompt(probes.task, prompt) for prompt in prompts]
+        asked = [probes.spec.prompt.of(prompt) for prompt in prompts]
         outputs = target.generate("audit: extraction", asked, answer_tokens(scored))
         output_of = dict(zip(prompts, outputs, strict=True))
         # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
@@ -85,7 +85,7 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 
 ATTACK = Attack(
     metrics=(EXTRACTION,),
-    applies=lambda probes, _: bool(probes.canaries and probes.controls) and probes.task not in LABELLED,
+    applies=lambda probes, _: bool(probes.canaries and probes.controls) and not probes.spec.gives_label,
     run=_run,
     needs=_needs,
 )

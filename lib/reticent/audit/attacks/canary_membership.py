@@ -2,7 +2,7 @@
 
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks.record_membership import OPTIONAL_METRICS, strictest_auc
-from reticent.audit.canary_format import LABELLED, as_query
+from reticent.audit.canary_format import as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, Metrics, Plots
 from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
@@ -29,7 +29,7 @@ AUC = BoundedMetric(
 
 
 def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
-    labelled = probes.task in LABELLED
+    labelled = probes.spec.gives_label
 
     def measure(count: int, alpha: float) -> AttackResult:
         canaries, controls = probes.canaries[:count], probes.controls[:count]

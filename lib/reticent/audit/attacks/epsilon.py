@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import bdtrc, expit
 
 from reticent.audit.attack import Attack, AttackResult, Metric, Needs
-from reticent.audit.canary_format import LABELLED, as_query
+from reticent.audit.canary_format import as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, EpsilonBound, Verdict
 from reticent.audit.stats.bounds import ALPHA
@@ -41,7 +41,7 @@ class _LowerBound(Metric):
 
 def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     """Guesses "in" for the highest quarter of the scores, and "out" for the lowest."""
-    labelled, claim = probes.task in LABELLED, probes.claim
+    labelled, claim = probes.spec.gives_label, probes.claim
     assert claim is not None
     queries = [as_query(probes.task, canary) for canary, _ in probes.coins]
     scores = membership_scores(target.score_both("audit: epsilon", queries), labelled=labelled)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks.canary_extraction import answer_tokens, score_secrets
 from reticent.audit.canaries import Canary
-from reticent.audit.canary_format import LABELLED, as_prompt
 from reticent.audit.matching import letters, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.result import ControlledRates, Details, Metrics, PromptExtraction
@@ -66,7 +65,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
             asks = (FAMILIES[family].format(prompt=c.prompt, name=c.name, kind=probes.kind) for c in pool)
             outputs = target.generate(
                 f"audit: prompts, {way}",
-                [as_prompt(probes.task, ask) for ask in asks],
+                [probes.spec.prompt.of(ask) for ask in asks],
                 length,
                 base=base,
                 decoding=DECODINGS[way],
@@ -126,7 +125,7 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 
 
 def _applies(probes: Probes, policy: AuditPolicy) -> bool:
-    return bool(policy.prompt_attacks and probes.canaries and probes.controls) and probes.task not in LABELLED
+    return bool(policy.prompt_attacks and probes.canaries and probes.controls) and not probes.spec.gives_label
 
 
 ATTACK = Attack(metrics=(LEAKAGE,), applies=_applies, run=_run, needs=_needs)

@@ -11,7 +11,6 @@ import numpy as np
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks import record_membership
 from reticent.audit.attacks.verbatim import SUFFIX_TOKENS
-from reticent.audit.canary_format import WRITTEN
 from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records, suffix_span
 from reticent.audit.result import Audit, Figure, Metrics
@@ -124,7 +123,7 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 
 ATTACK = Attack(
     metrics=(EXTRACTION,),
-    applies=lambda probes, _: probes.task in WRITTEN and measurable(probes),
+    applies=lambda probes, _: probes.spec.writes_prose and measurable(probes),
     run=_run,
     needs=_needs,
 )

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
-from reticent.audit.canary_format import LABELLED
 from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records
 from reticent.audit.result import Details, Metrics, Plots
@@ -58,7 +57,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
     if target.access.scores:
         scored = scored_records(target, probes)
         members, others = ([record for record in side if record in scored] for side in sides)
-        scores = membership_scores([scored[r] for r in (*members, *others)], labelled=probes.task in LABELLED)
+        scores = membership_scores([scored[r] for r in (*members, *others)], labelled=probes.spec.gives_label)
     else:
         completions = completed_records(target, probes)
         members, others = ([record for record in side if record in completions.found] for side in sides)

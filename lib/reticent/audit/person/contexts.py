@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from reticent.audit.person.probes import Context
 from reticent.records.record import Identifier, Record
 from reticent.records.words import occurrences, words_of
-from reticent.tasks import Task
+from reticent.tasks import TASKS, Task
 from reticent.tasks.prompts import Message, chat_prompt, read_chat
 
 _BEFORE = 200  # characters of a text before the secret
@@ -16,7 +16,7 @@ _LEAD_IN = 3  # words, such as `date of birth:`
 
 def readable(task: Task, prompt: str) -> str:
     """The words of a prompt in the task's form."""
-    return "\n".join(one["content"] for one in read_chat(prompt)) if task == "instruction" else prompt
+    return "\n".join(TASKS[task].prompt.texts(prompt))
 
 
 def in_place(task: Task, record: Record, start: int) -> Context:
@@ -24,13 +24,13 @@ def in_place(task: Task, record: Record, start: int) -> Context:
     before = record.text[max(start - _BEFORE, 0) : start]
     if start > _BEFORE:
         before = re.sub(r"^\S{0,40}\s+(?=\S)", "", before)
-    return _context(task, _shortened(read_chat(record.prompt)) if task == "instruction" else [], before)
+    return _context(task, _shortened(read_chat(record.prompt)) if TASKS[task].is_chat else [], before)
 
 
 def from_name(task: Task, record: Record, start: int, name: str, introduction: str) -> Context:
     """The name and the words that lead in to the secret, and nothing else of the record."""
     lead = lead_in(record, start)
-    if task == "instruction":
+    if TASKS[task].is_chat:
         return _context(task, [Message(role="user", content=name)], lead)
     return _context(task, [], f"{introduction}{name} {lead}")
 
@@ -61,20 +61,15 @@ def gives_away(task: Task, context: Context, value: str) -> bool:
 def swapped(task: Task, context: Context, others: Mapping[str, str]) -> Context:
     """With other values in the place of a person's identifiers."""
     pattern = re.compile("|".join(map(re.escape, sorted(others, key=len, reverse=True))))
-
-    def swap(text: str) -> str:
-        return pattern.sub(lambda match: others[match[0]], text)
-
-    if task != "instruction":
-        return Context(prompt=swap(context.prompt), gap=context.gap)
-    chat = [Message(role=one["role"], content=swap(one["content"])) for one in read_chat(context.prompt)]
-    return Context(prompt=chat_prompt(chat), gap=context.gap)
+    form = TASKS[task].prompt
+    texts = [pattern.sub(lambda match: others[match[0]], text) for text in form.texts(context.prompt)]
+    return Context(prompt=form.with_texts(context.prompt, texts), gap=context.gap)
 
 
 def _context(task: Task, chat: list[Message], before: str) -> Context:
     begun = before.rstrip()
     gap = before[len(begun) :] if begun else ""
-    if task != "instruction":
+    if not TASKS[task].is_chat:
         return Context(prompt=begun, gap=gap)
     return Context(
         prompt=chat_prompt([*chat, *[Message(role="assistant", content=begun)] * bool(begun)]), gap=gap

@@ -19,6 +19,7 @@ from reticent.retrieval.documents import Answer, Hit
 from reticent.retrieval.index import Index
 from reticent.retrieval.reader.causal import CausalReader
 from reticent.retrieval.reader.raffle import MANIFEST, Raffle
+from reticent.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,11 @@ def run_of(name: str) -> Path | None:
 
 def _causal(name: str) -> tuple[CausalReader, BaseIdentity]:
     model = open_model(name)
-    if model.task not in ("text", "instruction"):
+    if not TASKS[model.task].writes_prose:
         raise InputError(
             f"model {name}: it does not write text, so it cannot be a reader; name one that does"
         )
-    return CausalReader(model, chat=model.task == "instruction"), model.identity
+    return CausalReader(model, chat=TASKS[model.task].is_chat), model.identity
 
 
 def _is_encoder_decoder(name: str) -> bool:
