@@ -1,6 +1,6 @@
 import pytest
 
-from reticent.rpc.framing import frame
+from reticent.rpc.transport import frame
 from reticent.v1.aggregator_pb2 import PutChunkRequest
 
 

@@ -20,18 +20,9 @@ from reticent.federation.terms import Terms
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.secagg import Encoding, Party
+from reticent.v1 import statement_pb2 as wire
 from reticent.v1.aggregator_pb2 import Phase, View
-from reticent.v1.statement_pb2 import (
-    ChunkHeader,
-    ChunkKind,
-    Commit,
-    Join,
-    Manifest,
-    Reveal,
-    Sent,
-    Signed,
-    Statement,
-)
+from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
 
 PhaseMessages = dict[str, Statement]
 
@@ -61,7 +52,7 @@ class Attempt:
         self.roster: tuple[str, ...] = ()
         self.phase = Phase.PHASE_JOIN
         self.exchange_key = self._exchange.public
-        join = Join(
+        join = wire.Join(
             terms=terms.digest,
             start=start.state,
             update_id=update_id,
@@ -130,14 +121,11 @@ class Attempt:
 
     def _read(self, signed_board: Sequence[Signed]) -> PhaseMessages:
         messages: PhaseMessages = {}
+        kind = STATEMENT_OF[self.phase]
         for signed in signed_board:
-            statement = self._terms.verify(
-                self._credential.trust, signed, STATEMENT_OF[self.phase], self._round
-            )
-            if (statement.attempt, statement.transcript) != (
-                self._number,
-                self._transcript,
-            ) or statement.author in messages:
+            statement = self._terms.verify(self._credential.trust, signed, kind, self._round)
+            in_step = (statement.attempt, statement.transcript) == (self._number, self._transcript)
+            if not in_step or statement.author in messages:
                 raise ProtocolError(
                     f"replayed statement: {statement.author}'s follows other messages than ours"
                 )
@@ -163,41 +151,40 @@ class Attempt:
         self._encoding = Encoding(self._terms.value_range, len(joins))
         # The transcript holds every silo's fresh key, so no one party chooses the common string.
         self._party = Party(digest_of_all(b"common random string", self._transcript))
-        return Statement(commit=Commit(key_share_digest=self._commitment(self._me, self._party.key_share)))
+        return Statement(
+            commit=wire.Commit(key_share_digest=self._commitment(self._me, self._party.key_share))
+        )
 
     def _reveal(self) -> Statement:
         sealed = {
             name: seal(self._seed, statement.join.exchange_key, self._seed_context(self._me))
             for name, statement in self._boards[Phase.PHASE_JOIN].items()
         }
-        return Statement(reveal=Reveal(key_share=self._party.key_share, sealed_seeds=sealed))
+        return Statement(reveal=wire.Reveal(key_share=self._party.key_share, sealed_seeds=sealed))
 
     def _open(self, reveals: PhaseMessages) -> Statement:
-        shares, seeds = [], []
+        commits, shares, seeds = self._boards[Phase.PHASE_COMMIT], [], []
         for name, statement in reveals.items():
             share = statement.reveal.key_share
-            if (
-                self._commitment(name, share)
-                != self._boards[Phase.PHASE_COMMIT][name].commit.key_share_digest
-            ):
+            if self._commitment(name, share) != commits[name].commit.key_share_digest:
                 raise ProtocolError(f"forged key share: {name}'s is not the one it committed to")
             shares.append(share)
             sealed = statement.reveal.sealed_seeds.get(self._me, b"")
             seeds.append(self._exchange.unseal(sealed, self._seed_context(name)))
         self._party.open(shares, digest_of_all(b"output seed", *seeds), self.roster.index(self._me))
-        return Statement(uploaded=Sent())
+        return Statement(uploaded=wire.Sent())
 
     def _manifest(self, sum_digests: Sequence[bytes]) -> Statement:
         if len(sum_digests) != len(self._terms.chunks):
             raise ProtocolError("truncated or oversized sum: it has the wrong number of chunks")
         self._sum_digests = list(sum_digests)
-        return Statement(manifest=Manifest(contributors=self.roster, sum_digests=sum_digests))
+        return Statement(manifest=wire.Manifest(contributors=self.roster, sum_digests=sum_digests))
 
     def _agree(self, manifests: PhaseMessages) -> Statement:
         for name, statement in manifests.items():
             if statement.manifest != manifests[self._me].manifest:
                 raise ProtocolError(f"{name} was shown another sum than this silo")
-        return Statement(shared=Sent())
+        return Statement(shared=wire.Sent())
 
     def _commitment(self, author: str, key_share: bytes) -> bytes:
         return digest_of_all(b"key share", author.encode(), key_share)
@@ -214,5 +201,5 @@ class Attempt:
         return sign(self._credential, self._bound(statement))
 
     def _chunk(self, kind: ChunkKind.ValueType, index: int, parts: Sequence[bytes]) -> Chunk:
-        header = self._bound(Statement(chunk=ChunkHeader(kind=kind, index=index)))
+        header = self._bound(Statement(chunk=wire.ChunkHeader(kind=kind, index=index)))
         return signed_chunk(self._credential, header, parts)

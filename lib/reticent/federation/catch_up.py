@@ -6,12 +6,11 @@ import numpy as np
 
 from reticent.digests import digest
 from reticent.errors import ProtocolError, UnavailableError
-from reticent.federation.chunks import Chunk, signed_chunk
+from reticent.federation.chunks import Chunk, Transfer, signed_chunk
 from reticent.federation.journal import Checkpoint, Journal
 from reticent.federation.link import Link
 from reticent.federation.sealing import ExchangeKey, seal
 from reticent.federation.terms import Terms
-from reticent.federation.transfer import Transfer
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.v1.aggregator_pb2 import GetChunkRequest, View
@@ -24,40 +23,42 @@ class CatchUp:
     """For the model that round `number` starts from."""
 
     def __init__(
-        self, credential: Credential, terms: Terms, journal: Journal, link: Link, number: int, threads: int
+        self, credential: Credential, terms: Terms, journal: Journal, link: Link, threads: int
     ) -> None:
         self._credential = credential
         self._terms = terms
         self._journal = journal
         self._link = link
         self._threads = threads
-        self._key = ExchangeKey()
-        self.number = number
+        self._round, self._key = 0, ExchangeKey()
+
+    def enter_round(self, number: int) -> None:
+        """Each round's model is sealed to a key of its own."""
+        if number > self._round:
+            self._round, self._key = number, ExchangeKey()
 
     def agreed(self, view: View) -> Decoded | None:
         """The last round's result, as signed by those of its silos whose certificates still hold."""
-        results = []
+        trust, results = self._credential.trust, []
         for signed in view.decoded:
             with suppress(ProtocolError):
-                results.append(
-                    self._terms.verify(self._credential.trust, signed, "decoded", self.number - 1).decoded
-                )
+                results.append(self._terms.verify(trust, signed, "decoded", self._round - 1).decoded)
         if any(result != results[0] for result in results):
-            raise ProtocolError(f"the silos do not hold one model after round {self.number - 1}")
+            raise ProtocolError(f"the silos do not hold one model after round {self._round - 1}")
         return results[0] if results else None
 
     def fetch(self, view: View, held: Checkpoint) -> None:
         if view.wanted_key != self._key.public:
-            want = Statement(job=self._terms.job, round=self.number, want=Want(exchange_key=self._key.public))
+            want = Statement(job=self._terms.job, round=self._round, want=Want(exchange_key=self._key.public))
             self._link.post(sign(self._credential, want))
         elif view.checkpoint_ready:
             if (agreed := self.agreed(view)) is None:
-                raise UnavailableError(f"no valid signature vouches for the model of round {self.number - 1}")
+                raise UnavailableError(f"no valid signature vouches for the model of round {self._round - 1}")
             self._download(agreed, held)
 
     def give(self, view: View, held: Checkpoint) -> None:
         for signed in view.wants:
-            want = self._terms.verify(self._credential.trust, signed, "want", self.number).want
+            want = self._terms.verify(self._credential.trust, signed, "want", self._round).want
             self._upload(want.exchange_key, held)
 
     def _upload(self, recipient: bytes, held: Checkpoint) -> None:
@@ -66,10 +67,10 @@ class CatchUp:
         def make(index: int) -> Chunk:
             sealed = seal(weights[chunks.span(index)].tobytes(), recipient, self._context(index))
             header = ChunkHeader(kind=_KIND, index=index, recipient_key=recipient)
-            statement = Statement(job=self._terms.job, round=self.number, chunk=header)
+            statement = Statement(job=self._terms.job, round=self._round, chunk=header)
             return signed_chunk(self._credential, statement, [sealed])
 
-        Transfer(len(chunks), self._threads).send(self._link, make)
+        Transfer(len(chunks), self._threads).send(make, self._link.put_chunk)
 
     def _download(self, agreed: Decoded, held: Checkpoint) -> None:
         contributors = tuple(agreed.result.contributors)
@@ -78,7 +79,7 @@ class CatchUp:
         weights, chunks = np.empty(self._terms.values, np.float32), self._terms.chunks
 
         def work(index: int) -> None:
-            request = GetChunkRequest(job=self._terms.job, round=self.number, kind=_KIND, index=index)
+            request = GetChunkRequest(job=self._terms.job, round=self._round, kind=_KIND, index=index)
             data = self._key.unseal(self._link.get_chunk(request), self._context(index))
             if len(data) != chunks.size(index) * weights.itemsize:
                 raise ProtocolError("truncated or oversized checkpoint")
@@ -87,7 +88,7 @@ class CatchUp:
         Transfer(len(chunks), self._threads).run(work)
         if digest(weights.data) != agreed.result.digest:
             raise ProtocolError("forged checkpoint: it is not the model that the round's silos signed")
-        self._journal.advance(weights, self.number - 1, contributors, tuple(agreed.roster))
+        self._journal.advance(weights, self._round - 1, contributors, tuple(agreed.roster))
 
     def _context(self, index: int) -> bytes:
-        return f"checkpoint/{self._terms.job}/{self.number}/{index}".encode()
+        return f"checkpoint/{self._terms.job}/{self._round}/{index}".encode()

@@ -1,14 +1,15 @@
 """How an update is cut for the wire. Each chunk is one signed, repeatable call."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from reticent.digests import digest
 from reticent.errors import ProtocolError
 from reticent.identity import Credential
 from reticent.identity.statements import sign
-from reticent.secagg import BLOCK_VALUES
-from reticent.secagg.sizes import blocks_for
+from reticent.secagg.native import BLOCK_VALUES, blocks_for
 from reticent.v1.statement_pb2 import Signed, Statement
 
 CHUNK_VALUES = 8 * BLOCK_VALUES
@@ -43,3 +44,46 @@ class Chunk:
 def signed_chunk(credential: Credential, header: Statement, parts: Sequence[bytes]) -> Chunk:
     header.chunk.part_digests.extend(map(digest, parts))
     return Chunk(sign(credential, header), parts)
+
+
+class Transfer:
+    """Moves chunks on several threads, so that computing and sending overlap. Resumes where it stopped."""
+
+    def __init__(self, chunks: int, threads: int) -> None:
+        self._left = set(range(chunks))
+        self._threads = min(threads, chunks)
+        self._unacknowledged: dict[int, Chunk] = {}
+
+    def run(self, work: Callable[[int], None]) -> None:
+        """Does `work` for each chunk that is not yet done. The first error stops it, and is raised."""
+        failed = threading.Event()
+
+        def attempt(index: int) -> None:
+            if failed.is_set():
+                return
+            try:
+                work(index)
+            except BaseException:
+                failed.set()
+                raise
+            self._left.remove(index)
+
+        if self._threads == 1:
+            for index in sorted(self._left):
+                attempt(index)
+            return
+        with ThreadPoolExecutor(self._threads) as pool:
+            futures = [pool.submit(attempt, index) for index in sorted(self._left)]
+        for future in futures:
+            future.result()
+
+    def send(self, make: Callable[[int], Chunk], put: Callable[[Chunk], None]) -> None:
+        """Each chunk is made once. Until it is acknowledged, every retry sends the same bytes."""
+
+        def work(index: int) -> None:
+            if index not in self._unacknowledged:
+                self._unacknowledged[index] = make(index)
+            put(self._unacknowledged[index])
+            del self._unacknowledged[index]
+
+        self.run(work)

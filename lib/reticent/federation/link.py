@@ -11,16 +11,9 @@ from reticent.errors import PolicyError, UnavailableError
 from reticent.federation.chunks import Chunk
 from reticent.identity import Credential, Principal, Role
 from reticent.rpc.client import Client
-from reticent.rpc.framing import frame
+from reticent.rpc.transport import frame
 from reticent.settings.service import Host
-from reticent.v1.aggregator_pb2 import (
-    Activity,
-    GetChunkRequest,
-    PollRequest,
-    PollResponse,
-    PostRequest,
-    PutChunkRequest,
-)
+from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from reticent.v1.statement_pb2 import Signed
 
@@ -34,12 +27,12 @@ class Link(Protocol):
 
     def put_chunk(self, chunk: Chunk) -> None: ...
 
-    def get_chunk(self, request: GetChunkRequest) -> bytes: ...
+    def get_chunk(self, request: wire.GetChunkRequest) -> bytes: ...
 
 
 def _serialize(chunk: Chunk) -> bytes:
-    parts = ((PutChunkRequest.PARTS_FIELD_NUMBER, part) for part in chunk.parts)
-    return frame((PutChunkRequest.HEADER_FIELD_NUMBER, chunk.header.SerializeToString()), *parts)
+    parts = ((wire.PutChunkRequest.PARTS_FIELD_NUMBER, part) for part in chunk.parts)
+    return frame((wire.PutChunkRequest.HEADER_FIELD_NUMBER, chunk.header.SerializeToString()), *parts)
 
 
 class Throttled:
@@ -56,7 +49,7 @@ class Throttled:
         with self._turn:
             self._link.put_chunk(chunk)
 
-    def get_chunk(self, request: GetChunkRequest) -> bytes:
+    def get_chunk(self, request: wire.GetChunkRequest) -> bytes:
         with self._turn:
             return self._link.get_chunk(request)
 
@@ -77,21 +70,20 @@ class GrpcLink:
     def __init__(self, host: Host, credential: Credential) -> None:
         self._client = Client(host.address, Principal(host.name, Role.AGGREGATOR), credential, _Stubs)
 
-    def poll(self, job: str, version: int, activity: Activity | None = None) -> PollResponse:
+    def poll(self, job: str, version: int, activity: wire.Activity | None = None) -> wire.PollResponse:
         with self._stub() as stub:
-            return stub.service.Poll(
-                PollRequest(job=job, version=version, activity=activity), timeout=_TIMEOUT
-            )
+            request = wire.PollRequest(job=job, version=version, activity=activity)
+            return stub.service.Poll(request, timeout=_TIMEOUT)
 
     def post(self, statement: Signed) -> None:
         with self._stub() as stub:
-            stub.service.Post(PostRequest(statement=statement), timeout=_TIMEOUT)
+            stub.service.Post(wire.PostRequest(statement=statement), timeout=_TIMEOUT)
 
     def put_chunk(self, chunk: Chunk) -> None:
         with self._stub() as stub:
             stub.put_chunk(chunk, timeout=_TIMEOUT)
 
-    def get_chunk(self, request: GetChunkRequest) -> bytes:
+    def get_chunk(self, request: wire.GetChunkRequest) -> bytes:
         with self._stub() as stub:
             return stub.service.GetChunk(request, timeout=_TIMEOUT).data
 

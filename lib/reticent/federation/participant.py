@@ -7,11 +7,11 @@ any other error, leave the job.
 from reticent.errors import ProtocolError, RunError
 from reticent.federation.attempt import Attempt
 from reticent.federation.catch_up import CatchUp
+from reticent.federation.chunks import Transfer
 from reticent.federation.journal import Checkpoint, Journal, Weights
 from reticent.federation.link import Link, Throttled
 from reticent.federation.phases import AFTER
 from reticent.federation.terms import Terms
-from reticent.federation.transfer import Transfer
 from reticent.identity import Credential
 from reticent.identity.statements import sign
 from reticent.v1.aggregator_pb2 import GetChunkRequest, Phase, Stage, View
@@ -33,7 +33,7 @@ class Participant:
         self._threads = threads
         self._position = (0, 0)  # the latest round and attempt seen
         self._checked_round = 1
-        self._catch_up = CatchUp(credential, terms, journal, self._link, 0, self._threads)
+        self._catch_up = CatchUp(credential, terms, journal, self._link, threads)
         self._attempt: Attempt | None = None
         self._transfer = Transfer(0, 1)
         self._weights: Weights | None = None  # the update while uploading; the new model while decoding
@@ -84,17 +84,14 @@ class Participant:
         if position > self._position:
             self.close()
             self._position = position
-        if position[0] > self._catch_up.number:
-            self._catch_up = CatchUp(
-                self._credential, self._terms, self._journal, self._link, position[0], self._threads
-            )
+        self._catch_up.enter_round(self._position[0])
         return position == self._position
 
     def _step(self, view: View, held: Checkpoint, update_id: bytes) -> None:
         phase = view.status.phase
         if self._attempt is None:
             self._attempt = Attempt(self._credential, self._terms, held, view.status.attempt, update_id)
-        attempt = self._attempt
+        attempt, put = self._attempt, self._link.put_chunk
         if phase == AFTER.get(attempt.phase):
             attempt.advance(view)
             self._transfer = Transfer(len(self._terms.chunks), self._threads)
@@ -103,21 +100,20 @@ class Participant:
             return
         if phase == Phase.PHASE_UPLOAD:
             update = self._weights = self._journal.update() if self._weights is None else self._weights
-            self._transfer.send(self._link, lambda index: attempt.encrypt(index, update))
+            self._transfer.send(lambda index: attempt.encrypt(index, update), put)
         elif phase == Phase.PHASE_SHARE:
             attempt.disclose(self._journal.disclose)
             kind = ChunkKind.CHUNK_KIND_CIPHERTEXT
-            self._transfer.send(self._link, lambda index: attempt.share(index, self._get(kind, index)))
+            self._transfer.send(lambda index: attempt.share(index, self._get(kind, index)), put)
         elif phase == Phase.PHASE_DECODE:
             self._announce(self._decode(attempt, held))
             return
         self._link.post(attempt.statement)
 
     def _decode(self, attempt: Attempt, held: Checkpoint) -> Checkpoint:
-        weights = self._weights = (
-            self._journal.weights(held).copy() if self._weights is None else self._weights
-        )
-        kind = ChunkKind.CHUNK_KIND_SHARE
+        if self._weights is None:
+            self._weights = self._journal.weights(held).copy()
+        weights, kind = self._weights, ChunkKind.CHUNK_KIND_SHARE
         self._transfer.run(lambda index: attempt.decode(index, self._get(kind, index), weights))
         contributors = tuple(sorted({*held.contributors, *attempt.roster}))
         number, attempt_number = self._position

@@ -94,7 +94,7 @@ class Authority:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = read_certificate(folder / "root.crt")
-        self.institution = institution_of(self.root)
+        self.institution = institution_of(self.root.subject)
         self._key = read_key(folder / "root.key")
 
     @classmethod

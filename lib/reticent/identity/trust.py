@@ -18,11 +18,7 @@ from reticent.identity.principal import Principal, check_name
 from reticent.storage.files import write_whole
 
 
-def institution_of(root: x509.Certificate) -> str:
-    return _organisation(root.subject)
-
-
-def _organisation(name: x509.Name) -> str:
+def institution_of(name: x509.Name) -> str:
     values = name.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
     if len(values) != 1:
         raise InputError("this is not a Reticent root: it must name one organisation")
@@ -80,9 +76,7 @@ class Trust:
         root = self.root(principal.institution)
         check_signer(certificate, root)
         now = datetime.now(UTC)
-        if not all(
-            link.not_valid_before_utc <= now <= link.not_valid_after_utc for link in (certificate, root)
-        ):
+        if not all(one.not_valid_before_utc <= now <= one.not_valid_after_utc for one in (certificate, root)):
             raise PolicyError(f"the certificate of {principal} is out of date; run `reticent pki renew`")
         if certificate.serial_number in self.revoked(principal.institution):
             raise PolicyError(f"the certificate of {principal} was revoked")
@@ -91,7 +85,7 @@ class Trust:
     def pin(self, root: x509.Certificate) -> str:
         if not _issued_by(root, root):
             raise InputError("this certificate is not a root; ask the institution for its root.crt")
-        institution = institution_of(root)
+        institution = institution_of(root.subject)
         if institution in self.institutions() and self.root(institution) != root:
             raise InputError(
                 f"another root is already pinned for {institution}; if it really changed, first run "
@@ -106,7 +100,7 @@ class Trust:
         (self._folder / f"{institution}.crt").unlink()
 
     def heed(self, revocations: x509.CertificateRevocationList) -> Path:
-        institution = _organisation(revocations.issuer)
+        institution = institution_of(revocations.issuer)
         key = self.root(institution).public_key()
         if not isinstance(key, ec.EllipticCurvePublicKey) or not revocations.is_signature_valid(key):
             raise InputError(f"the root of {institution} did not sign this revocation list")

@@ -55,13 +55,11 @@ class CallLog:
 
     def refused(self, credential: str | None, method: str, caller: Caller | None = None) -> None:
         """Once a minute for each caller and method, and within a bound, so that nobody can fill the disk."""
-        minute = int(self._clock() // 60)
+        minute, key = int(self._clock() // 60), (credential or "", method)
         with self._lock:
             if minute != self._minute:
                 self._minute, self._refused = minute, set()
-            if (key := (credential or "", method)) in self._refused or len(
-                self._refused
-            ) >= REFUSALS_A_MINUTE:
+            if key in self._refused or len(self._refused) >= REFUSALS_A_MINUTE:
                 return
             self._refused.add(key)
         who = caller.principal if caller else "unverified"

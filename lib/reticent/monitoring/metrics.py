@@ -11,28 +11,16 @@ from typing import TypeVar
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import Counter, Gauge, make_wsgi_app
+from prometheus_client import Gauge, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.metrics import MetricWrapperBase
 
-from reticent import errors
+from reticent.errors import InputError
 
 Metric = TypeVar("Metric", bound=MetricWrapperBase)
 
 LONG_SECONDS = [4.0**n for n in range(9)]  # buckets, from a second to 18 hours
 CALL_SECONDS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
-
-# The more specific error comes first.
-_REASONS: dict[type[errors.ReticentError], str] = {
-    errors.AuthenticationError: "identity",
-    errors.PolicyError: "policy",
-    errors.InputError: "invalid",
-    errors.StaleError: "late",
-    errors.ProtocolError: "protocol",
-    errors.RateError: "rate",
-    errors.UnavailableError: "unavailable",
-    errors.ReticentError: "fault",
-}
 
 
 def from_zero(metric: Metric, values: Iterable[str]) -> Metric:
@@ -45,13 +33,6 @@ def from_zero(metric: Metric, values: Iterable[str]) -> Metric:
 def set_one(gauge: Gauge, values: Iterable[str], chosen: str) -> None:
     for value in values:
         gauge.labels(value).set(value == chosen)
-
-
-REFUSALS = from_zero(Counter("reticent_refusals", "Calls refused, by reason", ["reason"]), _REASONS.values())
-
-
-def count_refusal(error: errors.ReticentError) -> None:
-    REFUSALS.labels(next(reason for kind, reason in _REASONS.items() if isinstance(error, kind))).inc()
 
 
 class _Quiet(WSGIRequestHandler):
@@ -84,7 +65,7 @@ def serving_metrics(address: str | None) -> Iterator[None]:
     try:
         server = make_server(host.strip("[]"), int(port), _app, Server, _Quiet)
     except OSError as error:
-        raise errors.InputError(
+        raise InputError(
             f"cannot serve metrics on {address}: {error.strerror}; change `metrics` in the config"
         ) from None
     with server:

@@ -10,7 +10,9 @@ unreachable  it was in step, and the auditor has since gone             done, bu
 A service that is behind adds nothing to the copy.
 """
 
+import json
 import logging
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,15 +21,16 @@ from pathlib import Path
 from prometheus_client import Gauge
 
 from reticent.errors import PolicyError, ReticentError, RunError, StaleError, UnavailableError
-from reticent.identity import Credential
+from reticent.identity import Credential, Principal, Role
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.logs import log_fault
 from reticent.monitoring.metrics import set_one
-from reticent.recovery.copy import AuditorsCopy
-from reticent.recovery.origins import Origins
+from reticent.rpc.client import Client
 from reticent.storage.facts import Fact, Lasting
-from reticent.storage.files import write_whole
+from reticent.storage.files import private_folder, write_whole
 from reticent.storage.marks import BEHIND, RESTORED, clear_mark, refuse_half_restored
+from reticent.v1.witness_pb2 import KeepRequest, RecallRequest
+from reticent.v1.witness_pb2_grpc import WitnessServiceStub
 
 log = logging.getLogger(__name__)
 STATE = Gauge("reticent_witness_state", "1 for how this state stands to its auditor's copy", ["state"])
@@ -36,6 +39,64 @@ IN_STEP_SECONDS = 10.0
 RETRY_SECONDS = 1.0
 
 _STATES = ("waiting", "behind", "in_step", "unreachable")
+_BATCH_BYTES = 1 << 20
+_TIMEOUT = 30.0
+
+
+class AuditorsCopy:
+    def __init__(self, address: str, credential: Credential) -> None:
+        auditor = Principal(credential.principal.institution, Role.AUDITOR)
+        self._client = Client(address, auditor, credential, WitnessServiceStub)
+
+    def recall(self) -> tuple[list[Fact], bool]:
+        """The list, and whether the auditor knows it to be complete."""
+        facts: list[Fact] = []
+        while True:
+            with self._stub() as stub:
+                page = stub.Recall(RecallRequest(after=len(facts)), timeout=_TIMEOUT)
+            if not page.facts:
+                return facts, page.complete
+            facts += (tuple(json.loads(one)) for one in page.facts)
+
+    def keep(self, after: int, facts: Sequence[Fact]) -> None:
+        """Raises `StaleError` unless the list has just `after` facts."""
+        request, size = KeepRequest(after=after), 0
+        with self._stub() as stub:
+            for fact in facts:
+                if size > _BATCH_BYTES:
+                    stub.Keep(request, timeout=_TIMEOUT)
+                    request, size = KeepRequest(after=request.after + len(request.facts)), 0
+                request.facts.append(data := json.dumps(fact).encode())
+                size += len(data)
+            request.complete = True
+            stub.Keep(request, timeout=_TIMEOUT)
+
+    @contextmanager
+    def _stub(self) -> Iterator[WitnessServiceStub]:
+        """A lapsed certificate or an auditor of an older version can be mended, so the work waits."""
+        try:
+            with self._client.stub() as stub:
+                yield stub
+        except (StaleError, UnavailableError):
+            raise
+        except ReticentError as error:
+            raise UnavailableError(f"the auditor keeps no copy for now: {error}") from None
+
+
+class Origins:
+    """A state that has taken in another's facts has its name too."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = private_folder(state / "origins")
+        if not self.facts():
+            self.adopt([("origin", secrets.token_hex(16))])
+
+    def facts(self) -> list[Fact]:
+        return [("origin", path.name) for path in sorted(self._folder.glob("[0-9a-f]*"))]
+
+    def adopt(self, facts: Sequence[Fact]) -> None:
+        for name in (fact[1] for fact in facts if fact[0] == "origin"):
+            write_whole(self._folder / bytes.fromhex(name).hex(), b"")
 
 
 class Witness:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,8 +16,8 @@ from reticent.errors import AuthenticationError, PolicyError, RateError, Reticen
 from reticent.identity import Caller, Principal, Role, Trust
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
-from reticent.monitoring.metrics import CALL_SECONDS, count_refusal
-from reticent.rpc.status import RETRY_KEY, status_of
+from reticent.monitoring.metrics import CALL_SECONDS
+from reticent.rpc.status import REFUSALS, RETRY_KEY, status_of
 
 log = logging.getLogger(__name__)
 CALLS = Counter("reticent_rpc_calls", "Calls answered, by method and gRPC status", ["method", "status"])
@@ -98,7 +98,10 @@ class Guard(grpc.ServerInterceptor):
     def _checked(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[None]:
         began = time.perf_counter()
         try:
-            rule, caller = self._admit(method, context), identity_of(context)
+            caller, rule = self._identify(method, context), self._rules.get(method)
+            if rule is None or not rule.admits(caller.principal):
+                self._calls.refused(caller.name, _short(method), caller)
+                raise PolicyError(f"{caller.principal} may not call {method}")
             with (
                 rule.meter(caller, request) if rule.meter else nullcontext(),
                 self._logged(rule, caller, method),
@@ -113,29 +116,23 @@ class Guard(grpc.ServerInterceptor):
             CALLS.labels(method, "OK").inc()
             SECONDS.labels(method).observe(time.perf_counter() - began)
             return
-        CALLS.labels(method, status_of(refusal).name).inc()
-        count_refusal(refusal)
+        status = status_of(refusal)
+        CALLS.labels(method, status.code.name).inc()
+        REFUSALS.labels(status.reason).inc()
         if isinstance(refusal, RateError):
             context.set_trailing_metadata(((RETRY_KEY, str(refusal.seconds)),))
-        context.abort(status_of(refusal), str(refusal)[:2000])
+        context.abort(status.code, str(refusal)[:2000])
 
-    def _admit(self, method: str, context: grpc.ServicerContext) -> Rule:
-        caller, rule = self._identify(method, context), self._rules.get(method)
-        if rule is None or not rule.admits(caller):
-            self._calls.refused(identity_of(context).name, _short(method), identity_of(context))
-            raise PolicyError(f"{caller} may not call {method}")
-        return rule
-
-    def _identify(self, method: str, context: grpc.ServicerContext) -> Principal:
-        """TLS has shown that some pinned root signed the certificate, but not which, nor that it holds."""
+    def _identify(self, method: str, context: grpc.ServicerContext) -> Caller:
+        """TLS has shown that some pinned root signed the certificate, but not which, nor that it is valid."""
+        claimed = None
         try:
-            return self._trust.identify(certificate_of(context))
+            claimed = identity_of(context)
+            self._trust.identify(certificate_of(context))
         except PolicyError as error:
-            claimed = None
-            with suppress(PolicyError):
-                claimed = identity_of(context).name
-            self._calls.refused(claimed, _short(method))
+            self._calls.refused(claimed.name if claimed else None, _short(method))
             raise AuthenticationError(str(error)) from None
+        return claimed
 
     def _logged(self, rule: Rule, caller: Caller, method: str) -> AbstractContextManager[None]:
         if rule.changes:

@@ -1,59 +1,68 @@
-"""The one table between Reticent's errors and gRPC's statuses."""
+"""The one table of how an error reaches a caller, over gRPC or HTTPS, and how it is counted."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import cast
+from typing import NamedTuple, cast
 
 import grpc
+from prometheus_client import Counter
 
-from reticent.errors import (
-    InputError,
-    NotFoundError,
-    PolicyError,
-    ProtocolError,
-    RateError,
-    ReticentError,
-    RunError,
-    StaleError,
-    UnavailableError,
-)
+from reticent import errors
+from reticent.monitoring.metrics import from_zero
 
 _Code = grpc.StatusCode
 
-RETRY_KEY = "retry-after"  # trails a refusal for rate, and tells it from gRPC's own for size
+RETRY_KEY = "retry-after"  # trailing metadata of a refusal for rate; gRPC's own refusal for size has none
+
+
+class ErrorStatus(NamedTuple):
+    """One kind of error, as each protocol and the metrics name it."""
+
+    code: grpc.StatusCode
+    http: int
+    openai_type: str
+    reason: str  # the label of `reticent_refusals`
+
 
 # The more specific error comes first.
-_STATUSES: dict[type[ReticentError], grpc.StatusCode] = {
-    PolicyError: _Code.PERMISSION_DENIED,
-    NotFoundError: _Code.NOT_FOUND,
-    InputError: _Code.INVALID_ARGUMENT,
-    StaleError: _Code.ABORTED,
-    ProtocolError: _Code.FAILED_PRECONDITION,
-    RateError: _Code.RESOURCE_EXHAUSTED,
-    UnavailableError: _Code.UNAVAILABLE,
-    ReticentError: _Code.UNKNOWN,
+_STATUSES: dict[type[errors.ReticentError], ErrorStatus] = {
+    errors.AuthenticationError: ErrorStatus(_Code.PERMISSION_DENIED, 401, "authentication_error", "identity"),
+    errors.PolicyError: ErrorStatus(_Code.PERMISSION_DENIED, 403, "permission_error", "policy"),
+    errors.NotFoundError: ErrorStatus(_Code.NOT_FOUND, 404, "not_found_error", "invalid"),
+    errors.LimitError: ErrorStatus(_Code.INVALID_ARGUMENT, 413, "request_too_large", "invalid"),
+    errors.InputError: ErrorStatus(_Code.INVALID_ARGUMENT, 400, "invalid_request_error", "invalid"),
+    errors.StaleError: ErrorStatus(_Code.ABORTED, 500, "server_error", "late"),
+    errors.ProtocolError: ErrorStatus(_Code.FAILED_PRECONDITION, 500, "server_error", "protocol"),
+    errors.RateError: ErrorStatus(_Code.RESOURCE_EXHAUSTED, 429, "rate_limit_error", "rate"),
+    errors.UnavailableError: ErrorStatus(_Code.UNAVAILABLE, 503, "unavailable_error", "unavailable"),
+    errors.ReticentError: ErrorStatus(_Code.UNKNOWN, 500, "server_error", "fault"),
 }
-_ERRORS = {code: kind for kind, code in _STATUSES.items()} | {
-    _Code.UNKNOWN: RunError,
-    _Code.UNIMPLEMENTED: RunError,
-    _Code.RESOURCE_EXHAUSTED: ProtocolError,
+# Where errors share a code, a client raises the more general.
+_ERRORS = {status.code: kind for kind, status in _STATUSES.items()} | {
+    _Code.UNKNOWN: errors.RunError,
+    _Code.UNIMPLEMENTED: errors.RunError,
+    _Code.RESOURCE_EXHAUSTED: errors.ProtocolError,
 }
 
+REFUSALS = Counter("reticent_refusals", "Calls refused, by reason", ["reason"])
+from_zero(REFUSALS, (status.reason for status in _STATUSES.values()))
 
-def status_of(error: ReticentError) -> grpc.StatusCode:
-    return next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+
+def status_of(error: errors.ReticentError) -> ErrorStatus:
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 
 
 @contextmanager
 def calling(peer: str) -> Iterator[None]:
-    """Raises a failed call's own error. Any other status is the link's doing, and may pass."""
+    """Raises a failed call's own error. Any other status is a fault of the connection, and may pass."""
     try:
         yield
     except grpc.RpcError as error:
-        kind = _ERRORS.get(error.code(), UnavailableError)
         details = error.details() or error.code().name
         if error.code() == _Code.RESOURCE_EXHAUSTED:
             trailers = dict(cast(Iterable[tuple[str, str]], error.trailing_metadata() or ()))
             if (seconds := trailers.get(RETRY_KEY, "")).isdecimal():
-                raise RateError(details, int(seconds)) from None
-        raise kind(f"{peer} is unavailable: {details}" if kind is UnavailableError else details) from None
+                raise errors.RateError(details, int(seconds)) from None
+        if (kind := _ERRORS.get(error.code(), errors.UnavailableError)) is errors.UnavailableError:
+            details = f"{peer} is unavailable: {details}"
+        raise kind(details) from None

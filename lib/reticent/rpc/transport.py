@@ -1,4 +1,4 @@
-"""The limits and timers of a link, for both of its ends."""
+"""What both ends of a gRPC connection share: its limits, its timers, and the framing of large messages."""
 
 MAX_MESSAGE_BYTES = 32 << 20
 DRAIN_SECONDS = 5  # that calls in progress get when a service is told to stop
@@ -28,3 +28,18 @@ CLIENT_OPTIONS = (
     # Callers repeat calls themselves, with the same bytes; gRPC need not keep a copy.
     ("grpc.enable_retries", 0),
 )
+
+_LENGTH_DELIMITED = 2
+
+
+def _varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
+    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
+
+
+def frame(*fields: tuple[int, bytes]) -> bytes:
+    """Serializes (field number, value) pairs of `bytes` in one copy. Protobuf's own takes about four."""
+    pieces = []
+    for number, value in fields:
+        pieces += [_varint(number << 3 | _LENGTH_DELIMITED), _varint(len(value)), value]
+    return b"".join(pieces)

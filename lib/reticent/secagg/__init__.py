@@ -2,8 +2,8 @@
 
 from reticent.secagg.encoding import Encoding
 from reticent.secagg.mean import secure_mean
+from reticent.secagg.native import BLOCK_VALUES, KEY_SHARE_BYTES, MAX_PARTIES, POLY_BYTES
 from reticent.secagg.party import Party
-from reticent.secagg.sizes import BLOCK_VALUES, KEY_SHARE_BYTES, MAX_PARTIES, POLY_BYTES
 from reticent.secagg.sum import Sum
 
 __all__ = [

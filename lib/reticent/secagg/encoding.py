@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.errors import InputError
-from reticent.secagg.sizes import MAX_PARTIES
+from reticent.secagg.native import MAX_PARTIES
 
 # A lane holds ±(2^31 − 1). Rounding adds up to half a step for each party, 31.5 in all, and the
 # rest of the margin covers weights whose floating-point sum is a little over 1.

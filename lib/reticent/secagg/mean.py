@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from reticent.errors import InputError, RunError
 from reticent.runtime import cores
 from reticent.secagg.encoding import Encoding
+from reticent.secagg.native import BLOCK_VALUES, SEED_BYTES, blocks_for
 from reticent.secagg.party import Party
-from reticent.secagg.sizes import BLOCK_VALUES, SEED_BYTES, blocks_for
 from reticent.secagg.sum import Sum
 
 _CHUNK_VALUES = 4 * BLOCK_VALUES

@@ -7,7 +7,13 @@ from ctypes import c_char_p, c_double, c_ssize_t, c_uint64, c_void_p
 from pathlib import Path
 
 from reticent.errors import InputError, ProtocolError, ReticentError, RunError
-from reticent.secagg.sizes import MAX_PARTIES
+
+# These follow from lib/lattigo/params.go.
+BLOCK_VALUES = 8192 * 4  # coefficients × 32-bit lanes
+POLY_BYTES = 8192 * 4 * 53 // 8  # coefficients × primes × bits
+KEY_SHARE_BYTES = POLY_BYTES
+SEED_BYTES = 32
+MAX_PARTIES = 63  # each adds noise of up to 2^76, and rounding needs the total under 2^82
 
 _LIBRARY = Path(__file__).with_name("liblattigo.so")
 
@@ -83,3 +89,7 @@ def expect_length(packed: bytes, length: int, subject: str) -> None:
     if len(packed) != length:
         fault = "truncated" if len(packed) < length else "oversized"
         raise ProtocolError(f"{subject} is {fault}: its length is {len(packed)} bytes, not {length}")
+
+
+def blocks_for(count: int) -> int:
+    return -(-count // BLOCK_VALUES)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from reticent.errors import InputError
 from reticent.secagg import native
 from reticent.secagg.encoding import Encoding
-from reticent.secagg.sizes import KEY_SHARE_BYTES, POLY_BYTES, SEED_BYTES, blocks_for
+from reticent.secagg.native import KEY_SHARE_BYTES, POLY_BYTES, SEED_BYTES, blocks_for
 
 
 class Party:

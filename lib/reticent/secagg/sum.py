@@ -6,7 +6,7 @@ import numpy as np
 
 from reticent.errors import InputError, ProtocolError
 from reticent.secagg import native
-from reticent.secagg.sizes import MAX_PARTIES, POLY_BYTES
+from reticent.secagg.native import MAX_PARTIES, POLY_BYTES
 
 
 class Sum:

@@ -16,23 +16,22 @@ from starlette.requests import Request as Http
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from reticent.errors import (
-    AuthenticationError,
-    InputError,
-    NotFoundError,
-    PolicyError,
-    RateError,
-    ReticentError,
-    RunError,
-)
+from reticent import errors
+from reticent.errors import ReticentError
 from reticent.identity import Caller
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
-from reticent.monitoring.metrics import count_refusal
+from reticent.rpc.status import REFUSALS, status_of
 from reticent.serving.access import Access
 from reticent.serving.backend import Backend, Completion, CompletionQuery
-from reticent.serving.requests import ChatRequest, CompletionRequest, Request
-from reticent.serving.responses import Reply, event, refusal
+from reticent.serving.openai_format import (
+    ChatRequest,
+    CompletionRequest,
+    Reply,
+    Request,
+    error_document,
+    event,
+)
 from reticent.serving.stopping import answer_until
 
 log = logging.getLogger(__name__)
@@ -60,7 +59,9 @@ def make_app(access: Access, backend: Backend, workers: Executor, calls: CallLog
     ]
     for path in handlers:
         REQUESTS.labels(path, 200)
-    unknown = NotFoundError("offered here: GET /v1/models, POST /v1/completions, POST /v1/chat/completions")
+    unknown = errors.NotFoundError(
+        "offered here: GET /v1/models, POST /v1/completions, POST /v1/chat/completions"
+    )
     return Starlette(routes=routes, exception_handlers={HTTPException: lambda *_: _refuse(unknown)})
 
 
@@ -86,7 +87,7 @@ class _Endpoint:
         shown = http.state.certificate, http.headers.get("authorization", "")
         try:
             return self._access.identify(*shown)
-        except PolicyError:
+        except errors.PolicyError:
             self._calls.refused(self._access.claimed(*shown), route)
             raise
 
@@ -97,7 +98,9 @@ class _Endpoint:
         if (name := http.path_params.get("name")) is None:
             return JSONResponse({"object": "list", "data": list(cards.values())})
         if name not in cards:
-            raise NotFoundError("no model of this name is in service; GET /v1/models lists those that are")
+            raise errors.NotFoundError(
+                "no model of this name is in service; GET /v1/models lists those that are"
+            )
         return JSONResponse(cards[name])
 
     async def complete(self, form: type[Request], http: Http, caller: Caller, place: ExitStack) -> Response:
@@ -125,7 +128,9 @@ class _Endpoint:
                     body += piece
                     self._access.check_message(len(body))
         except (TimeoutError, ClientDisconnect):
-            raise InputError(f"the request's body did not come within {BODY_SECONDS:.0f} seconds") from None
+            raise errors.InputError(
+                f"the request's body did not come within {BODY_SECONDS:.0f} seconds"
+            ) from None
         return bytes(body)
 
     def _start(
@@ -168,21 +173,21 @@ async def _chunks(
                 await run_in_threadpool(check)  # a revocation ends a stream too
             except Exception as error:
                 one = _explained(error)
-        yield reply.ending(one) if isinstance(one, Completion) else event(refusal(one)[1])
+        yield reply.ending(one) if isinstance(one, Completion) else event(error_document(one))
     finally:
         question.enough.set()
 
 
 def _explained(error: Exception) -> ReticentError:
-    return error if isinstance(error, ReticentError) else RunError(log_fault(log, error))
+    return error if isinstance(error, ReticentError) else errors.RunError(log_fault(log, error))
 
 
 def _refuse(error: ReticentError) -> Response:
-    count_refusal(error)
-    status, document = refusal(error)
-    response = JSONResponse(document, status)
-    if isinstance(error, RateError):
+    status = status_of(error)
+    REFUSALS.labels(status.reason).inc()
+    response = JSONResponse(error_document(error), status.http)
+    if isinstance(error, errors.RateError):
         response.headers["Retry-After"] = str(error.seconds)
-    if isinstance(error, AuthenticationError):
+    if isinstance(error, errors.AuthenticationError):
         response.headers["WWW-Authenticate"] = "Bearer"
     return response

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import islice
 
 from reticent.digests import digest
@@ -17,19 +18,10 @@ from reticent.identity.statements import verify
 from reticent.secagg import KEY_SHARE_BYTES, MAX_PARTIES
 from reticent.settings.job import Job
 from reticent.settings.loader import parse_settings
-from reticent.v1.aggregator_pb2 import (
-    Activity,
-    GetChunkRequest,
-    JobRecord,
-    JobStatus,
-    PollRequest,
-    PollResponse,
-    Stage,
-    View,
-)
+from reticent.v1 import aggregator_pb2 as wire
+from reticent.v1.aggregator_pb2 import JobRecord, JobStatus, Stage, View
 from reticent.v1.statement_pb2 import ChunkKind, Signed, Statement
 from reticent_aggregator import metrics
-from reticent_aggregator.events import events
 from reticent_aggregator.job import RunningJob
 from reticent_aggregator.store import JobStore
 
@@ -107,21 +99,21 @@ class Coordinator:
                 metrics.JOBS.labels(stage_name(record.status.stage)).inc()
         return self.status(caller, job_id)
 
-    def poll(self, silo: str, request: PollRequest, wait: float) -> PollResponse:
+    def poll(self, silo: str, request: wire.PollRequest, wait: float) -> wire.PollResponse:
         with self._changed:
             self._observer.hear(silo)
             if (job := self._job) is not None and silo in job.status.invited:
                 job.liveness.hear(silo, self._clock())
                 told = request.activity
                 percent = min(told.percent, 100) if told.HasField("percent") else None
-                job.activities[silo] = Activity(stage=told.stage[:40], percent=percent)
+                job.activities[silo] = wire.Activity(stage=told.stage[:40], percent=percent)
             self._changed.wait_for(lambda: self._version != request.version, wait)
             self._settle()
             job_id = request.job or (self._job.status.id if self._job else "")
             running = self._job is not None and self._job.status.id == job_id
             view = self._view(silo, job_id) if running or self._store.find(job_id) else None
             invited = view is not None and silo in view.status.invited
-            return PollResponse(version=self._version, view=view if invited else None)
+            return wire.PollResponse(version=self._version, view=view if invited else None)
 
     def post(self, silo: str, signed: Signed) -> None:
         statement = self._heard(silo, signed)
@@ -146,7 +138,7 @@ class Coordinator:
             )
         accumulator.add(silo, statement.chunk, parts)
 
-    def get_chunk(self, silo: str, request: GetChunkRequest) -> bytes:
+    def get_chunk(self, silo: str, request: wire.GetChunkRequest) -> bytes:
         with self._running(silo, request.job) as job:
             if request.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
                 job.check_round(silo, request.round)
@@ -208,8 +200,7 @@ class Coordinator:
                 queue = self._store.unfinished()
                 if not queue:
                     break
-                self._saved = JobRecord()
-                self._saved.CopyFrom(queue[0])
+                self._saved = deepcopy(queue[0])
                 self._observer.begin()
                 self._job = RunningJob(queue[0], self._trust, self._max_values, self._clock())
                 if (submitter := self._job.status.submitter) not in self._trust.institutions():
@@ -228,16 +219,12 @@ class Coordinator:
             return
         self._store.save(job.record)
         old, new = self._saved.status, job.status
-        for event in events(self._host, self._saved, job.record):
-            self._store.actions.remark(event.who, event.action, job=new.id, **event.details)
+        self._store.log_changes(self._host, self._saved, job.record)
         if (old.stage, old.round, old.attempt, old.phase) != (new.stage, new.round, new.attempt, new.phase):
             self._observer.moved(old, new)
-            where = (
-                f", round {new.round}, attempt {new.attempt}, {phase_name(new.phase)}" if new.phase else ""
-            )
-            log.info("job %s: %s%s", new.id, stage_name(new.stage), where)
-        self._saved = JobRecord()
-        self._saved.CopyFrom(job.record)
+            where = f", round {new.round}, attempt {new.attempt}, {phase_name(new.phase)}"
+            log.info("job %s: %s%s", new.id, stage_name(new.stage), where if new.phase else "")
+        self._saved = deepcopy(job.record)
 
     def _wake(self) -> None:
         """Ends the waiting polls when a silo might have something new to do."""

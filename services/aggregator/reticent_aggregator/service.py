@@ -14,10 +14,10 @@ from reticent.errors import UnavailableError
 from reticent.federation.chunks import Chunk
 from reticent.identity import Caller, Credential, Role
 from reticent.monitoring.calls import note
-from reticent.rpc.framing import frame
 from reticent.rpc.guard import Rule, caller_of
 from reticent.rpc.quota import Quota
 from reticent.rpc.server import serving
+from reticent.rpc.transport import frame
 from reticent.settings.service import AggregatorConfig
 from reticent.storage.lock import sole_use
 from reticent.v1 import aggregator_pb2 as wire
@@ -34,7 +34,10 @@ _CALLERS = {
     Role.ANALYST: ("SubmitJob", "ListJobs", "GetJob", "CancelJob"),
     Role.SILO: ("Poll", "Post", "PutChunk", "GetChunk"),
 }
-_CHANGES = ("SubmitJob", "CancelJob")  # what silos do is logged as it changes a job; see `events`
+_CHANGES = (
+    "SubmitJob",
+    "CancelJob",
+)  # what silos do is logged as it changes a job; see `JobStore.log_changes`
 RULES = {
     f"reticent.v1.AggregatorService/{method}": Rule((role,), changes=method in _CHANGES, unlogged=(role,))
     for role, methods in _CALLERS.items()
@@ -55,10 +58,6 @@ def _metered_rules(per_minute: int) -> dict[str, Rule]:
     }
 
 
-def _institution(context: grpc.ServicerContext) -> str:
-    return caller_of(context).institution
-
-
 CONFIG = AggregatorConfig
 
 
@@ -69,36 +68,40 @@ class AggregatorServicer(AggregatorServiceServicer):
     def SubmitJob(
         self, request: wire.SubmitJobRequest, context: grpc.ServicerContext
     ) -> wire.SubmitJobResponse:
-        status = self._coordinator.submit(_institution(context), request.id, request.spec)
+        status = self._coordinator.submit(caller_of(context).institution, request.id, request.spec)
         note(job=status.id, invited=",".join(status.invited))
         return wire.SubmitJobResponse(status=status)
 
     def ListJobs(self, request: wire.ListJobsRequest, context: grpc.ServicerContext) -> wire.ListJobsResponse:
-        return wire.ListJobsResponse(jobs=self._coordinator.jobs(_institution(context)))
+        return wire.ListJobsResponse(jobs=self._coordinator.jobs(caller_of(context).institution))
 
     def GetJob(self, request: wire.GetJobRequest, context: grpc.ServicerContext) -> wire.GetJobResponse:
-        return wire.GetJobResponse(status=self._coordinator.status(_institution(context), request.id))
+        return wire.GetJobResponse(
+            status=self._coordinator.status(caller_of(context).institution, request.id)
+        )
 
     def CancelJob(
         self, request: wire.CancelJobRequest, context: grpc.ServicerContext
     ) -> wire.CancelJobResponse:
-        status = self._coordinator.cancel(_institution(context), request.id)
+        status = self._coordinator.cancel(caller_of(context).institution, request.id)
         note(job=status.id)
         return wire.CancelJobResponse(status=status)
 
     def Poll(self, request: wire.PollRequest, context: grpc.ServicerContext) -> wire.PollResponse:
-        return self._coordinator.poll(_institution(context), request, POLL_SECONDS)
+        return self._coordinator.poll(caller_of(context).institution, request, POLL_SECONDS)
 
     def Post(self, request: wire.PostRequest, context: grpc.ServicerContext) -> wire.PostResponse:
-        self._coordinator.post(_institution(context), request.statement)
+        self._coordinator.post(caller_of(context).institution, request.statement)
         return wire.PostResponse()
 
     def PutChunk(self, request: wire.PutChunkRequest, context: grpc.ServicerContext) -> wire.PutChunkResponse:
-        self._coordinator.put_chunk(_institution(context), Chunk(request.header, list(request.parts)))
+        self._coordinator.put_chunk(
+            caller_of(context).institution, Chunk(request.header, list(request.parts))
+        )
         return wire.PutChunkResponse()
 
     def GetChunk(self, request: wire.GetChunkRequest, context: grpc.ServicerContext) -> wire.GetChunkResponse:
-        data = self._coordinator.get_chunk(_institution(context), request)
+        data = self._coordinator.get_chunk(caller_of(context).institution, request)
         return cast(wire.GetChunkResponse, frame((wire.GetChunkResponse.DATA_FIELD_NUMBER, data)))
 
 

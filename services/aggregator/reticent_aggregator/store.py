@@ -1,13 +1,17 @@
 """Jobs on disk, in the order of their submission."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.federation.phases import UNFINISHED
+from reticent.federation.phases import UNFINISHED, stage_name
+from reticent.identity import Principal, Role
+from reticent.identity.statements import verdict_name
 from reticent.monitoring.actions import ActionLog
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import JobRecord
+from reticent.v1.statement_pb2 import Statement
 
 _MIGRATIONS = (
     (
@@ -19,7 +23,7 @@ _MIGRATIONS = (
 
 class JobStore:
     def __init__(self, folder: Path) -> None:
-        self.actions = ActionLog(folder)
+        self._actions = ActionLog(folder)
         self._database = Database(folder / "aggregator.sqlite", _MIGRATIONS)
 
     def save(self, record: JobRecord) -> None:
@@ -30,6 +34,23 @@ class JobStore:
             record.status.stage not in UNFINISHED,
             record.SerializeToString(),
         )
+
+    def log_changes(self, host: str, before: JobRecord, after: JobRecord) -> None:
+        """Writes to the action log what happened between two saved states of a job."""
+        old, new, aggregator = before.status, after.status, Principal(host, Role.AGGREGATOR)
+        log = partial(self._actions.remark, job=new.id)
+        for silo in sorted(after.accepted.keys() - before.accepted.keys()):
+            log(Principal(silo, Role.SILO), "accepted")
+        for silo in sorted(new.left.keys() - old.left.keys()):
+            log(Principal(silo, Role.SILO), "left")
+        for summary in new.rounds[len(old.rounds) :]:
+            log(aggregator, "summed", round=summary.round, silos=",".join(summary.silos))
+        for name in sorted(new.verdicts.keys() - old.verdicts.keys()):
+            statement = Statement.FromString(new.verdicts[name].body)
+            verdict = verdict_name(statement.verdict.finding)
+            log(Principal(name, Role.AUDITOR), "judged", round=statement.round, verdict=verdict)
+        if new.stage != old.stage:
+            log(aggregator, "entered", stage=stage_name(new.stage))
 
     def find(self, job: str) -> JobRecord | None:
         return next(iter(self._records("WHERE id = ?", job)), None)

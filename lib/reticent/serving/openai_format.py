@@ -1,12 +1,21 @@
-"""OpenAI's two requests. A parameter that would not be honoured is refused, unless it changes nothing."""
+"""The JSON of OpenAI's API: its two requests, and its responses, whole or streamed.
 
+A parameter that would not be honoured is refused, unless it changes nothing.
+"""
+
+import json
+import secrets
+import time
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from reticent.errors import InputError
-from reticent.serving.backend import CompletionQuery
+from reticent.errors import InputError, ReticentError
+from reticent.rpc.status import status_of
+from reticent.serving.backend import Completion, CompletionQuery
 from reticent.tasks.prompts import Message
+
+Json = dict[str, Any]
 
 DEFAULT_TOKENS = 128
 
@@ -133,3 +142,55 @@ class ChatRequest(Request):
             for turn in self.messages
         )
         return self.messages[-1].content, messages, self.max_completion_tokens or self.max_tokens
+
+
+def event(document: Json) -> str:
+    return f"data: {json.dumps(document)}\n\n"
+
+
+class Reply:
+    """The documents that answer one request."""
+
+    def __init__(self, request: Request) -> None:
+        self._chat, self._wants_usage = request.chat, request.stream_options.include_usage
+        self._head = {
+            "id": f"{'chatcmpl' if request.chat else 'cmpl'}-{secrets.token_hex(12)}",
+            "object": "chat.completion.chunk" if request.chat else "text_completion",
+            "created": int(time.time()),
+            "model": request.model,
+        }
+        self._role: Json = {"role": "assistant"}
+
+    def whole(self, answer: Completion) -> Json:
+        message = {"message": {"role": "assistant", "content": answer.text}}
+        document = self._document(message if self._chat else {"text": answer.text}, answer)
+        return document | {"usage": _usage(answer)} | ({"object": "chat.completion"} if self._chat else {})
+
+    def chunk(self, text: str, last: Completion | None = None) -> str:
+        # Clients join each key's values over the chunks, so the role is in the first alone.
+        delta, self._role = {**self._role, "content": text}, {}
+        return event(self._document({"delta": delta} if self._chat else {"text": text}, last))
+
+    def ending(self, answer: Completion) -> str:
+        usage = event(self._head | {"choices": [], "usage": _usage(answer)}) if self._wants_usage else ""
+        return f"{self.chunk('', answer)}{usage}data: [DONE]\n\n"
+
+    def _document(self, content: Json, answer: Completion | None) -> Json:
+        reason = answer and ("stop" if answer.finished else "length")
+        choice = {"index": 0, **content, "logprobs": None, "finish_reason": reason}
+        return {**(answer.extra if answer else {}), **self._head, "choices": [choice]}
+
+
+def _usage(answer: Completion) -> Json | None:
+    if (usage := answer.usage) is None:
+        return None
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }
+
+
+def error_document(error: ReticentError) -> Json:
+    kind = status_of(error).openai_type
+    return {"error": {"message": str(error), "type": kind, "param": None, "code": kind}}
