@@ -131,8 +131,13 @@ def test_skipped_rows_are_counted_aloud(tmp_path, caplog):
         tmp_path, "a.csv", "Zelda's ward\nid,subject,text\n1,a,kept\n\n,,\n2,b,\n3,c,NA\n4,NULL,Zelda\n"
     )
     assert [row[2] for row in read(path)] == ["kept", "Zelda"]
-    for said in ("1 row(s) above", "2 empty row(s)", "2 row(s) with no text", "1 record(s) have no subject"):
-        assert said in caplog.text
+    for warning in (
+        "1 row(s) above",
+        "2 empty row(s)",
+        "2 row(s) with no text",
+        "1 record(s) have no subject",
+    ):
+        assert warning in caplog.text
     assert "Zelda" not in caplog.text
 
 

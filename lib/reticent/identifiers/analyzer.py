@@ -12,9 +12,9 @@ from presidio_analyzer import predefined_recognizers as predefined
 from presidio_analyzer.nlp_engine import NlpArtifacts, NoOpNlpEngine
 
 from reticent.errors import InputError
-from reticent.identifiers.dates import MONTH_AND_YEAR, readings, written_dates
+from reticent.identifiers.dates import MONTH_AND_YEAR, find_dates, possible_dates
 from reticent.identifiers.names import staff_names
-from reticent.identifiers.ner import NameModel
+from reticent.identifiers.ner import NerModel
 from reticent.identifiers.spans import Span
 from reticent.records.record import IdentifierKind
 
@@ -29,14 +29,14 @@ _KINDS: dict[str, IdentifierKind] = {
     "UK_NINO": "national_id",
     "IP_ADDRESS": "other",
 }
-_LEAST_SCORE = 0.4  # below it, Presidio takes any run of digits
+_MIN_SCORE = 0.4  # below it, Presidio takes any run of digits
 _PHONE_DIGITS = 9  # shorter ones are valid somewhere, and are far more often ranges and dates
 # Presidio's time grows with the square of its finds, and it skips a pattern that takes too long.
-_PIECE, _OVERLAP = 20_000, 500
+_CHUNK, _OVERLAP = 20_000, 500
 
 
-class _Names(LocalRecognizer):
-    def __init__(self, model: NameModel) -> None:
+class _NameRecognizer(LocalRecognizer):
+    def __init__(self, model: NerModel) -> None:
         self._model = model
         super().__init__(supported_entities=["PERSON"])
 
@@ -55,14 +55,14 @@ class Analyzer:
     def __init__(self, ner_model: str) -> None:
         logging.getLogger("presidio-analyzer").disabled = True  # some of its messages quote the text
         try:
-            model = NameModel(ner_model)
+            model = NerModel(ner_model)
         except InputError as error:
             raise InputError(
                 f"{error}. De-identification needs this model: `data.ner_model` in the site policy names "
                 "another, or a folder with a copy"
             ) from None
         recognizers = [
-            _Names(model),
+            _NameRecognizer(model),
             predefined.PhoneRecognizer(),
             predefined.CreditCardRecognizer(),
             predefined.IbanRecognizer(),
@@ -75,16 +75,16 @@ class Analyzer:
         self._engine = AnalyzerEngine(
             RecognizerRegistry(recognizers),
             NoOpNlpEngine([{"lang_code": "en", "model_name": "none"}]),
-            default_score_threshold=_LEAST_SCORE,
+            default_score_threshold=_MIN_SCORE,
         )
 
     def spans(self, text: str) -> Iterator[Span]:
         yield from staff_names(text)
         for form in MONTH_AND_YEAR:
-            yield from (Span(*match.span(), "date") for match in form.finditer(text) if readings(match))
-        dated = {at for date in written_dates(text) for at in range(*date.span())}
-        for at in range(0, len(text), _PIECE):
-            found = self._engine.analyze(text[at : at + _PIECE + _OVERLAP], "en")
+            yield from (Span(*match.span(), "date") for match in form.finditer(text) if possible_dates(match))
+        dated = {at for date in find_dates(text) for at in range(*date.span())}
+        for at in range(0, len(text), _CHUNK):
+            found = self._engine.analyze(text[at : at + _CHUNK + _OVERLAP], "en")
             # Sorted, since Presidio's own order changes from process to process.
             for span in sorted(Span(at + one.start, at + one.end, _KINDS[one.entity_type]) for one in found):
                 # Presidio takes a date and its hour for a phone number, which would not be shifted.

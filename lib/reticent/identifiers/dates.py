@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from reticent.identifiers.words import cased_like, evened, lowered
+from reticent.identifiers.words import cased_like, lowered, with_plain_spaces
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
@@ -46,12 +46,12 @@ _IN_WORDS = tuple(
     )
 )
 # Every date holds one of these marks, which are far quicker to scan for than the forms.
-_DIGITS_MARK = re.compile(r"[-/.](?<=\d.)(?= ?\d\d?[-/.] ?\d)")
-_WORDS_MARK = re.compile(
+_DIGITS_ANCHOR = re.compile(r"[-/.](?<=\d.)(?= ?\d\d?[-/.] ?\d)")
+_WORDS_ANCHOR = re.compile(
     rf"(?:{'|'.join(_NUMBERS)})"
     r"(?:(?=[a-z]{0,6}\W{0,3}(?:the )?\d)|(?<=\d ...)|(?<= of ...)|(?<=\d[tsnr][htd] ...))"
 )
-_BEFORE_MARK, _AFTER_MARK = 12, 48
+_BEFORE_ANCHOR, _AFTER_ANCHOR = 12, 48
 MONTH_AND_YEAR = tuple(
     re.compile(form)
     for form in (rf"\b{_ANY_CASE},? (?:of )?{_YEAR}\b", rf"(?<![\w./-])(?P<month>\d\d?)/{_YEAR}{_END}")
@@ -69,15 +69,15 @@ _BARE = tuple(
 )
 # They stand in where no year is written. Most shifts cross no 29 February, so only that day gets a leap year.
 _COMMON_YEAR, _LEAP_YEAR = 2002, 2000
-_CENTURY_TURN = 40  # 39 is 2039, and 40 is 1940
+_CENTURY_PIVOT = 40  # 39 is 2039, and 40 is 1940
 
 
-def readings(written: re.Match[str], day_first: bool = False) -> list[datetime.date]:
+def possible_dates(written: re.Match[str], day_first: bool = False) -> list[datetime.date]:
     """The days that it may mean, the likelier first. With points between its parts, the day leads."""
     parts = written.groupdict()
     year = int(parts.get("year") or _COMMON_YEAR)
     if year < 100:
-        year += 2000 if year < _CENTURY_TURN else 1900
+        year += 2000 if year < _CENTURY_PIVOT else 1900
     if "first" in parts:
         orders = [(int(parts["first"]), int(parts["second"])), (int(parts["second"]), int(parts["first"]))]
         if day_first or "." in parts.get("mark", ""):
@@ -106,27 +106,34 @@ def in_other_order(value: str, day_first: bool) -> bool:
     return int(written["second" if day_first else "first"]) > 12
 
 
-def written_dates(text: str) -> Iterator[re.Match[str]]:
+def find_dates(text: str) -> Iterator[re.Match[str]]:
     """The dates that have a day. Matches may overlap."""
-    text = evened(text)
-    for mark, marked, forms in ((_DIGITS_MARK, text, _IN_DIGITS), (_WORDS_MARK, lowered(text), _IN_WORDS)):
-        for at in (found.start() for found in mark.finditer(marked)):
+    text = with_plain_spaces(text)
+    for anchor, searched, forms in (
+        (_DIGITS_ANCHOR, text, _IN_DIGITS),
+        (_WORDS_ANCHOR, lowered(text), _IN_WORDS),
+    ):
+        for at in (found.start() for found in anchor.finditer(searched)):
             for form in forms:
-                for match in form.finditer(text, max(at - _BEFORE_MARK, 0), at + _AFTER_MARK):
-                    if match.start() <= at < match.end() and readings(match):
+                for match in form.finditer(text, max(at - _BEFORE_ANCHOR, 0), at + _AFTER_ANCHOR):
+                    if match.start() <= at < match.end() and possible_dates(match):
                         yield match
 
 
 def parse(value: str) -> re.Match[str] | None:
     """The date in a value that is known to hold one."""
-    found = (form.search(evened(value)) for form in (*_IN_DIGITS, *_IN_WORDS, *MONTH_AND_YEAR, *_BARE))
-    return max((one for one in found if one and readings(one)), key=lambda one: len(one[0]), default=None)
+    found = (
+        form.search(with_plain_spaces(value)) for form in (*_IN_DIGITS, *_IN_WORDS, *MONTH_AND_YEAR, *_BARE)
+    )
+    return max(
+        (one for one in found if one and possible_dates(one)), key=lambda one: len(one[0]), default=None
+    )
 
 
 def shifted(written: re.Match[str], days: int, day_first: bool) -> str:
     """The matched date, so many days later, in the same format."""
     parts = {name: text for name, text in written.groupdict().items() if text and name != "mark"}
-    old = readings(written, day_first)[0]
+    old = possible_dates(written, day_first)[0]
     new = old + datetime.timedelta(days)
     numbers = {"day": new.day, "month": new.month}
     if "first" in parts:

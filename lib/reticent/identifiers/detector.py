@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from reticent.identifiers.dates import in_other_order
-from reticent.identifiers.known import occurrences
+from reticent.identifiers.known import find_known
 from reticent.identifiers.names import labelled_names
-from reticent.identifiers.patterns import by_patterns
+from reticent.identifiers.patterns import find_by_patterns
 from reticent.identifiers.spans import Span, disjoint
-from reticent.identifiers.words import evened
+from reticent.identifiers.words import with_plain_spaces
 from reticent.records.declared import kind_of
 from reticent.records.record import Identifier
 from reticent.settings.policy import DataPolicy
@@ -17,7 +17,7 @@ from reticent.settings.policy import DataPolicy
 log = logging.getLogger(__name__)
 
 _CODE = re.compile(r"(?=.*\d)(?:(?=.*[^\W\d_]).{4,}|(?:\D*\d){5}.*)")
-_MOST_SOUGHT = 2_000  # finds of a record that are looked for again; each costs a pass over its texts
+_MAX_SEARCHED_AGAIN = 2_000  # finds of a record that are looked for again; each costs a pass over its texts
 
 
 class Detector:
@@ -35,8 +35,8 @@ class Detector:
     def find(self, texts: Sequence[str], declared: Iterable[Identifier]) -> list[list[Span]]:
         """For each text, spans that do not overlap. What is found once is looked for in all of them."""
         finds = [
-            [*by_patterns(text, self._patterns), *labelled_names(even), *self._analyze(even)]
-            for text, even in zip(texts, map(evened, texts), strict=True)
+            [*find_by_patterns(text, self._patterns), *labelled_names(plain), *self._analyze(plain)]
+            for text, plain in zip(texts, map(with_plain_spaces, texts), strict=True)
         ]
         again = (
             Identifier(span.kind, text[span.start : span.end])
@@ -45,10 +45,10 @@ class Detector:
             if span.kind == "name" or (span.kind not in ("date", "address") and span.end - span.start > 4)
         )
         cells = list(declared)
-        found = sorted(dict.fromkeys(again), key=lambda one: one.kind != "name")[:_MOST_SOUGHT]
+        found = sorted(dict.fromkeys(again), key=lambda one: one.kind != "name")[:_MAX_SEARCHED_AGAIN]
         results = []
         for text, spans in zip(texts, finds, strict=True):
-            known = list(occurrences(text, cells + found))
+            known = list(find_known(text, cells + found))
             ranked = (
                 [one for one in known if one.declared] + spans + [one for one in known if not one.declared]
             )

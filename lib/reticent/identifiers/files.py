@@ -16,8 +16,8 @@ from reticent.identifiers.identifying import rewrite, surrogates_for
 from reticent.identifiers.surrogates import Surrogates
 from reticent.normalization import fold
 from reticent.progress import Progress
-from reticent.records.columns import Column, find_column, identifier_columns, obvious_columns
-from reticent.records.declared import declare, declared_in, kind_by_name, kind_of, texts_in
+from reticent.records.columns import Column, columns_for_roles, find_column, identifier_columns
+from reticent.records.declared import declared_identifier, declared_in, kind_by_name, kind_of, texts_in
 from reticent.records.reading import own_subject, subject_of
 from reticent.records.record import Identifier
 from reticent.records.sources.formats import read_table
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 _SUFFIXES = (".csv", ".jsonl")
 _TEXT_ROLES = ("text", "pair", "prompt", "response", "messages")
 _SPEAKERS = ("system", "user", "assistant", "human", "gpt")
-_LONGEST_VALUE = 3  # words; a column with a longer cell is free text
+_MAX_VALUE_WORDS = 3  # words; a column with a longer cell is free text
 
-Keys = tuple[str, ...]  # a column's name, and the keys into its nested objects
+KeyPath = tuple[str, ...]  # a column's name, and the keys into its nested objects
 
 
 @dataclass
@@ -60,7 +60,7 @@ def check_destination(source: Path, out: Path) -> None:
 def deidentify_file(dataset: Dataset, out: Path, data: DataPolicy, key: bytes, progress: Progress) -> Summary:
     """Reads the file twice: to check it and choose the columns to search, and then to write it."""
     check_destination(dataset.path, out)
-    rows = _Rows(dataset, data, key)
+    rows = _TableRewriter(dataset, data, key)
     summary = rows.summary
     detector = Detector(data, thorough=True)
 
@@ -73,7 +73,7 @@ def deidentify_file(dataset: Dataset, out: Path, data: DataPolicy, key: bytes, p
     return summary
 
 
-class _Rows:
+class _TableRewriter:
     """A table, and what is done with each of its columns."""
 
     def __init__(self, dataset: Dataset, data: DataPolicy, key: bytes) -> None:
@@ -86,7 +86,7 @@ class _Rows:
         self._data, self._key = data, key
         self._subject = find_column(table, dataset, "subject")
         self._declared = identifier_columns(table, dataset)
-        self._texts = obvious_columns(table, dataset, _TEXT_ROLES)
+        self._texts = columns_for_roles(table, dataset, _TEXT_ROLES)
         self._owners: dict[str, str] = {}  # whose each surrogate in the subject column is
         self.summary = Summary(
             declared=list(map(str, self._declared)), subject=str(self._subject) if self._subject else None
@@ -97,9 +97,9 @@ class _Rows:
                 "rows, name their column with --subject",
                 table.source,
             )
-        self._survey()
+        self._choose_columns()
 
-    def _survey(self) -> None:
+    def _choose_columns(self) -> None:
         """A column is searched if it may hold names, or holds free text, nested values or any quick find.
 
         A long number alone does not count, since it may be an amount or a row's id.
@@ -143,18 +143,18 @@ class _Rows:
         cells = {name: _unpacked(cell) if name in searched else cell for name, cell in row.cells.items()}
         texts: dict[str, None] = {}
 
-        def note(keys: Keys, text: str) -> str:
+        def collect(keys: KeyPath, text: str) -> str:
             if keys[0] in searched and text not in _SPEAKERS:
                 texts[text] = None
             return text
 
-        _mapped(cells, (), note)
+        _map_leaves(cells, (), collect)
         spans = dict(zip(texts, detector.find(list(texts), known), strict=True))
 
-        def replaced(keys: Keys, text: str) -> str:
+        def replaced(keys: KeyPath, text: str) -> str:
             new = None
             if column := next((one for one in self._declared if _within(keys, one)), None):
-                if identifier := declare(text, column, row):
+                if identifier := declared_identifier(text, column, row):
                     self.summary.replaced[identifier.kind] += 1
                     new = surrogates.of(identifier)
             elif keys[0] in searched and text in spans and not _within(keys, self._subject):
@@ -164,7 +164,7 @@ class _Rows:
                 return self._subject_cell(subject, new, surrogates)
             return new or text
 
-        result = _mapped(cells, (), replaced)
+        result = _map_leaves(cells, (), replaced)
         return {name: _repacked(row.cells[name], cells[name], result[name]) for name in cells}
 
     def _subject_cell(self, subject: str, surrogate: str | None, surrogates: Surrogates) -> str:
@@ -176,20 +176,20 @@ class _Rows:
 
 def _is_value(cell: str) -> bool:
     """Whether it is too short to be free text, and has not the form of a full name."""
-    short = len(cell) <= 40 and len(cell.split()) <= _LONGEST_VALUE
+    short = len(cell) <= 40 and len(cell.split()) <= _MAX_VALUE_WORDS
     return short and cell[0] not in "[{" and kind_of(cell) != "name"
 
 
-def _within(keys: Keys, column: Column | None) -> bool:
+def _within(keys: KeyPath, column: Column | None) -> bool:
     return column is not None and keys[: 1 + len(column.inner)] == (column.name, *column.inner)
 
 
-def _mapped(value: Any, keys: Keys, change: Callable[[Keys, str], str]) -> Any:
+def _map_leaves(value: Any, keys: KeyPath, change: Callable[[KeyPath, str], str]) -> Any:
     """`value` with each text and number in it changed."""
     if isinstance(value, dict):
-        return {key: _mapped(inner, (*keys, key), change) for key, inner in value.items()}
+        return {key: _map_leaves(inner, (*keys, key), change) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_mapped(inner, keys, change) for inner in value]
+        return [_map_leaves(inner, keys, change) for inner in value]
     if value is None or isinstance(value, bool):
         return value
     new = change(keys, str(value))
@@ -212,7 +212,7 @@ def _repacked(cell: Any, unpacked: Any, new: Any) -> Any:
     return new if unpacked is cell else json.dumps(new, ensure_ascii=False)
 
 
-def _write(out: Path, columns: Keys, rows: Iterable[dict[str, Any]]) -> None:
+def _write(out: Path, columns: KeyPath, rows: Iterable[dict[str, Any]]) -> None:
     """Owner-only, and whole or not at all."""
     try:
         with needing_space(out, "run it again"), tempfile.TemporaryDirectory("", PARTIAL, out.parent) as work:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from reticent.identifiers.dates import written_dates
+from reticent.identifiers.dates import find_dates
 from reticent.identifiers.names import CAPITAL, name_before
 from reticent.identifiers.spans import Span
-from reticent.identifiers.words import evened, lowered
+from reticent.identifiers.words import lowered, with_plain_spaces
 from reticent.records.record import IdentifierKind
 from reticent.settings.policy import SitePattern
 
@@ -77,7 +77,7 @@ _LABELS: dict[IdentifierKind, tuple[str, str]] = {
     "phone": (rf"(?:phone|telephone|tel\.?|fax|mobile|pager){_NUMBER}?|cell(?=:)", _PHONE),
     "date": (r"dob|d\.o\.b\.?|date of birth|birth ?date", r"\d{8}\b|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|(?=\w)"),
 }
-_LEAST_LENGTH = {"phone": 5, "account_number": 4, "national_id": 4, "record_number": 3, "date": 0}
+_MIN_LENGTH = {"phone": 5, "account_number": 4, "national_id": 4, "record_number": 3, "date": 0}
 _LABELLED = re.compile(
     r"\b(?:"
     + "|".join(
@@ -95,18 +95,18 @@ _LABEL_START = re.compile(
 _BOX = re.compile(rf"P\.? ?O\.? (?:Box|BOX) \d+{_TOWN}")
 
 
-def by_patterns(text: str, site: Iterable[SitePattern]) -> Iterator[Span]:
+def find_by_patterns(text: str, site: Iterable[SitePattern]) -> Iterator[Span]:
     """The finds may overlap. Of two with the same extent, the surer comes first."""
     for own in site:
         for match in re.finditer(own.regex, text):
             start, end = match.span("value" if "value" in match.re.groupindex else 0)
             if any(map(str.isalnum, text[start:end])):
                 yield Span(start, end, own.kind)
-    text = evened(text)
+    text = with_plain_spaces(text)
     if "@" in text:
         yield from (Span(*match.span(), "email") for match in _EMAIL.finditer(text))
     yield from _labelled(text)
-    yield from (Span(*match.span(), "date") for match in written_dates(text))
+    yield from (Span(*match.span(), "date") for match in find_dates(text))
     yield from (Span(*match.span(), "address") for match in _BOX.finditer(text))
     for number in _NUMBER_START.finditer(text):
         for kind, form in _BY_FORM:
@@ -118,7 +118,7 @@ def _labelled(text: str) -> Iterator[Span]:
     starts = (start.start() for start in _LABEL_START.finditer(lowered(text)))
     for match in filter(None, (_LABELLED.match(text, start) for start in starts)):
         kind = next(kind for kind in _LABELS if match[kind] is not None)
-        if len(match[kind]) >= _LEAST_LENGTH[kind]:
+        if len(match[kind]) >= _MIN_LENGTH[kind]:
             if match[kind]:
                 yield Span(*match.span(kind), kind)
             yield from name_before(text, match.start())

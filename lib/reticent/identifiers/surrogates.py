@@ -11,7 +11,7 @@ from typing import TypeVar
 from reticent.identifiers import dates
 from reticent.identifiers.patterns import ADDRESS_WORDS
 from reticent.identifiers.spans import Span, disjoint
-from reticent.identifiers.words import LETTERS, TITLES, TOKEN, cased_like, plain, tokens, without_umlauts
+from reticent.identifiers.words import LETTERS, TITLES, TOKEN, cased_like, fold_token, tokens, without_umlauts
 from reticent.normalization import fold
 from reticent.records.record import Identifier
 
@@ -25,7 +25,7 @@ _PART = re.compile(rf"(?P<ordinal>\d+(?:st|nd|rd|th)\b)|(?:[A-Za-z]*\d)+[A-Za-z]
 _APOSTROPHE = re.compile(r"(?<=\b[OD])['’](?=[^\W\d_]{2})", re.IGNORECASE)
 _TIME = re.compile(r"[ T,]*(?:\d\d?:\d\d[\d:.]*(?: ?[AaPp][Mm]|Z|[-+][\d:]+)?)?")
 _DAY_COUNT = re.compile(r"[1-9]\d{4}(?=(?:\.\d+)?\Z)")  # how a spreadsheet holds a date
-_LONGEST_DATE = 200  # characters; a longer cell lists dates
+_MAX_DATE_LENGTH = 200  # characters; a longer cell lists dates
 _COUNTRY = re.compile(r"\+1|\+\d{1,3}(?=\D)|1(?=[-. (])")
 _SITE_PREFIX = re.compile(r"[A-Za-z]+(?=(?:\W?\d){4})")
 
@@ -94,8 +94,8 @@ class Surrogates:
             return f"{self._words(local)}@{self._domain(domain)}"
         if kind == "date" and (count := _DAY_COUNT.match(value)):
             return f"{int(count[0]) + self._shift()}{value[count.end() :]}"
-        if kind == "date" and len(value) > _LONGEST_DATE:  # in halves, or each date would be a call deeper
-            listed = disjoint(value, (Span(*one.span(), kind) for one in dates.written_dates(value)))
+        if kind == "date" and len(value) > _MAX_DATE_LENGTH:  # in halves, or each date would be a call deeper
+            listed = disjoint(value, (Span(*one.span(), kind) for one in dates.find_dates(value)))
             if len(listed) > 1:
                 middle = listed[len(listed) // 2].start
                 return self._rest_of_date(value[:middle]) + self._rest_of_date(value[middle:])
@@ -120,7 +120,7 @@ class Surrogates:
     def _words(self, value: str, kept: frozenset[str] = frozenset(), states: bool = False) -> str:
         def replace(match: re.Match[str]) -> str:
             part = match[0]
-            if plain(part) in kept:
+            if fold_token(part) in kept:
                 return part
             if match["ordinal"]:
                 number = self._characters(part[:-2])
@@ -133,7 +133,7 @@ class Surrogates:
 
     def _word(self, written: str) -> str:
         """Its initial depends on the original's alone, so that `A. Abbott` agrees with `Alan Abbott`."""
-        word = plain(written) or written
+        word = fold_token(written) or written
         initial = self._pick(_INITIALS.replace(word[0].upper(), ""), "initial", word[0])
         if len(word) == 1:
             return cased_like(written, initial)
@@ -154,7 +154,7 @@ class Surrogates:
             places.remove(digits.pop(0))
         new, ending = list(value), b""
         for at in reversed(places):
-            old = plain(value[at])
+            old = fold_token(value[at])
             choices = string.digits if value[at].isdigit() else string.ascii_uppercase
             if not ending:
                 choices = choices.replace(old.upper(), "")
@@ -191,7 +191,7 @@ class _Decoys(Surrogates):
         return super()._name(name)
 
     def _word(self, written: str) -> str:
-        word = plain(written)
+        word = fold_token(written)
         role = _role(word)
         if word in self._given and role == "last":
             role = self._rng.choice(("female", "male"))

@@ -48,7 +48,7 @@ NOT_NAMES = _words(
 )
 
 
-def plain(token: str) -> str:
+def fold_token(token: str) -> str:
     """Without case, accents or invisible marks, so that `MÜLLER` is `Muller`."""
     if token.isascii():
         return token.lower()
@@ -60,7 +60,7 @@ def without_umlauts(name: str) -> str:
     return _UMLAUT_E.sub("", name)
 
 
-def evened(text: str) -> str:
+def with_plain_spaces(text: str) -> str:
     """With plain spaces and hyphens for a word processor's, and every character in its place."""
     return text if text.isascii() else _ODD_HYPHEN.sub("-", _ODD_SPACE.sub(" ", text))
 
@@ -71,7 +71,7 @@ def lowered(text: str) -> str:
 
 
 def tokens(text: str) -> list[str]:
-    return [plain(token) for token in TOKEN.findall(text)]
+    return [fold_token(token) for token in TOKEN.findall(text)]
 
 
 def cased_like(original: str, word: str) -> str:

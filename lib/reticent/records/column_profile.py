@@ -9,7 +9,7 @@ from reticent.records.values import decimal_marks, is_missing, is_placeholder, p
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnProfile:
     rows: int
     numbers: dict[str, str]  # the decimal mark of each column of numbers
     doubts: dict[str, str]  # columns of numbers that are left as written, and why
@@ -28,17 +28,17 @@ class Survey:
 
 
 @dataclass
-class _Evidence:
+class _MarkEvidence:
     only: dict[str, str] = field(default_factory=dict)  # for each mark, a row that no other mark explains
     either: dict[str, str] = field(default_factory=dict)  # a row such as 1,234, by the sign in it
     seen: bool = False
 
 
-def survey(table: Table, verbatim: Collection[str] = (), decimal: str | None = None) -> Survey:
+def survey(table: Table, verbatim: Collection[str] = (), decimal: str | None = None) -> ColumnProfile:
     """`verbatim` columns, such as ids, are never read as numbers. `decimal` settles the mark."""
     if decimal not in (None, ".", ","):
         raise InputError("the decimal mark is . or ,")
-    candidates = {name: _Evidence() for name in table.columns if name not in verbatim}
+    candidates = {name: _MarkEvidence() for name in table.columns if name not in verbatim}
     rows = 0
     for row in table:
         rows += 1
@@ -69,4 +69,4 @@ def survey(table: Table, verbatim: Collection[str] = (), decimal: str | None = N
             doubts[name] = f"{where}: a number could have three decimals or a thousands separator"
         else:
             numbers[name] = "."
-    return Survey(rows, numbers, doubts, frozenset(verbatim))
+    return ColumnProfile(rows, numbers, doubts, frozenset(verbatim))

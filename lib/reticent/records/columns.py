@@ -13,7 +13,7 @@ from reticent.settings.policy import Dataset
 _PEOPLE = ("subject", "patient", "pat", "pt", "person", "customer", "client", "member", "participant", "user")
 _TEXTS = ("note", "document", "doc", "report", "message")
 # For each role, names from the surest down. Two of equal rank are a question for the user.
-_OBVIOUS: dict[str, tuple[set[str], ...]] = {
+_USUAL_NAMES: dict[str, tuple[set[str], ...]] = {
     "text": (
         {"text"},
         {"note", "notes", "clinicalnote", "content", "body", "transcription", "transcript", "sentence"}
@@ -32,9 +32,9 @@ _OBVIOUS: dict[str, tuple[set[str], ...]] = {
     "response": ({"response", "completion"}, {"output", "answer", "answers", "target"}),
     "messages": ({"messages"}, {"conversation", "conversations", "chat"}),
 }
-ROLES = tuple(_OBVIOUS)
-_NAMING = ("id", "subject")  # one column may be both
-_ALL_OBVIOUS = {name for ranks in _OBVIOUS.values() for rank in ranks for name in rank}
+ROLES = tuple(_USUAL_NAMES)
+_KEY_ROLES = ("id", "subject")  # one column may be both
+_ALL_USUAL_NAMES = {name for ranks in _USUAL_NAMES.values() for rank in ranks for name in rank}
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def is_expected(name: str, dataset: Dataset) -> bool:
     """Whether a cell names a column that the user asked for, or an obvious one."""
     asked = (*(getattr(dataset, role) for role in ROLES), *(dataset.columns or ()))
     asked += dataset.identifiers or ()
-    return len(name) <= 200 and column_key(name) in _ALL_OBVIOUS.union(column_key(a) for a in asked if a)
+    return len(name) <= 200 and column_key(name) in _ALL_USUAL_NAMES.union(column_key(a) for a in asked if a)
 
 
 def distinct_names(where: str, names: list[str]) -> list[str]:
@@ -84,7 +84,7 @@ def distinct_names(where: str, names: list[str]) -> list[str]:
     seen: dict[str, int] = {}
     for place, name in enumerate(names, 1):
         if name and (first := seen.setdefault(fold(name), place)) != place:
-            known = f" `{fold(name)}`" if column_key(name) in _ALL_OBVIOUS else ""
+            known = f" `{fold(name)}`" if column_key(name) in _ALL_USUAL_NAMES else ""
             raise InputError(f"{where}: columns {first} and {place} repeat the name{known}; rename one")
     return [normalise(name) for name in names]
 
@@ -93,9 +93,11 @@ def find_column(table: Table, dataset: Dataset, role: str) -> Column | None:
     """The column named for `role`, or else the obvious one that no other role was given."""
     if (name := getattr(dataset, role)) is not None:
         return _named(table, name, role)
-    rivals = (getattr(dataset, other) for other in ROLES if role not in _NAMING or other not in _NAMING)
-    taken = {column_key(name) for name in rivals if name}
-    for rank in _OBVIOUS[role]:
+    other_roles = (
+        getattr(dataset, other) for other in ROLES if role not in _KEY_ROLES or other not in _KEY_ROLES
+    )
+    taken = {column_key(name) for name in other_roles if name}
+    for rank in _USUAL_NAMES[role]:
         found = [name for name in table.columns if column_key(name) in rank - taken]
         if len(found) == 1:
             return Column(found[0])
@@ -110,10 +112,10 @@ def require_column(table: Table, dataset: Dataset, role: str) -> Column:
     return column
 
 
-def obvious_columns(table: Table, dataset: Dataset, roles: tuple[str, ...]) -> list[Column]:
+def columns_for_roles(table: Table, dataset: Dataset, roles: tuple[str, ...]) -> list[Column]:
     """Those named for any of the roles. With none named, all that have an obvious name for one."""
     named = [_named(table, name, role) for role in roles if (name := getattr(dataset, role)) is not None]
-    obvious = {name for role in roles for rank in _OBVIOUS[role] for name in rank}
+    obvious = {name for role in roles for rank in _USUAL_NAMES[role] for name in rank}
     return named or [Column(n) for n in table.columns if column_key(n) in obvious or len(table.columns) == 1]
 
 

@@ -11,7 +11,7 @@ from reticent.records.record import Identifier, IdentifierKind
 from reticent.records.table import Cell, Row
 from reticent.records.values import is_missing
 
-_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+?\d+")  # what a spreadsheet leaves of a long number
+_EXPONENT_FORM = re.compile(r"\d[.,]\d+[eE]\+?\d+")  # what a spreadsheet leaves of a long number
 _WHOLE = re.compile(r"(\d+)[.,]00?")  # what a data frame makes of one when another is missing
 _NO_VALUE = {"unknown", "missing", "none", "n.a."}  # not `Na` or `Nan`, which are names
 
@@ -33,15 +33,17 @@ _NAME = re.compile(r"[^\W\d_]+(?:[ ,.'’^()-]{1,3}[^\W\d_]+){1,6}[.)]?")
 
 def declared_in(row: Row, columns: Iterable[Column]) -> tuple[Identifier, ...]:
     """Each value in these columns of the row; a cell may hold a list or an object of them."""
-    found = (declare(value, column, row) for column in columns for value in texts_in(column.of(row)))
+    found = (
+        declared_identifier(value, column, row) for column in columns for value in texts_in(column.of(row))
+    )
     return tuple(dict.fromkeys(filter(None, found)))
 
 
-def declare(value: str, column: Column, row: Row) -> Identifier | None:
+def declared_identifier(value: str, column: Column, row: Row) -> Identifier | None:
     """None for a cell that says that there is no value."""
     if is_missing(value) or value.casefold() in _NO_VALUE or not any(map(str.isalnum, value)):
         return None
-    if _ROUNDED.fullmatch(value):
+    if _EXPONENT_FORM.fullmatch(value):
         raise InputError(
             f"{row.where}: an identifier is a number that has lost digits, so it cannot be found in the "
             "text; export its column as text"

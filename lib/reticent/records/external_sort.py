@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from reticent.errors import UnavailableError
 from reticent.normalization import fold
-from reticent.records.record import Record, fingerprint, from_stored, to_stored
+from reticent.records.record import Record, fingerprint, from_columns, to_columns
 
 # Sorts read `keys` alone, so SQLite's own temporary files hold hashes and never a record.
 _SCHEMA = """
@@ -32,7 +32,7 @@ CREATE TABLE kept AS SELECT row, fingerprint, person FROM (
 """
 
 
-class Copies(enum.Enum):
+class DuplicateKey(enum.Enum):
     """Which records count as copies of one, by the keys that they share."""
 
     NONE = "row"
@@ -65,7 +65,10 @@ def workspace(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged(
-    records: Iterable[Record], scratch: Path, person: Callable[[bytes], bytes], copies: Copies
+    records: Iterable[Record],
+    scratch: Path,
+    subject_hash: Callable[[bytes], bytes],
+    duplicate_key: DuplicateKey,
 ) -> Iterator[sqlite3.Connection]:
     """A database whose table `kept` lists the records that stay, in their lasting order.
 
@@ -78,12 +81,12 @@ def staged(
         for row, record in enumerate(records):
             subject, exact = fold(record.subject), hashlib.sha256(record.content.encode()).digest()[:16]
             # The id comes last: it may be a row's number, which depends on other people's rows.
-            tie = fingerprint(subject) + exact + fingerprint(record.id)
-            fields = (row, *to_stored(replace(record, subject=subject)))
+            tiebreak = fingerprint(subject) + exact + fingerprint(record.id)
+            fields = (row, *to_columns(replace(record, subject=subject)))
             database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", fields)
-            keys = (row, fingerprint(record.content), person(subject.encode()), exact, tie)
+            keys = (row, fingerprint(record.content), subject_hash(subject.encode()), exact, tiebreak)
             database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", keys)
-        database.execute(_KEEP.format(copies.value))
+        database.execute(_KEEP.format(duplicate_key.value))
         database.execute("COMMIT")
         yield database
 
@@ -94,4 +97,4 @@ def count(database: sqlite3.Connection, query: str) -> int:
 
 def fetch(database: sqlite3.Connection, row: int) -> Record:
     query = "SELECT id, subject, text, prompt, identifiers FROM records WHERE row = ?"
-    return from_stored(database.execute(query, (row,)).fetchone())
+    return from_columns(database.execute(query, (row,)).fetchone())

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.records.external_sort import Copies, count, fetch, staged, workspace
+from reticent.records.external_sort import DuplicateKey, count, fetch, staged, workspace
 from reticent.records.record import Identifier, Record
 
 log = logging.getLogger(__name__)
@@ -24,10 +24,10 @@ def partition(
     """
     if not paths or len(set(paths)) < len(paths):
         raise InputError("records are dealt to one or more silos, each with a file of its own")
-    copies = Copies.ALL if deduplicate and not independently else Copies.NONE
+    duplicate_key = DuplicateKey.ALL if deduplicate and not independently else DuplicateKey.NONE
     with (
         workspace(paths[0].parent) as scratch,
-        staged(records, scratch, lambda name: hashlib.sha256(name).digest(), copies) as database,
+        staged(records, scratch, lambda name: hashlib.sha256(name).digest(), duplicate_key) as database,
     ):
         counts = _assign(database, len(paths), independently)
         for silo, path in enumerate(paths):
@@ -51,14 +51,14 @@ def read_dealt(path: Path) -> Iterator[Record]:
 def _assign(database: sqlite3.Connection, silos: int, independently: bool) -> list[int]:
     """Largest subject first, each to the silo that has least, or else to the one that its hash names."""
     database.execute("BEGIN")
-    database.execute("CREATE TABLE hands (person BLOB PRIMARY KEY, silo INTEGER) WITHOUT ROWID")
+    database.execute("CREATE TABLE assignments (person BLOB PRIMARY KEY, silo INTEGER) WITHOUT ROWID")
     loads = [0] * silos
     for person, size in database.execute("SELECT person, count(*) FROM kept GROUP BY 1 ORDER BY 2 DESC, 1"):
         silo = int.from_bytes(person) % silos if independently else loads.index(min(loads))
         loads[silo] += size
-        database.execute("INSERT INTO hands VALUES (?, ?)", (person, silo))
+        database.execute("INSERT INTO assignments VALUES (?, ?)", (person, silo))
     database.execute("COMMIT")
-    if (subjects := count(database, "SELECT count(*) FROM hands")) < silos:
+    if (subjects := count(database, "SELECT count(*) FROM assignments")) < silos:
         raise InputError(
             f"{subjects} subject(s) cannot be dealt to {silos} silos; check --subject, or use fewer"
         )
@@ -72,7 +72,7 @@ def _write(database: sqlite3.Connection, silo: int, path: Path) -> None:
     partial.touch(mode=0o600)
     try:
         with partial.open("w", encoding="utf-8") as file:
-            query = "SELECT row FROM kept JOIN hands USING (person) WHERE silo = ? ORDER BY kept.rowid"
+            query = "SELECT row FROM kept JOIN assignments USING (person) WHERE silo = ? ORDER BY kept.rowid"
             for (row,) in database.execute(query, (silo,)):
                 fields = asdict(fetch(database, row))
                 if not fields["identifiers"]:  # a run's fingerprint hashes these bytes, in every version

@@ -16,7 +16,7 @@ _LINKING: dict[IdentifierKind, tuple[IdentifierKind, ...]] = {
     "account_number": ("name", "record_number"),
     "number": ("name", "record_number"),
 }
-_LEAST_LINKED = 3
+_MIN_LINKED = 3
 _WORD = re.compile(r"[^\W_]+")
 _AFTER_NAME = 6  # words
 
@@ -28,9 +28,9 @@ def people_of(records: Iterable[Record]) -> dict[str, list[int]]:
     like, so that a file with no subject column still shows whose text is repeated.
     """
     people: dict[str, list[int]] = defaultdict(list)
-    unowned: list[tuple[int, str, list[str], list[tuple[str, ...]]]] = []
-    beside: dict[str, set[str]] = defaultdict(set)
-    ordinary: set[str] = set()
+    subjectless: list[tuple[int, str, list[str], list[tuple[str, ...]]]] = []
+    co_occurring: dict[str, set[str]] = defaultdict(set)
+    lowercase_words: set[str] = set()
     for position, record in enumerate(records):
         if record.has_subject:
             people[record.subject].append(position)
@@ -38,27 +38,27 @@ def people_of(records: Iterable[Record]) -> dict[str, list[int]]:
         keys = [(one.kind, identifier_key(one)) for one in record.identifiers]
         links = [key for wanted in _LINKING for kind, key in keys if kind == wanted]
         for kind, key in keys:
-            beside[key].update(other for own, other in keys if own in _LINKING.get(kind, ()))
+            co_occurring[key].update(other for own, other in keys if own in _LINKING.get(kind, ()))
         words = _WORD.findall(record.text)
-        ordinary.update(filter(str.islower, words))
-        unowned.append((position, record.subject, links, list(_introductions(words, record.prompt))))
-    counts = Counter(link for *_, links, introductions in unowned for link in {*links, *introductions})
+        lowercase_words.update(filter(str.islower, words))
+        subjectless.append((position, record.subject, links, list(_name_phrases(words, record.prompt))))
+    counts = Counter(link for *_, links, phrases in subjectless for link in {*links, *phrases})
 
-    def usable(links: list[str], introductions: list[tuple[str, ...]]) -> Iterator[str]:
+    def usable(links: list[str], phrases: list[tuple[str, ...]]) -> Iterator[str]:
         for link in links:
-            if counts[link] >= _LEAST_LINKED and len(beside[link]) <= max(_LEAST_LINKED, counts[link] / 2):
+            if counts[link] >= _MIN_LINKED and len(co_occurring[link]) <= max(_MIN_LINKED, counts[link] / 2):
                 yield link
-        for words in introductions:
-            if counts[words] >= _LEAST_LINKED and not ordinary.intersection(map(str.lower, words[:2])):
+        for words in phrases:
+            if counts[words] >= _MIN_LINKED and not lowercase_words.intersection(map(str.lower, words[:2])):
                 yield "".join(words[:2]).casefold()
 
-    for position, subject, links, introductions in unowned:
-        link = next(usable(links, introductions), None)
+    for position, subject, links, phrases in subjectless:
+        link = next(usable(links, phrases), None)
         people[subject if link is None else f"\n{link}"].append(position)  # no subject holds a line break
     return dict(people)
 
 
-def _introductions(words: list[str], prompt: str) -> Iterator[tuple[str, ...]]:
+def _name_phrases(words: list[str], prompt: str) -> Iterator[tuple[str, ...]]:
     """Two capitalised words and those that follow. Copied forward, they may be a name that has no label."""
     for at in range(len(words) - 1 - _AFTER_NAME):
         first, second = words[at : at + 2]

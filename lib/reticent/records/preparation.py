@@ -12,16 +12,16 @@ from fractions import Fraction
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.records.external_sort import Copies, count, fetch, staged, workspace
+from reticent.records.external_sort import DuplicateKey, count, fetch, staged, workspace
 from reticent.records.prepared import FILE, FORMAT, SCHEMA, Prepared
-from reticent.records.record import Record, to_stored
+from reticent.records.record import Record, to_columns
 from reticent.settings.job import Unit
 from reticent.storage.files import sync
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_SHARE = 0.1
-_LEAST_HELD_OUT = 100
+_MIN_HELD_OUT = 100
 _EXPECTED_HELD_OUT = 125  # where the count is left to chance: 100 is 2.2 deviations below
 _VALIDATION_SHARE = 0.1  # of what the hold-out leaves
 
@@ -31,12 +31,16 @@ CREATE TABLE texts (fingerprint BLOB PRIMARY KEY, first_owner BLOB, last_owner B
 INSERT INTO texts SELECT fingerprint, min(person), max(person) FROM kept GROUP BY fingerprint;
 """
 _KEPT = "kept JOIN texts USING (fingerprint)"
-_SIDES = {
+_SPLITS = {
     "train": "person >= :trained",
     "held_out": "last_owner < :held",
     "validation": "first_owner >= :held AND last_owner < :trained",
 }
-_COPIES = {None: Copies.ALL, "subject": Copies.OF_A_SUBJECT, "record": Copies.IDENTICAL_OF_A_SUBJECT}
+_DUPLICATE_KEYS = {
+    None: DuplicateKey.ALL,
+    "subject": DuplicateKey.OF_A_SUBJECT,
+    "record": DuplicateKey.IDENTICAL_OF_A_SUBJECT,
+}
 
 
 def prepare(
@@ -67,11 +71,11 @@ def prepare(
     if isinstance(holdout, float | int) and not 0 <= holdout < 1:
         raise InputError("holdout must be at least 0 and below 1")
 
-    def person(subject: bytes) -> bytes:
+    def subject_hash(subject: bytes) -> bytes:
         return hmac.digest(key, subject, "sha256")
 
-    copies = _COPIES[unit] if deduplicate and not equal_by_chance else Copies.NONE
-    with workspace(folder) as scratch, staged(records, scratch, person, copies) as database:
+    duplicate_key = _DUPLICATE_KEYS[unit] if deduplicate and not equal_by_chance else DuplicateKey.NONE
+    with workspace(folder) as scratch, staged(records, scratch, subject_hash, duplicate_key) as database:
         folder.chmod(0o700)
         if near_duplicates:
             from reticent.records.near_duplicates import drop_near_duplicates
@@ -117,7 +121,7 @@ def _default_threshold(database: sqlite3.Connection) -> bytes:
         found = database.execute(query, (index,)).fetchone()
         return bytes(found[0]) if found else b"\xff" * 32
 
-    just_enough = nth("last_owner", _LEAST_HELD_OUT - 1) + b"\0"  # the least value above that hash
+    just_enough = nth("last_owner", _MIN_HELD_OUT - 1) + b"\0"  # the least value above that hash
     half = nth("person", count(database, "SELECT count(DISTINCT person) FROM kept") // 2)
     return min(max(_threshold(_DEFAULT_SHARE), just_enough), half)
 
@@ -128,11 +132,13 @@ def _write(database: sqlite3.Connection, thresholds: dict[str, bytes], path: Pat
         output.executescript(f"PRAGMA journal_mode = OFF; PRAGMA user_version = {FORMAT}; {SCHEMA}")
         duplicates = count(database, "SELECT count(*) FROM keys")
         subjects: list[int] = []
-        for side, condition in _SIDES.items():
+        for split, condition in _SPLITS.items():
             chosen = f"FROM {_KEPT} WHERE {condition}"
             rows = database.execute(f"SELECT row {chosen} ORDER BY kept.rowid", thresholds)
-            values = ((position, *to_stored(fetch(database, row))) for position, (row,) in enumerate(rows))
-            duplicates -= output.executemany(f"INSERT INTO {side} VALUES (?, ?, ?, ?, ?, ?)", values).rowcount
+            values = ((position, *to_columns(fetch(database, row))) for position, (row,) in enumerate(rows))
+            duplicates -= output.executemany(
+                f"INSERT INTO {split} VALUES (?, ?, ?, ?, ?, ?)", values
+            ).rowcount
             subjects += database.execute(f"SELECT count(DISTINCT person) {chosen}", thresholds).fetchone()
         output.execute("INSERT INTO counts VALUES (?, ?, ?)", (duplicates, *subjects[:2]))
         output.commit()

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from reticent.errors import InputError
-from reticent.records.record import Record, from_stored
+from reticent.records.record import Record, from_columns
 
 FORMAT = 2
 FILE = "records.sqlite"
-_SIDE = "position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT"
+_SPLIT_COLUMNS = (
+    "position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT"
+)
 SCHEMA = f"""
-CREATE TABLE train ({_SIDE});
-CREATE TABLE held_out ({_SIDE});
-CREATE TABLE validation ({_SIDE});
+CREATE TABLE train ({_SPLIT_COLUMNS});
+CREATE TABLE held_out ({_SPLIT_COLUMNS});
+CREATE TABLE validation ({_SPLIT_COLUMNS});
 CREATE TABLE counts (duplicates INTEGER, train_subjects INTEGER, held_out_subjects INTEGER);
 """
 
@@ -36,7 +38,7 @@ class _Store:
             raise InputError(f"{path.parent}: it holds no prepared records; prepare them first") from None
         weakref.finalize(self, self._database.close)
 
-    def one(self, query: str, *parameters: int) -> Any:
+    def fetch_one(self, query: str, *parameters: int) -> Any:
         try:
             with self._lock:
                 found = self._database.execute(query, parameters).fetchone()
@@ -47,12 +49,12 @@ class _Store:
         return found
 
 
-class _Side(Sequence[Record]):
+class _Split(Sequence[Record]):
     def __init__(self, store: _Store, table: str, version: int) -> None:
         self._store = store
         identifiers = "identifiers" if version >= 2 else "'[]'"
         self._query = f"SELECT id, subject, text, prompt, {identifiers} FROM {table} WHERE position = ?"
-        self._positions = range(store.one(f"SELECT coalesce(max(position) + 1, 0) FROM {table}")[0])
+        self._positions = range(store.fetch_one(f"SELECT coalesce(max(position) + 1, 0) FROM {table}")[0])
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -64,7 +66,7 @@ class _Side(Sequence[Record]):
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         if isinstance(index, slice):
             return [self[position] for position in self._positions[index]]
-        return from_stored(self._store.one(self._query, self._positions[as_index(index)]))
+        return from_columns(self._store.fetch_one(self._query, self._positions[as_index(index)]))
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,12 @@ class Prepared:
     @classmethod
     def open(cls, folder: Path) -> Self:
         store = _Store(folder / FILE)
-        (version,) = store.one("PRAGMA user_version")
+        (version,) = store.fetch_one("PRAGMA user_version")
         if version > FORMAT:
             raise InputError(
                 f"{folder}: a newer Reticent prepared these records (format {version}; this one reads "
                 f"{FORMAT}); upgrade Reticent"
             )
-        sides = ("train", "held_out", "validation")
-        train, held_out, validation = (_Side(store, side, version) for side in sides)
-        return cls(train, held_out, validation, *store.one("SELECT * FROM counts"))
+        splits = ("train", "held_out", "validation")
+        train, held_out, validation = (_Split(store, split, version) for split in splits)
+        return cls(train, held_out, validation, *store.fetch_one("SELECT * FROM counts"))

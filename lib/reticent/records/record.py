@@ -46,16 +46,16 @@ class Record:
 
 
 # How SQLite holds a record: its id, subject, text and prompt, and its identifiers as JSON.
-Stored = tuple[str, str, str, str, str]
+RecordColumns = tuple[str, str, str, str, str]
 
 
-def to_stored(record: Record) -> Stored:
+def to_columns(record: Record) -> RecordColumns:
     listed = json.dumps([(one.kind, one.value, one.declared) for one in record.identifiers])
     return record.id, record.subject, record.text, record.prompt, listed
 
 
-def from_stored(stored: Stored) -> Record:
-    return Record(*stored[:4], tuple(Identifier(*one) for one in json.loads(stored[4])))
+def from_columns(columns: RecordColumns) -> Record:
+    return Record(*columns[:4], tuple(Identifier(*one) for one in json.loads(columns[4])))
 
 
 def fingerprint(text: str) -> bytes:

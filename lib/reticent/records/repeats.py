@@ -15,7 +15,7 @@ from reticent.settings.job import Unit
 
 WINDOW = 4  # words, or about six tokens
 
-_LEAST_DIGITS = 5  # so not a year
+_MIN_DIGITS = 5  # so not a year
 # A word is one person's own if they have this share of its uses, at this many times everyone else's rate.
 _OWN_SHARE, _OWN_RATE = 0.25, 5
 
@@ -28,7 +28,7 @@ class MaskedRecord(Record):
 
 
 @dataclass(frozen=True, repr=False)
-class Capped:
+class CappedRecords:
     """The records in their order, each with its mask."""
 
     records: Sequence[Record]
@@ -45,8 +45,8 @@ class Capped:
             yield record
 
 
-def cap_repeats(records: Sequence[Record], most: int, unit: Unit | None = None) -> Capped:
-    """Masks each of these after its first `most` occurrences in one person's records:
+def cap_repeats(records: Sequence[Record], limit: int, unit: Unit | None = None) -> CappedRecords:
+    """Masks each of these after its first `limit` occurrences in one person's records:
 
     - a run of four words, or the first words of a text, however few;
     - an identifier, a word of a name, a long number, or two capitalised words in a row, in any sentence;
@@ -57,27 +57,27 @@ def cap_repeats(records: Sequence[Record], most: int, unit: Unit | None = None) 
     """
     totals = Counter(word.key for record in records for word in words_of(record.text))
     words = totals.total()
-    nameless: Counter[Hashable] = Counter()  # with no subject, an identifier may be anybody's
+    subjectless: Counter[Hashable] = Counter()  # with no subject, an identifier may be anybody's
     masks, masked_words = {}, 0
     for positions in _groups(records, unit):
-        own = () if unit else _own_words((records[at] for at in positions), totals, words, most)
+        own = () if unit else _own_words((records[at] for at in positions), totals, words, limit)
         seen: Counter[Hashable] = Counter()
         for position in positions:
             record, spans = records[position], []
             found = words_of(record.text)
-            identifiers = seen if unit or record.has_subject else nameless
+            identifiers = seen if unit or record.has_subject else subjectless
             for counts, pieces in (
-                (seen, _passages(record, found, own)),
-                (identifiers, _identifiers(record)),
+                (seen, _text_keys(record, found, own)),
+                (identifiers, _identifier_keys(record)),
             ):
                 for key, span in pieces:
                     counts[key] += 1
-                    if counts[key] > most:
+                    if counts[key] > limit:
                         spans.append(span)
             if spans:
                 masks[position] = merged(spans)
                 masked_words += sum(len(words_of(record.text[start:end])) for start, end in masks[position])
-    return Capped(records, masks, words, min(masked_words, words))
+    return CappedRecords(records, masks, words, min(masked_words, words))
 
 
 def _groups(records: Sequence[Record], unit: Unit | None) -> Iterable[Sequence[int]]:
@@ -89,24 +89,26 @@ def _groups(records: Sequence[Record], unit: Unit | None) -> Iterable[Sequence[i
     return groups.values()
 
 
-def _own_words(records: Iterable[Record], totals: Counter[str], words: int, most: int) -> Collection[str]:
+def _own_words(records: Iterable[Record], totals: Counter[str], words: int, limit: int) -> Collection[str]:
     own = Counter(word.key for record in records for word in words_of(record.text))
     ours = own.total()
     return {
         key
         for key, count in own.items()
-        if count > most
+        if count > limit
         and count >= _OWN_SHARE * totals[key]
         and count * (words - ours) > _OWN_RATE * (totals[key] - count) * ours
     }
 
 
-def _passages(record: Record, words: Sequence[Word], own: Collection[str]) -> Iterator[tuple[Hashable, Span]]:
+def _text_keys(
+    record: Record, words: Sequence[Word], own: Collection[str]
+) -> Iterator[tuple[Hashable, Span]]:
     text, keys = record.text, [""] * (WINDOW - 1) + [word.key for word in words]
     for at, word in enumerate(words):
         yield tuple(keys[at : at + WINDOW]), (words[max(at + 1 - WINDOW, 0)].start, word.end)
         if word.key in own or (
-            len(word.key) >= _LEAST_DIGITS and sum(map(str.isdigit, word.key)) >= _LEAST_DIGITS
+            len(word.key) >= _MIN_DIGITS and sum(map(str.isdigit, word.key)) >= _MIN_DIGITS
         ):
             yield word.key, (word.start, word.end)
     for first, second in pairwise(words):
@@ -114,7 +116,7 @@ def _passages(record: Record, words: Sequence[Word], own: Collection[str]) -> It
             yield (first.key, second.key), (first.start, second.end)
 
 
-def _identifiers(record: Record) -> Iterator[tuple[Hashable, Span]]:
+def _identifier_keys(record: Record) -> Iterator[tuple[Hashable, Span]]:
     """A name counts by its words, so that `Alan Abbott` and `Mr. Abbott` add up."""
     found = set()
     for identifier in record.identifiers:

@@ -6,9 +6,9 @@ from pydantic import Field, field_validator, model_validator
 
 from reticent.settings.base import Settings
 
-_LEAST_SECRETS = 10**6
-_LEAST_CANARIES, _MOST_CANARIES, _CANARIES_A_RECORD = 100, 800, 0.08  # more would swamp a small file
-_LEAST_SAMPLE = 200
+_MIN_SECRETS = 10**6
+_MIN_CANARIES, _MAX_CANARIES, _CANARIES_PER_RECORD = 100, 800, 0.08  # more would swamp a small file
+_MIN_SAMPLE = 200
 
 
 class Limits(Settings):
@@ -32,7 +32,7 @@ class Template(Settings):
 
     @field_validator("text")
     @classmethod
-    def _names_then_tells(cls, text: str) -> str:
+    def _has_placeholders(cls, text: str) -> str:
         if "{name}" not in text or text.count("{secret}") != 1 or not text.endswith("{secret}"):
             raise ValueError("it must hold {name}, and end with its one {secret}")
         return text
@@ -40,7 +40,7 @@ class Template(Settings):
     @field_validator("secret")
     @classmethod
     def _too_long_to_guess(cls, pattern: str | None) -> str | None:
-        if pattern is not None and 10 ** pattern.count("#") * 26 ** pattern.count("?") < _LEAST_SECRETS:
+        if pattern is not None and 10 ** pattern.count("#") * 26 ** pattern.count("?") < _MIN_SECRETS:
             raise ValueError("it could be guessed; give at least six `#` (digits) or five `?` (letters)")
         return pattern and pattern.strip()
 
@@ -62,12 +62,12 @@ class AuditPolicy(Settings):
     @property
     def sample_size(self) -> int:
         """Real records a side. A site that asks for more canaries gets more records too."""
-        return max(_LEAST_SAMPLE, 2 * (self.canaries or 0))
+        return max(_MIN_SAMPLE, 2 * (self.canaries or 0))
 
     def canaries_for(self, declared_size: int) -> int:
         if self.canaries is not None:
             return self.canaries
-        scaled = min(max(round(_CANARIES_A_RECORD * declared_size), _LEAST_CANARIES), _MOST_CANARIES)
+        scaled = min(max(round(_CANARIES_PER_RECORD * declared_size), _MIN_CANARIES), _MAX_CANARIES)
         return max(scaled, self.prompt_attacks)
 
     @model_validator(mode="after")

@@ -34,7 +34,7 @@ class Node:
     depth: int = 0
 
 
-def shown(key: str) -> str:
+def printable_key(key: str) -> str:
     """A key as a message may print it. A file of records given by mistake has record text for keys."""
     return (
         key if len(key) <= 64 and key.isprintable() and key.count(" ") <= 1 else "(a key that is not a name)"
@@ -151,7 +151,7 @@ class _Builder:
             if key.value in own:
                 first = own[key.value].line
                 self.faults.append(
-                    Fault(key.line, f"{shown(key.value)}: repeats the key on line {first}; keep one")
+                    Fault(key.line, f"{printable_key(key.value)}: repeats the key on line {first}; keep one")
                 )
             else:
                 own[key.value] = Node(key.line, value.value, value.quoted, value.size, value.depth)

@@ -10,12 +10,12 @@ from pydantic_core import ErrorDetails
 from reticent.errors import InputError
 from reticent.settings.base import NAME_PATTERN
 from reticent.settings.binding import Binder
-from reticent.settings.document import MAX_CHARACTERS, Fault, Node, UnreadableError, parse, shown
+from reticent.settings.document import MAX_CHARACTERS, Fault, Node, UnreadableError, parse, printable_key
 
 T = TypeVar("T", bound=BaseModel)
 
-_MOST_FAULTS = 50
-_WORDING = {
+_MAX_FAULTS = 50
+_MESSAGES = {
     "missing": "this key is required",
     "tuple_type": "should be a list, such as [a, b]",
     "list_type": "should be a list, such as [a, b]",
@@ -82,7 +82,7 @@ def _fault(node: Node, details: ErrorDetails) -> Fault:
     for step in details["loc"]:  # steps that the document lacks name the branches of a union
         if isinstance(node.value, dict) and step in node.value:
             node = node.value[str(step)]
-            where.append(shown(str(step)))
+            where.append(printable_key(str(step)))
         elif isinstance(node.value, list) and isinstance(step, int):
             node = node.value[step]
             where.append(str(step))
@@ -91,13 +91,13 @@ def _fault(node: Node, details: ErrorDetails) -> Fault:
     message = details["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if NAME_PATTERN in message:
         message = "a name is up to 63 letters, digits, - and _, and begins with a letter or a digit"
-    message = _WORDING.get(details["type"], message)
+    message = _MESSAGES.get(details["type"], message)
     return Fault(node.line, f"{'.'.join(where)}: {message}" if where else message)
 
 
 def _refusal(origin: str, faults: list[Fault]) -> InputError:
     faults = sorted(set(faults))
-    lines = [f"{origin}, line {fault.line}: {fault.message}" for fault in faults[:_MOST_FAULTS]]
-    if len(faults) > _MOST_FAULTS:
-        lines.append(f"{origin}: and {len(faults) - _MOST_FAULTS} more faults")
+    lines = [f"{origin}, line {fault.line}: {fault.message}" for fault in faults[:_MAX_FAULTS]]
+    if len(faults) > _MAX_FAULTS:
+        lines.append(f"{origin}: and {len(faults) - _MAX_FAULTS} more faults")
     return InputError("\n".join(lines))

@@ -10,7 +10,7 @@ from typing import Any
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.storage.files import needing_space, private_folder
 
-_PASSING = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN}
+_TRANSIENT = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN}
 
 
 class Database:
@@ -22,7 +22,7 @@ class Database:
         private_folder(path.parent)
         with needing_space(path):
             path.touch(mode=0o600)
-        with self._translated():
+        with self._translated_errors():
             self._connection = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
@@ -43,7 +43,7 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Everything in the block is on disk when it ends, or nothing is."""
-        with self._lock, self._translated():
+        with self._lock, self._translated_errors():
             self._connection.execute("BEGIN IMMEDIATE")
             try:
                 yield self._connection
@@ -57,7 +57,7 @@ class Database:
             connection.execute(statement, values)
 
     def read(self, query: str, *values: object) -> list[Any]:
-        with self._lock, self._translated():
+        with self._lock, self._translated_errors():
             return self._connection.execute(query, values).fetchall()
 
     def close(self) -> None:
@@ -65,12 +65,12 @@ class Database:
             self._connection.close()
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in _PASSING:
+            if code in _TRANSIENT:
                 raise UnavailableError(f"cannot use {self._path} for now ({error}); check the disk") from None
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise RunError(f"{self._path} is damaged; restore it from a backup") from None

@@ -9,18 +9,18 @@ from reticent.errors import InputError
 from reticent.records.sources.limits import MAX_DEPTH, MAX_RECORD, record_too_large
 from reticent.records.table import Cell, Row
 
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # left where an export cut an emoji in two
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # left where an export cut an emoji in two
 
 
 def trim(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return (text if text.isascii() else _HALF_CHARACTER.sub("\ufffd", text)).strip()
+    return (text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)).strip()
 
 
 def to_row(where: str, values: Mapping[str, object]) -> Row:
     cells = {name: to_cell(value, where) for name, value in values.items()}
-    if sum(map(size, cells.values())) > MAX_RECORD:
+    if sum(map(cell_size, cells.values())) > MAX_RECORD:
         raise record_too_large(where)
     return Row(where, cells)
 
@@ -55,9 +55,9 @@ def to_cell(value: object, where: str, depth: int = 0) -> Cell:
             return str(value)
 
 
-def size(cell: Cell) -> int:
+def cell_size(cell: Cell) -> int:
     if isinstance(cell, str):
         return len(cell)
     if isinstance(cell, dict):
-        return sum(len(key) + size(item) for key, item in cell.items())
-    return sum(1 + size(item) for item in cell or ())
+        return sum(len(key) + cell_size(item) for key, item in cell.items())
+    return sum(1 + cell_size(item) for item in cell or ())

@@ -11,7 +11,7 @@ from reticent.errors import InputError
 from reticent.records.columns import is_expected
 from reticent.records.sources.files import File
 from reticent.records.sources.grid import grid_table, sample
-from reticent.records.sources.header import Line, count_titles, judge
+from reticent.records.sources.header import Line, count_titles, is_header
 from reticent.records.sources.limits import (
     MAX_EMPTY_ROWS,
     MAX_RECORD,
@@ -36,10 +36,10 @@ class _Dialect:
     quotes: bool = True
 
     def lines(self) -> Iterator[Line]:
-        start, size, marks = self.first_line, 0, 0
+        start, size, delimiters = self.first_line, 0, 0
 
         def feed() -> Iterator[str]:
-            nonlocal size, marks
+            nonlocal size, delimiters
             with self.file.text(self.encoding) as stream:
                 for _ in range(1, self.first_line):
                     stream.readline(MAX_RECORD)
@@ -47,8 +47,8 @@ class _Dialect:
                     size += len(text)
                     if size > MAX_RECORD + 1:
                         raise record_too_large(f"{self.file.name}, line {start}")
-                    marks += text.count(self.delimiter)
-                    if marks > MAX_VALUES:  # before the parser makes a cell of each
+                    delimiters += text.count(self.delimiter)
+                    if delimiters > MAX_VALUES:  # before the parser makes a cell of each
                         raise too_many_values(f"{self.file.name}, line {start}")
                     if text != "\x1a":  # the end-of-file mark of DOS
                         yield text
@@ -64,7 +64,7 @@ class _Dialect:
         try:
             for cells in reader:
                 yield Line(start, [cell.strip() for cell in cells])
-                start, size, marks = self.first_line + reader.line_num, 0, 0
+                start, size, delimiters = self.first_line + reader.line_num, 0, 0
         except csv.Error:
             raise InputError(
                 f"{self.file.name}, line {start}: a quotation mark is left open, or text follows its close. "
@@ -108,9 +108,10 @@ def _delimiter(dialect: _Dialect, dataset: Dataset) -> str:
         return _ONE_COLUMN
     scores = {}
     for delimiter in _DELIMITERS:
-        ways = (True, False) if delimiter in "\t|" and dataset.quotes is None else (dialect.quotes,)
+        quotings = (True, False) if delimiter in "\t|" and dataset.quotes is None else (dialect.quotes,)
         scores[delimiter] = max(
-            _fit(replace(dialect, delimiter=delimiter, quotes=way).top(), dataset) for way in ways
+            _delimiter_score(replace(dialect, delimiter=delimiter, quotes=quotes).top(), dataset)
+            for quotes in quotings
         )
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if not any(scores[best[0]]):
@@ -122,7 +123,7 @@ def _delimiter(dialect: _Dialect, dataset: Dataset) -> str:
     return best[0] if len(best) == 1 else "\t"
 
 
-def _fit(top: list[Line], dataset: Dataset) -> tuple[float, ...]:
+def _delimiter_score(top: list[Line], dataset: Dataset) -> tuple[float, ...]:
     """How well one delimiter explains the first lines; greater is better."""
     if not top:
         return (0,)
@@ -135,7 +136,7 @@ def _fit(top: list[Line], dataset: Dataset) -> tuple[float, ...]:
         return (0,)
     if dataset.columns:
         return (1, width == len(dataset.columns), even)
-    return (1, named, even > 0.9, bool(judge(header, body, dataset)), even, -titles, width)
+    return (1, named, even > 0.9, bool(is_header(header, body, dataset)), even, -titles, width)
 
 
 def _has_bare_quotes(dialect: _Dialect, dataset: Dataset) -> bool:

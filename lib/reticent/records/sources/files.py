@@ -28,7 +28,7 @@ class File:
         self.path = path
         self.name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name or str(path))
         self.gzipped = False
-        with self._guard():
+        with self._translated_errors():
             try:
                 status = path.stat()
             except ValueError:
@@ -52,7 +52,10 @@ class File:
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        with self._guard(), gzip.open(self.path) if self.gzipped else self.path.open("rb") as stream:
+        with (
+            self._translated_errors(),
+            gzip.open(self.path) if self.gzipped else self.path.open("rb") as stream,
+        ):
             yield cast(IO[bytes], stream)
 
     @contextmanager
@@ -113,7 +116,7 @@ class File:
         return not in_utf8 and not cut_in_a_letter and in_runs <= high / 4
 
     def _check_gzip(self) -> None:
-        with self._guard(), self.path.open("rb") as packed, gzip.open(packed) as stream:
+        with self._translated_errors(), self.path.open("rb") as packed, gzip.open(packed) as stream:
             lines = 1
             try:
                 while chunk := stream.read1(_CHUNK):
@@ -125,7 +128,7 @@ class File:
                 ) from None
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from reticent.errors import InputError
 from reticent.records.columns import column_key, distinct_names
-from reticent.records.sources.header import Line, count_titles, judge, looks_like_totals, looks_like_units
+from reticent.records.sources.header import Line, count_titles, is_header, looks_like_totals, looks_like_units
 from reticent.records.sources.limits import MAX_EMPTY_ROWS, check_columns
 from reticent.records.table import Cell, Row, Table
 from reticent.settings.policy import Dataset
@@ -119,7 +119,7 @@ def _header(unit: str, top: list[Line], dataset: Dataset) -> tuple[Line | None, 
                 f"{unit} {line.number}: the header has these names in another order; drop --columns"
             )
         return None, True
-    verdict = judge(line, top[titles + 1 :], dataset)
+    verdict = is_header(line, top[titles + 1 :], dataset)
     if verdict is False:
         raise InputError(
             f"{unit} {line.number}: this looks like a record, so the file seems to have no header; name its "

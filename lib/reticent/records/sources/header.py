@@ -13,7 +13,7 @@ from reticent.records.columns import is_expected
 from reticent.records.values import is_placeholder
 from reticent.settings.policy import Dataset
 
-MOST_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/'+eET-]*[%)Z]?")
 
@@ -30,7 +30,7 @@ class Line:
 
 def count_titles(lines: Sequence[Line], dataset: Dataset) -> int:
     """How many of these non-empty lines lie above the header."""
-    top = lines[: MOST_TITLE_ROWS + 1]
+    top = lines[: MAX_TITLE_ROWS + 1]
     for index, line in enumerate(top[:-1]):
         rest = lines[index + 1 :]
         width = max(len(below.filled) for below in rest)
@@ -46,29 +46,29 @@ def count_titles(lines: Sequence[Line], dataset: Dataset) -> int:
             if not named and is_expected(line.cells[line.filled[0]], dataset):
                 return index
         else:
-            set_apart = rest[0].number > line.number + 1 and judge(rest[0], rest[1:], dataset)
-            if not (named or set_apart or line.cells[0].startswith("#")):
+            before_gap = rest[0].number > line.number + 1 and is_header(rest[0], rest[1:], dataset)
+            if not (named or before_gap or line.cells[0].startswith("#")):
                 return index
     return len(top) - 1
 
 
-def judge(line: Line, body: Sequence[Line], dataset: Dataset) -> bool | None:
+def is_header(line: Line, body: Sequence[Line], dataset: Dataset) -> bool | None:
     """True if `line` is surely a header, False if it looks like a record, and None if it could be either."""
     body = [row for row in body if row.cells != line.cells]
     expected = 0
-    stands_out = blends_in = prose = False
+    differs = resembles = prose = False
     for place in line.filled:
         name = line.cells[place]
         below = [row.cells[place] for row in body if place < len(row.cells) and row.cells[place]]
         expected += is_expected(name, dataset) and below.count(name) <= len(below) / 10
-        blends_in |= _blends_in(name, below)
-        stands_out |= _stands_out(name, below)
+        resembles |= _resembles_cells(name, below)
+        differs |= _differs_from_cells(name, below)
         prose |= len(name.split()) > 4 or (" " in name and name.endswith((".", "!")))
-    if expected > blends_in:  # one obvious name may be a record's word; two are not
+    if expected > resembles:  # one obvious name may be a record's word; two are not
         return True
-    if blends_in or (prose and not stands_out):
+    if resembles or (prose and not differs):
         return False
-    return True if stands_out and not prose else None
+    return True if differs and not prose else None
 
 
 def looks_like_units(line: Line, below: Sequence[Line]) -> bool:
@@ -96,14 +96,14 @@ def _names_columns(line: Line, dataset: Dataset) -> bool:
     )
 
 
-def _blends_in(name: str, below: list[str]) -> bool:
+def _resembles_cells(name: str, below: list[str]) -> bool:
     if len(name) > 200 or name in below or _NUMERIC.fullmatch(name):
         return True
     shape = _shape(name)
     return "9" in shape and sum(_shape(cell[:200]) == shape for cell in below) > len(below) / 2
 
 
-def _stands_out(name: str, below: list[str]) -> bool:
+def _differs_from_cells(name: str, below: list[str]) -> bool:
     if not below:
         return False
     if sum(bool(_NUMERIC.fullmatch(cell[:200])) for cell in below) > 0.8 * len(below):

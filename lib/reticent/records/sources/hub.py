@@ -9,7 +9,9 @@ from reticent.errors import InputError
 from reticent.records.sources.files import File
 from reticent.records.sources.folder import TABLE_SUFFIXES, suffix
 
-_NAME = re.compile(r"hf:/*(?:datasets/)?(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<inside>.+))?")
+_NAME = re.compile(
+    r"hf:/*(?:datasets/)?(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<subpath>.+))?"
+)
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev", "test": "test|testing|eval"}
 
@@ -27,8 +29,8 @@ def fetch(name: str, split: str | None) -> list[File]:
         except huggingface_hub.errors.RepositoryNotFoundError:
             raise
         except Exception:  # offline, as many hospitals are
-            return _cached(name, repo, revision, parts["inside"], split)
-        chosen = _choose(name, listed, parts["inside"], split)
+            return _cached(name, repo, revision, parts["subpath"], split)
+        chosen = _choose(name, listed, parts["subpath"], split)
         paths = [hub.hf_hub_download(repo, file, repo_type="dataset", revision=revision) for file in chosen]
     except InputError:
         raise
@@ -40,27 +42,27 @@ def fetch(name: str, split: str | None) -> list[File]:
     return [File(Path(path), f"hf:{repo}/{file}") for path, file in zip(paths, chosen, strict=True)]
 
 
-def _cached(name: str, repo: str, revision: str | None, inside: str | None, split: str | None) -> list[File]:
+def _cached(name: str, repo: str, revision: str | None, subpath: str | None, split: str | None) -> list[File]:
     folder = Path(
         huggingface_hub.snapshot_download(repo, repo_type="dataset", revision=revision, local_files_only=True)
     )
     listed = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    return [File(folder / file, f"hf:{repo}/{file}") for file in _choose(name, listed, inside, split)]
+    return [File(folder / file, f"hf:{repo}/{file}") for file in _choose(name, listed, subpath, split)]
 
 
-def _choose(name: str, listed: list[str], inside: str | None, split: str | None) -> list[str]:
-    if inside in listed:
-        return [str(inside)]
+def _choose(name: str, listed: list[str], subpath: str | None, split: str | None) -> list[str]:
+    if subpath in listed:
+        return [str(subpath)]
     files = sorted(
         file
         for file in listed
         if suffix(file) in TABLE_SUFFIXES
         and PurePosixPath(file).name not in _NOT_DATA
-        and PurePosixPath(file).is_relative_to(inside or "")
+        and PurePosixPath(file).is_relative_to(subpath or "")
     )
     wanted = split or "train"
-    chosen = [file for file in files if _is_of(file, _SPLITS.get(wanted, re.escape(wanted)))]
-    if split is None and not any(_is_of(file, "|".join(_SPLITS.values())) for file in files):
+    chosen = [file for file in files if _is_in_split(file, _SPLITS.get(wanted, re.escape(wanted)))]
+    if split is None and not any(_is_in_split(file, "|".join(_SPLITS.values())) for file in files):
         chosen = files
     if not chosen:
         raise InputError(
@@ -78,5 +80,5 @@ def _choose(name: str, listed: list[str], inside: str | None, split: str | None)
     return chosen
 
 
-def _is_of(file: str, words: str) -> bool:
+def _is_in_split(file: str, words: str) -> bool:
     return bool(re.search(rf"(^|[-._/ \d])({words})[-._/ \d]", file))

@@ -19,12 +19,12 @@ _CHUNK = 2**16
 _LONGEST_TOKEN = 16  # a fault this near the buffer's end may only be a token that the buffer cut
 
 
-class Cursor:
+class JsonCursor:
     def __init__(self, stream: IO[str], source: str) -> None:
         self._stream = stream
         self._source = source
         self._buffer = ""
-        self._at = 0
+        self._position = 0
         self._line = 1
         self._decoder = json.JSONDecoder(
             object_pairs_hook=self._object,
@@ -41,16 +41,16 @@ class Cursor:
     def peek(self) -> str:
         """The next character that is not white space, or nothing at the end."""
         while True:
-            space = _SPACE.match(self._buffer, self._at)
-            self._advance(space.end() if space else self._at)
-            if self._at < len(self._buffer) or not self._fill():
-                return self._buffer[self._at : self._at + 1]
+            space = _SPACE.match(self._buffer, self._position)
+            self._advance(space.end() if space else self._position)
+            if self._position < len(self._buffer) or not self._fill():
+                return self._buffer[self._position : self._position + 1]
 
     def value(self) -> object:
         self.peek()
         while True:
             try:
-                value, end = self._decoder.raw_decode(self._buffer, self._at)
+                value, end = self._decoder.raw_decode(self._buffer, self._position)
             except RecursionError:
                 raise InputError(
                     f"{self.where}: nested beyond the limit of {MAX_DEPTH} levels; flatten it"
@@ -61,7 +61,7 @@ class Cursor:
                     continue
                 begun = self.where
                 self._advance(error.pos)
-                raise self._broken(begun) from None
+                raise self._syntax_error(begun) from None
             if end < len(self._buffer) - _LONGEST_TOKEN or not self._fill():
                 self._advance(end)
                 return value
@@ -74,7 +74,7 @@ class Cursor:
         """Stops before each value of an object, for the caller to read it."""
         for _ in self._between("{", "}"):
             if self.peek() != '"':
-                raise self._broken(self.where)
+                raise self._syntax_error(self.where)
             key = str(self.value())
             self._expect(":")
             yield key
@@ -87,25 +87,28 @@ class Cursor:
                 self._expect(",")
         self._expect(closing)
 
-    def _expect(self, mark: str) -> None:
-        if self.peek() != mark:
-            raise self._broken(self.where)
-        self._advance(self._at + 1)
+    def _expect(self, symbol: str) -> None:
+        if self.peek() != symbol:
+            raise self._syntax_error(self.where)
+        self._advance(self._position + 1)
 
     def _advance(self, to: int) -> None:
-        self._line += self._buffer.count("\n", self._at, to)
-        self._at = to
+        self._line += self._buffer.count("\n", self._position, to)
+        self._position = to
 
     def _fill(self) -> bool:
-        held = len(self._buffer) - self._at
-        if held > MAX_RECORD:
+        buffered = len(self._buffer) - self._position
+        if buffered > MAX_RECORD:
             raise record_too_large(self.where)
         # Checked as the buffer grows, so that no parse meets more than a few times the limit.
-        if held > MAX_VALUES and sum(self._buffer.count(mark, self._at) for mark in ",[{") > MAX_VALUES:
+        if (
+            buffered > MAX_VALUES
+            and sum(self._buffer.count(symbol, self._position) for symbol in ",[{") > MAX_VALUES
+        ):
             raise too_many_values(self.where)
-        more = self._stream.read(min(max(_CHUNK, held), 2 * MAX_VALUES, MAX_RECORD + _CHUNK - held))
+        more = self._stream.read(min(max(_CHUNK, buffered), 2 * MAX_VALUES, MAX_RECORD + _CHUNK - buffered))
         if more:
-            self._buffer, self._at = self._buffer[self._at :] + more, 0
+            self._buffer, self._position = self._buffer[self._position :] + more, 0
         return bool(more)
 
     def _object(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -113,6 +116,6 @@ class Cursor:
             raise InputError(f"{self.where}: an object repeats a key; keep one")
         return fields
 
-    def _broken(self, begun: str) -> InputError:
+    def _syntax_error(self, begun: str) -> InputError:
         seen = "" if begun == self.where else f" (seen on line {self._line})"
         return InputError(f"{begun}: not valid JSON, or cut off{seen}; mend it, or export the file again")

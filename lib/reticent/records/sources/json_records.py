@@ -10,24 +10,24 @@ from reticent.normalization import fold
 from reticent.records.columns import distinct_names, is_expected
 from reticent.records.sources.cells import to_row, trim
 from reticent.records.sources.files import File
-from reticent.records.sources.json_cursor import Cursor
+from reticent.records.sources.json_cursor import JsonCursor
 from reticent.records.sources.limits import MAX_COLUMNS, check_columns
 from reticent.records.table import Row, Table
 from reticent.settings.policy import Dataset
 
 Values = Iterator[tuple[str, object]]  # each with its place in the file
-Shape = Callable[[Cursor], Values]
+Shape = Callable[[JsonCursor], Values]
 
 
 def read_json(file: File, encoding: str, dataset: Dataset) -> Table:
     with file.text(encoding) as stream:
-        shape_name, shape = _shape(Cursor(stream, file.name), file, dataset)
+        shape_name, shape = _shape(JsonCursor(stream, file.name), file, dataset)
     if dataset.json_key is not None and shape_name != "wrapped list":
         raise InputError(f"{file.name}: its records lie under no key; leave out --json-key")
 
     def objects() -> Iterator[tuple[str, dict[str, object]]]:
         with file.text(encoding) as stream:
-            for number, (where, value) in enumerate(shape(Cursor(stream, file.name)), 1):
+            for number, (where, value) in enumerate(shape(JsonCursor(stream, file.name)), 1):
                 where = f"{where}, record {number}"
                 yield where, _fields(where, value, dataset)
 
@@ -77,7 +77,7 @@ class _Outline:
     tables: list[str] = field(default_factory=list)  # keys of lists of objects
 
 
-def _shape(cursor: Cursor, file: File, dataset: Dataset) -> tuple[str, Shape]:
+def _shape(cursor: JsonCursor, file: File, dataset: Dataset) -> tuple[str, Shape]:
     if cursor.peek() == "[" and not (dataset.columns and file.suffix in (".jsonl", ".ndjson")):
         return "list", _lists
     if cursor.peek() != "{" or file.suffix in (".jsonl", ".ndjson"):
@@ -93,7 +93,7 @@ def _shape(cursor: Cursor, file: File, dataset: Dataset) -> tuple[str, Shape]:
         return "wrapped list", partial(_wrapped, dataset.json_key)
     named = any(is_expected(key, dataset) for key in outline.keys)
     if set(outline.keys) - {"index"} == {"columns", "data"}:
-        return "columns and data", _split
+        return "columns and data", _columns_and_data
     if len(outline.tables) == 1 and (dataset.text or "text") not in outline.keys:
         return "wrapped list", partial(_wrapped, outline.tables[0])
     if len(outline.tables) > 1:
@@ -102,10 +102,10 @@ def _shape(cursor: Cursor, file: File, dataset: Dataset) -> tuple[str, Shape]:
         )
     if outline.kinds == {"["} or (named and outline.kinds == {"{"}):
         return "by column", _by_column
-    return ("lines", _lines) if named else ("keyed by id", _keyed)
+    return ("lines", _lines) if named else ("keyed by id", _keyed_by_id)
 
 
-def _outline(cursor: Cursor) -> _Outline:
+def _outline(cursor: JsonCursor) -> _Outline:
     outline = _Outline()
     for key in cursor.members():
         kind = cursor.peek()
@@ -122,23 +122,23 @@ def _outline(cursor: Cursor) -> _Outline:
     return outline
 
 
-def _next(cursor: Cursor) -> tuple[str, object]:
+def _next(cursor: JsonCursor) -> tuple[str, object]:
     cursor.peek()
     return cursor.where, cursor.value()
 
 
-def _lines(cursor: Cursor) -> Values:
+def _lines(cursor: JsonCursor) -> Values:
     while cursor.peek():
         yield _next(cursor)
 
 
-def _lists(cursor: Cursor) -> Values:
+def _lists(cursor: JsonCursor) -> Values:
     while cursor.peek():
         for _ in cursor.items():
             yield _next(cursor)
 
 
-def _wrapped(wanted: str, cursor: Cursor) -> Values:
+def _wrapped(wanted: str, cursor: JsonCursor) -> Values:
     for key in cursor.members():
         if cursor.peek() != "[":
             cursor.value()
@@ -149,14 +149,14 @@ def _wrapped(wanted: str, cursor: Cursor) -> Values:
                 yield item
 
 
-def _keyed(cursor: Cursor) -> Values:
+def _keyed_by_id(cursor: JsonCursor) -> Values:
     for key in cursor.members():
         where, value = _next(cursor)
         fields = value if isinstance(value, dict) else {"value": value}
         yield where, {"key" if "id" in map(fold, fields) else "id": key} | fields
 
 
-def _whole(cursor: Cursor) -> tuple[str, dict[str, object]]:
+def _whole(cursor: JsonCursor) -> tuple[str, dict[str, object]]:
     try:
         where, document = _next(cursor)
     except InputError as error:
@@ -167,7 +167,7 @@ def _whole(cursor: Cursor) -> tuple[str, dict[str, object]]:
     return where, document
 
 
-def _split(cursor: Cursor) -> Values:
+def _columns_and_data(cursor: JsonCursor) -> Values:
     where, document = _whole(cursor)
     names, rows = document["columns"], document["data"]
     if not isinstance(names, list) or not isinstance(rows, list):
@@ -181,7 +181,7 @@ def _split(cursor: Cursor) -> Values:
         yield where, dict(zip(names, row, strict=True)) if isinstance(row, list) else row
 
 
-def _by_column(cursor: Cursor) -> Values:
+def _by_column(cursor: JsonCursor) -> Values:
     where, document = _whole(cursor)
     columns = {
         name: cells if isinstance(cells, dict) else dict(enumerate(cells))

@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from reticent.errors import InputError
 from reticent.records.columns import distinct_names
-from reticent.records.sources.cells import size, to_row
+from reticent.records.sources.cells import cell_size, to_row
 from reticent.records.sources.files import File
 from reticent.records.sources.limits import check_expansion
 from reticent.records.table import Row, Table
@@ -35,7 +35,7 @@ def read_parquet(file: File) -> Table:
                         number += 1
                         fields = {name: value.as_py() for name, value in zip(names, values, strict=True)}
                         row = to_row(f"{file.name}, row {number}", fields)
-                        unpacked += sum(map(size, row.cells.values()))
+                        unpacked += sum(map(cell_size, row.cells.values()))
                         check_expansion(file.name, file.size, unpacked)
                         yield row
 

@@ -17,7 +17,7 @@ from reticent.records.columns import is_expected
 from reticent.records.sources.cells import to_cell
 from reticent.records.sources.files import File
 from reticent.records.sources.grid import grid_table
-from reticent.records.sources.header import MOST_TITLE_ROWS, Line
+from reticent.records.sources.header import MAX_TITLE_ROWS, Line
 from reticent.records.sources.limits import MAX_IN_MEMORY, MAX_RECORD, check_expansion, record_too_large
 from reticent.records.table import Table
 from reticent.settings.policy import Dataset
@@ -38,7 +38,7 @@ def read_workbook(file: File, dataset: Dataset) -> Table:
         unpacked = 0
         with _opened(file) as book:
             for number, row in enumerate(_rows(book[title]), 1):
-                cells = [_shown(cell) for cell in row]
+                cells = [_displayed(cell) for cell in row]
                 if (size := sum(map(len, cells))) > MAX_RECORD:
                     raise record_too_large(f"{file.name}, row {number}")
                 unpacked += size + len(cells)  # many cells may share one text
@@ -101,7 +101,7 @@ def _choose_sheet(file: File, book: Any, dataset: Dataset) -> str:
     filled = [title for title, top in tops.items() if top]
     if len(filled) < 2:
         return str((filled or titles)[0])
-    tables = [title for title in filled if not _is_cover(tops[title], dataset)]
+    tables = [title for title in filled if not _is_cover_sheet(tops[title], dataset)]
     if len(tables) != 1:
         raise InputError(f"{file.name}: several sheets hold data; give --sheet, from {filled}")
     log.warning("%s: reading the one sheet that is a table, of %d; see --sheet", file.name, len(filled))
@@ -110,13 +110,13 @@ def _choose_sheet(file: File, book: Any, dataset: Dataset) -> str:
 
 def _top(sheet: Any) -> list[list[str]]:
     """The filled cells of the first filled rows."""
-    rows = ([text[:200] for text in map(_shown, row) if text] for row in islice(_rows(sheet), 10_000))
-    return list(islice(filter(None, rows), MOST_TITLE_ROWS))
+    rows = ([text[:200] for text in map(_displayed, row) if text] for row in islice(_rows(sheet), 10_000))
+    return list(islice(filter(None, rows), MAX_TITLE_ROWS))
 
 
-def _is_cover(top: list[list[str]], dataset: Dataset) -> bool:
+def _is_cover_sheet(top: list[list[str]], dataset: Dataset) -> bool:
     """A few lines of notes, with no header."""
-    return len(top) < MOST_TITLE_ROWS and all(
+    return len(top) < MAX_TITLE_ROWS and all(
         len(row) == 1 and not is_expected(row[0], dataset) for row in top
     )
 
@@ -132,7 +132,7 @@ def _rows(sheet: Any) -> Iterator[Any]:
         yield row
 
 
-def _shown(cell: Any) -> str:
+def _displayed(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""
