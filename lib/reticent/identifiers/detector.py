@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from reticent.identifiers.dates import in_other_order
 from reticent.identifiers.known import find_known
-from reticent.identifiers.names import labelled_names
-from reticent.identifiers.patterns import find_by_patterns
+from reticent.identifiers.patterns import find_by_patterns, labelled_names
 from reticent.identifiers.spans import Span, disjoint
 from reticent.identifiers.words import with_plain_spaces
 from reticent.records.declared import kind_of

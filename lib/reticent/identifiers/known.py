@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, product
 
 from reticent.identifiers import dates
-from reticent.identifiers.names import CAPITAL
+from reticent.identifiers.patterns import CAPITAL
 from reticent.identifiers.spans import Span
 from reticent.identifiers.words import (
     ALSO_WORDS,

@@ -1,8 +1,7 @@
 """The one reader of users' files, and the preparation of their records for training."""
 
 from reticent.records.partition import partition
-from reticent.records.preparation import declared_size, prepare
-from reticent.records.prepared import Prepared
+from reticent.records.preparation import Prepared, declared_size, prepare
 from reticent.records.reading import read_records
 from reticent.records.record import Identifier, Record
 from reticent.records.sources.formats import read_table

@@ -8,7 +8,7 @@ from operator import itemgetter
 from datasketch import MinHash, MinHashLSH
 
 from reticent.normalization import fold
-from reticent.records.external_sort import fetch
+from reticent.records.staging import fetch
 
 _SHINGLE_WORDS = 5
 _HASHES = 128

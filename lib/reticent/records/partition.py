@@ -9,8 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.records.external_sort import DuplicateKey, count, fetch, staged, workspace
 from reticent.records.record import Identifier, Record
+from reticent.records.staging import DuplicateKey, count, fetch, staged, workspace
 
 log = logging.getLogger(__name__)
 

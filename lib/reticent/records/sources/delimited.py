@@ -9,16 +9,9 @@ from dataclasses import dataclass, replace
 
 from reticent.errors import InputError
 from reticent.records.columns import is_expected
+from reticent.records.sources import limits
 from reticent.records.sources.files import File
-from reticent.records.sources.grid import grid_table, sample
-from reticent.records.sources.header import Line, count_titles, is_header
-from reticent.records.sources.limits import (
-    MAX_EMPTY_ROWS,
-    MAX_RECORD,
-    MAX_VALUES,
-    record_too_large,
-    too_many_values,
-)
+from reticent.records.sources.grid import Line, count_titles, grid_table, is_header, sample
 from reticent.records.table import Table
 from reticent.settings.policy import Dataset
 
@@ -42,18 +35,18 @@ class _Dialect:
             nonlocal size, delimiters
             with self.file.text(self.encoding) as stream:
                 for _ in range(1, self.first_line):
-                    stream.readline(MAX_RECORD)
-                while text := stream.readline(MAX_RECORD + 2):
+                    stream.readline(limits.MAX_RECORD)
+                while text := stream.readline(limits.MAX_RECORD + 2):
                     size += len(text)
-                    if size > MAX_RECORD + 1:
-                        raise record_too_large(f"{self.file.name}, line {start}")
+                    if size > limits.MAX_RECORD + 1:
+                        raise limits.record_too_large(f"{self.file.name}, line {start}")
                     delimiters += text.count(self.delimiter)
-                    if delimiters > MAX_VALUES:  # before the parser makes a cell of each
-                        raise too_many_values(f"{self.file.name}, line {start}")
+                    if delimiters > limits.MAX_VALUES:  # before the parser makes a cell of each
+                        raise limits.too_many_values(f"{self.file.name}, line {start}")
                     if text != "\x1a":  # the end-of-file mark of DOS
                         yield text
 
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD + 1))
+        csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD + 1))
         reader = csv.reader(
             feed(),
             delimiter=self.delimiter,
@@ -152,7 +145,7 @@ def _has_bare_quotes(dialect: _Dialect, dataset: Dataset) -> bool:
     widths = {len(body[0].cells), Counter(len(line.cells) for line in body).most_common(1)[0][0]}
     stray, last = False, body[0].number
     for line in bare.lines():
-        if line.number - last > MAX_EMPTY_ROWS:
+        if line.number - last > limits.MAX_EMPTY_ROWS:
             break
         if line.number >= body[0].number and any(line.cells):
             if len(line.cells) not in widths or len(line.cells) < columns or any(line.cells[columns:]):

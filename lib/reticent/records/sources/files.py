@@ -23,10 +23,15 @@ _MARKS = (
 )
 
 
+def suffix(path: Path | str) -> str:
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
 class File:
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path = path
         self.name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name or str(path))
+        self.suffix = suffix(self.name)
         self.gzipped = False
         with self._translated_errors():
             try:
@@ -41,10 +46,6 @@ class File:
         if self.head(2) == b"\x1f\x8b":
             self._check_gzip()
             self.gzipped = True
-
-    @property
-    def suffix(self) -> str:
-        return Path(self.name.lower().removesuffix(".gz")).suffix
 
     def head(self, count: int) -> bytes:
         with self.binary() as stream:

@@ -7,19 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reticent.errors import InputError
-from reticent.records.sources.cells import trim
-from reticent.records.sources.files import File
+from reticent.records.sources.files import File, suffix
 from reticent.records.sources.limits import MAX_RECORD, record_too_large
-from reticent.records.table import Cell, Row, Table
+from reticent.records.table import Cell, Row, Table, trim
 
 log = logging.getLogger(__name__)
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _TEXT_SUFFIXES = (".txt", ".text", ".md")
-
-
-def suffix(path: Path | str) -> str:
-    return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
 def read_folder(folder: Path, encoding: str | None) -> Table:

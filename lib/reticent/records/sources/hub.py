@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 import huggingface_hub
 
 from reticent.errors import InputError
-from reticent.records.sources.files import File
-from reticent.records.sources.folder import TABLE_SUFFIXES, suffix
+from reticent.records.sources.files import File, suffix
+from reticent.records.sources.folder import TABLE_SUFFIXES
 
 _NAME = re.compile(
     r"hf:/*(?:datasets/)?(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<subpath>.+))?"

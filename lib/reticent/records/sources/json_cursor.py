@@ -7,10 +7,10 @@ from typing import IO
 
 from reticent.errors import InputError
 from reticent.records.sources.limits import (
-    MAX_DEPTH,
     MAX_RECORD,
     MAX_VALUES,
     record_too_large,
+    too_deep,
     too_many_values,
 )
 
@@ -52,9 +52,7 @@ class JsonCursor:
             try:
                 value, end = self._decoder.raw_decode(self._buffer, self._position)
             except RecursionError:
-                raise InputError(
-                    f"{self.where}: nested beyond the limit of {MAX_DEPTH} levels; flatten it"
-                ) from None
+                raise too_deep(self.where) from None
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - _LONGEST_TOKEN
                 if cut and self._fill():

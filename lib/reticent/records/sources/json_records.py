@@ -8,11 +8,10 @@ from functools import partial
 from reticent.errors import InputError
 from reticent.normalization import fold
 from reticent.records.columns import distinct_names, is_expected
-from reticent.records.sources.cells import to_row, trim
 from reticent.records.sources.files import File
 from reticent.records.sources.json_cursor import JsonCursor
 from reticent.records.sources.limits import MAX_COLUMNS, check_columns
-from reticent.records.table import Row, Table
+from reticent.records.table import Row, Table, to_row, trim
 from reticent.settings.policy import Dataset
 
 Values = Iterator[tuple[str, object]]  # each with its place in the file

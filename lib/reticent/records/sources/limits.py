@@ -25,6 +25,10 @@ def too_many_values(where: str) -> InputError:
     )
 
 
+def too_deep(where: str) -> InputError:
+    return InputError(f"{where}: nested beyond the limit of {MAX_DEPTH} levels; flatten it")
+
+
 def check_columns(where: str, count: int) -> None:
     if count > MAX_COLUMNS:
         raise InputError(

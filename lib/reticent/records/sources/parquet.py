@@ -10,10 +10,9 @@ import pyarrow.parquet
 
 from reticent.errors import InputError
 from reticent.records.columns import distinct_names
-from reticent.records.sources.cells import cell_size, to_row
 from reticent.records.sources.files import File
 from reticent.records.sources.limits import check_expansion
-from reticent.records.table import Row, Table
+from reticent.records.table import Row, Table, cell_size, to_row
 
 
 def read_parquet(file: File) -> Table:

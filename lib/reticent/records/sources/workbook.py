@@ -14,12 +14,10 @@ import openpyxl
 from reticent.errors import InputError
 from reticent.normalization import match_name
 from reticent.records.columns import is_expected
-from reticent.records.sources.cells import to_cell
 from reticent.records.sources.files import File
-from reticent.records.sources.grid import grid_table
-from reticent.records.sources.header import MAX_TITLE_ROWS, Line
+from reticent.records.sources.grid import MAX_TITLE_ROWS, Line, grid_table
 from reticent.records.sources.limits import MAX_IN_MEMORY, MAX_RECORD, check_expansion, record_too_large
-from reticent.records.table import Table
+from reticent.records.table import Table, to_cell
 from reticent.settings.policy import Dataset
 
 log = logging.getLogger(__name__)
