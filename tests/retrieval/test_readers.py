@@ -57,7 +57,7 @@ def test_an_index_refuses_any_encoder_but_its_own_wherever_that_lies(tiny_encode
 
 
 @torch.no_grad()
-def test_fusion_equals_transformers_own_decoding_over_the_joined_states(tiny_t5):
+def test_fusion_equals_transformers_own_scores_over_the_joined_states(tiny_t5):
     fusion = Fusion(str(tiny_t5), None)
     passages = [Hit("a", 0, "left knee pain 4", "", 1), Hit("b", 0, "fever", "rash", 1)]
     states = fusion.encode("acute pain", passages)
@@ -73,8 +73,29 @@ def test_fusion_equals_transformers_own_decoding_over_the_joined_states(tiny_t5)
         assert np.allclose(
             scores.logprobs, logits.log_softmax(-1)[range(len(target)), target][:-1], atol=1e-5
         )
-    tokens = fusion.model.generate(encoder_outputs=joined, max_new_tokens=5, do_sample=False)[0].tolist()
-    assert fusion.generate(states, 5)[0] == fusion.tokenizer.decode_continuation([], tokens[1:]).strip()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    "stored", [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 1}, {"forced_eos_token_id": 1}]
+)
+def test_fusion_decodes_greedily_whatever_the_models_files_ask_for(tiny_t5, tmp_path, stored):
+    folder = shutil.copytree(tiny_t5, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | stored))
+    (folder / "generation_config.json").write_text(json.dumps(stored))
+    fusion = Fusion(str(folder), None)
+    # With tied embeddings, a random T5 only repeats its start token.
+    head = torch.randn(fusion.model.lm_head.weight.shape, generator=torch.Generator().manual_seed(0))
+    fusion.model.lm_head.weight = torch.nn.Parameter(head)
+    states, tokens = fusion.encode("acute pain", [Hit("a", 0, "left knee pain 4", "", 1)]), [0]
+    for _ in range(12):
+        output = fusion.model(encoder_outputs=(states[0][None],), decoder_input_ids=torch.tensor([tokens]))
+        tokens.append(int(output.logits[0, -1].argmax()))
+    expected = fusion.tokenizer.decode_continuation([], tokens[1:]).strip()
+    assert expected and fusion.generate(states, 12) == (expected, False)
+    head[1] = 2 * head[tokens[1]]  # now the end of text comes first
+    assert fusion.generate(states, 1) == ("", True)
 
 
 @pytest.mark.parametrize("method", ["exact", "bm25"])

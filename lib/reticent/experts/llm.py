@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding, Piece
 from reticent.models.chat import ChatTokenizer
+from reticent.models.layout import blocks
 from reticent.models.loading import device_of, load_base_model
 from reticent.models.runtime.generation import stream_text
 from reticent.models.runtime.kv_cache_checks import can_share_prompts
@@ -35,14 +36,14 @@ class FrozenLlm:
         self.identity, self.model, self._tokenizer = base.identity, base.model, base.tokenizer
         self._chat = ChatTokenizer(base.tokenizer, base.template)
         self._lock = threading.RLock()
-        config = self.model.network.config.get_text_config()
-        self.layers: int = config.num_hidden_layers
-        self.width: int = config.hidden_size
-        lists = (part for part in self.model.network.modules() if isinstance(part, nn.ModuleList))
-        blocks = next((part for part in lists if len(part) == self.layers), None)
-        if blocks is None or not can_share_prompts(self.model):
+        try:
+            self._blocks = list(blocks(self.model.network).values())
+        except InputError:  # its advice is about fine-tuning
+            self._blocks = []
+        if not self._blocks or not can_share_prompts(self.model):
             raise InputError(f"model {name}: experts cannot enter it; name one such as GPT-2 or Llama")
-        self._blocks = blocks
+        self.layers = len(self._blocks)
+        self.width: int = self.model.network.config.get_text_config().hidden_size
 
     def prompt(self, question: Question, room: int = EMBEDDINGS) -> list[int]:
         turns = [Message(role="user", content=question)] if isinstance(question, str) else question

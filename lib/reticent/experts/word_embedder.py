@@ -6,15 +6,12 @@ trains on, and leaves nothing of a template's wording in a word's vector.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import AutoModel
 
-from reticent.errors import InputError
-from reticent.models.loading import device_of, load_tokenizer, load_weights, opened, require_whole
+from reticent.models.encoders import load_encoder
 from reticent.settings.expert import DEFAULT_ENCODER
 
 _WORDS_AT_ONCE = 512
@@ -23,24 +20,14 @@ _MOST_TOKENS = 16  # of one word
 
 class WordEmbedder:
     def __init__(self, name: str = DEFAULT_ENCODER, revision: str | None = None) -> None:
-        with opened(name, revision) as (folder, self.identity, config):
-            if config.is_encoder_decoder:
-                raise InputError(f"it is not an encoder; name one such as {DEFAULT_ENCODER}")
-            tokenizer = load_tokenizer(folder, config)
-            self._backend: Any = tokenizer.backend_tokenizer
-            self._backend.no_padding()
-            self._backend.enable_truncation(_MOST_TOKENS)
-            network, lacking = load_weights(AutoModel, folder, config, len(tokenizer))
-            require_whole({key for key in lacking if not key.startswith("pooler.")})
-            self._device = device_of()
-            self._network: Any = network
-            self._network.to(self._device)
-            self.width: int = config.hidden_size
+        encoder = load_encoder(name, revision, _MOST_TOKENS)
+        self.identity, self._network, self._tokenizer = encoder.identity, encoder.model, encoder.tokenizer
+        self.width: int = encoder.model.config.hidden_size
 
     @torch.no_grad()
     def vectors(self, words: Sequence[str]) -> NDArray[np.float32]:
         """[words, width], each of length 1."""
-        rows = [self._backend.encode(word).ids for word in words]
+        rows = [self._tokenizer.encode(word).ids for word in words]
         by_length: dict[int, list[int]] = defaultdict(list)
         for place, row in enumerate(rows):
             by_length[len(row)].append(place)
@@ -49,23 +36,23 @@ class WordEmbedder:
         for places in by_length.values():
             for start in range(0, len(places), _WORDS_AT_ONCE):
                 part = places[start : start + _WORDS_AT_ONCE]
-                tokens = torch.tensor([rows[i] for i in part], device=self._device)
+                tokens = torch.tensor([rows[i] for i in part], device=self._network.device)
                 states = self._network(input_ids=tokens).last_hidden_state
                 vectors[part] = torch.nn.functional.normalize(states.mean(dim=1), dim=1).cpu().numpy()
         return vectors
 
     def common_words(self, count: int) -> list[str]:
         """A vocabulary lists its tokens from the most frequent down."""
-        words = (self._spelling(token) for token in range(self._backend.get_vocab_size()))
+        words = (self._spelling(token) for token in range(self._tokenizer.get_vocab_size()))
         return list(dict.fromkeys(filter(None, words)))[:count]
 
     def related_words(self, word: str, count: int) -> list[str]:
         """A cheap shortlist, by the input embeddings alone."""
         table = self._network.get_input_embeddings().weight
-        wanted = table[self._backend.encode(word, add_special_tokens=False).ids].sum(dim=0)
+        wanted = table[self._tokenizer.encode(word, add_special_tokens=False).ids].sum(dim=0)
         nearest = (table @ wanted / table.norm(dim=1).clamp(min=1e-6)).topk(min(count, len(table))).indices
         return [found for token in nearest.tolist() if (found := self._spelling(token)) and found != word]
 
     def _spelling(self, token: int) -> str:
-        word: str = self._backend.decode([token]).strip()
+        word: str = self._tokenizer.decode([token]).strip()
         return word if len(word) > 2 and word.isascii() and word.isalpha() and word.islower() else ""

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from reticent import digests
 from reticent.errors import InputError
+from reticent.models.encoders import PretrainedEncoder, load_encoder
 from reticent.models.files import find_source
 from reticent.models.padding import pad
 from reticent.retrieval.binding import Binding, Pooling, Tower, Vectors
-from reticent.retrieval.networks import Network, load_encoder
 from reticent.settings.retrieval import DEFAULT_ENCODER
 
 _POOLINGS: dict[str, Pooling] = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
@@ -81,7 +81,7 @@ class Encoder:
         states = self.query.model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
         return torch.stack([self._pooled(own[: len(row)]) for own, row in zip(states, rows, strict=True)])
 
-    def _vectors(self, network: Network, prefix: str, texts: Sequence[str]) -> Vectors:
+    def _vectors(self, network: PretrainedEncoder, prefix: str, texts: Sequence[str]) -> Vectors:
         # One text a pass. In a batch, its rounding would depend on passages that its reader may not see.
         vectors = np.empty((len(texts), self.binding.dimensions), np.float32)
         for row, text in enumerate(texts):
@@ -89,7 +89,7 @@ class Encoder:
                 vectors[row] = self._vector(network, prefix + text).cpu().numpy()
         return vectors
 
-    def _vector(self, network: Network, text: str) -> Tensor:
+    def _vector(self, network: PretrainedEncoder, text: str) -> Tensor:
         tokens = torch.tensor([network.tokens(text)], device=network.model.device)
         return self._pooled(network.model(input_ids=tokens).last_hidden_state[0])
 
@@ -98,14 +98,17 @@ class Encoder:
         return torch.nn.functional.normalize(vector, dim=0) if self.binding.normalised else vector
 
 
-def _load(name: str, like: Tower | None) -> Network:
+def _load(name: str, like: Tower | None) -> PretrainedEncoder:
     """An index keeps the commit that it was made with, whatever the hub publishes later."""
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
     revision = like.revision if like and like.name == name else ""
-    return load_encoder(name, revision or None)
+    network = load_encoder(name, revision or None)
+    if hasattr(network.model, "pooler"):
+        network.model.register_module("pooler", None)  # it is never used, so LoRA must not adapt it
+    return network
 
 
-def _tower(network: Network, prefix: str) -> Tower:
+def _tower(network: PretrainedEncoder, prefix: str) -> Tower:
     base = network.identity
     digest = digests.digest_of_all(base.weights_digest.encode(), base.tokenizer_digest.encode()).hex()
     return Tower(name=base.name, revision=base.revision, digest=digest, prefix=prefix)

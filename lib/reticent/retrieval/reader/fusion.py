@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig
+from transformers.modeling_outputs import BaseModelOutput
 
 from reticent.inference.interface import Scores
+from reticent.models.encoders import MAX_TOKENS, load_t5
 from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.models.tokenizer import Tokenizer
 from reticent.retrieval.documents import Hit, Passage
-from reticent.retrieval.networks import MAX_TOKENS, load_t5
 
 _PACKED_TOKENS = 256
 
@@ -25,6 +27,10 @@ class Fusion:
         config = self.model.config
         self._start, self._end = config.pad_token_id, config.eos_token_id  # as in every T5
         self.tokenizer = Tokenizer(network.tokenizer, self._start, self._end)
+        # `generate` takes whatever it is not told from here, where a model may ask for beams or penalties.
+        self.model.generation_config = GenerationConfig(
+            decoder_start_token_id=self._start, pad_token_id=self._start, eos_token_id=self._end
+        )
 
     def encode(self, question: str, passages: Sequence[Passage | Hit]) -> list[Tensor]:
         """Each passage's states [tokens, width]. With no passage, the question's."""
@@ -61,12 +67,8 @@ class Fusion:
 
     def generate(self, states: Sequence[Tensor], max_new_tokens: int) -> tuple[str, bool]:
         """The greedy answer, and whether it ended by itself."""
-        fused, cache, tokens = (torch.cat(list(states))[None],), None, [self._start]
-        while len(tokens) <= max_new_tokens and tokens[-1] != self._end:
-            last = torch.tensor([tokens[-1:]], device=self.model.device)
-            output = self.model(encoder_outputs=fused, decoder_input_ids=last, cache=cache, use_cache=True)
-            cache = output.cache
-            tokens.append(int(output.logits[0, -1].argmax()))
+        fused = BaseModelOutput(torch.cat(list(states))[None])
+        tokens = self.model.generate(encoder_outputs=fused, max_new_tokens=max_new_tokens)[0].tolist()
         return self.tokenizer.decode_continuation([], tokens[1:]).strip(), tokens[-1] == self._end
 
     def score(self, states: Sequence[Tensor], answers: Sequence[Sequence[int]]) -> list[Scores]:

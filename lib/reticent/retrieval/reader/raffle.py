@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 
 from reticent.errors import InputError
 from reticent.inference.interface import Scores
+from reticent.models.encoders import MAX_TOKENS
 from reticent.models.peft.adapted_model import memory_errors
 from reticent.models.peft.lora import PEFT_WEIGHTS, Lora
 from reticent.models.writing import write_tensors
@@ -23,7 +24,6 @@ from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Answer, Hit
 from reticent.retrieval.encoder import Encoder
 from reticent.retrieval.index import Index
-from reticent.retrieval.networks import MAX_TOKENS
 from reticent.retrieval.reader.fusion import Fusion
 from reticent.settings.training import Method
 from reticent.storage.documents import VersionedJson

@@ -1,4 +1,4 @@
-"""Loading an encoder or a T5."""
+"""Loading a text encoder or a T5, with a tokenizer that remembers nothing of what it has read."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,26 +12,27 @@ from reticent.models.loading import device_of, load_tokenizer, load_weights, ope
 
 MAX_TOKENS = 512  # of one text, for an encoder or a reader
 
-_T5 = ("t5", "mt5")
-
 
 @dataclass(frozen=True)
-class Network:
+class PretrainedEncoder:
+    """A frozen encoder, or encoder-decoder, with its tokenizer."""
+
     identity: BaseIdentity
     model: Any
     tokenizer: tokenizers.Tokenizer
 
     def __post_init__(self) -> None:
-        # BPE and Unigram remember the words that they have met, which would outlast an erasure.
-        if resize := getattr(self.tokenizer.model, "_resize_cache", None):
-            resize(0)
+        # BPE and Unigram cache the words that they have met, which would outlast an erasure.
+        if isinstance(self.tokenizer.model, tokenizers.models.BPE | tokenizers.models.Unigram):
+            self.tokenizer.model._resize_cache(0)
 
     def tokens(self, text: str) -> list[int]:
-        """With the model's own special tokens, and cut to fit."""
+        """The text's tokens with the model's own special ones, cut to fit. Never an empty list."""
         return list(self.tokenizer.encode(text).ids) or [0]
 
 
-def load_encoder(name: str, revision: str | None) -> Network:
+def load_encoder(name: str, revision: str | None, max_tokens: int = MAX_TOKENS) -> PretrainedEncoder:
+    """A BERT-like model. Only its last hidden states are used, so its pooler may lack weights."""
     with opened(name, revision) as (folder, identity, config):
         if config.is_encoder_decoder or config.model_type == "dpr":
             raise InputError(
@@ -40,23 +41,21 @@ def load_encoder(name: str, revision: str | None) -> Network:
         loaded = load_tokenizer(folder, config)
         model, lacking = load_weights(AutoModel, folder, config, len(loaded))
         require_whole({key for key in lacking if not key.startswith("pooler.")})
-        if hasattr(model, "pooler"):
-            model.register_module("pooler", None)
         tokenizer = loaded.backend_tokenizer
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # a text that spells one is only text
-        positions = getattr(config, "max_position_embeddings", MAX_TOKENS)
-        tokenizer.enable_truncation(min(MAX_TOKENS, positions, loaded.model_max_length))
-        return Network(identity, model.to(device_of()), tokenizer)
+        positions = getattr(config, "max_position_embeddings", max_tokens)
+        tokenizer.enable_truncation(min(max_tokens, positions, loaded.model_max_length))
+        return PretrainedEncoder(identity, model.to(device_of()), tokenizer)
 
 
-def load_t5(name: str, revision: str | None) -> Network:
+def load_t5(name: str, revision: str | None) -> PretrainedEncoder:
     with opened(name, revision) as (folder, identity, config):
-        if config.model_type not in _T5:
+        if config.model_type not in ("t5", "mt5"):
             raise InputError(
                 "it is not a T5, which Fusion-in-Decoder needs; name one such as google/flan-t5-base"
             )
         loaded = load_tokenizer(folder, config)
         model, lacking = load_weights(AutoModelForSeq2SeqLM, folder, config, len(loaded))
         require_whole(lacking)
-        return Network(identity, model.to(device_of()), loaded.backend_tokenizer)
+        return PretrainedEncoder(identity, model.to(device_of()), loaded.backend_tokenizer)
