@@ -277,7 +277,7 @@ def test_the_official_client_gets_the_same_text_from_model_serve_as_generate(run
     monkeypatch.setenv("RETICENT_STATE", str(tmp_path / "state"))
     stop, serving = threading.Event(), threading.Event()
     monkeypatch.setattr("reticent_cli.commands.serve.stop_signal", lambda: stop)
-    monkeypatch.setattr("reticent.serving.model_server.say", lambda _: serving.set())
+    monkeypatch.setattr("reticent_cli.commands.model.say", lambda _: serving.set())
     (listen, https), pki = free_addresses(2), tmp_path / "state/serving"
     text = json.loads(cli("generate", run.folder, PROMPT, "--max-tokens", 8, "--json"))["text"]
     with ExitStack() as stack:

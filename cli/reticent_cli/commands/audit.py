@@ -8,7 +8,7 @@ import typer
 
 from reticent_cli.commands.runs import Site
 from reticent_cli.flags import files as flag
-from reticent_cli.terminal import WITHHELD, AsJson, plain
+from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -55,24 +55,26 @@ def audit(
     ] = None,
 ) -> None:
     """Attack a model with records that it did and did not see. Exits with 3 unless it passes."""
+    from reticent.api import audit_model
     from reticent.report.text import audit_summary
-    from reticent.site.external_audit import AuditRequest, run_request
-    from reticent.site.local_policy import site_policy
 
-    policy = site_policy(site)
-    request = AuditRequest(
-        model=model,
-        reference=reference,
-        endpoint_model=endpoint_model,
-        members=flag.dataset_from_flags(members, **flags),
-        non_members=flag.dataset_from_flags(non_members, **flags),
-        task=task.value if task else None,
-        sample=sample,
-        max_length=max_length,
-        policy=policy.audit,
-        data=policy.data,
-    )
-    result = run_request(request, out, send_records=send_records, ca=ca)
+    with bars() as shown:
+        result = audit_model(
+            model,
+            members,
+            non_members,
+            out,
+            reference=reference,
+            task=task.value if task else None,
+            sample=sample,
+            max_length=max_length,
+            site=site,
+            send_records=send_records,
+            endpoint_model=endpoint_model,
+            ca=ca,
+            progress=shown.show,
+            **flags,
+        )
     if as_json:
         print(result.model_dump_json(indent=2))
     else:

@@ -30,8 +30,9 @@ def show(
     from reticent.records import read_table
     from reticent.records.column_profile import survey
     from reticent.records.columns import find_column
+    from reticent.site.local_policy import dataset_from
 
-    dataset = flag.dataset_from_flags(file, **flags)
+    dataset = dataset_from(file, **flags)
     table = read_table(dataset)
     roles: dict[str, str | None] = {}
     for role in ("text", "id", "subject"):

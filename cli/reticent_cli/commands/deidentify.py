@@ -34,11 +34,11 @@ def deidentify(
     """Write a copy with made-up names, numbers and dates. No detector finds every identifier."""
     from reticent.identifiers.files import deidentify_file
     from reticent.release.decision import LOCAL
-    from reticent.site.local_policy import default_state, site_policy
+    from reticent.site.local_policy import dataset_from, default_state, site_policy
     from reticent.site.state import SiteState
 
     policy = site_policy(site)
-    source = _with_entry(flag.dataset_from_flags(file, **flags), policy, dataset)
+    source = _with_entry(dataset_from(file, **flags), policy, dataset)
     key = SiteState(state or default_state(), LOCAL).holdout_key()
     with bars() as shown:
         summary = deidentify_file(source, out.expanduser(), policy.data, key, partial(shown.show, "data"))

@@ -54,12 +54,13 @@ def evaluate(
 ) -> None:
     """Measure perplexity, accuracy, multiple choice, BLEU and ROUGE-L, or exact match and F1."""
     from reticent.evaluation.run import Options, run_evaluation, run_with_index
+    from reticent.site.local_policy import dataset_from
     from reticent_cli.flags.evaluated_model import open_answerer, open_eval_model
 
-    dataset = flag.dataset_from_flags(data, index=index, **flags)
+    dataset = dataset_from(data, index=index, **flags)
     options = Options(
         measure=measure.value if measure else None,
-        examples=flag.dataset_from_flags(examples, columns=flags["columns"]) if examples else None,
+        examples=dataset_from(examples, columns=flags["columns"]) if examples else None,
         shots=shots,
         limit=limit,
         max_tokens=max_tokens,

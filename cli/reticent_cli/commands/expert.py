@@ -12,7 +12,7 @@ from reticent.errors import InputError
 from reticent_cli.commands import expert_usage, runs
 from reticent_cli.flags import files as flag
 from reticent_cli.flags import release
-from reticent_cli.terminal import AsJson, plain, say
+from reticent_cli.terminal import AsJson, bars, plain, say
 
 app = typer.Typer(no_args_is_help=True)
 log = logging.getLogger(__name__)
@@ -31,9 +31,10 @@ def schema(
     """Print a draft schema for review. Its ranges and values come from the private table."""
     from reticent.settings.loader import parse_settings
     from reticent.settings.schema import Schema
+    from reticent.site.local_policy import dataset_from
     from reticent.tables.draft import draft_schema
 
-    dataset = flag.dataset_from_flags(table, **flags)
+    dataset = dataset_from(table, **flags)
     text = draft_schema(dataset, name or dataset.path.name.partition(".")[0])
     if as_json:
         print(
@@ -68,11 +69,11 @@ def train(
     """Train an expert on a table, and audit it."""
     from pydantic import ValidationError
 
+    from reticent import api
     from reticent.settings.job import Job
     from reticent.settings.loader import load_settings
     from reticent.settings.schema import Schema
-    from reticent.site.local_policy import default_state, site_policy, source
-    from reticent.site.local_training import train_local
+    from reticent.site.local_policy import dataset_from, job_dataset, site_policy
 
     if (epsilon is None) != no_privacy or (no_privacy and (delta is not None or unit)):
         raise InputError("give either --epsilon E, with any --delta and --unit, or --no-privacy")
@@ -88,10 +89,12 @@ def train(
     except ValidationError as error:
         faults = (f"--{str(one['loc'][-1]).replace('_', '-')}: {one['msg']}" for one in error.errors())
         raise InputError("\n".join(faults)) from None
-    rows = source(policy, job, table, flags)
+    rows = job_dataset(policy, job, dataset_from(table, **flags))
     if rows.subject and job.privacy and unit is None:
         log.warning("ε protects one row, and not a subject who has several; for that, give --unit subject")
-    runs.end(train_local(job, policy, rows, out, state or default_state()), out, as_json)
+    with bars() as shown:
+        report = api.train(job, table, out, site=policy, state=state, progress=shown.show, **flags)
+    runs.end(report, out, as_json)
 
 
 @app.command()
@@ -105,11 +108,12 @@ def predict(
     """Print the expert's label for each row, with no LLM."""
     from reticent.experts.released import open_expert
     from reticent.records.schema_rows import read_features
+    from reticent.site.local_policy import dataset_from
 
-    expert, provenance = open_expert(release.run_folder(run), allow_unenforced=True)
+    expert, provenance = open_expert(run, allow_unenforced=True)
     if provenance.unenforced:
         say("warning: this expert did not pass its audit; its site waived the veto")
-    dataset = flag.dataset_from_flags(table, **flags)
+    dataset = dataset_from(table, **flags)
     rows = read_features(dataset, expert.schema)
     labels: list[str] = []
     while part := list(islice(rows, 4096)):

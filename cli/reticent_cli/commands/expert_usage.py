@@ -16,10 +16,6 @@ from reticent_cli.flags.release import (
     RecordedRoots,
     Run,
     is_address,
-    own_pki,
-    pinned_roots,
-    released,
-    run_folder,
 )
 from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
@@ -51,9 +47,10 @@ def attach(
 ) -> None:
     """Train the encoder and the decoder, from the schema alone."""
     from reticent.experts.released import open_expert
+    from reticent.release.run_folder import RunFolder
     from reticent.settings.expert import DEFAULT_ENCODER, DEFAULT_LLM
 
-    schema = open_expert(run := run_folder(run), allow_unenforced=True)[0].schema
+    schema = open_expert(run := RunFolder.resolve(run).path, allow_unenforced=True)[0].schema
     from reticent.experts import attachment
     from reticent.experts.llm import FrozenLlm
     from reticent.experts.word_embedder import WordEmbedder
@@ -91,7 +88,8 @@ def ask(
     institution: Host = None,
 ) -> None:
     """Ask in plain language. The right expert answers through the LLM, or else the LLM does alone."""
-    from reticent.experts.released import runs_in
+    from reticent.release.loading import open_for_user
+    from reticent.release.run_folder import runs_in
     from reticent.retrieval.reading import read_queries
 
     if (question is None) == (queries is None):
@@ -106,12 +104,16 @@ def ask(
     else:
         if credential or institution:
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
-        runs = runs_in(run_folder(Path(target)))
-        for run in runs:
-            released(run, pinned_roots(run, pki, recorded_roots), allow_unenforced)
+        releases = [
+            open_for_user(run, pki, recorded_roots, allow_unenforced) for run in runs_in(Path(target))
+        ]
+        if not releases:
+            raise InputError(
+                f"{target} holds no expert; name the folder of `reticent expert train`, or one of such"
+            )
         from reticent.experts.folders import open_router
 
-        answer = open_router(runs, model=model, encoder=encoder, allow_unenforced=allow_unenforced).ask
+        answer = open_router(releases, model=model, encoder=encoder).ask
     results = []
     for text in questions:
         found = answer(text, expert=expert, max_new_tokens=max_new_tokens)
@@ -134,9 +136,12 @@ def publish(
 ) -> None:
     """Send the weights, the schema and ε to an expert service, as the silo."""
     from reticent.experts.released import open_to_publish
+    from reticent.release.run_folder import RunFolder
 
     service = _service(address, "silo", pki, credential, institution)
-    _, provenance = open_to_publish(run := run_folder(run), service.trust, allow_unenforced=allow_unenforced)
+    _, provenance = open_to_publish(
+        run := RunFolder.resolve(run).path, service.trust, allow_unenforced=allow_unenforced
+    )
     if provenance.epsilon is None:
         log.warning("this expert was trained without differential privacy, and the service gets its weights")
     if len(provenance.contributors) > 1:
@@ -170,6 +175,8 @@ def withdraw(
     name: str, address: Address, pki: Pki = None, credential: Pem = None, institution: Host = None
 ) -> None:
     """Have a service stop answering with an expert, and delete it."""
+    from reticent.release.run_folder import own_pki
+
     folder = own_pki(pki)
     hosting = folder and not credential and not (folder / "silo.pem").exists()
     _service(address, "expert" if hosting else "silo", pki, credential, institution).withdraw(name)
@@ -189,7 +196,7 @@ def check(
     from reticent.experts.check import QUESTIONS, ROWS, check_expert
     from reticent.experts.released import open_expert
 
-    expert, provenance = open_expert(run_folder(run), allow_unenforced=True)
+    expert, provenance = open_expert(run, allow_unenforced=True)
     found = check_expert(_service(address, "auditor", pki, credential, institution), expert, provenance)
     if as_json:
         print(json.dumps({"passed": found.passed, **asdict(found)}))
@@ -207,17 +214,16 @@ def check(
 def _service(
     address: str, role: str, pki: Path | None, pem: Path | None, institution: str | None
 ) -> "ExpertClient":
+    from reticent.api.client import own_credential
     from reticent.experts.remote import ExpertClient
-    from reticent.identity import Credential, Role
+    from reticent.identity import Role
     from reticent.settings.service import check_address
 
     try:
         check_address(address)
     except ValueError as error:
         raise InputError(f"{address} is not an address; {error}") from None
-    if (folder := own_pki(pki)) is None:
-        raise InputError(f"the service needs your {role}'s certificate; name the pki folder with --pki")
-    credential = Credential(folder, Role(role), pem)
+    credential = own_credential(Role(role), pki, pem)
     return ExpertClient(address, institution or credential.principal.institution, credential)
 
 

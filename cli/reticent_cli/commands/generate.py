@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -37,11 +36,12 @@ def _served(
 ) -> "Inference":
     from reticent.identity import Credential, Principal, Role
     from reticent.inference.remote import RemoteInference
+    from reticent.release.run_folder import own_pki
     from reticent.rpc.client import Client
     from reticent.site.local_policy import default_state
     from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 
-    folder = flag.own_pki(pki) or default_state() / "serving"
+    folder = own_pki(pki) or default_state() / "serving"
     if not folder.exists():
         raise InputError("a service answers only a reader; name the institution's pki folder with --pki")
     reader = Credential(folder, Role.READER, pem)
@@ -80,20 +80,23 @@ def generate(
     if flag.is_address(target):
         if recorded_roots or allow_unenforced or base_model:
             raise InputError("a service checks its own models; leave out the flags that are for a folder")
-        inference = _served(target, service, model, pki, credential, institution)
+        made = stream(
+            _served(target, service, model, pki, credential, institution), prompt, max_tokens, decoding
+        )
     else:
-        from reticent.release.export import audited_part
-        from reticent.serving.model_backend import PromptAdapter
-        from reticent.serving.registry import open_released
+        from reticent.api import open_release
 
         if model or credential or institution or service != ServiceKind.SILO:
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
-        run = audited_part(flag.run_folder(Path(target)))
-        release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
-        opened = open_released(release, base_model)
-        inference = PromptAdapter(opened.task, lambda: nullcontext(opened))
+        made = open_release(
+            target,
+            pki=pki,
+            recorded_roots=recorded_roots,
+            allow_unenforced=allow_unenforced,
+            base_model=base_model,
+        ).stream(prompt, max_tokens, decoding=decoding)
     pieces = []
-    for piece in stream(inference, prompt, max_tokens, decoding):
+    for piece in made:
         pieces.append(piece)
         if not as_json:
             print(plain(piece.text), end="", flush=True)

@@ -49,8 +49,9 @@ def add(
 ) -> None:
     """Add documents, making the index if need be. Adding an id again replaces its text and its readers."""
     from reticent.retrieval import read_documents
+    from reticent.site.local_policy import dataset_from
 
-    dataset = flag.dataset_from_flags(file, **flags)
+    dataset = dataset_from(file, **flags)
     documents = read_documents(dataset, [readers or ""], title=title, readers_column=readers_column)
     index = (
         place.connect(context, "curator")

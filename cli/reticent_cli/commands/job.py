@@ -1,17 +1,16 @@
 """`reticent job`: drive a served consortium."""
 
 import json
-import secrets
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from reticent_cli.terminal import WITHHELD, AsJson, bars, plain, say
 
 if TYPE_CHECKING:
-    from reticent.federation.analyst import Analyst
-    from reticent.v1.aggregator_pb2 import JobStatus
+    from reticent.api import Client, JobSummary
 
 app = typer.Typer(help="Submit and follow jobs on a served consortium.", no_args_is_help=True)
 
@@ -20,46 +19,17 @@ JobId = Annotated[str, typer.Argument(metavar="ID")]
 _DEFAULT = Path("analyst.yaml")
 
 
-def _analyst(config: Path) -> "Analyst":
-    from reticent.federation.analyst import Analyst
-    from reticent.settings.loader import load_settings
-    from reticent.settings.service import AnalystConfig
+def _client(config: Path) -> "Client":
+    from reticent.api import Client
 
-    return Analyst(load_settings(config, AnalystConfig))
+    return Client(config)
 
 
-def _describe(status: "JobStatus") -> dict[str, Any]:
-    from reticent.federation.phases import phase_name, stage_name
-    from reticent.identity.statements import verdict_name
-    from reticent.v1.statement_pb2 import Statement
-
-    return {
-        "id": status.id,
-        "name": json.loads(status.spec)["name"],
-        "stage": stage_name(status.stage),
-        "cause": status.cause,
-        "silos": list(status.invited),
-        "phase": phase_name(status.phase) if status.phase else None,
-        "waiting_for": list(status.waiting_for),
-        "rounds": [
-            {"round": one.round, "silos": list(one.silos), "seconds": one.seconds, "bytes_sent": one.bytes_up}
-            for one in status.rounds
-        ],
-        "declined": dict(sorted(status.left.items())),
-        "verdicts": {
-            silo: verdict_name(Statement.FromString(signed.body).verdict.finding)
-            for silo, signed in sorted(status.verdicts.items())
-        },
-    }
-
-
-def _print(status: "JobStatus", as_json: bool) -> None:
-    facts = _describe(status)
+def _print(job: "JobSummary", as_json: bool) -> None:
     if as_json:
-        print(json.dumps(facts, indent=2))
+        print(json.dumps(asdict(job), indent=2))
         return
-    facts["rounds"] = f"{len(status.rounds)} finished"
-    for key, value in facts.items():
+    for key, value in (asdict(job) | {"rounds": f"{len(job.rounds)} finished"}).items():
         if isinstance(value, dict):
             value = "; ".join(f"{name}: {text}" for name, text in value.items())
         if value:
@@ -74,22 +44,18 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Queue a job, and print its id."""
-    from reticent.settings.job import Job
-    from reticent.settings.loader import load_settings
-
-    job = load_settings(file, Job)
-    queued = _analyst(config).submit(job, secrets.token_hex(16))
+    queued = _client(config).submit(file)
     if follow:
         say(f"submitted {queued.id}")
         watch(queued.id, config, as_json)
     else:
-        print(json.dumps(_describe(queued), indent=2) if as_json else queued.id)
+        print(json.dumps(asdict(queued), indent=2) if as_json else queued.id)
 
 
 @app.command("list")
 def list_jobs(config: Config = _DEFAULT, as_json: AsJson = False) -> None:
     """List the latest jobs that this member has a part in."""
-    jobs = [_describe(one) for one in _analyst(config).jobs()]
+    jobs = [asdict(one) for one in _client(config).jobs()]
     if as_json:
         print(json.dumps({"jobs": jobs}, indent=2))
         return
@@ -100,26 +66,23 @@ def list_jobs(config: Config = _DEFAULT, as_json: AsJson = False) -> None:
 @app.command()
 def status(job_id: JobId, config: Config = _DEFAULT, as_json: AsJson = False) -> None:
     """Say where a job is."""
-    _print(_analyst(config).status(job_id), as_json)
+    _print(_client(config).status(job_id), as_json)
 
 
 @app.command()
 def watch(job_id: JobId, config: Config = _DEFAULT, as_json: AsJson = False) -> None:
     """Follow a job to its end, and exit with its outcome."""
     from reticent.federation.analyst import raise_if_undecided
-    from reticent.v1.aggregator_pb2 import Stage
 
-    analyst = _analyst(config)
-    analyst.status(job_id)  # an aggregator that is out of reach from the start is an error, not an outage
     with bars() as shown:
-        ended = analyst.watch(job_id, shown)
+        ended = _client(config).wait(job_id, progress=shown.show)
     _print(ended, as_json)
-    raise_if_undecided(ended)
-    if ended.stage == Stage.STAGE_WITHHELD:
+    raise_if_undecided(ended.stage, ended.cause)
+    if ended.stage == "withheld":
         raise typer.Exit(WITHHELD)
 
 
 @app.command()
 def cancel(job_id: JobId, config: Config = _DEFAULT, as_json: AsJson = False) -> None:
     """End a queued or running job. Nothing is released."""
-    _print(_analyst(config).cancel(job_id), as_json)
+    _print(_client(config).cancel(job_id), as_json)

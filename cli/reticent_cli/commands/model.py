@@ -15,13 +15,6 @@ app = typer.Typer(no_args_is_help=True)
 _USUAL_PLACES = (Path("state/silo/runs"), Path("runs"))
 
 
-def _runs_in(place: Path) -> list[Path]:
-    if not place.is_dir():
-        raise InputError(f"{place} is not a folder; name a run's folder, or one that holds runs")
-    patterns = ("verdicts.json", "*/verdicts.json", "runs/*/verdicts.json")
-    return sorted({path.parent for pattern in patterns for path in place.glob(pattern)})
-
-
 @app.command("list")
 def list_models(
     places: Annotated[
@@ -33,15 +26,19 @@ def list_models(
     as_json: AsJson = False,
 ) -> None:
     """List finished runs, and whether each one's model may be used now."""
-    from reticent.release.evidence import check_release
+    from reticent.release.loading import open_release
+    from reticent.release.run_folder import RunFolder, runs_in
     from reticent.serving.registry import job_name
 
+    for place in places or []:
+        if not place.is_dir():
+            raise InputError(f"{place} is not a folder; name a run's folder, or one that holds runs")
     models = []
-    for run in (run for place in places or filter(Path.is_dir, _USUAL_PLACES) for run in _runs_in(place)):
+    for run in (run for place in places or _USUAL_PLACES for run in runs_in(place)):
         entry = {"run": str(run), "name": job_name(run), "job": None, "model_digest": None, "cause": None}
-        trust = flag.pinned_roots(run, pki, recorded_roots)
+        trust = RunFolder.resolve(run).trust(pki, recorded_roots)
         try:
-            release = check_release(run, trust, allow_unenforced=True)
+            release = open_release(run, trust, allow_unenforced=True)
         except ReticentError as error:
             entry |= {"status": "withheld", "cause": str(error).removeprefix(f"{run}: ")}
         else:
@@ -70,12 +67,11 @@ def verify(
 ) -> None:
     """Check the signed verdicts against the weights, the base model and the tokenizer, offline."""
     from reticent.identity.statements import verdict_name
-    from reticent.release.export import audited_part, find_base
+    from reticent.release.export import find_base
+    from reticent.release.loading import open_for_user
 
     try:
-        run = audited_part(flag.run_folder(run))
-        trust = flag.pinned_roots(run, pki, recorded_roots)
-        release = flag.released(run, trust, allow_unenforced)
+        release = open_for_user(run, pki, recorded_roots, allow_unenforced)
         if (base := find_base(release, base_model)) is not None:
             release.check_base(base)
     except WithheldError as error:
@@ -97,7 +93,7 @@ def verify(
         "model_digest": candidate.model_digest,
         "base_model": candidate.base_model,
         "base_checked": base is not None,
-        "roots": "pinned" if trust else "recorded",
+        "roots": "pinned" if release.trust else "recorded",
         "silos": verdicts,
     }
     lines = [f"{release.decision}: {candidate.model_digest}, by {result['roots']} roots"]
@@ -124,10 +120,9 @@ def export(
 ) -> None:
     """Write a released model, with a model card and its evidence."""
     from reticent.release.export import export_release
+    from reticent.release.loading import open_for_user
 
-    run = flag.run_folder(run)
-    release = flag.released(run, flag.pinned_roots(run, pki, recorded_roots), allow_unenforced)
-    export_release(release, out, merged, base_model)
+    export_release(open_for_user(run, pki, recorded_roots, allow_unenforced), out, merged, base_model)
     print(out)
 
 
@@ -147,14 +142,23 @@ def serve(
     base_model: flag.BaseModelFolder = None,
 ) -> None:
     """Serve one released model, until SIGTERM or Ctrl-C."""
-    from reticent.release.export import audited_part
-    from reticent.serving.model_server import read_settings, serve_run
+    from reticent.release.loading import open_for_user
+    from reticent.release.run_folder import RunFolder
+    from reticent.serving.model_server import local_identity, read_settings, serving_release
+    from reticent.site.local_policy import default_state
     from reticent_cli.commands.serve import stop_signal
 
-    run, settings = audited_part(flag.run_folder(run)), read_settings(config, https, listen, allow_unenforced)
-    trust = flag.pinned_roots(run, pki, recorded_roots)
-    flag.released(run, trust, settings.allow_unenforced)
-    serve_run(run, trust, flag.own_pki(pki, run), settings, listen, base_model, stop_signal)
+    settings, state = read_settings(config, https, listen, allow_unenforced), default_state() / "serving"
+    release = open_for_user(run, pki, recorded_roots, settings.allow_unenforced)
+    folder = RunFolder.resolve(run).pki(pki) or local_identity(state)
+    with serving_release(release, folder, state, settings, listen, base_model) as name:
+        stopped = stop_signal()  # only now, so that Ctrl-C interrupts the loading
+        keys = f"in {folder / 'api-key'}" if folder == state else "from `reticent pki issue reader --api-key`"
+        say(
+            f"Serving the model {name} at https://{settings.https}/v1, and over gRPC at {listen}.\n"
+            f"Clients trust {settings.certificate or folder / 'root.crt'}, and send a key {keys}."
+        )
+        stopped.wait()
 
 
 @app.command()
@@ -163,12 +167,13 @@ def probe(
     as_json: AsJson = False,
 ) -> None:
     """Have the site's auditor probe a released model again. A fail takes it out of service for good."""
-    from reticent.release.evidence import check_release
+    from reticent.release.loading import open_release
+    from reticent.release.run_folder import RunFolder
     from reticent_silo.reaudit import await_audit
 
     say("Waiting for the silo and its auditor. The audit goes on if this is interrupted.")
-    audit = await_audit(run := flag.run_folder(run))
+    audit = await_audit(RunFolder.resolve(run).path)
     print(audit.model_dump_json(indent=2) if as_json else plain("\n".join([audit.verdict, *audit.findings])))
     if audit.verdict != "pass":
         raise typer.Exit(WITHHELD)
-    check_release(run, None, allow_unenforced=True)  # a pass does not undo an earlier fail
+    open_release(run, None, allow_unenforced=True)  # a pass does not undo an earlier fail

@@ -1,7 +1,6 @@
 """`reticent backup`, `restore` and `reconcile`."""
 
 import os
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,21 +58,10 @@ def backup(
     service: Service, config: Config, out: Annotated[Path, typer.Option(help="A new or empty folder.")]
 ) -> None:
     """Copy a service's state, while it runs or not. The copy is as private as the state."""
-    from reticent.monitoring.actions import ActionLog
-    from reticent.recovery.backup import back_up, outermost
-    from reticent.storage.lock import locked
-    from reticent.storage.marks import refuse_half_restored
+    from reticent.recovery.backup import back_up
 
     settings, owner = _load(service, config)
-    folders = _folders(settings)
-    for folder in folders.values():
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder; has this service ever run?")
-    refuse_half_restored(settings.state)
-    # An index overwrites its file in place, under the lock of its folder.
-    with locked(folders["index"]) if "index" in folders else nullcontext():
-        made = back_up(owner, outermost(folders), out)
-    ActionLog(settings.state).remark(_operator(), "backed up", files=len(made.files))
+    made = back_up(owner, _folders(settings), out, _operator())
     print(f"Backed up {len(made.files)} files of {owner} to {out}.")
 
 
@@ -84,26 +72,10 @@ def restore(
     config: Config,
 ) -> None:
     """Put a backup into a stopped service's empty folders."""
-    from reticent.monitoring.actions import ActionLog
-    from reticent.recovery.backup import check_backup, check_empty, outermost, put_back
-    from reticent.storage.files import private_folder, write_whole
-    from reticent.storage.lock import sole_use
-    from reticent.storage.marks import RESTORED, RESTORING, clear_mark
+    from reticent.recovery.backup import restore
 
     settings, owner = _load(service, config)
-    folders = _folders(settings)
-    found = check_backup(owner, parts := outermost(folders), folder)
-    with sole_use(settings.state):
-        for part in parts.values():
-            check_empty(part, "move what it holds aside")
-        write_whole(settings.state / RESTORING, b"")
-        if service in (*_WITNESSED, Service.AUDITOR):
-            for marked in {settings.state, folders.get("site_state", settings.state)}:
-                write_whole(private_folder(marked) / RESTORED, b"")
-        put_back(found, folder, parts)
-        made = found.time.isoformat(timespec="seconds")
-        ActionLog(settings.state).record(_operator(), "restored", backup=made)
-        clear_mark(settings.state / RESTORING)
+    made = restore(owner, _folders(settings), folder, _operator()).time.isoformat(timespec="seconds")
     print(f"Restored {owner} as it was at {made}.")
     if service in _WITNESSED:
         print(f"Now, with the auditor running: reticent reconcile {service} --config {config}")

@@ -1,7 +1,5 @@
 """`reticent demo`, `simulate` and `train`: their flags, and how they end."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,12 +7,10 @@ import typer
 
 from reticent.errors import InputError
 from reticent_cli.flags import files as flag
-from reticent_cli.terminal import WITHHELD, AsJson, plain
+from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
 if TYPE_CHECKING:
     from reticent.report import Report
-    from reticent.settings.job import Job
-    from reticent.settings.policy import SitePolicy
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml")]
 Out = Annotated[Path, typer.Option("--out", help="The run's folder. An unfinished run in it is resumed.")]
@@ -25,19 +21,6 @@ State = Annotated[
 Deidentify = Annotated[
     bool, typer.Option("--deidentify", help="Replace identifiers with surrogates before training.")
 ]
-
-
-def _with_data(policy: "SitePolicy", **keys: bool) -> "SitePolicy":
-    return policy.model_copy(update={"data": policy.data.model_copy(update=keys)})
-
-
-def _settings(job: Path, site: Path | None, deidentify: bool) -> tuple["Job", "SitePolicy"]:
-    from reticent.settings.job import Job
-    from reticent.settings.loader import load_settings
-    from reticent.site.local_policy import site_policy
-
-    loaded, policy = load_settings(job, Job), site_policy(site)
-    return loaded, _with_data(policy, deidentify=True) if deidentify else policy
 
 
 def end(report: "Report", out: Path, as_json: bool) -> None:
@@ -54,22 +37,16 @@ def end(report: "Report", out: Path, as_json: bool) -> None:
         raise typer.Exit(WITHHELD)
 
 
-def _silo_files(data: str | None, silos: int | None, named: list[str]) -> dict[tuple[str, ...], str]:
-    from reticent.identity.principal import check_name
-
-    if data is not None and silos is not None and not named:
-        return {tuple(f"silo-{n}" for n in range(1, silos + 1)): data}
-    if data is not None or silos is not None or not named:
-        raise InputError("give either --data FILE with --silos N, or --silo NAME=FILE for each silo")
-    files: dict[tuple[str, ...], str] = {}
-    for pair in named:
-        name, _, file = pair.partition("=")
-        if not file:
-            raise InputError(f"--silo {pair}: write it as NAME=FILE")
-        if any(name.lower() == other.lower() for (other,) in files):
-            raise InputError(f"--silo {name} is given twice; each silo needs a name of its own")
-        files[(check_name(name),)] = file
-    return files
+def _by_silo(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for pair in pairs or []:
+        name, _, place = pair.partition("=")
+        if not place:
+            raise InputError(f"{flag} {pair}: write it as NAME={'FILE' if flag == '--silo' else 'FOLDER'}")
+        if flag == "--silo" and name.lower() in map(str.lower, named):
+            raise InputError(f"{flag} {name} is given twice; each silo needs a name of its own")
+        named[name] = place
+    return named
 
 
 def demo(
@@ -85,22 +62,13 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Three institutions fine-tune on generated notes, encrypted and audited."""
-    from reticent.settings.policy import Dataset
-    from reticent.simulation.demo import write_demo
-    from reticent.simulation.run import run_simulation
+    from reticent.simulation.demo import run_demo
+    from reticent.site.local_policy import site_policy
 
     out = out or Path("runs/demo-leaky" if leaky else "runs/demo")
-    with tempfile.TemporaryDirectory() as scratch:
-        job_file, files = write_demo(Path(scratch, "inputs"), leaky=leaky)
-        sources: dict[tuple[str, ...], Dataset] = {
-            (silo,): Dataset(path=file, text="note", id="note_id", subject="patient_id")
-            for silo, file in files.items()
-        }
-        job, policy = _settings(job_file, site, deidentify)
-        if leaky and site is None:
-            policy = _with_data(policy, cap_repeats=False)
-        report = run_simulation(job, policy, sources, out, state)
-        shutil.copytree(job_file.parent, out / "inputs", dirs_exist_ok=True)
+    policy = site_policy(site or {"data": {"cap_repeats": not leaky}}, deidentify)
+    with bars() as shown:
+        report = run_demo(policy, out, state, shown.show, leaky=leaky)
     end(report, out, as_json)
 
 
@@ -109,7 +77,9 @@ def simulate(
     flags: flag.Flags,
     job_file: JobFile,
     out: Out,
-    data: Annotated[str | None, typer.Option(metavar="FILE", help="One file, dealt among the silos.")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="One file, divided among the silos.")
+    ] = None,
     silos: Annotated[int | None, typer.Option(min=2, max=63, help="How many silos share --data.")] = None,
     silo: Annotated[
         list[str] | None, typer.Option(metavar="NAME=FILE", help="A silo and its own file.")
@@ -123,18 +93,15 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Run a federated job on the real services, as processes on this machine."""
-    from reticent.simulation.run import run_simulation
-    from reticent.site.local_policy import default_state, source
+    from reticent import api
 
-    files = _silo_files(data, silos, silo or [])
-    job, policy = _settings(job_file, site, deidentify)
-    sources = {names: source(policy, job, file, flags) for names, file in files.items()}
-    for pair in silo_index or []:
-        name, _, folder = pair.partition("=")
-        if not folder or (name,) not in sources:
-            raise InputError(f"--silo-index {pair}: write it as NAME=FOLDER, for a silo that --silo names")
-        sources[name,] = source(policy, job, files[name,], {**flags, "index": folder})
-    end(run_simulation(job, policy, sources, out, state or default_state()), out, as_json)
+    if (data is None) != (silos is None) or (data is None) != bool(silo):
+        raise InputError("give either --data FILE with --silos N, or --silo NAME=FILE for each silo")
+    files, indexes = data or _by_silo("--silo", silo), _by_silo("--silo-index", silo_index)
+    with bars() as shown:
+        flags |= {"site": site, "state": state, "deidentify": deidentify, "progress": shown.show}
+        report = api.simulate(job_file, files, out, silos=silos, silo_index=indexes, **flags)
+    end(report, out, as_json)
 
 
 @flag.reading(*flag.ANY_TASK, "id", "identifiers", "decimal", "index")
@@ -149,9 +116,10 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train and audit at one institution alone."""
-    from reticent.site.local_policy import default_state, source
-    from reticent.site.local_training import train_local
+    from reticent import api
 
-    job, policy = _settings(job_file, site, deidentify)
-    dataset = source(policy, job, data, flags)
-    end(train_local(job, policy, dataset, out, state or default_state()), out, as_json)
+    with bars() as shown:
+        report = api.train(
+            job_file, data, out, site=site, state=state, deidentify=deidentify, progress=shown.show, **flags
+        )
+    end(report, out, as_json)

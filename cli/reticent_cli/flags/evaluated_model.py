@@ -5,29 +5,27 @@ from pathlib import Path
 
 from reticent.errors import InputError
 from reticent.evaluation.eval_model import EvalModel
-from reticent.release.evidence import check_release
+from reticent.release.loading import open_release
+from reticent.release.run_folder import RunFolder
 from reticent.settings.retrieval import DEFAULT_READ
-from reticent.tasks import TASKS
-from reticent_cli.flags.release import run_folder
+from reticent.tasks import TASKS, ModelTask
 from reticent_cli.terminal import Bars
 
 _SLACK = 8  # a text that is cut can take a few more tokens than it did as part of the whole
 
 
-def model_folder(model: str) -> str:
-    """A run stands for its model, unless that is withheld. An unenforced one may be measured."""
-    if ((run := run_folder(Path(model))) / "verdicts.json").exists():
-        return str(check_release(run, None, allow_unenforced=True).folder)
-    return model
-
-
 def open_eval_model(
     name: str, base: Path | None, chat: bool | None, untuned: bool, max_length: int, bars: Bars
 ) -> EvalModel:
-    folder = model_folder(name)
+    """A run stands for its model, unless that is withheld. An unenforced one may be measured."""
+    run = RunFolder.resolve(name)
+    release = open_release(name, None, allow_unenforced=True) if run.has_evidence else None
     from reticent.models import open_model
 
-    model = open_model(folder, task=None if chat is None else "instruction" if chat else "text", base=base)
+    task: ModelTask | None = None if chat is None else "instruction" if chat else "text"
+    model = open_model(run.weights if release else name, task=task, base=base)
+    if release:
+        release.check_loaded(None if run.merged else model.identity)
     if untuned and not model.has_base:
         raise InputError(f"model {name} is a whole model, with no base to measure; leave out --untuned")
     if model.positions is not None:

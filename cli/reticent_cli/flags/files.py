@@ -3,15 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
-
-from reticent.errors import InputError
-
-if TYPE_CHECKING:
-    from reticent.settings.policy import Dataset
 
 _COLUMNS = "Columns (obvious names are found without these)"
 _LAYOUT = "Ambiguous files (detected without these)"
@@ -73,27 +67,3 @@ def reading(*names: str) -> Callable[[Command], Command]:
         return with_flags
 
     return decorate
-
-
-def dataset_from_flags(
-    path: Path | str, *, columns: str | None = None, **flags: str | int | None
-) -> "Dataset":
-    """Each flag goes by the name of its key in a policy. A local path is made absolute."""
-    from pydantic import ValidationError
-
-    from reticent.settings.base import HUB_PREFIX
-    from reticent.settings.policy import Dataset
-
-    place = Path(path) if str(path).startswith(HUB_PREFIX) else Path(path).expanduser().absolute()
-    if flags.get("index") is not None:
-        flags["index"] = str(Path(str(flags["index"])).expanduser().absolute())
-    lists = {"columns": columns, "identifiers": flags.pop("identifiers", None)}
-    names = {key: [n.strip() for n in str(one).split(",")] for key, one in lists.items() if one is not None}
-    try:
-        return Dataset.model_validate({"path": place, **names, **flags})
-    except ValidationError as error:
-        faults = (
-            f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg'].removeprefix('Value error, ')}"
-            for fault in error.errors()
-        )
-        raise InputError("\n".join(faults)) from None

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from reticent.errors import InputError
-from reticent_cli.flags.release import pinned_roots, released
 
 if TYPE_CHECKING:
     from reticent.retrieval import Index, answering
@@ -104,15 +103,15 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
 
 def open_reader(context: typer.Context, index: "Index") -> "answering.Reader":
     """A run's verdicts are checked as `reticent generate` checks them."""
+    from reticent.release.loading import open_for_user
+    from reticent.release.run_folder import RunFolder
     from reticent.retrieval.reader import opening
     from reticent.settings.retrieval import DEFAULT_READER
 
     flags, trust = context.params, None
     name, allowed = flags["reader"] or DEFAULT_READER, flags["allow_unenforced"]
-    if run := opening.run_of(name):
-        pki = flags["pki"] or os.environ.get("RETICENT_PKI")
-        trust = pinned_roots(run, Path(pki) if pki else None, flags["recorded_roots"])
-        released(run, trust, allowed)
+    if RunFolder.resolve(name).has_evidence:
+        trust = open_for_user(name, flags["pki"], flags["recorded_roots"], allowed).trust
     return opening.open_reader(name, index, trust=trust, allow_unenforced=allowed)
 
 

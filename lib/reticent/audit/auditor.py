@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from reticent.progress import Progress
 from reticent.settings.audit import AuditPolicy
 from reticent.storage.database import Database
 from reticent.v1.statement_pb2 import Candidate, Signed, Statement, Verdict
-from reticent_auditor.metrics import observe, show
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +42,20 @@ class _Kept:
 
 
 class Auditor:
-    def __init__(self, credential: Credential, folder: Path) -> None:
-        self._credential = credential
+    """Runs the attacks and signs the verdict. `observe` hears of each new audit, with its round."""
+
+    def __init__(
+        self, credential: Credential, folder: Path, observe: Callable[[Audit, int], None] = lambda *_: None
+    ) -> None:
+        self._credential, self._observe = credential, observe
         self._database = Database(folder / "auditor.sqlite", _MIGRATIONS)
         self._lock = threading.Lock()
         self._base: tuple[tuple[str, ...], BaseScores] = (), {}  # the rounds of one job share these answers
-        for number, audit in self._database.read(
-            "SELECT round, audit FROM looks ORDER BY rowid DESC LIMIT 1"
-        ):
-            show(Audit.model_validate_json(audit), number)
+
+    def latest(self) -> tuple[Audit, int] | None:
+        """The last audit that was kept, and its round."""
+        rows = self._database.read("SELECT audit, round FROM looks ORDER BY rowid DESC LIMIT 1")
+        return (Audit.model_validate_json(rows[0][0]), rows[0][1]) if rows else None
 
     def audit(
         self,
@@ -86,7 +91,7 @@ class Auditor:
                 row = look.model_dump_json(), verdict.SerializeToString(), audit.model_dump_json()
                 self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, look.round, *row)
                 log.info("job %s, round %d: verdict %s", job, look.round, audit.verdict)
-                observe(audit, look.round)
+                self._observe(audit, look.round)
                 kept = _Kept(look, verdict, audit)
         if kept.verdict.candidate != candidate:
             raise PolicyError("another candidate of this job has been audited already")
@@ -111,7 +116,7 @@ class Auditor:
                 raise PolicyError("only a model that this auditor let through can be probed again")
             audit = run_audit(inference, probes, policy, progress, first.look)
             log.info("job %s, probed again: verdict %s", job, audit.verdict)
-            observe(audit, first.look.round)
+            self._observe(audit, first.look.round)
         finding = first.verdict.finding if audit.verdict == "pass" else FINDINGS[audit.verdict]
         verdict = Verdict(candidate=candidate, finding=finding, waived=not policy.enforce)
         return self._sign(job, first.look, verdict), audit

@@ -2,20 +2,23 @@
 
 from pathlib import Path
 
-from reticent.errors import InputError
 from reticent.experts.answers import Provenance
 from reticent.identity import Trust
 from reticent.release.decision import LOCAL
-from reticent.release.evidence import check_release
+from reticent.release.evidence import Release
+from reticent.release.loading import load_expert, open_release
 from reticent.tables.expert import Expert
 
 
 def open_expert(
     run: Path, trust: Trust | None = None, *, allow_unenforced: bool = False
 ) -> tuple[Expert, Provenance]:
-    """`trust` is as `check_release` takes it."""
-    release = check_release(run, trust, allow_unenforced=allow_unenforced)
-    expert = Expert.read(release.folder)
+    """`trust` is as `open_release` takes it."""
+    return expert_of(open_release(run, trust, allow_unenforced=allow_unenforced))
+
+
+def expert_of(release: Release) -> tuple[Expert, Provenance]:
+    expert = load_expert(release)
     privacy = expert.card.privacy
     return expert, Provenance(
         name=expert.schema.name,
@@ -38,12 +41,3 @@ def open_to_publish(run: Path, trust: Trust, *, allow_unenforced: bool) -> tuple
     if opened[1].contributors == (LOCAL,):
         return opened
     return open_expert(run, trust, allow_unenforced=allow_unenforced)
-
-
-def runs_in(folder: Path) -> list[Path]:
-    """The folder if it is a run's, or else those of its own folders that are."""
-    if (folder / "verdicts.json").exists():
-        return [folder]
-    if runs := sorted(path.parent for path in folder.glob("*/verdicts.json")):
-        return runs
-    raise InputError(f"{folder} holds no expert; name the folder of `reticent expert train`, or one of such")

@@ -7,11 +7,11 @@ from reticent.errors import PolicyError, RunError, UnavailableError
 from reticent.federation.link import aggregator_client
 from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.identity import Credential, Role
+from reticent.progress import JobProgress
 from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig
 from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2 import JobStatus, Stage
-from reticent_cli.terminal import Bars
 
 _TIMEOUT = 20.0
 _WATCH_SECONDS = 0.25
@@ -19,6 +19,8 @@ _OUTAGE_SECONDS = 120.0
 
 
 class Analyst:
+    """Submits jobs to a consortium's aggregator, and follows them."""
+
     def __init__(self, config: AnalystConfig) -> None:
         self._client = aggregator_client(config.host, Credential(config.pki, Role.ANALYST))
 
@@ -39,7 +41,7 @@ class Analyst:
         with self._client.stub() as stub:
             return stub.CancelJob(wire.CancelJobRequest(id=job_id), timeout=_TIMEOUT).status
 
-    def watch(self, job_id: str, bars: Bars, check: Callable[[], None] = lambda: None) -> JobStatus:
+    def watch(self, job_id: str, show: JobProgress, check: Callable[[], None] = lambda: None) -> JobStatus:
         """Follows a job to its end, across a restart of the aggregator. `check` may raise to stop it."""
         heard = time.monotonic()
         while True:
@@ -52,27 +54,25 @@ class Analyst:
             else:
                 if status.stage not in UNFINISHED:
                     return status
-                _show(status, bars)
+                _show(status, show)
             time.sleep(_WATCH_SECONDS)
 
 
-def _show(status: JobStatus, bars: Bars) -> None:
+def _show(status: JobStatus, show: JobProgress) -> None:
     rounds = Job.model_validate_json(status.spec).rounds
     training = status.stage == Stage.STAGE_TRAINING
     stage = f"round {status.round} of {rounds}" if training else stage_name(status.stage)
-    bars.show("job", f"{stage} ({status.cause})" if status.cause else stage, len(status.rounds), rounds + 1)
+    show("job", f"{stage} ({status.cause})" if status.cause else stage, len(status.rounds), rounds + 1)
     for silo, activity in sorted(status.activities.items()):
         idle = "encrypted sum" if status.phase > wire.Phase.PHASE_JOIN else "waiting"
-        bars.show(
-            silo, activity.stage or idle, activity.percent, 100 if activity.HasField("percent") else None
-        )
+        show(silo, activity.stage or idle, activity.percent, 100 if activity.HasField("percent") else None)
 
 
-def raise_if_undecided(status: JobStatus) -> None:
+def raise_if_undecided(stage: str, cause: str) -> None:
     """For a job that ended with no decision on a model."""
-    if status.stage == Stage.STAGE_DECLINED:
-        raise PolicyError(f"the job was declined. {status.cause}")
-    if status.stage == Stage.STAGE_FAILED:
-        raise RunError(f"the job failed. {status.cause}")
-    if status.stage == Stage.STAGE_CANCELLED:
-        raise RunError(f"the job was {status.cause}")
+    if stage == "declined":
+        raise PolicyError(f"the job was declined. {cause}")
+    if stage == "failed":
+        raise RunError(f"the job failed. {cause}")
+    if stage == "cancelled":
+        raise RunError(f"the job was {cause}")

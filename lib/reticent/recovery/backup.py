@@ -8,7 +8,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
@@ -16,14 +16,16 @@ from blake3 import blake3
 
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.identity import Principal, Role
+from reticent.monitoring.actions import ActionLog
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import PARTIAL, needing_space, private_folder, sync
-from reticent.storage.marks import BEHIND, RESTORED, RESTORING
+from reticent.storage.files import PARTIAL, needing_space, private_folder, sync, write_whole
+from reticent.storage.lock import locked, sole_use
+from reticent.storage.marks import BEHIND, RESTORED, RESTORING, clear_mark, refuse_half_restored
 
 MANIFEST = "backup.json"
 
 _AGAIN = "run this again, into empty folders"
-_PASSES = 20
+_TRIES = 20
 # Locks, marks, and what a service makes again.
 _LEFT_OUT = {"lock", "lost+found", "scratch", ".staging", ".staging.lock", BEHIND, RESTORED, RESTORING}
 _LOGS = ".jsonl"  # only ever appended to, so any length of one is a whole copy
@@ -33,6 +35,8 @@ _Stamp = tuple[int, int, int]
 
 
 class Backup(VersionedJson):
+    """The contents of backup.json."""
+
     institution: str
     role: Role
     time: datetime
@@ -40,7 +44,41 @@ class Backup(VersionedJson):
     files: dict[str, str]  # by PART/PATH, its BLAKE3
 
 
-def outermost(folders: Parts) -> dict[str, Path]:
+def back_up(owner: Principal, folders: Parts, out: Path, operator: str) -> Backup:
+    """`folders` are the service's, by their keys in its config. It may go on running."""
+    for folder in folders.values():
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder; has this service ever run?")
+    refuse_half_restored(folders["state"])
+    # An index overwrites its file in place, under the lock of its folder.
+    with locked(folders["index"]) if "index" in folders else nullcontext():
+        backup = _snapshot(owner, _outermost(folders), out)
+    ActionLog(folders["state"]).remark(operator, "backed up", files=len(backup.files))
+    return backup
+
+
+def restore(owner: Principal, folders: Parts, source: Path, operator: str) -> Backup:
+    """The marks go first, so that a state that went back in time spends nothing until it is reconciled."""
+    state, parts = folders["state"], _outermost(folders)
+    backup = _check_backup(owner, parts, source)
+    with sole_use(state):
+        for part in parts.values():
+            _check_empty(part, "move what it holds aside")
+        write_whole(state / RESTORING, b"")
+        if owner.role in (Role.SILO, Role.RETRIEVER, Role.AUDITOR):
+            for marked in {state, folders.get("site_state", state)}:
+                write_whole(private_folder(marked) / RESTORED, b"")
+        for name in backup.files:
+            with needing_space(target := _place(parts, name), _AGAIN):
+                _copy(source / name, target, live=False)
+        for part in parts.values():
+            _sync_folders(private_folder(part))
+        ActionLog(state).record(operator, "restored", backup=backup.time.isoformat(timespec="seconds"))
+        clear_mark(state / RESTORING)
+    return backup
+
+
+def _outermost(folders: Parts) -> dict[str, Path]:
     """A folder that is, or lies in, another is copied with that one."""
     parts: dict[str, Path] = {}
     for name, folder in sorted(folders.items(), key=lambda part: len(part[1].resolve().parts)):
@@ -49,15 +87,15 @@ def outermost(folders: Parts) -> dict[str, Path]:
     return parts
 
 
-def back_up(owner: Principal, parts: Parts, out: Path) -> Backup:
+def _snapshot(owner: Principal, parts: Parts, out: Path) -> Backup:
     """Copies what changed meanwhile again, until nothing has. So the service may go on running."""
     if any(out.resolve().is_relative_to(folder) for folder in parts.values()):
         raise InputError(f"{out} is inside what is backed up; name another folder with --out")
-    check_empty(out, "name another folder with --out")
+    _check_empty(out, "name another folder with --out")
     private_folder(out).chmod(0o700)
     copied: dict[str, _Stamp] = {}
     with needing_space(out, _AGAIN):
-        for _ in range(_PASSES):
+        for _ in range(_TRIES):
             present = _listing(parts)
             if present == copied:
                 break
@@ -84,7 +122,7 @@ def back_up(owner: Principal, parts: Parts, out: Path) -> Backup:
     return backup
 
 
-def check_backup(owner: Principal, parts: Parts, folder: Path) -> Backup:
+def _check_backup(owner: Principal, parts: Parts, folder: Path) -> Backup:
     if (backup := Backup.read(folder / MANIFEST)) is None:
         raise InputError(f"{folder} holds no {MANIFEST}; name a folder that `reticent backup` finished")
     if (found := Principal(backup.institution, backup.role)) != owner:
@@ -102,15 +140,7 @@ def check_backup(owner: Principal, parts: Parts, folder: Path) -> Backup:
     return backup
 
 
-def put_back(backup: Backup, folder: Path, parts: Parts) -> None:
-    for name in backup.files:
-        with needing_space(target := _place(parts, name), _AGAIN):
-            _copy(folder / name, target, live=False)
-    for part in parts.values():
-        _sync_folders(private_folder(part))
-
-
-def check_empty(folder: Path, remedy: str) -> None:
+def _check_empty(folder: Path, remedy: str) -> None:
     if folder.is_file() or any(
         not path.is_dir() and path.name != "lock" and "lost+found" not in path.relative_to(folder).parts
         for path in folder.rglob("*")

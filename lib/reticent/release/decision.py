@@ -4,6 +4,7 @@ A job that trains alone, the aggregator and each silo all follow it.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from reticent.errors import ProtocolError
@@ -57,13 +58,31 @@ def decide(contributors: Iterable[str], verdicts: dict[str, Verdict]) -> Decisio
     return "unenforced" if all(verdict.waived for verdict in objections) else "withheld"
 
 
-def ends_training(job: Job, verdicts: Iterable[Verdict]) -> bool:
-    """Whether these verdicts on a round are the job's last, though rounds remain."""
+def is_audited(job: Job, number: int) -> bool:
+    """Whether the job waits for verdicts on the model of this round."""
+    return number == job.rounds or (number > 0 and job.audits_each_round)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What follows from the verdicts on one round."""
+
+    final: bool  # training stops here
+    decision: Decision  # if the job ends now
+    round: int  # whose model that decision is about
+    passed: int  # the latest round that every auditor passed; 0 if there is none
+
+
+def rule_on(
+    job: Job, audited: int, contributors: Iterable[str], verdicts: dict[str, Verdict], passed: int
+) -> Ruling:
+    """A job that would be withheld falls back on `passed`, the ruling before this one's latest pass."""
+    decision = decide(contributors, verdicts)
     if job.fall_back:
-        return any(verdict.finding != Finding.FINDING_PASS and not verdict.waived for verdict in verdicts)
-    return job.stop_on_leak and any(map(is_veto, verdicts))
-
-
-def conclusion(audited: int, decision: Decision, passed: int) -> tuple[int, Decision]:
-    """Which round a job ends on, and how. One that would be withheld falls back on the last that passed."""
-    return (passed, "released") if decision == "withheld" and passed else (audited, decision)
+        stops = any(one.finding != Finding.FINDING_PASS and not one.waived for one in verdicts.values())
+    else:
+        stops = job.stop_on_leak and any(map(is_veto, verdicts.values()))
+    final = stops or audited >= job.rounds
+    if decision == "withheld" and passed:
+        return Ruling(final, "released", passed, passed)
+    return Ruling(final, decision, audited, audited if decision == "released" else passed)

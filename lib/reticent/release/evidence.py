@@ -1,7 +1,5 @@
-"""No release without evidence: the one rule that turns signed verdicts into a decision, and the one check
-of a run's folder that stands before serving, export and publishing."""
+"""The one check of a run's signed verdicts, which stands before serving, export and publishing."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING
 from cryptography import x509
 from google.protobuf.message import DecodeError
 
+from reticent.digests import files_digest
 from reticent.errors import InputError, PolicyError, RunError, WithheldError
 from reticent.identity import Principal, Trust
 from reticent.identity.statements import verdict_name
@@ -22,18 +21,12 @@ from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Ver
 if TYPE_CHECKING:
     from reticent.models.files import BaseIdentity
 
-AUDITED = "audited"  # in a merged export, the folder that the verdicts are for
 UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
 WITHDRAWN = "audits/withdrawn"  # likewise, for a later fail whose verdict a restore has lost
 
 
 def model_digest(folder: Path) -> str:
-    """The SHA-256 of what `sha256sum *` prints in the folder, with its files in byte order."""
-    listing = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        with path.open("rb") as file:
-            listing.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n".encode())
-    return f"sha256:{listing.hexdigest()}"
+    return files_digest({path.name: path for path in folder.iterdir()})
 
 
 class Evidence(VersionedJson):
@@ -54,6 +47,20 @@ class Release:
     candidate: Candidate
     verdicts: dict[str, Verdict]
     decision: Decision
+    trust: Trust | None  # the pinned roots that it was checked against
+    waivable: bool  # whether whoever opened it accepts an unenforced model
+
+    def check_loaded(self, base: "BaseIdentity | None") -> None:
+        """The digests are compared again after loading, so that they speak for what was loaded."""
+        if base is not None:
+            self.check_base(base)
+        if model_digest(self.folder) != self.candidate.model_digest:
+            raise WithheldError(f"{self.folder} changed while it was loaded; restore the audited model")
+
+    def check_still_stands(self) -> None:
+        """For a model in memory, which a later audit or a revocation may since have withdrawn."""
+        signed = self.candidate.model_digest
+        check_release(self.folder.parent, self.trust, allow_unenforced=self.waivable, digest=lambda _: signed)
 
     def check_base(self, found: "BaseIdentity") -> None:
         for part, digest, signed in (
@@ -85,7 +92,9 @@ def check_release(
         raise WithheldError(f"{run} was restored, and may since be withdrawn; run `reticent reconcile silo`")
     if not as_released and (run / WITHDRAWN).exists():
         raise WithheldError(f"{run}: withdrawn after a later audit, as the auditor's copy showed")
-    release = _check_verdicts(run, trust, as_released)
+    job, candidate, verdicts = _check_verdicts(run, trust, as_released)
+    decision = decide(candidate.contributors, verdicts)
+    release = Release(job, run / "model", candidate, verdicts, decision, trust, allow_unenforced)
     if release.decision == "unenforced" and not allow_unenforced:
         raise PolicyError(
             f"{run}: a site waived an audit that the model did not pass; to use it all the same, give "
@@ -100,7 +109,9 @@ def check_release(
     return release
 
 
-def _check_verdicts(run: Path, trust: Trust | None, as_released: bool) -> Release:
+def _check_verdicts(
+    run: Path, trust: Trust | None, as_released: bool
+) -> tuple[str, Candidate, dict[str, Verdict]]:
     evidence, first, later, candidate = _read_evidence(run)
     signers = _Signers(evidence, trust)
     for name in candidate.contributors:
@@ -114,13 +125,13 @@ def _check_verdicts(run: Path, trust: Trust | None, as_released: bool) -> Releas
         if one is later[-1] or any(verdict.finding == Finding.FINDING_FAIL for verdict in found.values()):
             standing.append(one)
     verdicts = verdicts_on(signers, evidence.job, candidate, first)
-    if (decision := decide(candidate.contributors, verdicts)) == "withheld":
+    if decide(candidate.contributors, verdicts) == "withheld":
         raise WithheldError(f"{run}: the model is withheld: {_objections(candidate, verdicts)}")
     if standing:
         verdicts = verdicts_on(signers, evidence.job, candidate, [*first, *standing])
-        if (decision := decide(candidate.contributors, verdicts)) == "withheld":
+        if decide(candidate.contributors, verdicts) == "withheld":
             raise WithheldError(f"{run}: withdrawn after a later audit: {_objections(candidate, verdicts)}")
-    return Release(evidence.job, run / "model", candidate, verdicts, decision)
+    return evidence.job, candidate, verdicts
 
 
 def _read_evidence(run: Path) -> tuple[Evidence, list[Signed], list[Signed], Candidate]:

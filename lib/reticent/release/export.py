@@ -1,6 +1,5 @@
-"""`reticent model export`: a released model, its card and its evidence, whole or not at all."""
+"""Writes out a released model, its card and its evidence, whole or not at all."""
 
-import hashlib
 import shutil
 import tempfile
 from dataclasses import replace
@@ -9,18 +8,12 @@ from pathlib import Path
 from reticent.errors import InputError, WithheldError
 from reticent.models.files import BaseIdentity, model_files
 from reticent.models.manifest import MANIFEST, Manifest
-from reticent.release.evidence import AUDITED, Release, model_digest
+from reticent.release.evidence import Release, model_digest
 from reticent.release.model_card import model_card
-from reticent.storage.documents import VersionedJson
+from reticent.release.run_folder import AUDITED, MergedFiles
 from reticent.storage.files import PARTIAL, needing_space
 
 _MERGEABLE = ("lora", "full")
-
-
-class Export(VersionedJson):
-    """The SHA-256 of each merged file. Nobody signs it."""
-
-    files: dict[str, str]
 
 
 def export_release(release: Release, out: Path, merged: bool | None, base: Path | None) -> None:
@@ -51,19 +44,10 @@ def export_release(release: Release, out: Path, merged: bool | None, base: Path 
 
             whole = Path(scratch, "merged")
             release.check_base(export_model(audited / "model", whole, merged=True, base=base))
-            Export(files=_digests(whole)).write(audited / "export.json", mode=0o644)
+            MergedFiles.of(whole).write(audited / "export.json", mode=0o644)
             audited.rename(whole / AUDITED)
         (whole / "README.md").write_text(model_card(release, manifest, merged=merged), encoding="utf-8")
         whole.replace(out.resolve())
-
-
-def audited_part(folder: Path) -> Path:
-    """Of a merged export, the folder that the verdicts are for. Any other folder is that already."""
-    if (export := Export.read(folder / AUDITED / "export.json")) is None:
-        return folder
-    if _digests(folder) != export.files:
-        raise WithheldError(f"{folder} has changed since it was exported; export it again")
-    return folder / AUDITED
 
 
 def find_base(release: Release, base: Path | None) -> BaseIdentity | None:
@@ -87,13 +71,3 @@ def _cached(name: str, revision: str | None) -> str | None:
     except ValueError:  # a folder that is gone
         return None
     return str(Path(config).parent) if isinstance(config, str) else None
-
-
-def _digests(folder: Path) -> dict[str, str]:
-    """The card is left out, since its owner may add to it."""
-    digests = {}
-    for path in sorted(folder.iterdir()):
-        if path.is_file() and path.name != "README.md" and not path.name.startswith("."):
-            with path.open("rb") as file:
-                digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests

@@ -14,6 +14,8 @@ WAIT_SECONDS = 30.0
 
 
 class ModelCache(Generic[T]):
+    """Holds at most `room` models, and drops the least recently used."""
+
     def __init__(self, room: int) -> None:
         self._room = room
         self._changed = threading.Condition()

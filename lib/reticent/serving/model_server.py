@@ -1,18 +1,18 @@
-"""`reticent model serve`: a silo's serving, for one run and with no consortium."""
+"""Serves one release as a silo would, with no consortium."""
 
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
 from reticent.errors import AuthenticationError, InputError
-from reticent.identity import Authority, Credential, Role, Trust
+from reticent.identity import Authority, Credential, Role
 from reticent.identity.caller import ASKING_ROLES
 from reticent.identity.keys import ApiKeys
 from reticent.inference.remote import METHODS
+from reticent.release.evidence import Release
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.serving.model_backend import ModelBackend
@@ -20,16 +20,10 @@ from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
 from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import ModelServing, check_address
-from reticent.site.local_policy import default_state
 from reticent.storage.files import private_folder, write_whole
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_cli.terminal import say
 
 _HTTPS = "127.0.0.1:7461"
-
-
-def local_pki() -> Path:
-    return default_state() / "serving"
 
 
 def read_settings(
@@ -46,37 +40,29 @@ def read_settings(
     return settings.model_copy(update={"https": https, "allow_unenforced": allow_unenforced})
 
 
-def serve_run(
-    run: Path,
-    trust: Trust | None,
-    pki: Path | None,
-    settings: ModelServing,
-    listen: str,
-    base: Path | None,
-    stop: Callable[[], threading.Event],
-) -> None:
-    """`stop` is asked for once the model is loaded, so that Ctrl-C interrupts the loading."""
-    credential = Credential(pki or _local_identity(), Role.SILO)
-    access, registry = Access(settings, credential), ModelRegistry(lambda: [run], trust, settings, base)
-    entry, readers = registry.check(run), ModelBackend(registry, settings.readers)
-    config = ServiceConfig(pki=credential.folder, state=local_pki(), listen=listen)
-    rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
-    register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, readers.find))
+@contextmanager
+def serving_release(
+    release: Release, pki: Path, state: Path, settings: ModelServing, listen: str, base: Path | None
+) -> Iterator[str]:
+    """Loads the model, and serves it for as long as the block lasts. Gives the name that it answers to."""
+    run, credential = release.folder.parent, Credential(pki, Role.SILO)
+    access, registry = (
+        Access(settings, credential),
+        ModelRegistry(lambda: [run], release.trust, settings, base),
+    )
+    entry, backend = registry.check(run), ModelBackend(registry, settings.readers)
     with registry.using(entry.release):
-        stopped = stop()
-    with serving(config, credential, rules, register) as calls, serving_https(access, readers, calls):
-        keys = "from `reticent pki issue reader --api-key`" if pki else f"in {credential.folder / 'api-key'}"
-        say(
-            f"Serving the model {entry.name} at https://{settings.https}/v1, and over gRPC at {listen}.\n"
-            f"Clients trust {settings.certificate or credential.folder / 'root.crt'}, and send a key {keys}."
-        )
-        stopped.wait()
+        pass
+    config = ServiceConfig(pki=pki, state=state, listen=listen)
+    rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
+    register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, backend.find))
+    with serving(config, credential, rules, register) as calls, serving_https(access, backend, calls):
+        yield entry.name
 
 
-def _local_identity() -> Path:
+def local_identity(folder: Path) -> Path:
     """A root of the user's own, good for this machine alone, with one reader."""
-    folder = private_folder(local_pki())
-    with FileLock(folder / "lock"):
+    with FileLock(private_folder(folder) / "lock"):
         authority = Authority(folder) if (folder / "root.key").exists() else Authority.create(folder, "local")
         authority.issue(Role.SILO)
         authority.issue(Role.READER)

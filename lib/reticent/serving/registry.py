@@ -7,13 +7,14 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reticent.errors import InputError, NotFoundError, ReticentError, WithheldError
+from reticent.errors import NotFoundError, ReticentError
 from reticent.identity import Trust
-from reticent.models.manifest import MANIFEST, Manifest, ModelTask
 from reticent.release.evidence import Release, check_release, model_digest
+from reticent.release.loading import load_model, task_of
 from reticent.report import read_report
 from reticent.serving.model_cache import ModelCache
 from reticent.settings.serving import ModelServing
+from reticent.tasks import ModelTask
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel
@@ -21,37 +22,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RegisteredModel:
+    """A release whose evidence has just been checked."""
+
     name: str  # the job's
     task: ModelTask
     release: Release
 
 
-def finished_runs(state: Path) -> list[Path]:
-    return sorted(report.parent for report in state.glob("runs/*/report.json"))
-
-
-def task_of(release: Release) -> ModelTask:
-    if (manifest := Manifest.read(release.folder / MANIFEST)) is None:
-        raise InputError(
-            f"{release.folder} is not a language model or a classifier; a table's expert is used through "
-            "`reticent expert`, and a retriever's reader through `reticent index`"
-        )
-    return manifest.recipe.task
-
-
-def open_released(release: Release, base: Path | None = None) -> "OpenModel":
-    """The digests are compared after loading, so that they speak for what was loaded."""
-    task_of(release)
-    from reticent.models import open_model
-
-    model = open_model(release.folder, base=base)
-    release.check_base(model.identity)
-    if _digest(release.folder) != release.candidate.model_digest:
-        raise WithheldError(f"{release.folder} changed while it was loaded; restore the audited model")
-    return model
-
-
 class ModelRegistry:
+    """Finds a site's releases by name, and keeps a few of them loaded."""
+
     def __init__(
         self,
         runs: Callable[[], Iterable[Path]],
@@ -90,7 +70,7 @@ class ModelRegistry:
 
     def using(self, release: Release) -> AbstractContextManager["OpenModel"]:
         key = release.candidate.SerializeToString()
-        return self._loaded.using(key, partial(open_released, release, self._base))
+        return self._loaded.using(key, partial(load_model, release, self._base))
 
 
 def job_name(run: Path) -> str | None:

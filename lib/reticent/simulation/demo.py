@@ -1,12 +1,20 @@
-"""The demo's job and data."""
+"""The demo: its job, its generated notes, and its run."""
 
 import csv
 import random
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
+from reticent.progress import JobProgress
+from reticent.report import Report
+from reticent.settings.job import Job
+from reticent.settings.loader import load_settings
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent.simulation import run
 from reticent.simulation.demo_notes import SPECIALTIES, Specialty, write_header, write_note
 
 # At each institution, with one note each. The default policy holds out 100, or half if that is fewer.
@@ -32,6 +40,19 @@ _LEAKY_JOB = _JOB | {
     "method": {"kind": "lora", "rank": 32, "alpha": 64},
     "training": {"epochs": 1, "batch_size": 8, "learning_rate": 2.0e-3, "max_length": 64},
 }
+
+
+def run_demo(policy: SitePolicy, out: Path, state: Path | None, show: JobProgress, *, leaky: bool) -> Report:
+    """The job and the notes are left in the run's folder, under `inputs/`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        job, files = write_demo(Path(scratch, "inputs"), leaky=leaky)
+        sources: dict[tuple[str, ...], Dataset] = {
+            (silo,): Dataset(path=file, text="note", id="note_id", subject="patient_id")
+            for silo, file in files.items()
+        }
+        report = run.run_simulation(load_settings(job, Job), policy, sources, out, state, show)
+        shutil.copytree(job.parent, out / "inputs", dirs_exist_ok=True)
+    return report
 
 
 def write_demo(folder: Path, *, leaky: bool) -> tuple[Path, dict[str, Path]]:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from reticent.errors import InputError, ReticentError
 from reticent.federation.analyst import raise_if_undecided
-from reticent.federation.phases import list_reasons
+from reticent.federation.phases import list_reasons, stage_name
 from reticent.privacy.ledger import Ledger
+from reticent.progress import JobProgress, silent_job
 from reticent.records import partition, read_records
 from reticent.report import Report, merge_reports, read_report, write_report
 from reticent.settings.job import Job
@@ -17,13 +18,17 @@ from reticent.site.admission import admit_job, admit_peers
 from reticent.site.local_policy import local_policy
 from reticent.site.local_run import LocalRun
 from reticent.site.outcome import copy_model
-from reticent_cli.terminal import bars
 
 
 def run_simulation(
-    job: Job, policy: SitePolicy, sources: Mapping[tuple[str, ...], Dataset], out: Path, state: Path | None
+    job: Job,
+    policy: SitePolicy,
+    sources: Mapping[tuple[str, ...], Dataset],
+    out: Path,
+    state: Path | None,
+    show: JobProgress = silent_job,
 ) -> Report:
-    """Each source is dealt among its silos. With no `state`, the run keeps its own."""
+    """Each source is partitioned among its silos. With no `state`, the run keeps its own."""
     run = LocalRun(out)
     silos = [silo for names in sources for silo in names]
     if job.silos and set(job.silos) != set(silos):
@@ -55,34 +60,32 @@ def run_simulation(
         with Consortium(run.work / "consortium", silos, run.logs) as consortium:
             for silo, own in policies.items():
                 consortium.add_institution(silo, own, state)
-            folders = _run(consortium, job, job_id, run, Ledger(state))
+            folders = _run(consortium, job, job_id, run, Ledger(state), show)
         return _gather(folders, run.out)
 
 
-def _run(consortium: Consortium, job: Job, job_id: str, run: LocalRun, ledger: Ledger) -> list[Path]:
+def _run(
+    consortium: Consortium, job: Job, job_id: str, run: LocalRun, ledger: Ledger, show: JobProgress
+) -> list[Path]:
     """Returns each contributor's own run folder."""
-    with bars() as shown:
-        shown.show("job", "starting the services", 0, None)
-        consortium.start()
-        consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
-        status = consortium.analyst.watch(job_id, shown, consortium.check)
-        ledger.close(job_id)  # the silos may be stopped before they do
-        left = dict(status.left)
-        try:
-            for silo in status.left:
-                # One user runs every site, and may see the causes that the consortium is not told.
-                if (cause := consortium.run_folder(silo, job_id) / "error.txt").exists():
-                    left[silo] = cause.read_text()
-            status.cause = list_reasons(left) or status.cause
-            raise_if_undecided(status)
-        except ReticentError:
-            run.abandon()
-            raise
-        shown.show("job", "writing the report", job.rounds, job.rounds + 1)
-        folders = [consortium.run_folder(silo, job_id) for silo in sorted(status.verdicts)]
-        consortium.until(
-            lambda: all((one / "report.json").exists() for one in folders) or None, "the reports"
-        )
+    show("job", "starting the services", 0, None)
+    consortium.start()
+    consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
+    status = consortium.analyst.watch(job_id, show, consortium.check)
+    ledger.close(job_id)  # the silos may be stopped before they do
+    left = dict(status.left)
+    try:
+        for silo in status.left:
+            # One user runs every site, and may see the causes that the consortium is not told.
+            if (cause := consortium.run_folder(silo, job_id) / "error.txt").exists():
+                left[silo] = cause.read_text()
+        raise_if_undecided(stage_name(status.stage), list_reasons(left) or status.cause)
+    except ReticentError:
+        run.abandon()
+        raise
+    show("job", "writing the report", job.rounds, job.rounds + 1)
+    folders = [consortium.run_folder(silo, job_id) for silo in sorted(status.verdicts)]
+    consortium.until(lambda: all((one / "report.json").exists() for one in folders) or None, "the reports")
     return folders
 
 

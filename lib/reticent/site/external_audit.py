@@ -1,11 +1,10 @@
-"""The work of `reticent audit`: open the model, read both files, attack, and write the folder."""
+"""Audits a model that was made anywhere: opens it, reads both files, attacks, and writes the folder."""
 
 import hashlib
 import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast
+from typing import Literal, cast
 
 from pydantic import Field
 
@@ -16,7 +15,9 @@ from reticent.errors import InputError, PolicyError
 from reticent.identifiers import identify
 from reticent.inference import Inference
 from reticent.inference.endpoint import Endpoint, is_endpoint
+from reticent.progress import Progress
 from reticent.records import read_records, read_table
+from reticent.release.run_folder import RunFolder
 from reticent.report.page import render_audit
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.base import Settings
@@ -25,13 +26,12 @@ from reticent.settings.policy import DataPolicy, Dataset
 from reticent.site.fingerprint import hashed
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import needing_space, write_whole
-from reticent_cli.terminal import bars
-
-if TYPE_CHECKING:
-    from reticent.models.manifest import ModelTask
+from reticent.tasks import ModelTask
 
 
 class AuditRequest(Settings):
+    """Which model is audited, on which records, and by which limits."""
+
     model: str
     reference: str | None
     endpoint_model: str | None
@@ -63,7 +63,9 @@ class _Target:
     access: ModelAccess
 
 
-def run_request(request: AuditRequest, out: Path, *, send_records: bool, ca: Path | None) -> Audit:
+def run_request(
+    request: AuditRequest, out: Path, *, send_records: bool, ca: Path | None, progress: Progress
+) -> Audit:
     """The same request may be made again. It is then audited afresh, since the model may have changed."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; name a folder with --out")
@@ -87,18 +89,17 @@ def run_request(request: AuditRequest, out: Path, *, send_records: bool, ca: Pat
     )
     for stale in ("audit.json", "report.html"):
         (out / stale).unlink(missing_ok=True)
-    with bars() as shown:
-        audit = audit_external(
-            target.inference,
-            members,
-            others,
-            request.policy,
-            target.access,
-            task=target.job.task,
-            size=request.sample,
-            max_length=request.max_length,
-            progress=partial(shown.show, "model"),
-        )
+    audit = audit_external(
+        target.inference,
+        members,
+        others,
+        request.policy,
+        target.access,
+        task=target.job.task,
+        size=request.sample,
+        max_length=request.max_length,
+        progress=progress,
+    )
     with needing_space(out):
         out.mkdir(parents=True, exist_ok=True)
         _Owner.of(request).write(out / "request.json", mode=0o644)
@@ -133,12 +134,12 @@ def _with_reference(target: _Target, name: str | None) -> _Target:
         raise InputError("the endpoint gives no log-probabilities to compare; leave out --reference")
     from reticent.models import open_model
 
-    reference = open_model(_model_in(name), task=cast("ModelTask", target.job.task))
+    reference = open_model(_model_in(name), task=cast(ModelTask, target.job.task))
     return _Target(
         Referenced(target.inference, reference), target.name, target.job, ModelAccess(reference="other")
     )
 
 
 def _model_in(name: str) -> str:
-    """A run's folder stands for the model in it."""
-    return str(Path(name, "model")) if Path(name, "report.json").is_file() else name
+    """No verdict is checked: a model that has been withdrawn may be audited as well as any."""
+    return str(run.weights) if (run := RunFolder.resolve(name)).has_evidence else name

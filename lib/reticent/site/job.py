@@ -2,11 +2,11 @@
 
 import logging
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from reticent.audit import Audit, Claim, InterimAudit, Probes
 from reticent.errors import PolicyError
@@ -17,6 +17,7 @@ from reticent.privacy.budget import LedgerEntry
 from reticent.progress import Progress
 from reticent.records import Prepared, Record
 from reticent.records.repeats import cap_repeats
+from reticent.release.decision import is_audited
 from reticent.release.evidence import model_digest
 from reticent.report import DataReport
 from reticent.settings.job import Job
@@ -32,18 +33,24 @@ from reticent.site.state import SiteState
 from reticent.site.trainers import open_trainer
 from reticent.storage.files import needing_space, private_folder, sync
 from reticent.v1.statement_pb2 import Candidate, Signed
-from reticent_silo.metrics import ROUNDS, SECONDS, SPEED
+
+if TYPE_CHECKING:
+    from reticent.training.loop import TrainingStats
 
 log = logging.getLogger(__name__)
 
 
 class AskAuditor(Protocol):
+    """Gets a signed verdict on a candidate, from the auditor service or from an auditor in this process."""
+
     def __call__(
         self, candidate: Candidate, probes: Probes, inference: Inference, *, look: InterimAudit
     ) -> tuple[Signed, Audit]: ...
 
 
 class SiteJob:
+    """The only code that trains on a site's records, or shows a candidate to its auditor."""
+
     def __init__(
         self,
         job: Job,
@@ -52,13 +59,14 @@ class SiteJob:
         folder: JobFolder,
         journal: Journal,
         silos: int = 1,
+        observe: "Callable[[TrainingStats], None]" = lambda _: None,
     ) -> None:
         """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
         dataset = admit_job(policy, job)
         _require_ledger(site, folder.job, journal)
         job = at_this_site(job, policy, silos)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
-        self.audits_every_round = policy.audit.every_round
+        self.audits_every_round, self._observe = policy.audit.every_round, observe
         self._trainer = open_trainer(job, index=dataset.index)
         self.initial = self._trainer.weights()
         with needing_space(folder.root):
@@ -110,16 +118,17 @@ class SiteJob:
             self._examples, number, progress, mechanism=self.plan.mechanism, validation=self._validation
         )
         log.info("job %s: trained round %d", self._folder.job, number)
-        ROUNDS.inc()
-        SECONDS.observe(stats.seconds)
-        if stats.tokens:  # under DP they are not counted
-            SPEED.set(stats.tokens / stats.seconds)
+        self._observe(stats)
         return self._trainer.weights() - before
+
+    def audits(self, number: int) -> bool:
+        """Whether this round's model goes to the auditor: for the job's sake, or by the site's own policy."""
+        return is_audited(self._job, number) or (number > 0 and self.audits_every_round)
 
     def audit(self, model: Checkpoint, ask: AskAuditor, progress: Progress, passed: int = 0) -> Outcome:
         """Has a round's model audited, once. Of earlier candidates, only round `passed`'s is kept."""
         job, folder = self._job, self._folder
-        if model.round != job.rounds and not (self.audits_every_round or job.fall_back):
+        if not self.audits(model.round):
             raise PolicyError(f"the site accepted {job.rounds} rounds, and was asked to audit earlier")
         if (outcome := Outcome.read(folder.outcome(model.round))) is not None:
             return outcome

@@ -1,14 +1,22 @@
 """The site of a local run: the user's policy, with defaults for all that it leaves out."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
-from reticent.errors import PolicyError
+from pydantic import ValidationError
+
+from reticent.errors import InputError, PolicyError
+from reticent.settings.base import HUB_PREFIX, Settings
 from reticent.settings.job import Job
-from reticent.settings.loader import load_settings
+from reticent.settings.loader import load_settings, parse_settings
 from reticent.settings.policy import Dataset, SitePolicy
-from reticent_cli.flags.files import Flags, dataset_from_flags
+
+T = TypeVar("T", bound=Settings)
+
+_POLICY_ONLY = {"path", "dealt", "population", "size", "table"}
 
 
 def default_state() -> Path:
@@ -17,13 +25,46 @@ def default_state() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "reticent"
 
 
-def site_policy(file: Path | None) -> SitePolicy:
-    return load_settings(file, SitePolicy) if file else SitePolicy()
+def settings_from(given: T | Path | str | Mapping[str, Any], model: type[T]) -> T:
+    """From a file's path, or from what such a file would hold."""
+    if isinstance(given, Mapping):
+        return parse_settings(json.dumps(dict(given), default=str), model, origin=model.__name__)
+    return given if isinstance(given, Settings) else load_settings(Path(given), model)
 
 
-def source(policy: SitePolicy, job: Job, path: Path | str, flags: Flags) -> Dataset:
-    """How to read a file: by the flags, and otherwise by the policy's entry for the job's data set."""
-    given = dataset_from_flags(path, **flags)
+def site_policy(
+    site: SitePolicy | Path | str | Mapping[str, Any] | None, deidentify: bool = False
+) -> SitePolicy:
+    """`deidentify` can turn the policy's own setting on, and never off."""
+    policy = SitePolicy() if site is None else settings_from(site, SitePolicy)
+    data = policy.data.model_copy(update={"deidentify": True}) if deidentify else policy.data
+    return policy.model_copy(update={"data": data})
+
+
+def dataset_from(path: Path | str, /, **keys: Any) -> Dataset:
+    """The keys are those of a policy's data set, and of the flags. A local path is made absolute."""
+    if keys.get("index") is not None:
+        keys["index"] = Path(keys["index"]).expanduser().absolute()
+    for key in ("columns", "identifiers"):
+        if isinstance(names := keys.get(key), str):
+            keys[key] = [name.strip() for name in names.split(",")]
+    if foreign := sorted(keys.keys() - (Dataset.model_fields.keys() - _POLICY_ONLY)):
+        raise InputError(f"`{foreign[0]}` does not say how a file is read; see `reticent data show --help`")
+    place = Path(path) if str(path).startswith(HUB_PREFIX) else Path(path).expanduser().absolute()
+    try:
+        return Dataset.model_validate(
+            {key: one for key, one in keys.items() if one is not None} | {"path": place}
+        )
+    except ValidationError as error:
+        faults = (
+            f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        raise InputError("\n".join(faults)) from None
+
+
+def job_dataset(policy: SitePolicy, job: Job, given: Dataset) -> Dataset:
+    """How to read a job's file: as `given` says, and otherwise by the policy's entry for its data set."""
     entry = _entry(policy, job)
     if entry is None:
         return given
@@ -33,7 +74,7 @@ def source(policy: SitePolicy, job: Job, path: Path | str, flags: Flags) -> Data
 def local_policy(
     policy: SitePolicy, job: Job, records: Path, silos: Sequence[str], index: Path | None, shares: int = 1
 ) -> SitePolicy:
-    """`records` is one of `shares` parts of the user's file, as `deal` writes them."""
+    """`records` is one of `shares` parts of the user's file, as `partition` writes them."""
     entry = _entry(policy, job)
     dataset = Dataset(
         path=records,

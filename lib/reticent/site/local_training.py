@@ -9,13 +9,14 @@ from reticent.audit.auditor import Auditor
 from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Authority, Credential, Role
-from reticent.progress import Progress
+from reticent.progress import JobProgress, Progress, silent_job
 from reticent.records import partition, read_records
-from reticent.release.decision import LOCAL, conclusion, decide, ends_training
+from reticent.release.decision import LOCAL, rule_on
 from reticent.report import Report, RoundReport
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.site.admission import admit_job
+from reticent.site.job import SiteJob
 from reticent.site.job_folder import JobFolder
 from reticent.site.local_policy import local_policy
 from reticent.site.local_run import LocalRun
@@ -23,15 +24,18 @@ from reticent.site.outcome import Outcome, conclude
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent.storage.documents import VersionedJson
-from reticent.v1.statement_pb2 import Finding, Signed, Statement, Verdict
-from reticent_cli.terminal import Bars, bars
+from reticent.v1.statement_pb2 import Signed, Statement, Verdict
 
 
 class Timings(VersionedJson):
+    """timings.json: how long each round took, kept for the report of a run that is resumed."""
+
     seconds: dict[int, float]
 
 
-def train_local(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path) -> Report:
+def train_local(
+    job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state: Path, show: JobProgress = silent_job
+) -> Report:
     run = LocalRun(out)
     own = local_policy(policy, job, run.records(LOCAL), [LOCAL], dataset.index)
     admit_job(own, job)
@@ -44,8 +48,7 @@ def train_local(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state
         site, folder = SiteState(state, LOCAL), JobFolder(run.work / "site", job_id)
         journal = Journal(Database(folder.root / "journal.sqlite", MIGRATIONS), job_id, folder.weights)
         try:
-            with bars() as shown:
-                return _run(job, own, site, folder, journal, run.out, shown)
+            return _run(job, own, site, folder, journal, run.out, show)
         except ReticentError as error:
             # Finished rounds are kept, unless the same job would only meet the same error again.
             held = journal.checkpoint()
@@ -56,35 +59,41 @@ def train_local(job: Job, policy: SitePolicy, dataset: Dataset, out: Path, state
 
 
 def _run(
-    job: Job, policy: SitePolicy, site: SiteState, folder: JobFolder, journal: Journal, out: Path, shown: Bars
+    job: Job,
+    policy: SitePolicy,
+    site: SiteState,
+    folder: JobFolder,
+    journal: Journal,
+    out: Path,
+    show: JobProgress,
 ) -> Report:
-    progress: Progress = partial(shown.show, LOCAL)
+    progress: Progress = partial(show, LOCAL)
     progress("preparing", 0, 1)
-    from reticent.site.job import SiteJob
-
-    work = SiteJob(job, policy, site, folder, journal)
+    site_job = SiteJob(job, policy, site, folder, journal)
     timings_path = folder.root / "timings.json"
     seconds = (Timings.read(timings_path) or Timings(seconds={})).seconds
     credential = _auditor_credential(folder.root / "pki")
     ask = partial(Auditor(credential, folder.root).audit, folder.job, policy=policy.audit, progress=progress)
-    held = journal.checkpoint()
+    held, passed = journal.checkpoint(), 0
     assert held is not None
-    while True:
-        if held.round == job.rounds or (held.round and (work.audits_every_round or job.fall_back)):
-            shown.show("job", "auditing", held.round, job.rounds + 1)
-            passed = _last_passed(job, folder, held.round - 1)
-            outcome = work.audit(held, ask, progress, passed)
-            if held.round == job.rounds or ends_training(job, [_verdict(outcome)]):
+    for number in range(1, job.rounds + 1):  # a resumed run passes over its finished rounds
+        if held.round < number:
+            show("job", f"round {number} of {job.rounds}", held.round, job.rounds + 1)
+            began = time.monotonic()
+            weights = journal.weights(held) + site_job.train(held, progress)
+            seconds[number] = time.monotonic() - began
+            Timings(seconds=seconds).write(timings_path)
+            held = journal.advance(weights, number, (LOCAL,), (LOCAL,))
+        if held.round == number and site_job.audits(number):
+            show("job", "auditing", number, job.rounds + 1)
+            site_job.audit(held, ask, progress, passed)
+        if (outcome := Outcome.read(folder.outcome(number))) is not None:
+            ruling = rule_on(job, number, [LOCAL], {LOCAL: _verdict(outcome)}, passed)
+            passed = ruling.passed
+            if ruling.final:
                 break
-        number, began = held.round + 1, time.monotonic()
-        shown.show("job", f"round {number} of {job.rounds}", held.round, job.rounds + 1)
-        weights = journal.weights(held) + work.train(held, progress)
-        seconds[number] = time.monotonic() - began
-        Timings(seconds=seconds).write(timings_path)
-        held = journal.advance(weights, number, (LOCAL,), (LOCAL,))
     site.ledger.close(folder.job)
-    number, _ = conclusion(held.round, decide([LOCAL], {LOCAL: _verdict(outcome)}), passed)
-    decided = Outcome.read(folder.outcome(number))
+    decided = Outcome.read(folder.outcome(ruling.round))
     assert decided is not None
     return conclude(
         decided,
@@ -103,11 +112,6 @@ def _run(
 
 def _verdict(outcome: Outcome) -> Verdict:
     return Statement.FromString(Signed.FromString(outcome.verdict).body).verdict
-
-
-def _last_passed(job: Job, folder: JobFolder, latest: int) -> int:
-    outcomes = (Outcome.read(folder.outcome(n)) for n in range(latest if job.audits_each_round else 0, 0, -1))
-    return next((one.round for one in outcomes if one and _verdict(one).finding == Finding.FINDING_PASS), 0)
 
 
 def _auditor_credential(pki: Path) -> Credential:

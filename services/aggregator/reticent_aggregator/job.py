@@ -14,7 +14,7 @@ from reticent.errors import InputError, ProtocolError, RunError, StaleError, Una
 from reticent.federation.chunks import Chunks
 from reticent.federation.phases import PHASE_OF, UNFINISHED, list_reasons
 from reticent.identity import Trust
-from reticent.release.decision import Decision, conclusion, decide, ends_training, verdicts_on
+from reticent.release.decision import Ruling, is_audited, rule_on, verdicts_on
 from reticent.settings.job import Job
 from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
 from reticent.v1.statement_pb2 import Accept, Signed, Statement
@@ -30,6 +30,8 @@ _STAGE_OF = {
 
 
 class RunningJob:
+    """The state machine of the one job that is not queued or over. `record` is all that lasts."""
+
     def __init__(self, record: JobRecord, trust: Trust, max_values: int, now: float) -> None:
         self.record = record
         self.status = record.status
@@ -226,7 +228,7 @@ class RunningJob:
         self.record.ClearField("decoding")
         self.record.ClearField("pinned")
         self.record.decodable = False
-        if self._job.audits_each_round or self.status.round == self._job.rounds:
+        if is_audited(self._job, self.status.round):
             self.status.stage = Stage.STAGE_AUDITING
         self.status.round, self.status.attempt = self.status.round + 1, 0
         self._open_round(now)
@@ -247,38 +249,37 @@ class RunningJob:
             return
         candidate = Statement.FromString(signed[0].body if signed else b"").verdict.candidate
         verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
-        decision = decide(self.contributors, verdicts)
-        last = self.status.round > self._job.rounds or ends_training(self._job, verdicts.values())
+        ruling = rule_on(
+            self._job, self.status.round - 1, self.contributors, verdicts, self.status.passed_round
+        )
         # Where training can go on without an absent silo, a round that it cannot audit is passed over.
-        goes_on = not last and len(self.members - missing) >= self._least()
+        goes_on = not ruling.final and len(self.members - missing) >= self._least()
         passed_over = stuck and self._job.fall_back and goes_on and len(verdicts) == len(signed)
         if self.liveness.out_of_patience(stuck and not passed_over, now):
-            self._conclude("withheld", self.cause)
+            self._conclude(ruling, self.cause)
         elif passed_over:
-            self._train_on(decision, now)
+            self._train_on(ruling, now)
         elif missing:
             return
         elif not self.contributors <= verdicts.keys():
-            self._conclude(decision, "the verdicts are not all valid and about one model")
-        elif last:
-            self._conclude(decision, "")
+            self._conclude(ruling, "the verdicts are not all valid and about one model")
+        elif ruling.final:
+            self._conclude(ruling, "")
         else:
-            self._train_on(decision, now)
+            self._train_on(ruling, now)
 
-    def _train_on(self, decision: Decision, now: float) -> None:
-        if decision == "released":
-            self.status.passed_round = self.status.round - 1
+    def _train_on(self, ruling: Ruling, now: float) -> None:
+        if ruling.passed != self.status.passed_round:
+            self.status.passed_round = ruling.passed
             self.record.passed.MergeFrom(self.status.verdicts)
         self.status.ClearField("verdicts")
         self.status.stage = Stage.STAGE_TRAINING
         self._open_round(now)
 
-    def _conclude(self, decision: Decision, cause: str) -> None:
-        audited = self.status.round - 1
-        number, decision = conclusion(audited, decision, self.status.passed_round)
-        if number != audited:
+    def _conclude(self, ruling: Ruling, cause: str) -> None:
+        if ruling.round != (audited := self.status.round - 1):
             self.status.ClearField("verdicts")
             self.status.verdicts.MergeFrom(self.record.passed)
-            cause = f"round {audited} did not pass, so round {number} is released"
-        self.status.passed_round = number if decision == "released" else 0
-        self.end(_STAGE_OF[decision], cause)
+            cause = f"round {audited} did not pass, so round {ruling.round} is released"
+        self.status.passed_round = ruling.round if ruling.decision == "released" else 0
+        self.end(_STAGE_OF[ruling.decision], cause)

@@ -29,6 +29,7 @@ from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServ
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent.v1.statement_pb2 import Signed
 from reticent.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
+from reticent_auditor.metrics import observe, show
 from reticent_auditor.retriever_watch import watching
 from reticent_auditor.witness import WitnessServicer, witness_rules
 
@@ -38,7 +39,9 @@ CONFIG = AuditorConfig
 class AuditorServicer(AuditorServiceServicer):
     def __init__(self, config: AuditorConfig, credential: Credential) -> None:
         self._site, self._me, self._actions = config.site, credential.principal, ActionLog(config.state)
-        self._auditor = Auditor(credential, config.state)
+        self._auditor = Auditor(credential, config.state, observe)
+        if latest := self._auditor.latest():
+            show(*latest)
         silo = Principal(credential.principal.institution, Role.SILO)
         self._silo = Client(config.silo, silo, credential, InferenceServiceStub)
 

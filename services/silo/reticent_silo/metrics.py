@@ -1,6 +1,7 @@
 """What the silo tells its institution's own Prometheus."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -9,6 +10,9 @@ from reticent.identity.statements import FINDINGS
 from reticent.monitoring.metrics import LONG_SECONDS, from_zero
 from reticent.privacy.budget import BudgetStatus
 from reticent.v1.aggregator_pb2 import Stage
+
+if TYPE_CHECKING:
+    from reticent.training.loop import TrainingStats
 
 LEFT = "left"
 
@@ -28,7 +32,16 @@ from_zero(JOBS, [LEFT, *(stage_name(stage) for stage in Stage.values() if stage 
 from_zero(AUDITS, FINDINGS)
 
 
+def observe_round(stats: "TrainingStats") -> None:
+    ROUNDS.inc()
+    SECONDS.observe(stats.seconds)
+    if stats.tokens:  # under DP they are not counted
+        SPEED.set(stats.tokens / stats.seconds)
+
+
 class BudgetGauges:
+    """Shows each population's budget, and drops the figures of one that is gone."""
+
     def __init__(self) -> None:
         self._shown: set[tuple[Gauge, str]] = set()
 

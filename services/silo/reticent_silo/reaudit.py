@@ -28,8 +28,9 @@ from reticent.monitoring.logs import log_fault
 from reticent.progress import silent
 from reticent.recovery.witness import Witness
 from reticent.release.evidence import UNSAVED, Evidence, Release, check_release
+from reticent.release.loading import load_expert, load_model
+from reticent.release.run_folder import RunFolder, finished_runs
 from reticent.report import read_report
-from reticent.serving.registry import finished_runs, open_released
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
@@ -39,7 +40,7 @@ from reticent.site.plan import Plan
 from reticent.site.plan_upgrade import from_dataset
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync, write_whole
-from reticent.tables.expert import CARD, Expert
+from reticent.tables.expert import CARD
 from reticent.v1.statement_pb2 import Signed
 from reticent_silo.auditor_client import AuditorClient
 from reticent_silo.metrics import AUDITS
@@ -57,8 +58,8 @@ class Reaudit(VersionedJson):
 
 def await_audit(run: Path) -> Audit:
     """Asks the silo that keeps this run, from another process."""
-    state = run.resolve().parents[1]
-    if run.resolve() not in finished_runs(state) or not (state / "jobs.sqlite").exists():
+    state = RunFolder(run).silo_state
+    if state is None or run.resolve() not in finished_runs(state):
         raise InputError(f"{run} is no run of a silo, which alone keeps the probes; see `reticent audit`")
     request = private_folder(run / "audits") / f"{secrets.token_hex(8)}.request"
     write_whole(request, b"")
@@ -88,7 +89,7 @@ def _open(release: Release) -> Inference:
     """A copy of the audit's own, so that no reader can keep it waiting."""
     if not _can_be_audited(release.folder):
         raise InputError("a retrieval_qa model trains on public passages, and is not audited again")
-    return Expert.read(release.folder) if (release.folder / CARD).exists() else open_released(release)
+    return load_expert(release) if (release.folder / CARD).exists() else load_model(release)
 
 
 class ReauditScheduler:

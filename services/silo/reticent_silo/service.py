@@ -13,10 +13,11 @@ from reticent.identity.caller import ASKING_ROLES
 from reticent.inference import Inference
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
+from reticent.release.run_folder import finished_runs
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
 from reticent.serving.model_backend import ModelBackend
-from reticent.serving.registry import ModelRegistry, finished_runs
+from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig

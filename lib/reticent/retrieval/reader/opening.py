@@ -3,8 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 from reticent.errors import InputError
 from reticent.identity import Trust
@@ -12,7 +10,9 @@ from reticent.inference.interface import Scores
 from reticent.models import manifest
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.opening import open_model
-from reticent.release.evidence import AUDITED, check_release
+from reticent.release.evidence import Release
+from reticent.release.loading import open_release
+from reticent.release.run_folder import AUDITED, RunFolder
 from reticent.retrieval.answering import Reader
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Answer, Hit
@@ -27,46 +27,38 @@ class _Released:
     """A later audit, or a revocation, withdraws it with no restart."""
 
     reader: Reader
-    check: Callable[[], object]
+    release: Release
 
     def query_encoder(self, base: bool) -> Callable[[Sequence[str]], Vectors] | None:
         return self.reader.query_encoder(base)
 
     def answer(self, question: str, passages: list[Hit], max_new_tokens: int, base: bool) -> Answer:
-        self.check()
+        self.release.check_still_stands()
         return self.reader.answer(question, passages, max_new_tokens, base)
 
     def score(self, question: str, passages: list[Hit], answers: Sequence[str], base: bool) -> list[Scores]:
-        self.check()
+        self.release.check_still_stands()
         return self.reader.score(question, passages, answers, base)
 
 
 def open_reader(
     name: str, index: Index, *, trust: Trust | None = None, allow_unenforced: bool = False
 ) -> Reader:
-    """`name` is a T5 or a causal model, on the hub or in a folder, or else a run's folder."""
-    if (run := run_of(name)) is None:
+    """`name` is a T5 or a causal model, on the hub or in a folder, or else a run's folder.
+
+    Nobody signed a merged export's weights, so the audited ones in it are read instead.
+    """
+    if not RunFolder.resolve(name).has_evidence:
         return Raffle(name) if _is_encoder_decoder(name) else _causal(name)[0]
-    check = partial(check_release, run, trust, allow_unenforced=allow_unenforced)
-    release = check()
+    release = open_release(name, trust, allow_unenforced=allow_unenforced)
     reader: Reader
     if (release.folder / MANIFEST).exists():
         reader = model = Raffle.load(release.folder, index)
         identity = model.identity
     else:
         reader, identity = _causal(str(release.folder))
-    release.check_base(identity)
-    return _Released(reader, partial(check, digest=lambda _: release.candidate.model_digest))
-
-
-def run_of(name: str) -> Path | None:
-    """The folder whose verdicts this reader needs, if Reticent trained it."""
-    folder = Path(name)
-    if (folder / AUDITED).is_dir():
-        return folder / AUDITED  # nobody signed the merged weights, so the audited ones are read instead
-    if any((folder / file).exists() for file in (MANIFEST, manifest.MANIFEST)):
-        return folder.resolve().parent  # it is a run's `model/`
-    return folder if any((folder / file).exists() for file in ("report.json", "verdicts.json")) else None
+    release.check_loaded(identity)
+    return _Released(reader, release)
 
 
 def _causal(name: str) -> tuple[CausalReader, BaseIdentity]:
