@@ -54,11 +54,11 @@ def hook(owner, method, step):
     setattr(owner, method, hooked)
 
 
-def said(*arguments):
+def statement_kind(*arguments):
     return Statement.FromString(arguments[-1].body).WhichOneof("kind")
 
 
-def sent(*arguments):
+def chunk_kind(*arguments):
     return ChunkKind.Name(Statement.FromString(arguments[-1].header.body).chunk.kind).split("_")[-1].lower()
 
 
@@ -66,8 +66,8 @@ if sys.argv[2] == "aggregator":
     from reticent_aggregator.coordinator import Coordinator
     from reticent_aggregator.service import RULES, AggregatorServicer
 
-    hook(Coordinator, "post", said)
-    hook(Coordinator, "put_chunk", sent)
+    hook(Coordinator, "post", statement_kind)
+    hook(Coordinator, "put_chunk", chunk_kind)
     for rule in RULES:
         hook(
             AggregatorServicer,
@@ -88,8 +88,8 @@ else:
     from reticent.privacy.ledger import Ledger
     from reticent.site import job, outcome
 
-    hook(GrpcLink, "post", said)
-    hook(GrpcLink, "put_chunk", sent)
+    hook(GrpcLink, "post", statement_kind)
+    hook(GrpcLink, "put_chunk", chunk_kind)
     hook(job.SiteJob, "_train", "training")
     hook(Ledger, "bind", "bound")
     hook(Journal, "keep_update", lambda _, update: keep("updates", update.tobytes()) or "trained")

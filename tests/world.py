@@ -68,15 +68,17 @@ class Silo:
 
     def step(self, view=None):
         view = view or self.link.view()
-        held = self.participant.act(view)
-        if held is not None and view.status.stage == Stage.STAGE_TRAINING:
-            self.world.trainings[self.name, held.round + 1] += 1
-            self.journal.keep_update(self.world.update(self.name, held.round + 1))
-        elif held is not None:
-            candidate = Candidate(model_digest=held.digest.hex(), contributors=held.contributors)
-            finding = self.world.findings.get((self.name, held.round), Finding.FINDING_PASS)
+        checkpoint = self.participant.act(view)
+        if checkpoint is not None and view.status.stage == Stage.STAGE_TRAINING:
+            self.world.trainings[self.name, checkpoint.round + 1] += 1
+            self.journal.keep_update(self.world.update(self.name, checkpoint.round + 1))
+        elif checkpoint is not None:
+            candidate = Candidate(model_digest=checkpoint.digest.hex(), contributors=checkpoint.contributors)
+            finding = self.world.findings.get((self.name, checkpoint.round), Finding.FINDING_PASS)
             verdict = Statement(
-                job=self.world.job, round=held.round, verdict=Verdict(candidate=candidate, finding=finding)
+                job=self.world.job,
+                round=checkpoint.round,
+                verdict=Verdict(candidate=candidate, finding=finding),
             )
             self.link.post(sign(self.world.members.credential(self.name, Role.AUDITOR), verdict))
 

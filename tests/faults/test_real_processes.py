@@ -165,8 +165,8 @@ def job(tiny_folder):
 
 
 @pytest.fixture(scope="module")
-def calm(tmp_path_factory, tiny_folder, job):
-    run = Run(tmp_path_factory.mktemp("calm"))
+def undisturbed(tmp_path_factory, tiny_folder, job):
+    run = Run(tmp_path_factory.mktemp("undisturbed"))
     with started(run.folder, tiny_folder, {}) as consortium:
         consortium.start()
         consortium.until(lambda: consortium.analyst.submit(job, JOB), "submitting")
@@ -186,13 +186,13 @@ def calm(tmp_path_factory, tiny_folder, job):
 
 
 @pytest.fixture(scope="module")
-def stormy(tmp_path_factory, tiny_folder, job, calm):
-    run = Run(tmp_path_factory.mktemp("stormy"))
+def faulty(tmp_path_factory, tiny_folder, job, undisturbed):
+    run = Run(tmp_path_factory.mktemp("faulty"))
     with (
         started(run.folder, tiny_folder, FAULTS) as consortium,
         failing_link(consortium.host.address, run) as relay,
     ):
-        shutil.copytree(calm.folder / "prepared", run.folder, dirs_exist_ok=True)
+        shutil.copytree(undisturbed.folder / "prepared", run.folder, dirs_exist_ok=True)
         config = run.folder / "c/silo.json"
         config.write_text(config.read_text().replace(consortium.host.address, relay))
         consortium.start()
@@ -200,26 +200,26 @@ def stormy(tmp_path_factory, tiny_folder, job, calm):
     return run
 
 
-def test_a_crash_a_full_disk_and_a_cut_link_lose_nothing(calm, stormy, job):
-    assert not [path.name for path in (stormy.folder / "marks").glob("*/*-*")], "faults that never happened"
-    assert stormy.restarts == sum(fault.startswith("kill") for faults in FAULTS.values() for fault in faults)
-    assert stormy.cuts >= 4
-    print(f"{stormy.restarts} kills")
+def test_a_crash_a_full_disk_and_a_cut_link_lose_nothing(undisturbed, faulty, job):
+    assert not [path.name for path in (faulty.folder / "marks").glob("*/*-*")], "faults that never happened"
+    assert faulty.restarts == sum(fault.startswith("kill") for faults in FAULTS.values() for fault in faults)
+    assert faulty.cuts >= 4
+    print(f"{faulty.restarts} kills")
     for name in "abc":
-        assert stormy.report(name).model_digest == calm.report().model_digest
-        assert [one.round for one in stormy.report(name).rounds] == [*range(1, job.rounds + 1)]
-        assert (stormy.folder / name / "silo/runs" / JOB / "model/adapter_model.safetensors").exists()
+        assert faulty.report(name).model_digest == undisturbed.report().model_digest
+        assert [one.round for one in faulty.report(name).rounds] == [*range(1, job.rounds + 1)]
+        assert (faulty.folder / name / "silo/runs" / JOB / "model/adapter_model.safetensors").exists()
 
 
-def test_a_silo_that_has_trained_a_round_does_not_train_it_again(stormy, job):
+def test_a_silo_that_has_trained_a_round_does_not_train_it_again(faulty, job):
     lost_in_training = "kill-training" in FAULTS["a.silo"]
-    assert stormy.log("a.silo").count("trained round") == job.rounds + lost_in_training
-    assert stormy.log("b.silo").count("trained round") == job.rounds
+    assert faulty.log("a.silo").count("trained round") == job.rounds + lost_in_training
+    assert faulty.log("b.silo").count("trained round") == job.rounds
 
 
-def secrets_of(run, calm):
+def secrets_of(run, undisturbed):
     """Marks of the records and canaries, and 16-byte pieces of each update and of the model."""
-    plan = json.loads((calm.folder / "prepared/a/silo/jobs" / JOB / "plan.json").read_text())
+    plan = json.loads((undisturbed.folder / "prepared/a/silo/jobs" / JOB / "plan.json").read_text())
     texts = [
         b"Zqxnote",
         b"PATIENT0x",
@@ -231,10 +231,10 @@ def secrets_of(run, calm):
     return texts, [piece.tobytes() for piece in pieces]
 
 
-@pytest.mark.parametrize("which", ["calm", "stormy"])
-def test_the_aggregator_receives_stores_and_logs_no_record_update_or_model(which, calm, request):
+@pytest.mark.parametrize("which", ["undisturbed", "faulty"])
+def test_the_aggregator_receives_stores_and_logs_no_record_update_or_model(which, undisturbed, request):
     run = request.getfixturevalue(which)
-    texts, numbers = secrets_of(run, calm)
+    texts, numbers = secrets_of(run, undisturbed)
     received = (run.folder / "marks/aggregator/received").read_bytes()
     stored = b"".join(path.read_bytes() for path in (run.folder / "host/state").iterdir())
     assert len(received) > 5_000_000 and len(numbers) > 100 and JOB.encode() in stored
@@ -244,20 +244,25 @@ def test_the_aggregator_receives_stores_and_logs_no_record_update_or_model(which
     assert any(piece in released for piece in numbers), "the search cannot find what is there"
 
 
-def test_records_stay_out_of_logs_and_reports(calm):
-    for path in (*(calm.folder / "logs").iterdir(), *calm.folder.glob("*/silo/runs/*/report.*")):
+def test_records_stay_out_of_logs_and_reports(undisturbed):
+    for path in (
+        *(undisturbed.folder / "logs").iterdir(),
+        *undisturbed.folder.glob("*/silo/runs/*/report.*"),
+    ):
         assert "Zqxnote" not in path.read_text() and "PATIENT" not in path.read_text()
-    for path in (calm.folder / "logs").iterdir():
+    for path in (undisturbed.folder / "logs").iterdir():
         assert all(json.loads(line)["message"] for line in path.read_text().splitlines())
 
 
-def test_a_site_learns_only_the_verdicts_of_its_peers(calm):
-    silos = calm.report("a").silos
+def test_a_site_learns_only_the_verdicts_of_its_peers(undisturbed):
+    silos = undisturbed.report("a").silos
     assert silos["a"].audit.membership_auc and silos["a"].data
     assert (silos["b"].audit.membership_auc, silos["b"].data, silos["b"].utility) == (None, None, None)
 
 
-def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(calm):
+def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(undisturbed):
     probing = ("Generate", "Stream", "Score", "Tokenize")
-    let_in = {call for call, code in calm.refusals.items() if code != grpc.StatusCode.PERMISSION_DENIED}
+    let_in = {
+        call for call, code in undisturbed.refusals.items() if code != grpc.StatusCode.PERMISSION_DENIED
+    }
     assert let_in == {("Audit", "a", "silo"), *((method, "a", "auditor") for method in probing)}

@@ -23,7 +23,7 @@ class Crash(Exception):
     pass
 
 
-class Storm:
+class Schedule:
     """Draws one schedule's faults, and records all that the silos send."""
 
     def __init__(self, seed):
@@ -39,76 +39,78 @@ class Storm:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def overhear(self, method, message):
-        if method == "post" and (said := Statement.FromString(message.body)).HasField("reveal"):
-            self.key_uses[said.reveal.key_share].add((said.author, said.round, said.attempt))
+    def record(self, method, message):
+        if method == "post" and (statement := Statement.FromString(message.body)).HasField("reveal"):
+            self.key_uses[statement.reveal.key_share].add(
+                (statement.author, statement.round, statement.attempt)
+            )
         if method == "put_chunk":
-            said = Statement.FromString(message.header.body)
-            if said.chunk.kind == ChunkKind.CHUNK_KIND_SHARE:
-                self.shares[said.author, said.round, said.attempt, said.chunk.index].add(
-                    said.chunk.part_digests[0]
+            statement = Statement.FromString(message.header.body)
+            if statement.chunk.kind == ChunkKind.CHUNK_KIND_SHARE:
+                self.shares[statement.author, statement.round, statement.attempt, statement.chunk.index].add(
+                    statement.chunk.part_digests[0]
                 )
 
 
-class StormyLink(DirectLink):
-    def __init__(self, world, silo, storm):
+class FaultyLink(DirectLink):
+    def __init__(self, world, silo, schedule):
         super().__init__(world, silo)
-        self.storm, self.views = storm, []
+        self.schedule, self.views = schedule, []
 
     def view(self):
         view = super().view()
         if view.status.phase == Phase.PHASE_COMMIT and view.board:
             joins = [Statement.FromString(signed.body) for signed in view.board]
-            self.storm.joins[view.status.round, view.status.attempt] = joins
+            self.schedule.joins[view.status.round, view.status.attempt] = joins
         self.views = [*self.views[-12:], view]
-        return self.storm.random.choice(self.views) if self.storm.chance(self.storm.loss) else view
+        return self.schedule.random.choice(self.views) if self.schedule.chance(self.schedule.loss) else view
 
     def call(self, method, *arguments):
-        storm, deliver = self.storm, super().call
-        storm.overhear(method, arguments[0])
-        if storm.chance(storm.loss):
-            storm.in_flight.append(lambda: deliver(method, *arguments))
+        schedule, deliver = self.schedule, super().call
+        schedule.record(method, arguments[0])
+        if schedule.chance(schedule.loss):
+            schedule.in_flight.append(lambda: deliver(method, *arguments))
         self.maybe_fail()
         answer = deliver(method, *arguments)
         self.maybe_fail()
         return answer
 
     def maybe_fail(self):
-        storm = self.storm
-        if storm.chance(storm.crash):
+        schedule = self.schedule
+        if schedule.chance(schedule.crash):
             raise Crash
-        if storm.chance(storm.crash / 4):
+        if schedule.chance(schedule.crash / 4):
             self.world.restart_aggregator()
             raise UnavailableError("the aggregator crashed")
-        if storm.chance(storm.loss):
+        if schedule.chance(schedule.loss):
             raise UnavailableError("lost")
 
 
 def play(members, folder, seed):
-    storm = Storm(seed)
-    names = "abcde"[: storm.random.randint(3, 5)]
-    least = {name: storm.random.choice([2, 3, 3]) for name in names}
-    options = {"rounds": storm.random.choice([1, 2, 2]), "values": storm.random.choice([8, 8, 12])}
+    schedule = Schedule(seed)
+    names = "abcde"[: schedule.random.randint(3, 5)]
+    least = {name: schedule.random.choice([2, 3, 3]) for name in names}
+    options = {"rounds": schedule.random.choice([1, 2, 2]), "values": schedule.random.choice([8, 8, 12])}
     with closing(
-        World(members, folder, least, link=lambda *ends: StormyLink(*ends, storm), **options)
+        World(members, folder, least, link=lambda *ends: FaultyLink(*ends, schedule), **options)
     ) as world:
         for _ in range(MAX_STEPS):
             if (status := world.status()).stage not in UNFINISHED:
                 break
-            turn(world, storm)
+            turn(world, schedule)
         else:
             raise AssertionError("it never ended")
-        judge(world, storm, least, status)
-    return status, storm
+        check_invariants(world, schedule, least, status)
+    return status, schedule
 
 
-def turn(world, storm):
-    world.now += storm.random.expovariate(1.5)
+def turn(world, schedule):
+    world.now += schedule.random.expovariate(1.5)
     with suppress(StaleError):
-        if storm.in_flight and storm.chance(0.15):
-            storm.in_flight.pop(storm.random.randrange(len(storm.in_flight)))()
-    silo = world.silos[storm.random.choice(world.names)]
-    if storm.down_until[silo.name] > world.now:
+        if schedule.in_flight and schedule.chance(0.15):
+            schedule.in_flight.pop(schedule.random.randrange(len(schedule.in_flight)))()
+    silo = world.silos[schedule.random.choice(world.names)]
+    if schedule.down_until[silo.name] > world.now:
         return
     try:
         silo.step()
@@ -116,27 +118,31 @@ def turn(world, storm):
         pass
     except Crash:
         silo.restart()
-        storm.down_until[silo.name] = world.now + storm.random.choice([0, 0, 5, 5, 60, 60, 150, np.inf])
+        schedule.down_until[silo.name] = world.now + schedule.random.choice([0, 0, 5, 5, 60, 60, 150, np.inf])
 
 
-def judge(world, storm, least, status):
-    assert all(len(uses) == 1 for uses in storm.key_uses.values()), "a key served two attempts"
-    assert all(len(answers) == 1 for answers in storm.shares.values()), "a key answered twice"
+def check_invariants(world, schedule, least, status):
+    assert all(len(uses) == 1 for uses in schedule.key_uses.values()), "a key served two attempts"
+    assert all(len(answers) == 1 for answers in schedule.shares.values()), "a key answered twice"
     sums = defaultdict(set)
-    for _, number, attempt, _ in storm.shares:
-        joins = storm.joins[number, attempt]
-        assert all(len(joins) >= least[said.author] for said in joins), "too few contributors"
-        sums[joins[0].join.start.digest].add(frozenset((said.author, said.join.update_id) for said in joins))
+    for _, number, attempt, _ in schedule.shares:
+        joins = schedule.joins[number, attempt]
+        assert all(len(joins) >= least[statement.author] for statement in joins), "too few contributors"
+        sums[joins[0].join.start.digest].add(
+            frozenset((statement.author, statement.join.update_id) for statement in joins)
+        )
     assert all(len(found) == 1 for found in sums.values()), "two sums from one starting model"
     assert set(world.trainings.values()) <= {1}, "a round was trained twice"
     if status.stage == Stage.STAGE_RELEASED:
         for name in status.verdicts:
             # A silo that is lost after it passed a round holds that round, to which the job falls back.
-            held = world.silos[name].journal.checkpoint().round
-            assert held >= status.passed_round
-            np.testing.assert_allclose(world.silos[name].weights(), world.expected(held), rtol=0, atol=3e-7)
+            stored_round = world.silos[name].journal.checkpoint().round
+            assert stored_round >= status.passed_round
+            np.testing.assert_allclose(
+                world.silos[name].weights(), world.expected(stored_round), rtol=0, atol=3e-7
+            )
     else:
-        assert np.inf in storm.down_until.values(), f"every silo came back, and yet: {status.cause}"
+        assert np.inf in schedule.down_until.values(), f"every silo came back, and yet: {status.cause}"
         assert status.cause
 
 
@@ -146,13 +152,13 @@ def test_no_schedule_reuses_a_key_discloses_two_sums_lacks_contributors_or_hangs
     seen = Counter()
     for seed in range(SCHEDULES):
         try:
-            status, storm = play(members, tmp_path / str(seed), seed)
+            status, schedule = play(members, tmp_path / str(seed), seed)
         except Exception as error:
             error.add_note(f"schedule {seed}")
             raise
         seen[stage_name(status.stage)] += 1
         seen["with a silo left out"] += any(len(one.silos) < len(status.invited) for one in status.rounds)
-        disclosed = {(number, attempt) for _, number, attempt, _ in storm.shares}
+        disclosed = {(number, attempt) for _, number, attempt, _ in schedule.shares}
         seen["with a sum decrypted again"] += len(disclosed) > len({number for number, _ in disclosed})
     print(dict(seen))
     assert seen["released"] > SCHEDULES / 2

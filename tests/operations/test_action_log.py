@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.monitoring.actions import ActionLog, read_actions, verify_actions
-from reticent.monitoring.calls import REFUSALS_A_MINUTE, CallLog
+from reticent.monitoring.calls import MAX_REFUSALS_PER_MINUTE, CallLog
 from reticent_cli.main import app
 
 
@@ -79,7 +79,7 @@ def test_refusals_cannot_fill_the_disk(tmp_path):
         calls.refused(f"certificate:{number // 2}", "Search")
     now = 60
     calls.refused(None, "Search")
-    assert verify_actions(calls.actions.path).entries == REFUSALS_A_MINUTE + 1
+    assert verify_actions(calls.actions.path).entries == MAX_REFUSALS_PER_MINUTE + 1
 
 
 def test_the_commands(log, tmp_path, caplog):

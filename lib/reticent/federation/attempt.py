@@ -44,7 +44,7 @@ class Attempt:
         self._exchange = ExchangeKey()
         self._seed = secrets.token_bytes(32)
         self._transcript = digest(f"{terms.job}/{self._round}/{number}".encode())
-        self._boards: dict[Phase.ValueType, PhaseMessages] = {}
+        self._messages: dict[Phase.ValueType, PhaseMessages] = {}
         self._sum_digests: list[bytes] = []
         self._c1: dict[int, bytes] = {}
         self._disclosed = False
@@ -63,8 +63,8 @@ class Attempt:
 
     def advance(self, view: View) -> None:
         """Checks what everyone said in the present phase, and enters the next."""
-        messages = self._read(view.board)
-        self._boards[self.phase] = messages
+        messages = self._verify_board(view.board)
+        self._messages[self.phase] = messages
         self._transcript = digest_of_all(self._transcript, *sorted(signed.body for signed in view.board))
         self.phase = AFTER[self.phase]
         match self.phase:
@@ -73,11 +73,11 @@ class Attempt:
             case Phase.PHASE_REVEAL:
                 statement = self._reveal()
             case Phase.PHASE_UPLOAD:
-                statement = self._open(messages)
+                statement = self._make_collective_key(messages)
             case Phase.PHASE_MANIFEST:
                 statement = self._manifest(view.sum_digests)
             case Phase.PHASE_SHARE:
-                statement = self._agree(messages)
+                statement = self._compare_manifests(messages)
             case _:
                 return  # what a silo says in DECODE comes from its journal, and outlives the attempt
         self.statement = self._sign(statement)
@@ -91,7 +91,7 @@ class Attempt:
         """Unlocks `share`, once `record` has durably marked this sum as disclosed."""
         if not self._disclosed and self.phase == Phase.PHASE_SHARE:
             start = self._start.digest if self._start.round else self._terms.origin
-            ids = (statement.join.update_id for statement in self._boards[Phase.PHASE_JOIN].values())
+            ids = (statement.join.update_id for statement in self._messages[Phase.PHASE_JOIN].values())
             record(Disclosure(start, self._round, self._sizes, digest_of_all(*ids)))
             self._disclosed = True
 
@@ -119,18 +119,18 @@ class Attempt:
         if hasattr(self, "_party"):
             self._party.close()
 
-    def _read(self, signed_board: Sequence[Signed]) -> PhaseMessages:
+    def _verify_board(self, board: Sequence[Signed]) -> PhaseMessages:
         messages: PhaseMessages = {}
         kind = STATEMENT_OF[self.phase]
-        for signed in signed_board:
+        for signed in board:
             statement = self._terms.verify(self._credential.trust, signed, kind, self._round)
-            in_step = (statement.attempt, statement.transcript) == (self._number, self._transcript)
-            if not in_step or statement.author in messages:
+            current = (statement.attempt, statement.transcript) == (self._number, self._transcript)
+            if not current or statement.author in messages:
                 raise ProtocolError(
                     f"replayed statement: {statement.author}'s follows other messages than ours"
                 )
             messages[statement.author] = statement
-        if self.statement.body not in (signed.body for signed in signed_board):
+        if self.statement.body not in (signed.body for signed in board):
             raise ProtocolError("the aggregator left out this silo's own statement")
         if self.roster and tuple(sorted(messages)) != self.roster:
             raise ProtocolError("the roster changed within an attempt")
@@ -158,12 +158,12 @@ class Attempt:
     def _reveal(self) -> Statement:
         sealed = {
             name: seal(self._seed, statement.join.exchange_key, self._seed_context(self._me))
-            for name, statement in self._boards[Phase.PHASE_JOIN].items()
+            for name, statement in self._messages[Phase.PHASE_JOIN].items()
         }
         return Statement(reveal=wire.Reveal(key_share=self._party.key_share, sealed_seeds=sealed))
 
-    def _open(self, reveals: PhaseMessages) -> Statement:
-        commits, shares, seeds = self._boards[Phase.PHASE_COMMIT], [], []
+    def _make_collective_key(self, reveals: PhaseMessages) -> Statement:
+        commits, shares, seeds = self._messages[Phase.PHASE_COMMIT], [], []
         for name, statement in reveals.items():
             share = statement.reveal.key_share
             if self._commitment(name, share) != commits[name].commit.key_share_digest:
@@ -180,7 +180,7 @@ class Attempt:
         self._sum_digests = list(sum_digests)
         return Statement(manifest=wire.Manifest(contributors=self.roster, sum_digests=sum_digests))
 
-    def _agree(self, manifests: PhaseMessages) -> Statement:
+    def _compare_manifests(self, manifests: PhaseMessages) -> Statement:
         for name, statement in manifests.items():
             if statement.manifest != manifests[self._me].manifest:
                 raise ProtocolError(f"{name} was shown another sum than this silo")
@@ -192,14 +192,14 @@ class Attempt:
     def _seed_context(self, author: str) -> bytes:
         return f"seed/{self._terms.job}/{self._round}/{self._number}/{author}".encode()
 
-    def _bound(self, statement: Statement) -> Statement:
+    def _bind(self, statement: Statement) -> Statement:
         statement.job, statement.round, statement.attempt = self._terms.job, self._round, self._number
         statement.transcript = self._transcript
         return statement
 
     def _sign(self, statement: Statement) -> Signed:
-        return sign(self._credential, self._bound(statement))
+        return sign(self._credential, self._bind(statement))
 
     def _chunk(self, kind: ChunkKind.ValueType, index: int, parts: Sequence[bytes]) -> Chunk:
-        header = self._bound(Statement(chunk=wire.ChunkHeader(kind=kind, index=index)))
+        header = self._bind(Statement(chunk=wire.ChunkHeader(kind=kind, index=index)))
         return signed_chunk(self._credential, header, parts)

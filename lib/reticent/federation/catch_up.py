@@ -47,22 +47,22 @@ class CatchUp:
             raise ProtocolError(f"the silos do not hold one model after round {self._round - 1}")
         return results[0] if results else None
 
-    def fetch(self, view: View, held: Checkpoint) -> None:
+    def fetch(self, view: View, checkpoint: Checkpoint) -> None:
         if view.wanted_key != self._key.public:
             want = Statement(job=self._terms.job, round=self._round, want=Want(exchange_key=self._key.public))
             self._link.post(sign(self._credential, want))
         elif view.checkpoint_ready:
             if (agreed := self.agreed(view)) is None:
                 raise UnavailableError(f"no valid signature vouches for the model of round {self._round - 1}")
-            self._download(agreed, held)
+            self._download(agreed, checkpoint)
 
-    def give(self, view: View, held: Checkpoint) -> None:
+    def serve_peers(self, view: View, checkpoint: Checkpoint) -> None:
         for signed in view.wants:
             want = self._terms.verify(self._credential.trust, signed, "want", self._round).want
-            self._upload(want.exchange_key, held)
+            self._upload(want.exchange_key, checkpoint)
 
-    def _upload(self, recipient: bytes, held: Checkpoint) -> None:
-        weights, chunks = self._journal.weights(held), self._terms.chunks
+    def _upload(self, recipient: bytes, checkpoint: Checkpoint) -> None:
+        weights, chunks = self._journal.weights(checkpoint), self._terms.chunks
 
         def make(index: int) -> Chunk:
             sealed = seal(weights[chunks.span(index)].tobytes(), recipient, self._context(index))
@@ -72,9 +72,9 @@ class CatchUp:
 
         Transfer(len(chunks), self._threads).send(make, self._link.put_chunk)
 
-    def _download(self, agreed: Decoded, held: Checkpoint) -> None:
+    def _download(self, agreed: Decoded, checkpoint: Checkpoint) -> None:
         contributors = tuple(agreed.result.contributors)
-        if not {*held.contributors, *agreed.roster} <= set(contributors) <= self._terms.members:
+        if not {*checkpoint.contributors, *agreed.roster} <= set(contributors) <= self._terms.members:
             raise ProtocolError("forged checkpoint: it misstates who contributed")
         weights, chunks = np.empty(self._terms.values, np.float32), self._terms.chunks
 

@@ -50,7 +50,7 @@ class Transfer:
     """Moves chunks on several threads, so that computing and sending overlap. Resumes where it stopped."""
 
     def __init__(self, chunks: int, threads: int) -> None:
-        self._left = set(range(chunks))
+        self._remaining = set(range(chunks))
         self._threads = min(threads, chunks)
         self._unacknowledged: dict[int, Chunk] = {}
 
@@ -58,7 +58,7 @@ class Transfer:
         """Does `work` for each chunk that is not yet done. The first error stops it, and is raised."""
         failed = threading.Event()
 
-        def attempt(index: int) -> None:
+        def run_one(index: int) -> None:
             if failed.is_set():
                 return
             try:
@@ -66,14 +66,14 @@ class Transfer:
             except BaseException:
                 failed.set()
                 raise
-            self._left.remove(index)
+            self._remaining.remove(index)
 
         if self._threads == 1:
-            for index in sorted(self._left):
-                attempt(index)
+            for index in sorted(self._remaining):
+                run_one(index)
             return
         with ThreadPoolExecutor(self._threads) as pool:
-            futures = [pool.submit(attempt, index) for index in sorted(self._left)]
+            futures = [pool.submit(run_one, index) for index in sorted(self._remaining)]
         for future in futures:
             future.result()
 

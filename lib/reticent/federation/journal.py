@@ -27,7 +27,7 @@ MIGRATIONS = (
     ),
 )
 
-_DIFFERENCE = (
+_SECOND_SUM_REFUSAL = (
     "a sum of other silos, or with other weights, was already decrypted from this starting model, and a "
     "second would reveal the difference; submit the job with another seed"
 )
@@ -133,14 +133,14 @@ class Journal:
         if not self._database.read("SELECT 1 FROM disclosures WHERE job = ?", self._job):
             for sizes in self._disclosed_from(start):
                 if sizes.keys() != invited or sizes[silo] != size:
-                    raise PolicyError(_DIFFERENCE)
+                    raise PolicyError(_SECOND_SUM_REFUSAL)
 
     def disclose(self, disclosure: Disclosure) -> None:
         """Two sums from one start that differ by a silo reveal that silo, in one job or across two."""
         key = (disclosure.start, self._job, disclosure.round)
         with self._database.transaction() as connection:
             if any(sizes != disclosure.sizes for sizes in self._disclosed_from(disclosure.start)):
-                raise PolicyError(_DIFFERENCE)
+                raise PolicyError(_SECOND_SUM_REFUSAL)
             row = (*key, json.dumps(disclosure.sizes), disclosure.updates)
             connection.execute("INSERT OR IGNORE INTO disclosures VALUES (?, ?, ?, ?, ?)", row)
             (earlier,) = connection.execute(

@@ -35,22 +35,22 @@ def _serialize(chunk: Chunk) -> bytes:
     return frame((wire.PutChunkRequest.HEADER_FIELD_NUMBER, chunk.header.SerializeToString()), *parts)
 
 
-class Throttled:
+class ThrottledLink:
     """A link with at most `calls` chunks under way, while other threads go on computing."""
 
     def __init__(self, link: Link, calls: int) -> None:
         self._link = link
-        self._turn = threading.Semaphore(calls)
+        self._slots = threading.Semaphore(calls)
 
     def post(self, statement: Signed) -> None:
         self._link.post(statement)
 
     def put_chunk(self, chunk: Chunk) -> None:
-        with self._turn:
+        with self._slots:
             self._link.put_chunk(chunk)
 
     def get_chunk(self, request: wire.GetChunkRequest) -> bytes:
-        with self._turn:
+        with self._slots:
             return self._link.get_chunk(request)
 
 

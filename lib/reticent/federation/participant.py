@@ -9,7 +9,7 @@ from reticent.federation.attempt import Attempt
 from reticent.federation.catch_up import CatchUp
 from reticent.federation.chunks import Transfer
 from reticent.federation.journal import Checkpoint, Journal, Weights
-from reticent.federation.link import Link, Throttled
+from reticent.federation.link import Link, ThrottledLink
 from reticent.federation.phases import AFTER
 from reticent.federation.terms import Terms
 from reticent.identity import Credential
@@ -29,7 +29,7 @@ class Participant:
         self._me = credential.principal.institution
         self._terms = terms
         self._journal = journal
-        self._link = Throttled(link, max(1, _CALLS_IN_FLIGHT // len(terms.members)))
+        self._link = ThrottledLink(link, max(1, _CALLS_IN_FLIGHT // len(terms.members)))
         self._threads = threads
         self._position = (0, 0)  # the latest round and attempt seen
         self._checked_round = 1
@@ -44,32 +44,34 @@ class Participant:
         if not view.accepted:
             self._link.post(sign(self._credential, self._terms.acceptance()))
             return None
-        if status.stage not in (Stage.STAGE_TRAINING, Stage.STAGE_AUDITING) or not self._follow(view):
+        if status.stage not in (Stage.STAGE_TRAINING, Stage.STAGE_AUDITING) or not self._track_position(view):
             return None
-        held = self._journal.checkpoint()
-        if held is None:
+        checkpoint = self._journal.checkpoint()
+        if checkpoint is None:
             raise RunError("the job's starting model is missing from this silo's state")
-        asked = self._me in status.waiting_for
-        if held.round >= status.round:
-            if asked and held.round == status.round:
-                self._announce(held)
+        awaited = self._me in status.waiting_for
+        if checkpoint.round >= status.round:
+            if awaited and checkpoint.round == status.round:
+                self._post_decoded(checkpoint)
             return None
-        if held.round < status.round - 1:
-            self._catch_up.fetch(view, held)
+        if checkpoint.round < status.round - 1:
+            self._catch_up.fetch(view, checkpoint)
             return None
         if self._checked_round < status.round:
             # With no signature left to check, the next JOIN or the verdicts still compare the models.
-            if (agreed := self._catch_up.agreed(view)) is not None and agreed.result != held.state:
-                raise ProtocolError(f"this silo holds another model than its peers after round {held.round}")
+            if (agreed := self._catch_up.agreed(view)) is not None and agreed.result != checkpoint.state:
+                raise ProtocolError(
+                    f"this silo holds another model than its peers after round {checkpoint.round}"
+                )
             self._checked_round = status.round
-        self._catch_up.give(view, held)
+        self._catch_up.serve_peers(view, checkpoint)
         if view.joined_key and (self._attempt is None or self._attempt.exchange_key != view.joined_key):
-            self._say(Statement(round=status.round, attempt=status.attempt, abandon=Abandon()))
-        elif asked:
+            self._post(Statement(round=status.round, attempt=status.attempt, abandon=Abandon()))
+        elif awaited:
             update_id = self._journal.update_id()
             if status.stage == Stage.STAGE_AUDITING or update_id is None:
-                return held
-            self._step(view, held, update_id)
+                return checkpoint
+            self._step(view, checkpoint, update_id)
         return None
 
     def close(self) -> None:
@@ -78,7 +80,7 @@ class Participant:
             self._attempt.close()
         self._attempt, self._weights = None, None
 
-    def _follow(self, view: View) -> bool:
+    def _track_position(self, view: View) -> bool:
         """False for a view that is older than one already seen."""
         position = view.status.round, view.status.attempt
         if position > self._position:
@@ -87,10 +89,10 @@ class Participant:
         self._catch_up.enter_round(self._position[0])
         return position == self._position
 
-    def _step(self, view: View, held: Checkpoint, update_id: bytes) -> None:
+    def _step(self, view: View, checkpoint: Checkpoint, update_id: bytes) -> None:
         phase = view.status.phase
         if self._attempt is None:
-            self._attempt = Attempt(self._credential, self._terms, held, view.status.attempt, update_id)
+            self._attempt = Attempt(self._credential, self._terms, checkpoint, view.status.attempt, update_id)
         attempt, put = self._attempt, self._link.put_chunk
         if phase == AFTER.get(attempt.phase):
             attempt.advance(view)
@@ -104,33 +106,33 @@ class Participant:
         elif phase == Phase.PHASE_SHARE:
             attempt.disclose(self._journal.disclose)
             kind = ChunkKind.CHUNK_KIND_CIPHERTEXT
-            self._transfer.send(lambda index: attempt.share(index, self._get(kind, index)), put)
+            self._transfer.send(lambda index: attempt.share(index, self._get_chunk(kind, index)), put)
         elif phase == Phase.PHASE_DECODE:
-            self._announce(self._decode(attempt, held))
+            self._post_decoded(self._decode(attempt, checkpoint))
             return
         self._link.post(attempt.statement)
 
-    def _decode(self, attempt: Attempt, held: Checkpoint) -> Checkpoint:
+    def _decode(self, attempt: Attempt, checkpoint: Checkpoint) -> Checkpoint:
         if self._weights is None:
-            self._weights = self._journal.weights(held).copy()
+            self._weights = self._journal.weights(checkpoint).copy()
         weights, kind = self._weights, ChunkKind.CHUNK_KIND_SHARE
-        self._transfer.run(lambda index: attempt.decode(index, self._get(kind, index), weights))
-        contributors = tuple(sorted({*held.contributors, *attempt.roster}))
+        self._transfer.run(lambda index: attempt.decode(index, self._get_chunk(kind, index), weights))
+        contributors = tuple(sorted({*checkpoint.contributors, *attempt.roster}))
         number, attempt_number = self._position
         result = self._journal.advance(weights, number, contributors, attempt.roster, attempt_number)
         self.close()
         return result
 
-    def _announce(self, result: Checkpoint) -> None:
+    def _post_decoded(self, result: Checkpoint) -> None:
         decoded = Decoded(result=result.state, roster=result.roster)
-        self._say(Statement(round=result.round, attempt=result.attempt, decoded=decoded))
+        self._post(Statement(round=result.round, attempt=result.attempt, decoded=decoded))
 
-    def _get(self, kind: ChunkKind.ValueType, index: int) -> bytes:
+    def _get_chunk(self, kind: ChunkKind.ValueType, index: int) -> bytes:
         number, attempt = self._position
         return self._link.get_chunk(
             GetChunkRequest(job=self._terms.job, round=number, attempt=attempt, kind=kind, index=index)
         )
 
-    def _say(self, statement: Statement) -> None:
+    def _post(self, statement: Statement) -> None:
         statement.job = self._terms.job
         self._link.post(sign(self._credential, statement))

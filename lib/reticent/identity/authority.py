@@ -59,7 +59,7 @@ def host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host.lower())
 
 
-def _hosts_in(certificate: x509.Certificate) -> list[str]:
+def _host_names(certificate: x509.Certificate) -> list[str]:
     names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     hosts = [*names.get_values_for_type(x509.DNSName), *map(str, names.get_values_for_type(x509.IPAddress))]
     return [host for host in hosts if not host.endswith(INTERNAL_DOMAIN)]
@@ -133,7 +133,7 @@ class Authority:
     def renew(self, role: Role, days: float, hosts: Iterable[str] = ()) -> Path:
         """Replaces ROLE.pem with a new key, for the same groups and hosts, and these hosts too."""
         old = read_certificate(self.folder / f"{role}.pem")
-        return self.issue(role, days=days, groups=groups_in(old), hosts=(*_hosts_in(old), *hosts))
+        return self.issue(role, days=days, groups=groups_in(old), hosts=(*_host_names(old), *hosts))
 
     def retire(self, role: Role) -> Path:
         """Keeps a role's certificate, without its key, so that it can be revoked after it is replaced."""
@@ -173,7 +173,7 @@ class Authority:
         if certificate.issuer != self.root.subject:
             raise InputError(f"{self.institution} did not issue this certificate, so it cannot revoke it")
         trust, now = Trust(self.folder), datetime.now(UTC)
-        draft = x509.CertificateRevocationListBuilder(self.root.subject, now, self.root.not_valid_after_utc)
+        builder = x509.CertificateRevocationListBuilder(self.root.subject, now, self.root.not_valid_after_utc)
         for serial in sorted(trust.revoked(self.institution) | {certificate.serial_number}):
-            draft = draft.add_revoked_certificate(x509.RevokedCertificateBuilder(serial, now).build())
-        return trust.heed(draft.sign(self._key, hashes.SHA256()))
+            builder = builder.add_revoked_certificate(x509.RevokedCertificateBuilder(serial, now).build())
+        return trust.heed(builder.sign(self._key, hashes.SHA256()))

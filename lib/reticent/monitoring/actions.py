@@ -28,9 +28,9 @@ FAILURES = Counter("reticent_action_log_failures", "Entries that the action log 
 Detail = str | int | None
 
 FILE = "actions.jsonl"
-FIRST = "0" * 64
+GENESIS_HASH = "0" * 64
 _FORMAT = 1
-_LONGEST_DETAIL = 4200  # the names of 63 institutions
+_MAX_DETAIL = 4200  # the names of 63 institutions
 _BLOCK = 4096
 
 
@@ -44,13 +44,13 @@ class Action(BaseModel):
 
 
 @dataclass(frozen=True)
-class Head:
+class ChainHead:
     entries: int
     hash: str
 
 
 def _hash(line: bytes) -> str:
-    return hashlib.sha256(line).hexdigest() if line else FIRST
+    return hashlib.sha256(line).hexdigest() if line else GENESIS_HASH
 
 
 class ActionLog:
@@ -61,7 +61,7 @@ class ActionLog:
 
     def record(self, who: object, action: str, /, *, durably: bool = True, **details: Detail) -> None:
         """Raises if the disk refuses, so that what comes next is not done unrecorded."""
-        cut = {key: one[:_LONGEST_DETAIL] if isinstance(one, str) else one for key, one in details.items()}
+        truncated = {key: one[:_MAX_DETAIL] if isinstance(one, str) else one for key, one in details.items()}
         try:
             with self._locked() as file:
                 end, last = _last_line(file)
@@ -69,9 +69,9 @@ class ActionLog:
                     "format": _FORMAT,
                     "previous": _hash(last),
                     "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-                    "who": str(who)[:_LONGEST_DETAIL],
+                    "who": str(who)[:_MAX_DETAIL],
                     "action": action,
-                    "details": cut,
+                    "details": truncated,
                 }
                 line = json.dumps(entry).encode() + b"\n"
                 if os.fstat(file).st_size > end:
@@ -125,7 +125,7 @@ def _last_line(file: int) -> tuple[int, bytes]:
 
 def read_actions(path: Path) -> Iterator[tuple[Action, str]]:
     """Each entry and its hash. Raises where the chain breaks."""
-    previous = FIRST
+    previous = GENESIS_HASH
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
@@ -147,12 +147,12 @@ def read_actions(path: Path) -> Iterator[tuple[Action, str]]:
             yield action, (previous := _hash(line))
 
 
-def verify_actions(path: Path, known: Collection[str] = ()) -> Head:
+def verify_actions(path: Path, known: Collection[str] = ()) -> ChainHead:
     """`known` are hashes that were kept elsewhere. Each vouches for all entries up to its own."""
-    head, missing = Head(0, FIRST), set(known) - {FIRST}
-    for _, link in read_actions(path):
-        head = Head(head.entries + 1, link)
-        missing.discard(link)
+    head, missing = ChainHead(0, GENESIS_HASH), set(known) - {GENESIS_HASH}
+    for _, entry_hash in read_actions(path):
+        head = ChainHead(head.entries + 1, entry_hash)
+        missing.discard(entry_hash)
     if missing:
         raise RunError(
             f"no entry of {path} has the hash {min(missing)}: the log was cut short, rewritten, or restored "

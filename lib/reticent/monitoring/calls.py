@@ -13,16 +13,16 @@ from reticent.monitoring.actions import ActionLog, Detail
 
 log = logging.getLogger(__name__)
 
-REFUSALS_A_MINUTE = 60
+MAX_REFUSALS_PER_MINUTE = 60
 HEAD_SECONDS = 60.0
 HEAD_MESSAGE = "the latest hash of the action log is"
 
-_noted: ContextVar[dict[str, Detail]] = ContextVar("noted")
+_call_details: ContextVar[dict[str, Detail]] = ContextVar("noted")
 
 
 def note(**details: Detail) -> None:
     """For the handler of a change, on its own thread: adds to the entry that tells how the call ended."""
-    _noted.get({}).update(details)
+    _call_details.get({}).update(details)
 
 
 class CallLog:
@@ -41,7 +41,7 @@ class CallLog:
         """The first entry is on the disk before anything changes."""
         self.actions.record(caller.principal, method, credential=caller.name, status="begun")
         details: dict[str, Detail] = {"credential": caller.name}
-        _noted.set(details)
+        _call_details.set(details)
         status = "cancelled"
         try:
             yield
@@ -50,7 +50,7 @@ class CallLog:
             status = "refused" if isinstance(error, ReticentError) and error.exit_code > 1 else "failed"
             raise
         finally:
-            _noted.set({})
+            _call_details.set({})
             self.actions.remark(caller.principal, method, **details, status=status)
 
     def refused(self, credential: str | None, method: str, caller: Caller | None = None) -> None:
@@ -59,7 +59,7 @@ class CallLog:
         with self._lock:
             if minute != self._minute:
                 self._minute, self._refused = minute, set()
-            if key in self._refused or len(self._refused) >= REFUSALS_A_MINUTE:
+            if key in self._refused or len(self._refused) >= MAX_REFUSALS_PER_MINUTE:
                 return
             self._refused.add(key)
         who = caller.principal if caller else "unverified"
@@ -68,23 +68,23 @@ class CallLog:
     @contextmanager
     def running(self, service: object, **details: Detail) -> Iterator[None]:
         """Marks the start and a clean stop, and prints the latest hash whenever a minute has changed it."""
-        stop, shown = threading.Event(), None
+        stop, printed = threading.Event(), None
 
-        def show() -> None:
-            nonlocal shown
-            if (latest := self.actions.latest_hash()) not in (None, shown):
-                log.info("%s %s", HEAD_MESSAGE, shown := latest)
+        def print_hash() -> None:
+            nonlocal printed
+            if (latest := self.actions.latest_hash()) not in (None, printed):
+                log.info("%s %s", HEAD_MESSAGE, printed := latest)
 
         def watch() -> None:
             while not stop.wait(HEAD_SECONDS):
-                show()
+                print_hash()
 
         self.actions.remark(service, "started", **details)
-        show()
+        print_hash()
         threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
             stop.set()
             self.actions.remark(service, "stopped")
-            show()
+            print_hash()

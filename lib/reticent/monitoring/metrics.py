@@ -35,7 +35,7 @@ def set_one(gauge: Gauge, values: Iterable[str], chosen: str) -> None:
         gauge.labels(value).set(value == chosen)
 
 
-class _Quiet(WSGIRequestHandler):
+class _QuietHandler(WSGIRequestHandler):
     timeout = 30
 
     def log_message(self, *_: object) -> None:
@@ -63,7 +63,7 @@ def serving_metrics(address: str | None) -> Iterator[None]:
             """A scraper that hangs up is no reason for a traceback among the JSON lines."""
 
     try:
-        server = make_server(host.strip("[]"), int(port), _app, Server, _Quiet)
+        server = make_server(host.strip("[]"), int(port), _app, Server, _QuietHandler)
     except OSError as error:
         raise InputError(
             f"cannot serve metrics on {address}: {error.strerror}; change `metrics` in the config"

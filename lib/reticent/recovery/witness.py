@@ -43,7 +43,7 @@ _BATCH_BYTES = 1 << 20
 _TIMEOUT = 30.0
 
 
-class AuditorsCopy:
+class WitnessClient:
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
         self._client = Client(address, auditor, credential, WitnessServiceStub)
@@ -83,7 +83,7 @@ class AuditorsCopy:
             raise UnavailableError(f"the auditor keeps no copy for now: {error}") from None
 
 
-class Origins:
+class OriginStore:
     """A state that has taken in another's facts has its name too."""
 
     def __init__(self, state: Path) -> None:
@@ -112,15 +112,15 @@ class Witness:
         automatic: bool = False,
     ) -> None:
         refuse_half_restored(folders[0])
-        self._me, self._copy = credential.principal, AuditorsCopy(auditor, credential)
-        self._origins, self._automatic = Origins(folders[0]), automatic
+        self._me, self._copy = credential.principal, WitnessClient(auditor, credential)
+        self._origins, self._automatic = OriginStore(folders[0]), automatic
         self._stores: Sequence[Lasting] = (self._origins, *stores)
         self._folders = folders
         self._actions = ActionLog(folders[0])
         self._lock = threading.Lock()
         self._copied: set[Fact] | None = None  # None: the copy must be read again
         self._state = "waiting"
-        self._refusal: str | None = self._waiting("it has only just started")
+        self._refusal: str | None = self._waiting_message("it has only just started")
 
     def require(self) -> None:
         """Before any work."""
@@ -130,19 +130,19 @@ class Witness:
     def confirm(self) -> None:
         """After a new fact is stored, and before anything that follows from it leaves."""
         with self._lock:
-            if self._copied != self._held().keys():
-                self._exchange()
+            if self._copied != self._local_facts().keys():
+                self._synchronize()
             self.require()
 
     def reconcile(self, who: object, *, accept_loss: bool = False) -> int:
         """Puts back what only the copy has, and returns how many facts that was."""
         with self._lock:
             copied, complete = self._copy.recall()
-            lost = self._lacking(copied)
-            doubtful = self._doubts(copied, complete, lost)
-            if doubtful and not accept_loss:
-                raise PolicyError(self._in_doubt())
-            self._put_back(who, lost, doubtful)
+            lost = self._missing(copied)
+            unverifiable = self._is_unverifiable(copied, complete, lost)
+            if unverifiable and not accept_loss:
+                raise PolicyError(self._unverifiable_message())
+            self._adopt(who, lost, unverifiable)
             return len(lost)
 
     @contextmanager
@@ -151,19 +151,19 @@ class Witness:
         stop = threading.Event()
 
         def follow() -> None:
-            complaint = ""
+            last_error = ""
             while not stop.is_set():
                 try:
                     with self._lock:
-                        self._exchange()
+                        self._synchronize()
                     self.require()
-                    complaint = ""
+                    last_error = ""
                 except ReticentError as error:
-                    if str(error) != complaint:
-                        log.warning("%s", complaint := str(error))
+                    if str(error) != last_error:
+                        log.warning("%s", last_error := str(error))
                 except Exception as error:
-                    complaint = log_fault(log, error)
-                stop.wait(RETRY_SECONDS if complaint else IN_STEP_SECONDS)
+                    last_error = log_fault(log, error)
+                stop.wait(RETRY_SECONDS if last_error else IN_STEP_SECONDS)
 
         set_one(STATE, _STATES, self._state)
         threading.Thread(target=follow, daemon=True).start()
@@ -172,29 +172,29 @@ class Witness:
         finally:
             stop.set()
 
-    def _exchange(self) -> None:
+    def _synchronize(self) -> None:
         known, self._copied = self._copied, None
         try:
             if known is not None:
-                if known <= (held := self._held()).keys():
+                if known <= (local := self._local_facts()).keys():
                     with suppress(StaleError):  # the auditor was restored, or a second process has written
-                        self._send(known, held)
+                        self._send(known, local)
                         return
                 else:
-                    self._enter("waiting", self._waiting("its files have changed"))
+                    self._enter("waiting", self._waiting_message("its files have changed"))
             self._compare()
         except (UnavailableError, StaleError) as error:
             if self._state == "waiting":
-                self._enter("waiting", self._waiting(str(error)))
+                self._enter("waiting", self._waiting_message(str(error)))
             elif self._state != "behind":
                 self._enter("unreachable", None)
             raise UnavailableError(self._refusal or f"the auditor's copy is out of reach: {error}") from None
 
     def _compare(self) -> None:
         copied, complete = self._copy.recall()
-        lost = self._lacking(copied)
-        if self._doubts(copied, complete, lost):
-            self._fall_behind(self._in_doubt())
+        lost = self._missing(copied)
+        if self._is_unverifiable(copied, complete, lost):
+            self._fall_behind(self._unverifiable_message())
             return
         if lost:
             self._fall_behind(
@@ -203,34 +203,34 @@ class Witness:
             )
             if not self._automatic:
                 return
-        self._put_back(self._me, lost, doubtful=False)
-        self._send(set(copied), self._held())
+        self._adopt(self._me, lost, unverifiable=False)
+        self._send(set(copied), self._local_facts())
 
-    def _send(self, copied: set[Fact], held: dict[Fact, None]) -> None:
-        self._copy.keep(len(copied), [fact for fact in held if fact not in copied])
-        self._copied = set(held)
+    def _send(self, copied: set[Fact], local: dict[Fact, None]) -> None:
+        self._copy.keep(len(copied), [fact for fact in local if fact not in copied])
+        self._copied = set(local)
         self._enter("in_step", None)
 
-    def _put_back(self, who: object, lost: list[Fact], doubtful: bool) -> None:
+    def _adopt(self, who: object, lost: list[Fact], unverifiable: bool) -> None:
         if lost or self._restored():
-            self._actions.record(who, "reconciled", facts=len(lost), loss_accepted=int(doubtful))
+            self._actions.record(who, "reconciled", facts=len(lost), loss_accepted=int(unverifiable))
             for store in self._stores:
                 store.adopt(lost)
-            if self._lacking(lost):
+            if self._missing(lost):
                 raise RunError("this version cannot put back all that the auditor has; upgrade Reticent")
         for folder in self._folders:
             clear_mark(folder / RESTORED)
             clear_mark(folder / BEHIND)
 
-    def _held(self) -> dict[Fact, None]:
+    def _local_facts(self) -> dict[Fact, None]:
         """A set that keeps its order."""
         return dict.fromkeys(fact for store in self._stores for fact in store.facts())
 
-    def _lacking(self, facts: list[Fact]) -> list[Fact]:
-        held = self._held()
-        return [fact for fact in facts if fact not in held]
+    def _missing(self, facts: list[Fact]) -> list[Fact]:
+        local = self._local_facts()
+        return [fact for fact in facts if fact not in local]
 
-    def _doubts(self, copied: list[Fact], complete: bool, lost: list[Fact]) -> bool:
+    def _is_unverifiable(self, copied: list[Fact], complete: bool, lost: list[Fact]) -> bool:
         """Whether this state has gone back in time, and the copy may have as well."""
         if self._restored():
             return not complete or set(self._origins.facts()).isdisjoint(copied)
@@ -245,7 +245,7 @@ class Witness:
 
     def _fall_behind(self, refusal: str) -> None:
         """Stops work first and gives the reason last, so that whoever reads it finds the folders marked."""
-        self._refusal = self._refusal or self._waiting("the two differ")
+        self._refusal = self._refusal or self._waiting_message("the two differ")
         try:
             for folder in self._folders:
                 if not (folder / BEHIND).exists():
@@ -255,10 +255,10 @@ class Witness:
         finally:
             self._enter("behind", refusal)
 
-    def _waiting(self, cause: str) -> str:
+    def _waiting_message(self, cause: str) -> str:
         return f"{self._me} does no work until it has compared its state with its auditor's copy: {cause}"
 
-    def _in_doubt(self) -> str:
+    def _unverifiable_message(self) -> str:
         return (
             f"{self._me} was restored, and its auditor's copy is new or restored too, so nothing shows what "
             "happened since the backups. Bring back the auditor's latest state; if that is lost for good, "

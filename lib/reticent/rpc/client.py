@@ -23,12 +23,12 @@ from reticent.rpc.transport import CLIENT_OPTIONS, SERIAL_KEY
 
 Stub = TypeVar("Stub")
 
-_GREETING_SECONDS = 20.0
+_HANDSHAKE_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
 class _Connection(Generic[Stub]):
-    secrets: tuple[bytes, bytes]  # the peer's root, and this side's key and certificate
+    pems: tuple[bytes, bytes]  # the peer's root, and this side's key and certificate
     serial: int
     stub: Stub
 
@@ -62,30 +62,30 @@ class Client(Generic[Stub]):
 
     def _connect(self) -> _Connection[Stub]:
         trust, institution = self._credential.trust, self._peer.institution
-        secrets = trust.root(institution).public_bytes(PEM), self._credential.pem()
+        pems = trust.root(institution).public_bytes(PEM), self._credential.pem()
         revoked = trust.revoked(institution)
         with self._lock:
             connection = self._connection
-            if connection is None or connection.secrets != secrets or connection.serial in revoked:
-                serial = self._ask_serial(secrets)
+            if connection is None or connection.pems != pems or connection.serial in revoked:
+                serial = self._fetch_serial(pems)
                 if serial in revoked:
                     raise UnavailableError(f"the certificate of {self._peer} at {self._address} was revoked")
-                channel = self._dial(secrets, serial)
-                connection = self._connection = _Connection(secrets, serial, self._make_stub(channel))
+                channel = self._dial(pems, serial)
+                connection = self._connection = _Connection(pems, serial, self._make_stub(channel))
                 # Other threads may still be calling on a connection when it is replaced.
                 weakref.finalize(connection, channel.close)
             return connection
 
-    def _ask_serial(self, secrets: tuple[bytes, bytes]) -> int:
-        with self._dial(secrets, None) as channel:
+    def _fetch_serial(self, pems: tuple[bytes, bytes]) -> int:
+        with self._dial(pems, None) as channel:
             check = health_pb2_grpc.HealthStub(channel).Check
-            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=_GREETING_SECONDS)
+            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=_HANDSHAKE_SECONDS)
         try:
             return int(dict(call.trailing_metadata())[SERIAL_KEY], 16)
         except (KeyError, ValueError):
             raise UnavailableError(f"{self._address} is not a Reticent service") from None
 
-    def _dial(self, secrets: tuple[bytes, bytes], serial: int | None) -> grpc.Channel:
-        root, pem = secrets
+    def _dial(self, pems: tuple[bytes, bytes], serial: int | None) -> grpc.Channel:
+        root, pem = pems
         options = [*CLIENT_OPTIONS, ("grpc.ssl_target_name_override", self._peer.server_name(serial))]
         return grpc.secure_channel(self._address, grpc.ssl_channel_credentials(root, pem, pem), options)

@@ -77,7 +77,7 @@ class Guard(grpc.ServerInterceptor):
         )
         behaviour = getattr(handler, shape)
 
-        def answer(request: Any, context: grpc.ServicerContext) -> Any:
+        def unary(request: Any, context: grpc.ServicerContext) -> Any:
             with self._checked(method, request, context):
                 return behaviour(request, context)
 
@@ -88,10 +88,10 @@ class Guard(grpc.ServerInterceptor):
                     yield message
 
         return getattr(grpc, f"{shape}_rpc_method_handler")(
-            stream if handler.response_streaming else answer,
+            stream if handler.response_streaming else unary,
             handler.request_deserializer,
             # A handler may answer with a message that it has framed itself.
-            lambda answer: answer if isinstance(answer, bytes) else handler.response_serializer(answer),
+            lambda reply: reply if isinstance(reply, bytes) else handler.response_serializer(reply),
         )
 
     @contextmanager
@@ -100,7 +100,7 @@ class Guard(grpc.ServerInterceptor):
         try:
             caller, rule = self._identify(method, context), self._rules.get(method)
             if rule is None or not rule.admits(caller.principal):
-                self._calls.refused(caller.name, _short(method), caller)
+                self._calls.refused(caller.name, _method_name(method), caller)
                 raise PolicyError(f"{caller.principal} may not call {method}")
             with (
                 rule.meter(caller, request) if rule.meter else nullcontext(),
@@ -130,17 +130,17 @@ class Guard(grpc.ServerInterceptor):
             claimed = identity_of(context)
             self._trust.identify(certificate_of(context))
         except PolicyError as error:
-            self._calls.refused(claimed.name if claimed else None, _short(method))
+            self._calls.refused(claimed.name if claimed else None, _method_name(method))
             raise AuthenticationError(str(error)) from None
         return claimed
 
     def _logged(self, rule: Rule, caller: Caller, method: str) -> AbstractContextManager[None]:
         if rule.changes:
-            return self._calls.change(caller, _short(method))
+            return self._calls.change(caller, _method_name(method))
         if caller.role not in rule.unlogged:
-            self._calls.read(caller, _short(method))
+            self._calls.read(caller, _method_name(method))
         return nullcontext()
 
 
-def _short(method: str) -> str:
+def _method_name(method: str) -> str:
     return method.rpartition("/")[2]

@@ -52,7 +52,7 @@ _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, c_char_p, c_ssize_t)(
 )
 
 
-def blank(size: int) -> bytes:
+def output_buffer(size: int) -> bytes:
     """Uninitialised bytes for Go to fill before anyone else sees them, which saves a copy of each result."""
     buffer: bytes = _new_bytes(None, size)
     return buffer

@@ -19,7 +19,7 @@ class Party:
 
     def __init__(self, common_seed: bytes) -> None:
         _check_seed(common_seed, "common_seed")
-        key_share, handle = native.blank(KEY_SHARE_BYTES), ctypes.c_uint64()
+        key_share, handle = native.output_buffer(KEY_SHARE_BYTES), ctypes.c_uint64()
         arguments = (common_seed, SEED_BYTES, key_share, KEY_SHARE_BYTES, ctypes.byref(handle))
         native.call("PartyNew", *arguments, subject="a new key")
         self.key_share = key_share
@@ -49,7 +49,7 @@ class Party:
             values = np.require(values, np.float32 if values.itemsize <= 4 else np.float64, ["C", "A", "E"])
         encoding.check(values)
         size = blocks_for(values.size) * POLY_BYTES
-        c0, c1 = native.blank(size), native.blank(size)
+        c0, c1 = native.output_buffer(size), native.output_buffer(size)
         name = "PartyEncrypt32" if values.itemsize == 4 else "PartyEncrypt64"
         scale = float(weight) / encoding.step
         self._call(name, values.ctypes.data, values.size, scale, c0, c1, size, subject="the update")
@@ -60,7 +60,7 @@ class Party:
         if not 0 <= index < 2**64:
             raise InputError(f"{index} is not a chunk's index")
         native.expect_length(c1, max(1, round(len(c1) / POLY_BYTES)) * POLY_BYTES, "c1")
-        share = native.blank(len(c1))
+        share = native.output_buffer(len(c1))
         self._call("PartyShare", index, c1, share, len(c1), subject=f"chunk {index}")
         return share
 

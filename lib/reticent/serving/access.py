@@ -47,7 +47,7 @@ class Access:
     def identify(self, certificate: bytes | None, authorization: str) -> Caller:
         """For HTTPS. A certificate decides alone, since OpenAI's clients send some key in any case."""
         if certificate is not None:
-            return self._holder_of(x509.load_der_x509_certificate(certificate))
+            return self._identify_certificate(x509.load_der_x509_certificate(certificate))
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise AuthenticationError("show a client certificate, or send `Authorization: Bearer` with a key")
@@ -55,7 +55,7 @@ class Access:
             return self._keys.identify(token, self._institution)
         return self._issuer.identify(token, self._institution)
 
-    def claimed(self, certificate: bytes | None, authorization: str) -> str | None:
+    def claimed_name(self, certificate: bytes | None, authorization: str) -> str | None:
         """Names what a caller showed, whether or not it holds."""
         if certificate is not None:
             with suppress(PolicyError):
@@ -83,7 +83,7 @@ class Access:
         if tokens > self.limits.output_tokens:
             raise LimitError(f"an answer may have {self.limits.output_tokens} tokens; ask for no more")
 
-    def _holder_of(self, certificate: x509.Certificate) -> Caller:
+    def _identify_certificate(self, certificate: x509.Certificate) -> Caller:
         try:
             principal = self.credential.trust.identify(certificate)
         except PolicyError as error:

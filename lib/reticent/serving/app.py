@@ -11,8 +11,7 @@ from prometheus_client import Counter
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.requests import Request as Http
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
@@ -27,10 +26,10 @@ from reticent.serving.backend import Backend, Completion, CompletionQuery
 from reticent.serving.openai_format import (
     ChatRequest,
     CompletionRequest,
-    Reply,
-    Request,
+    OpenAiRequest,
+    ResponseBuilder,
     error_document,
-    event,
+    sse_event,
 )
 from reticent.serving.stopping import answer_until
 
@@ -42,7 +41,7 @@ BODY_SECONDS = 30.0
 # From the thread that answers: pieces of text, and then the whole answer or an error.
 _Event = str | Completion | ReticentError
 # Its stack holds the caller's place in the quota.
-_Handler = Callable[[Http, Caller, ExitStack], Awaitable[Response]]
+_Handler = Callable[[Request, Caller, ExitStack], Awaitable[Response]]
 
 
 def make_app(access: Access, backend: Backend, workers: Executor, calls: CallLog) -> Starlette:
@@ -69,29 +68,29 @@ class _Endpoint:
     def __init__(self, access: Access, backend: Backend, workers: Executor, calls: CallLog) -> None:
         self._access, self._backend, self._workers, self._calls = access, backend, workers, calls
 
-    async def guarded(self, route: str, handler: _Handler, http: Http) -> Response:
+    async def guarded(self, route: str, handler: _Handler, http: Request) -> Response:
         try:
             caller = await run_in_threadpool(self._identify, route, http)
             self._access.ready()
-            with ExitStack() as place:
-                place.enter_context(self._access.quota.admitted(caller.name))
+            with ExitStack() as quota_slot:
+                quota_slot.enter_context(self._access.quota.admitted(caller.name))
                 await run_in_threadpool(self._calls.read, caller, route)
-                response = await handler(http, caller, place)
+                response = await handler(http, caller, quota_slot)
         except Exception as error:
-            response = _refuse(_explained(error))
+            response = _refuse(_as_reticent_error(error))
             log.warning("refused %s with status %d", route, response.status_code)
         REQUESTS.labels(route, response.status_code).inc()
         return response
 
-    def _identify(self, route: str, http: Http) -> Caller:
-        shown = http.state.certificate, http.headers.get("authorization", "")
+    def _identify(self, route: str, http: Request) -> Caller:
+        credentials = http.state.certificate, http.headers.get("authorization", "")
         try:
-            return self._access.identify(*shown)
+            return self._access.identify(*credentials)
         except errors.PolicyError:
-            self._calls.refused(self._access.claimed(*shown), route)
+            self._calls.refused(self._access.claimed_name(*credentials), route)
             raise
 
-    async def models(self, http: Http, caller: Caller, place: ExitStack) -> Response:
+    async def models(self, http: Request, caller: Caller, quota_slot: ExitStack) -> Response:
         names = await asyncio.wrap_future(self._workers.submit(self._backend.models, caller))
         owner = self._access.credential.principal.institution
         cards = {name: {"id": name, "object": "model", "created": 0, "owned_by": owner} for name in names}
@@ -103,23 +102,25 @@ class _Endpoint:
             )
         return JSONResponse(cards[name])
 
-    async def complete(self, form: type[Request], http: Http, caller: Caller, place: ExitStack) -> Response:
-        request = form.parse(await self._body(http))
-        question = request.question(self._access.limits.output_tokens)
-        self._access.check_prompt(*[turn["content"] for turn in question.messages] or [question.text])
-        self._access.check_output(question.max_tokens)
-        events = self._start(caller, request, question, place.pop_all())
+    async def complete(
+        self, request_type: type[OpenAiRequest], http: Request, caller: Caller, quota_slot: ExitStack
+    ) -> Response:
+        request = request_type.parse(await self._body(http))
+        query = request.query(self._access.limits.output_tokens)
+        self._access.check_prompt(*[turn["content"] for turn in query.messages] or [query.text])
+        self._access.check_output(query.max_tokens)
+        events = self._start(caller, request, query, quota_slot.pop_all())
         first = await events.get()
         if isinstance(first, ReticentError):
             raise first
         if request.stream:
             check = partial(self._identify, http.scope["path"], http)
-            chunks = _chunks(Reply(request), question, first, events, check)
+            chunks = _chunks(ResponseBuilder(request), query, first, events, check)
             return StreamingResponse(chunks, 200, {"Cache-Control": "no-store"}, "text/event-stream")
         assert isinstance(first, Completion)
-        return JSONResponse(Reply(request).whole(first))
+        return JSONResponse(ResponseBuilder(request).complete(first))
 
-    async def _body(self, http: Http) -> bytes:
+    async def _body(self, http: Request) -> bytes:
         self._access.check_message(int(http.headers.get("content-length", 0)))
         body = bytearray()
         try:
@@ -134,7 +135,7 @@ class _Endpoint:
         return bytes(body)
 
     def _start(
-        self, caller: Caller, request: Request, question: CompletionQuery, place: ExitStack
+        self, caller: Caller, request: OpenAiRequest, query: CompletionQuery, quota_slot: ExitStack
     ) -> asyncio.Queue[_Event]:
         """The queue has no bound but `max_tokens`, so a caller that reads slowly never holds the model."""
         events: asyncio.Queue[_Event] = asyncio.Queue()
@@ -148,10 +149,10 @@ class _Endpoint:
         def work() -> None:
             last: _Event
             try:
-                with place:
-                    last = answer_until(request.stop, self._backend, caller, question, post)
+                with quota_slot:
+                    last = answer_until(request.stop, self._backend, caller, query, post)
             except Exception as error:
-                last = _explained(error)
+                last = _as_reticent_error(error)
             post(last)
 
         self._workers.submit(work)
@@ -159,8 +160,8 @@ class _Endpoint:
 
 
 async def _chunks(
-    reply: Reply,
-    question: CompletionQuery,
+    reply: ResponseBuilder,
+    query: CompletionQuery,
     one: _Event,
     events: asyncio.Queue[_Event],
     check: Callable[[], Caller],
@@ -172,13 +173,13 @@ async def _chunks(
             try:
                 await run_in_threadpool(check)  # a revocation ends a stream too
             except Exception as error:
-                one = _explained(error)
-        yield reply.ending(one) if isinstance(one, Completion) else event(error_document(one))
+                one = _as_reticent_error(error)
+        yield reply.last_chunks(one) if isinstance(one, Completion) else sse_event(error_document(one))
     finally:
-        question.enough.set()
+        query.enough.set()
 
 
-def _explained(error: Exception) -> ReticentError:
+def _as_reticent_error(error: Exception) -> ReticentError:
     return error if isinstance(error, ReticentError) else errors.RunError(log_fault(log, error))
 
 

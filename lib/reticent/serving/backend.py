@@ -49,5 +49,5 @@ class Backend(Protocol):
     def models(self, caller: Caller) -> Sequence[str]:
         """The names that this caller may ask."""
 
-    def answer(self, caller: Caller, question: CompletionQuery, emit: Callable[[str], None]) -> Completion:
+    def answer(self, caller: Caller, query: CompletionQuery, emit: Callable[[str], None]) -> Completion:
         """May `emit` the start of the answer's text, piece by piece. The rest is streamed at the end."""

@@ -53,7 +53,7 @@ class _Connection(H11Protocol):
             self.transport.close()
 
 
-class _Tls:
+class _ReloadingTls:
     """Looks for a renewed certificate, and a replaced root, before each handshake."""
 
     def __init__(self, access: Access) -> None:
@@ -71,7 +71,7 @@ class _Tls:
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.verify_mode = ssl.CERT_OPTIONAL  # a caller may show a token instead
         context.load_verify_locations(cadata=root)
-        context.sni_callback = self._choose
+        context.sni_callback = self._on_handshake
         try:
             context.load_cert_chain(self._path, password="")
         except OSError:
@@ -80,7 +80,7 @@ class _Tls:
             ) from None
         return context
 
-    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+    def _on_handshake(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         with suppress(ReticentError):  # the file is being replaced
             if (files := self._files()) != self._loaded:
                 self.context, self._loaded = self._load(files[0]), files
@@ -105,7 +105,7 @@ def serving_https(access: Access, backend: Backend, calls: CallLog) -> Iterator[
     if (address := access.settings.https) is None:
         yield
         return
-    tls, workers = _Tls(access), ThreadPoolExecutor(MAX_IN_PROGRESS)
+    tls, workers = _ReloadingTls(access), ThreadPoolExecutor(MAX_IN_PROGRESS)
     config = uvicorn.Config(
         make_app(access, backend, workers, calls),
         http=_Connection,

@@ -63,11 +63,11 @@ class Issuer:
         return Caller(institution, Role.READER, f"token:{claims['sub']}", groups)
 
     def _key(self, name: str | None) -> jwt.PyJWK:
-        if self._stale() or self._named(name) is None:
+        if self._stale() or self._find_key(name) is None:
             self._refresh()
         if self._stale():
             raise UnavailableError("the identity provider's keys cannot be had for now; try again")
-        if (key := self._named(name)) is None:
+        if (key := self._find_key(name)) is None:
             raise AuthenticationError("the token is signed with no key of the identity provider")
         return key
 
@@ -90,7 +90,7 @@ class Issuer:
         finally:
             self._waiting.release()
 
-    def _named(self, name: str | None) -> jwt.PyJWK | None:
+    def _find_key(self, name: str | None) -> jwt.PyJWK | None:
         keys = [key for key in self._keys if name is None or key.key_id == name]
         return keys[0] if len(keys) == 1 else None
 

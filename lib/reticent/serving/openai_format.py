@@ -30,10 +30,10 @@ _NEUTRAL = {
     "tools": [],
     "response_format": {"type": "text"},
 }
-_LABELS = ("user", "metadata", "safety_identifier")  # of the request, for its sender
+_IGNORED = ("user", "metadata", "safety_identifier")  # of the request, for its sender
 
 
-class _Form(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -42,11 +42,11 @@ class _Form(BaseModel):
         return {k: v for k, v in fields.items() if v is not None} if isinstance(fields, dict) else fields
 
 
-class _StreamOptions(_Form):
+class _StreamOptions(_StrictModel):
     include_usage: bool = False
 
 
-class Request(_Form):
+class OpenAiRequest(_StrictModel):
     chat: ClassVar[bool]
 
     model: str = Field(max_length=256)
@@ -63,10 +63,10 @@ class Request(_Form):
     def _drop_what_changes_nothing(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        idle = [*_LABELS, *(key for key, neutral in _NEUTRAL.items() if fields.get(key) == neutral)]
+        ignored = [*_IGNORED, *(key for key, neutral in _NEUTRAL.items() if fields.get(key) == neutral)]
         if fields.get("logprobs") is False:  # for a completion, 0 asks for them
-            idle.append("logprobs")
-        return {key: value for key, value in fields.items() if key not in idle}
+            ignored.append("logprobs")
+        return {key: value for key, value in fields.items() if key not in ignored}
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -83,17 +83,17 @@ class Request(_Form):
         cause = "it is not offered; leave it out" if fault["type"] == "extra_forbidden" else fault["msg"]
         raise InputError(f"{where}: {cause.removeprefix('Value error, ')}")
 
-    def question(self, most_tokens: int) -> CompletionQuery:
-        """`most_tokens` bounds only the default, for a request that names no number."""
-        text, messages, tokens = self._asked()
-        tokens = tokens or min(DEFAULT_TOKENS, most_tokens)
+    def query(self, token_limit: int) -> CompletionQuery:
+        """`token_limit` bounds only the default, for a request that names no number."""
+        text, messages, tokens = self._prompt_parts()
+        tokens = tokens or min(DEFAULT_TOKENS, token_limit)
         return CompletionQuery(self.model, text, tokens, messages, self.temperature, self.top_p, self.seed)
 
-    def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
+    def _prompt_parts(self) -> tuple[str, tuple[Message, ...], int | None]:
         raise NotImplementedError
 
 
-class CompletionRequest(Request):
+class CompletionRequest(OpenAiRequest):
     chat = False
 
     prompt: str = Field(repr=False)
@@ -105,11 +105,11 @@ class CompletionRequest(Request):
             raise ValueError("give one prompt a request, as text")
         return prompt[0] if isinstance(prompt, list) else prompt
 
-    def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
+    def _prompt_parts(self) -> tuple[str, tuple[Message, ...], int | None]:
         return self.prompt, (), self.max_tokens
 
 
-class _Turn(_Form):
+class _Turn(_StrictModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: str = Field(repr=False)
 
@@ -123,7 +123,7 @@ class _Turn(_Form):
         return "".join(part["text"] for part in content)
 
 
-class ChatRequest(Request):
+class ChatRequest(OpenAiRequest):
     chat = True
 
     messages: list[_Turn] = Field(min_length=1, max_length=1000, repr=False)
@@ -136,7 +136,7 @@ class ChatRequest(Request):
             raise ValueError("the last message must be the user's")
         return turns
 
-    def _asked(self) -> tuple[str, tuple[Message, ...], int | None]:
+    def _prompt_parts(self) -> tuple[str, tuple[Message, ...], int | None]:
         messages = tuple(
             Message(role="system" if turn.role == "developer" else turn.role, content=turn.content)
             for turn in self.messages
@@ -144,14 +144,14 @@ class ChatRequest(Request):
         return self.messages[-1].content, messages, self.max_completion_tokens or self.max_tokens
 
 
-def event(document: Json) -> str:
+def sse_event(document: Json) -> str:
     return f"data: {json.dumps(document)}\n\n"
 
 
-class Reply:
+class ResponseBuilder:
     """The documents that answer one request."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: OpenAiRequest) -> None:
         self._chat, self._wants_usage = request.chat, request.stream_options.include_usage
         self._head = {
             "id": f"{'chatcmpl' if request.chat else 'cmpl'}-{secrets.token_hex(12)}",
@@ -161,7 +161,7 @@ class Reply:
         }
         self._role: Json = {"role": "assistant"}
 
-    def whole(self, answer: Completion) -> Json:
+    def complete(self, answer: Completion) -> Json:
         message = {"message": {"role": "assistant", "content": answer.text}}
         document = self._document(message if self._chat else {"text": answer.text}, answer)
         return document | {"usage": _usage(answer)} | ({"object": "chat.completion"} if self._chat else {})
@@ -169,10 +169,10 @@ class Reply:
     def chunk(self, text: str, last: Completion | None = None) -> str:
         # Clients join each key's values over the chunks, so the role is in the first alone.
         delta, self._role = {**self._role, "content": text}, {}
-        return event(self._document({"delta": delta} if self._chat else {"text": text}, last))
+        return sse_event(self._document({"delta": delta} if self._chat else {"text": text}, last))
 
-    def ending(self, answer: Completion) -> str:
-        usage = event(self._head | {"choices": [], "usage": _usage(answer)}) if self._wants_usage else ""
+    def last_chunks(self, answer: Completion) -> str:
+        usage = sse_event(self._head | {"choices": [], "usage": _usage(answer)}) if self._wants_usage else ""
         return f"{self.chunk('', answer)}{usage}data: [DONE]\n\n"
 
     def _document(self, content: Json, answer: Completion | None) -> Json:

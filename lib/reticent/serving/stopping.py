@@ -12,13 +12,13 @@ def answer_until(
     stops: Sequence[str],
     backend: Backend,
     caller: Caller,
-    question: CompletionQuery,
+    query: CompletionQuery,
     send: Callable[[str], None],
 ) -> Completion:
     """The pieces given to `send` add up to the answer's text."""
     text, sent = "", 0
 
-    def release(certain: str) -> None:
+    def send_up_to(certain: str) -> None:
         nonlocal sent
         if len(certain) > sent:
             send(certain[sent:])
@@ -28,9 +28,9 @@ def answer_until(
         nonlocal text
         text += piece
         if (kept := before_stop(text, stops)) != text:
-            question.enough.set()
-        release(settled(text, stops) if kept == text else kept)
+            query.enough.set()
+        send_up_to(settled(text, stops) if kept == text else kept)
 
-    answer = backend.answer(caller, question, emit)
-    release(kept := before_stop(answer.text, stops))
+    answer = backend.answer(caller, query, emit)
+    send_up_to(kept := before_stop(answer.text, stops))
     return replace(answer, text=kept, finished=answer.finished or kept != answer.text)

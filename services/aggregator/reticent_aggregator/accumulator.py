@@ -13,7 +13,7 @@ from reticent.v1.statement_pb2 import ChunkHeader, ChunkKind
 _PARTS = {ChunkKind.CHUNK_KIND_CIPHERTEXT: 2, ChunkKind.CHUNK_KIND_SHARE: 1}
 
 
-class _Slot:
+class _ChunkSum:
     def __init__(self, blocks: int) -> None:
         self.lock = threading.Lock()
         self.sum = Sum(blocks)
@@ -25,26 +25,26 @@ class CiphertextAccumulator:
     def __init__(self, chunks: Chunks, parties: int) -> None:
         self._chunks = chunks
         self._parties = parties
-        self._slots: dict[int, _Slot] = {}
+        self._sums: dict[int, _ChunkSum] = {}
         self._counts: Counter[tuple[int, str]] = Counter()
         self._lock = threading.Lock()
 
     def add(self, author: str, header: ChunkHeader, parts: Sequence[bytes]) -> None:
         if len(parts) != _PARTS[header.kind]:
             raise ProtocolError("truncated or oversized chunk: it has the wrong number of parts")
-        slot, key = self._slot(header.index), (header.kind, author)
-        with slot.lock:
-            if key in slot.seen:
-                if slot.seen[key] != list(header.part_digests):
+        chunk, key = self._chunk_sum(header.index), (header.kind, author)
+        with chunk.lock:
+            if key in chunk.seen:
+                if chunk.seen[key] != list(header.part_digests):
                     raise StaleError(f"replayed chunk: {author} already sent other bytes in its place")
                 return
             if header.kind == ChunkKind.CHUNK_KIND_SHARE:
-                slot.sum.add_share(parts[0])
+                chunk.sum.add_share(parts[0])
             else:
-                slot.sum.add(parts[0], parts[1])
-            slot.seen[key] = list(header.part_digests)
-            if len(slot.seen) == self._parties:
-                slot.c1_digest = digest(slot.sum.c1())
+                chunk.sum.add(parts[0], parts[1])
+            chunk.seen[key] = list(header.part_digests)
+            if len(chunk.seen) == self._parties:
+                chunk.c1_digest = digest(chunk.sum.c1())
             with self._lock:
                 self._counts[key] += 1
 
@@ -53,14 +53,14 @@ class CiphertextAccumulator:
             return self._counts[kind, author] == len(self._chunks)
 
     def digests(self) -> list[bytes]:
-        return [self._slots[index].c1_digest for index in range(len(self._chunks))]
+        return [self._sums[index].c1_digest for index in range(len(self._chunks))]
 
     def read(self, kind: ChunkKind.ValueType, index: int) -> bytes:
-        total = self._slot(index).sum
+        total = self._chunk_sum(index).sum
         return total.c0() if kind == ChunkKind.CHUNK_KIND_SHARE else total.c1()
 
-    def _slot(self, index: int) -> _Slot:
+    def _chunk_sum(self, index: int) -> _ChunkSum:
         with self._lock:
-            if index not in self._slots:
-                self._slots[index] = _Slot(self._chunks.blocks(index))
-            return self._slots[index]
+            if index not in self._sums:
+                self._sums[index] = _ChunkSum(self._chunks.blocks(index))
+            return self._sums[index]

@@ -47,8 +47,8 @@ class Coordinator:
         self._version = 1 + secrets.randbits(48)  # so that none repeats after a restart
         self._job: RunningJob | None = None
         self._saved = JobRecord()
-        self._shown: object = None
-        self._observer = metrics.Observer(self._host, clock)
+        self._published: object = None
+        self._metrics = metrics.JobMetrics(self._host, clock)
 
     def submit(self, caller: str, job_id: str, spec: str) -> JobStatus:
         if not JOB_ID.fullmatch(job_id):
@@ -56,10 +56,8 @@ class Coordinator:
         job = parse_settings(spec, Job, origin="the job")
         members = self._trust.institutions()
         invited = sorted(set(job.silos)) or [name for name in members if name != self._host]
-        if strangers := sorted(set(invited) - set(members)):
-            raise InputError(
-                f"`silos` names {', '.join(strangers)}, and the members are {', '.join(members)}"
-            )
+        if unknown := sorted(set(invited) - set(members)):
+            raise InputError(f"`silos` names {', '.join(unknown)}, and the members are {', '.join(members)}")
         if not 2 <= len(invited) <= MAX_PARTIES:
             raise InputError(f"a job needs 2 to {MAX_PARTIES} silos, and this one would have {len(invited)}")
         status = JobStatus(
@@ -101,12 +99,12 @@ class Coordinator:
 
     def poll(self, silo: str, request: wire.PollRequest, wait: float) -> wire.PollResponse:
         with self._changed:
-            self._observer.hear(silo)
+            self._metrics.hear(silo)
             if (job := self._job) is not None and silo in job.status.invited:
                 job.liveness.hear(silo, self._clock())
-                told = request.activity
-                percent = min(told.percent, 100) if told.HasField("percent") else None
-                job.activities[silo] = wire.Activity(stage=told.stage[:40], percent=percent)
+                activity = request.activity
+                percent = min(activity.percent, 100) if activity.HasField("percent") else None
+                job.activities[silo] = wire.Activity(stage=activity.stage[:40], percent=percent)
             self._changed.wait_for(lambda: self._version != request.version, wait)
             self._settle()
             job_id = request.job or (self._job.status.id if self._job else "")
@@ -116,13 +114,13 @@ class Coordinator:
             return wire.PollResponse(version=self._version, view=view if invited else None)
 
     def post(self, silo: str, signed: Signed) -> None:
-        statement = self._heard(silo, signed)
+        statement = self._verify_sender(silo, signed)
         with self._running(silo, statement.job) as job:
             job.post(statement, signed)
             job.traffic.bytes_up += signed.ByteSize()
 
     def put_chunk(self, silo: str, chunk: Chunk) -> None:
-        statement, parts = self._heard(silo, chunk.header), chunk.parts
+        statement, parts = self._verify_sender(silo, chunk.header), chunk.parts
         if list(map(digest, parts)) != list(statement.chunk.part_digests):
             raise ProtocolError("forged or truncated chunk: its bytes are not the ones that were signed")
         size = chunk.header.ByteSize() + sum(map(len, parts))
@@ -142,18 +140,18 @@ class Coordinator:
         with self._running(silo, request.job) as job:
             if request.kind == ChunkKind.CHUNK_KIND_CHECKPOINT:
                 job.check_round(silo, request.round)
-                return self._count_down(job, job.relay.get(silo, request.index))
+                return self._count_download(job, job.relay.get(silo, request.index))
             accumulator = job.open_round(silo, request.round).accumulator(
                 silo, request.attempt, request.kind, sending=False
             )
-        return self._count_down(job, accumulator.read(request.kind, request.index))
+        return self._count_download(job, accumulator.read(request.kind, request.index))
 
     def tick(self) -> None:
         with self._changed:
             self._settle()
-            self._observer.show(self._job, self._store.count_unfinished(), self._trust.institutions())
+            self._metrics.update(self._job, self._store.count_unfinished(), self._trust.institutions())
 
-    def _count_down(self, job: RunningJob, data: bytes) -> bytes:
+    def _count_download(self, job: RunningJob, data: bytes) -> bytes:
         metrics.BYTES.labels("down").inc(len(data))
         with self._changed:
             job.traffic.bytes_down += len(data)
@@ -162,7 +160,7 @@ class Coordinator:
     def _may_see(self, caller: str, status: JobStatus) -> bool:
         return caller in (self._host, status.submitter, *status.invited)
 
-    def _heard(self, silo: str, signed: Signed) -> Statement:
+    def _verify_sender(self, silo: str, signed: Signed) -> Statement:
         if signed.ByteSize() > MAX_STATEMENT_BYTES:
             raise ProtocolError(f"oversized statement: the limit is {MAX_STATEMENT_BYTES} bytes")
         statement = verify(self._trust, signed)
@@ -183,7 +181,7 @@ class Coordinator:
             if job is None or job.status.id != job_id or silo not in job.status.invited:
                 raise StaleError(f"late or replayed message: {silo} has no part in a running job of this id")
             job.liveness.hear(silo, self._clock())
-            self._observer.hear(silo)
+            self._metrics.hear(silo)
             yield job
 
     @contextmanager
@@ -201,7 +199,7 @@ class Coordinator:
                 if not queue:
                     break
                 self._saved = deepcopy(queue[0])
-                self._observer.begin()
+                self._metrics.job_started()
                 self._job = RunningJob(queue[0], self._trust, self._max_values, self._clock())
                 if (submitter := self._job.status.submitter) not in self._trust.institutions():
                     self._job.end(Stage.STAGE_CANCELLED, f"its submitter, {submitter}, is no longer a member")
@@ -212,7 +210,7 @@ class Coordinator:
             if not self._job.over:
                 break
             self._job = None
-        self._wake()
+        self._wake_polls()
 
     def _save(self, job: RunningJob) -> None:
         if job.record == self._saved:
@@ -221,19 +219,19 @@ class Coordinator:
         old, new = self._saved.status, job.status
         self._store.log_changes(self._host, self._saved, job.record)
         if (old.stage, old.round, old.attempt, old.phase) != (new.stage, new.round, new.attempt, new.phase):
-            self._observer.moved(old, new)
+            self._metrics.job_moved(old, new)
             where = f", round {new.round}, attempt {new.attempt}, {phase_name(new.phase)}"
             log.info("job %s: %s%s", new.id, stage_name(new.stage), where if new.phase else "")
         self._saved = deepcopy(job.record)
 
-    def _wake(self) -> None:
+    def _wake_polls(self) -> None:
         """Ends the waiting polls when a silo might have something new to do."""
-        shown = None
+        published = None
         if (job := self._job) is not None:
             status = job.status
             parcels = [(parcel.key, job.relay.whole(parcel)) for parcel in job.relay.parcels.values()]
-            shown = (status.id, status.stage, status.round, status.attempt, status.phase, parcels)
-        if shown != self._shown:
-            self._shown = shown
+            published = (status.id, status.stage, status.round, status.attempt, status.phase, parcels)
+        if published != self._published:
+            self._published = published
             self._version += 1
             self._changed.notify_all()

@@ -40,24 +40,24 @@ from_zero(JOBS, _OUTCOMES)
 from_zero(PHASE_SECONDS, _PHASES)
 
 
-class Observer:
+class JobMetrics:
     """Called under the coordinator's lock."""
 
     def __init__(self, host: str, clock: Callable[[], float]) -> None:
         self._host, self._clock = host, clock
         self._phase_began: float | None = None
         self._heard: dict[str, float] = {}
-        self._shown: set[str] = set()
+        self._published: set[str] = set()
 
     def hear(self, silo: str) -> None:
         self._heard[silo] = self._clock()
 
-    def begin(self) -> None:
+    def job_started(self) -> None:
         """A job is taken up, from the queue or after a restart."""
         self._phase_began = None
         PROGRESS.set(time.time())
 
-    def moved(self, old: JobStatus, new: JobStatus) -> None:
+    def job_moved(self, old: JobStatus, new: JobStatus) -> None:
         """The job has entered another stage, round, attempt or phase."""
         now = self._clock()
         if old.phase and self._phase_began is not None:
@@ -70,7 +70,7 @@ class Observer:
         if new.stage not in UNFINISHED:
             JOBS.labels(stage_name(new.stage)).inc()
 
-    def show(self, job: RunningJob | None, unfinished: int, members: Iterable[str]) -> None:
+    def update(self, job: RunningJob | None, unfinished: int, members: Iterable[str]) -> None:
         now, status = self._clock(), job.status if job else JobStatus()
         QUEUED.set(max(0, unfinished - 1))
         set_one(STAGE, _STAGES, stage_name(status.stage))
@@ -87,8 +87,8 @@ class Observer:
         SILOS.labels("awaited").set(len(job.waiting_for()) if job else 0)
         SILOS.labels("left").set(len(status.left))
         silos = {name for name in members if name != self._host or name in self._heard}
-        for dropped in self._shown - silos:
+        for dropped in self._published - silos:
             PRESENT.remove(dropped)
         for name in silos:
             PRESENT.labels(name).set(name in self._heard and now - self._heard[name] <= PRESENT_SECONDS)
-        self._shown = silos
+        self._published = silos

@@ -12,7 +12,7 @@ _FLOAT32_BYTES = 4
 
 
 @dataclass
-class Parcel:
+class PendingCheckpoint:
     want: Signed
     key: bytes
     chunks: dict[int, bytes] = field(default_factory=dict)
@@ -21,14 +21,14 @@ class Parcel:
 class Relay:
     def __init__(self, chunks: Chunks) -> None:
         self._chunks = chunks
-        self.parcels: dict[str, Parcel] = {}
+        self.parcels: dict[str, PendingCheckpoint] = {}
 
     def want(self, author: str, key: bytes, signed: Signed) -> None:
         check_exchange_key(key)
         if author not in self.parcels or self.parcels[author].key != key:
-            self.parcels[author] = Parcel(signed, key)
+            self.parcels[author] = PendingCheckpoint(signed, key)
 
-    def whole(self, parcel: Parcel) -> bool:
+    def whole(self, parcel: PendingCheckpoint) -> bool:
         return len(parcel.chunks) == len(self._chunks)
 
     def put(self, header: ChunkHeader, parts: Sequence[bytes]) -> None:

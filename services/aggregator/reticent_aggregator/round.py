@@ -72,7 +72,7 @@ class Round:
                 raise StaleError(f"replayed {kind}: {author} has already made another")
             return
         self._expect(author, phase)
-        if any(phase == sent and not self._tally.has_all(author, k) for k, sent in _SENT_IN.items()):
+        if any(phase == sent and not self._accumulator.has_all(author, k) for k, sent in _SENT_IN.items()):
             raise ProtocolError(f"truncated upload: some chunks of {author}'s are missing")
         if phase == Phase.PHASE_JOIN:
             self._check_join(statement)
@@ -89,7 +89,7 @@ class Round:
         if attempt != self._status.attempt:
             raise StaleError(f"late or replayed chunk: attempt {attempt} is not the present one")
         self._expect(silo, (_SENT_IN if sending else _READ_IN)[kind])
-        return self._tally
+        return self._accumulator
 
     def waiting_for(self, members: set[str]) -> set[str]:
         if self._status.phase == Phase.PHASE_DECODE:
@@ -103,7 +103,7 @@ class Round:
         if silo in self.waiting_for(set()) and phase in BEFORE:
             view.board.extend(self._posts[BEFORE[phase]].values())
             if phase == Phase.PHASE_MANIFEST:
-                view.sum_digests.extend(self._tally.digests())
+                view.sum_digests.extend(self._accumulator.digests())
 
     def settle(self, members: set[str], now: float) -> bool:
         """Takes the transition that is due. True when the round is over; raises if it cannot be."""
@@ -133,7 +133,7 @@ class Round:
         joined = present & set(self._posts[Phase.PHASE_JOIN])
         least = least_contributors(self._record, joined)
         needed = len(pinned) or least
-        awaited = {silo for silo in present - joined if now <= self._due(silo)}
+        awaited = {silo for silo in present - joined if now <= self._join_deadline(silo)}
         if len(joined - self._late) >= needed:
             joined, awaited = joined - self._late, awaited - self._late
         stuck = not awaited and len(joined) < needed
@@ -147,10 +147,10 @@ class Round:
             self._roster = joined
             joins = self._posts[Phase.PHASE_JOIN]
             self._posts[Phase.PHASE_JOIN] = {silo: joins[silo] for silo in sorted(joined)}
-            self._tally = CiphertextAccumulator(self._chunks, len(joined))
+            self._accumulator = CiphertextAccumulator(self._chunks, len(joined))
             self._enter(Phase.PHASE_COMMIT, now)
 
-    def _due(self, silo: str) -> float:
+    def _join_deadline(self, silo: str) -> float:
         if silo in self.trained:
             return self._phase_began + self._deadlines.phase
         return self.started + self._deadlines.training
@@ -203,5 +203,5 @@ class Round:
         self._keys: dict[str, bytes] = {}
         self._roster = set()
         self._abandoned: set[str] = set()
-        self._tally = CiphertextAccumulator(self._chunks, 0)
+        self._accumulator = CiphertextAccumulator(self._chunks, 0)
         self._enter(Phase.PHASE_JOIN, now)
