@@ -55,7 +55,7 @@ class Client:
     Name only what you use: `config` is the analyst's config, and `retriever` and `expert` are HOST:PORT.
     Those two take `pki`, `credential` and `institution` as the commands take their flags.
 
-        client = Client("analyst.yaml", retriever="localhost:7452", expert="localhost:7441")
+        client = Client("analyst.yaml", retriever="localhost:10450", expert="localhost:7441")
         print(client.wait(client.submit("job.yaml").id).stage)
     """
 
