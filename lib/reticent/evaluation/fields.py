@@ -1,15 +1,8 @@
-"""A benchmark's columns, whatever their case and spacing, and a fixed sample of its items."""
-
-import hashlib
-import heapq
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+"""A benchmark file's columns, whatever their case and spacing, and the text in their cells."""
 
 from reticent.errors import InputError
 from reticent.records.columns import column_key
 from reticent.records.table import Cell, Row, Table
-
-T = TypeVar("T")
 
 
 def column(table: Table, *keys: str) -> str | None:
@@ -38,10 +31,3 @@ def texts_of(row: Row, cell: Cell, what: str, key: str = "text") -> tuple[str, .
 
 def listed(cell: Cell) -> list[Cell]:
     return cell if isinstance(cell, list) else [cell]
-
-
-def sample(items: Iterable[T], size: int | None, name: Callable[[T], str], seed: int = 0) -> list[T]:
-    """The items whose names hash lowest: files are often sorted, and every model must get the same ones."""
-    if size is None:
-        return list(items)
-    return heapq.nsmallest(size, items, lambda item: hashlib.sha256(f"{seed} {name(item)}".encode()).digest())

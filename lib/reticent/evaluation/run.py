@@ -1,14 +1,15 @@
 """One evaluation: which measure a file calls for, which of its items are scored, and which are examples."""
 
+import hashlib
+import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from reticent.errors import InputError
-from reticent.evaluation import on_questions, on_records
+from reticent.evaluation import measures
 from reticent.evaluation.choice_files import has_questions, read_questions
 from reticent.evaluation.eval_model import EvalModel
-from reticent.evaluation.fields import sample
 from reticent.evaluation.reference_files import (
     Case,
     cases_of,
@@ -57,10 +58,10 @@ def run_evaluation(open_model: Callable[[], EvalModel], dataset: Dataset, option
     _check_options(measure, dataset, options, _OPTIONS[measure])
     if measure == "accuracy":
         job = Job(task="classification", model="any", labels=model.labels)
-        return on_records.accuracy(model, _records(dataset, job, options.limit))
+        return measures.accuracy(model, _records(dataset, job, options.limit))
     if measure == "perplexity":
         job = Job(task="instruction" if model.chat else "text", model="any")
-        return on_records.perplexity(model, _records(dataset, job, options.limit))
+        return measures.perplexity(model, _records(dataset, job, options.limit))
     if measure == "choice":
         questions = _split(
             lambda source: read_questions(read_table(source), options.first_option),
@@ -68,9 +69,9 @@ def run_evaluation(open_model: Callable[[], EvalModel], dataset: Dataset, option
             dataset,
             options,
         )
-        return on_questions.choice(model, *questions)
+        return measures.choice(model, *questions)
     read = _references if measure == "generation" else _answers
-    score = on_questions.generation if measure == "generation" else on_questions.short_answers
+    score = measures.generation if measure == "generation" else measures.short_answers
     cases = _split(read, lambda case: case.source, dataset, options)
     return score(model, *cases, options.max_tokens or _TOKENS, options.beams or 1)
 
@@ -81,7 +82,7 @@ def run_with_index(open_model: Callable[[], EvalModel], dataset: Dataset, option
         raise InputError("with --index the measure is `answers`; leave out --measure")
     _check_options("answers from an index", dataset, options, ["max_tokens"])
     cases, _ = _split(_answers, lambda case: case.source, dataset, options)
-    return on_questions.retrieved_answers(open_model(), cases, options.max_tokens or _TOKENS)
+    return measures.retrieved_answers(open_model(), cases, options.max_tokens or _TOKENS)
 
 
 def _check_options(measure: str, dataset: Dataset, options: Options, used: Iterable[str]) -> None:
@@ -99,11 +100,11 @@ def _split(
     """What is scored, and the examples. A question that is shown with its answer is never scored."""
     items = read(dataset)
     shots = (_SHOTS if options.examples else 0) if options.shots is None else options.shots
-    examples = sample(read(options.examples) if options.examples else items, shots, name, seed=1)
+    examples = _sample(read(options.examples) if options.examples else items, shots, name, seed=1)
     if options.shots and len(examples) < shots:
         raise InputError(f"there are only {len(examples)} examples; lower --shots")
     shown = set(map(name, examples))
-    if not (scored := sample((item for item in items if name(item) not in shown), options.limit, name)):
+    if not (scored := _sample((item for item in items if name(item) not in shown), options.limit, name)):
         raise InputError(f"{dataset.path}: no question is left to score; check the file, and --shots")
     return scored, examples
 
@@ -122,7 +123,7 @@ def _measure_for(model: EvalModel, table: Table, dataset: Dataset) -> Measure:
 
 def _records(dataset: Dataset, job: Job, limit: int | None) -> Iterable[Record]:
     records = read_records(dataset, job)
-    return records if limit is None else sample(records, limit, lambda record: record.prompt + record.text)
+    return records if limit is None else _sample(records, limit, lambda record: record.prompt + record.text)
 
 
 def _answers(dataset: Dataset) -> list[Case]:
@@ -134,3 +135,10 @@ def _references(dataset: Dataset) -> list[Case]:
     if has_references(table) and not any(getattr(dataset, flag) for flag in _COLUMN_FLAGS):
         return read_references(table)
     return cases_of(read_records(dataset, Job(task="instruction", model="any")))
+
+
+def _sample(items: Iterable[T], size: int | None, name: Callable[[T], str], seed: int = 0) -> list[T]:
+    """The items whose names hash lowest: files are often sorted, and every model must get the same ones."""
+    if size is None:
+        return list(items)
+    return heapq.nsmallest(size, items, lambda item: hashlib.sha256(f"{seed} {name(item)}".encode()).digest())

@@ -12,8 +12,7 @@ from torch import nn
 from reticent.digests import digest
 from reticent.errors import InputError
 from reticent.experts.decoder import ExpertDecoder, train_decoder
-from reticent.experts.encoder import ExpertEncoder
-from reticent.experts.encoder_training import default_steps, train_encoder
+from reticent.experts.encoder import ExpertEncoder, default_steps, train_encoder
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
 from reticent.experts.word_embedder import WordEmbedder

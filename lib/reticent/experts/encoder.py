@@ -1,24 +1,34 @@
 """The expert encoder: from a question's words to a row of the schema.
 
 The paper regresses each feature from one vector, which blurs numbers and cannot say that one is absent.
-This points at the word that states each feature, or at none, and copies the value from there.
+This points at the word that states each feature, or at none, and copies the value from there. It is trained
+on synthetic questions alone.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reticent.experts.signals import CHANNELS, FORMS, Floats, Matcher, Signals
+from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
+from reticent.experts.signals import CHANNELS, FORMS, Floats, Matcher, Signals, word_vectors
 from reticent.experts.word_embedder import WordEmbedder
-from reticent.experts.wording import yes_and_no
-from reticent.experts.words import QuestionWord
+from reticent.experts.words import QuestionWord, split_words, yes_and_no
+from reticent.progress import Progress
 from reticent.settings.schema import Schema
 
 _HIDDEN = 48
 _LEAST_PADDING = 2
+
+_QUESTIONS_A_STEP = 24
+_STEPS_A_DRAW = 8  # drawn together and sorted by length, to spare padding
+_ABSENT_A_QUESTION = 2
+_FILLERS = 1500
+_RELATED = 0.55
 
 
 @dataclass(frozen=True)
@@ -102,3 +112,107 @@ class ExpertEncoder:
                     taken.add(place)
             evidence += 1 - float(np.exp(logprobs[owner, 0]))
         return Reading(features, evidence, signals.topic)
+
+
+def default_steps(features: int) -> int:
+    return min(400 + 20 * features, 4000)
+
+
+def train_encoder(
+    encoder: ExpertEncoder,
+    embedder: WordEmbedder,
+    written: Sequence[SyntheticQuestion],
+    steps: int,
+    progress: Progress,
+) -> None:
+    """`written` are a language model's questions, which take up to a quarter of each step."""
+    progress("learning the schema's words", 0, 1)
+    rng, matcher, pointer = Random(0), encoder.matcher, encoder.pointer
+    known = matcher.lexicon.look_up(word_vectors(embedder, embedder.common_words(_FILLERS)))
+    fillers = [word for word, (_, likeness) in known.items() if likeness.max() < _RELATED]
+    related = _related(matcher, embedder)
+    # A word near the schema's may also turn up by chance, and state nothing.
+    near = sorted(word for words in related.values() for word in words)
+    fillers += rng.choices(near, k=len(fillers) // 15) if near else []
+    questions = QuestionGenerator(encoder.schema, rng, related, fillers)
+    optimizer = torch.optim.AdamW(pointer.parameters(), weight_decay=0.05)
+    binary = torch.from_numpy(matcher.binary)
+    batches: list[list[tuple[Signals, SyntheticQuestion]]] = []
+    for step in range(steps):
+        progress("training the encoder", step, steps)
+        if not batches:
+            count = _QUESTIONS_A_STEP * _STEPS_A_DRAW
+            examples = rng.sample(written, min(len(written) // 8, count // 4) or len(written))
+            examples += [questions.draw() for _ in range(count - len(examples))]
+            drawn = sorted(_signals(matcher, embedder, examples, known), key=lambda pair: len(pair[0].forms))
+            batches = [drawn[i : i + _QUESTIONS_A_STEP] for i in range(0, len(drawn), _QUESTIONS_A_STEP)]
+            rng.shuffle(batches)
+        batch = batches.pop()
+        asked = [_asked(example, rng) for _, example in batch]
+        logprobs = pointer([signals for signals, _ in batch], asked, binary)
+        right = _right_choices(matcher, batch, asked, logprobs.shape[1])
+        # Any word that offers the true value will do. A writer may have left the value out altogether.
+        losses = -logprobs.masked_fill(~right, -1e4).logsumexp(dim=1)[right.any(dim=1)]
+        optimizer.zero_grad()
+        (losses.sum() / len(logprobs)).backward()
+        torch.nn.utils.clip_grad_norm_(pointer.parameters(), 1.0)
+        rate = min((step + 1) / 20, (1 + math.cos(math.pi * step / steps)) / 2)
+        optimizer.param_groups[0]["lr"] = 0.012 * rate
+        optimizer.step()
+    pointer.requires_grad_(False)
+
+
+def _related(matcher: Matcher, embedder: WordEmbedder) -> dict[str, list[str]]:
+    """For each term, the words that are nearer to it than to any other."""
+    terms = matcher.lexicon.terms
+    shortlist = {word for term in terms if term.isalpha() for word in embedder.related_words(term, 16)}
+    # What a code such as `crit` may have been cut from.
+    stems = tuple(term for term in terms if len(term) >= 3)
+    shortlist |= set([word for word in embedder.common_words(30_000) if word.startswith(stems)][:2000])
+    related: dict[str, list[str]] = {}
+    for word, (_, likeness) in matcher.lexicon.look_up(
+        word_vectors(embedder, shortlist - set(terms))
+    ).items():
+        if likeness.max() >= _RELATED:
+            related.setdefault(terms[int(likeness.argmax())], []).append(word)
+    return related
+
+
+def _signals(
+    matcher: Matcher,
+    embedder: WordEmbedder,
+    examples: Sequence[SyntheticQuestion],
+    known: dict[str, tuple[Floats, Floats]],
+) -> list[tuple[Signals, SyntheticQuestion]]:
+    split = [(words, example) for example in examples if (words := split_words(example.text))]
+    new = {word.text for words, _ in split for word in words} - known.keys()
+    known |= matcher.lexicon.look_up(word_vectors(embedder, new))
+    return [(matcher.signals(words, known), example) for words, example in split]
+
+
+def _asked(example: SyntheticQuestion, rng: Random) -> list[int]:
+    stated = [place for place, value in enumerate(example.row.values()) if value is not None]
+    absent = [place for place in range(len(example.row)) if place not in stated]
+    return stated + rng.sample(absent, min(len(absent), _ABSENT_A_QUESTION))
+
+
+def _right_choices(
+    matcher: Matcher,
+    batch: Sequence[tuple[Signals, SyntheticQuestion]],
+    asked: Sequence[Sequence[int]],
+    width: int,
+) -> Tensor:
+    right = np.zeros((sum(map(len, asked)), width), bool)
+    rows = iter(right)
+    for (signals, example), chosen in zip(batch, asked, strict=True):
+        values = list(example.row.values())
+        for owner in chosen:
+            row, value, feature = next(rows), values[owner], matcher.features[owner]
+            if value is None:
+                row[0] = True
+            elif pair := yes_and_no(feature):
+                row[1 + 2 * np.flatnonzero(signals.offers[owner] == 0) + pair.index(str(value))] = True
+            else:
+                offer = feature.values.index(value) if isinstance(value, str) else value
+                row[1 + 2 * np.flatnonzero(signals.offers[owner] == offer)] = True
+    return torch.from_numpy(right)

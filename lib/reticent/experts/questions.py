@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 from reticent.experts import templates
-from reticent.experts.wording import MEN, WOMEN, sayings, yes_and_no
-from reticent.experts.words import content_words
+from reticent.experts.words import MEN, WOMEN, content_words, sayings, yes_and_no
 from reticent.records.synthetic_rows import random_value
 from reticent.settings.schema import Feature, Schema
 

@@ -11,8 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.experts.word_embedder import WordEmbedder
-from reticent.experts.wording import sayings, yes_and_no
-from reticent.experts.words import FUNCTION_WORDS, NEGATIONS, QuestionWord, content_words, split_words
+from reticent.experts.words import (
+    FUNCTION_WORDS,
+    NEGATIONS,
+    QuestionWord,
+    content_words,
+    sayings,
+    split_words,
+    yes_and_no,
+)
 from reticent.settings.schema import Schema
 
 Floats = NDArray[np.float32]

@@ -1,4 +1,4 @@
-"""English text as words, with the number that each one states."""
+"""English for the expert encoder: a text as words and numbers, and the ways to phrase a schema's values."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from typing import Literal
 
 from text_to_num import alpha2digit
 
-from reticent.normalization import normalise
+from reticent.normalization import fold, normalise
+from reticent.settings.schema import Feature
 
 NEGATIONS = frozenset("no not non none never without neither nor false n lacks lacking absent".split())  # noqa: SIM905
 # These carry a sentence's structure, and say nothing of which feature is meant.
@@ -32,6 +33,10 @@ _SPOKEN = {"$": "dollars", "€": "euros", "£": "pounds", "%": "percent", "=": 
 _SPOKEN |= {";": ".", "\n": "."}
 _IMPLIED = dict.fromkeys(("no", "none", "any", "without", "never", "neither", "nor"), 0.0)
 _IMPLIED |= {"a": 1.0, "an": 1.0, "once": 1.0, "twice": 2.0}
+
+_AFFIRMATIONS = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0"}
+# Each begins with the adjective, and ends with the pronoun.
+MEN, WOMEN = ("male", "man", "boy", "gentleman", "he"), ("female", "woman", "girl", "lady", "she")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +72,26 @@ def _word(match: re.Match[str]) -> QuestionWord:
     digits = re.sub(r",(?=[0-9]{1,2}$)", ".", digits).replace(",", "").replace("$", "")
     number = float(digits + (match["exponent"] or _SCALES.get(match["scale"], ""))) + 0.0
     return QuestionWord(f"{number:.15g}", number, "ordinal" if match["ordinal"] else "cardinal")
+
+
+def yes_and_no(feature: Feature) -> tuple[str, str] | None:
+    """The two values of a feature that a question states by naming it or denying it."""
+    spellings = {fold(value): value for value in feature.values}
+    for yes, no in _AFFIRMATIONS.items():
+        if spellings.keys() == {yes, no} and not feature.synonyms:
+            return spellings[yes], spellings[no]
+    return None
+
+
+def sayings(feature: Feature, value: str) -> list[str]:
+    """The value itself comes first."""
+    said = [value, *feature.synonyms.get(value, ())]
+    folded, others = fold(value), {fold(other) for other in feature.values}
+    for words, initial in ((MEN, "m"), (WOMEN, "f")):
+        if folded in words[:2] or (folded == initial and others >= {"m", "f"}):
+            said += [word for word in words if word not in others]
+    denied = re.fullmatch(r"(?:non|un|in|im)[-_ ]?(\w{4,})", folded)
+    # "inactive" denies "active", but "industry" denies nothing.
+    if denied and (folded.startswith(("non", "un")) or any(one.startswith(denied[1]) for one in others)):
+        said += [f"not {denied[1]}", f"non {denied[1]}"]
+    return said

@@ -16,8 +16,8 @@ from reticent.retrieval.documents import Added, Document, Hit, Passage, split
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import Erased
 from reticent.retrieval.store.database import FILE, Stored, initialise, is_index
-from reticent.retrieval.store.erasures import Erasure
 from reticent.retrieval.store.folder import Folder, outside
+from reticent.retrieval.store.logs import Erasure
 from reticent.settings.retrieval import SearchMethod
 
 OWNER = "the folder's owner"

@@ -9,7 +9,7 @@ from reticent.identity import Credential
 from reticent.recovery.witness import Witness
 from reticent.retrieval import Index
 from reticent.retrieval.store.database import is_index
-from reticent.retrieval.store.erasures import Erasure, ErasureLog, has_log
+from reticent.retrieval.store.logs import Erasure, ErasureLog, has_log
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.storage.facts import Fact
 

@@ -13,8 +13,7 @@ import numpy as np
 from reticent.normalization import fold
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import UNSPACED
-from reticent.retrieval.search.postings import Postings, Rows
-from reticent.retrieval.search.ranker import Scope, Scored, make_room
+from reticent.retrieval.search.ranker import Postings, Rows, Scope, Scored, make_room
 from reticent.retrieval.store.extents import Extent, ExtentFile
 
 K1, B = 1.2, 0.75

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.retrieval.binding import Vectors
-from reticent.retrieval.search.postings import Rows
-from reticent.retrieval.search.ranker import Scope, Scored, inner_products, make_room
+from reticent.retrieval.search.ranker import Rows, Scope, Scored, inner_products, make_room
 from reticent.retrieval.store.extents import Extent, ExtentFile
 
 _native: Any = faiss  # its stubs leave out the functions on pointers

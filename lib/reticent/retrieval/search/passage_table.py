@@ -10,8 +10,7 @@ from reticent.retrieval.documents import PUBLIC, Passage
 from reticent.retrieval.search.bm25 import Bm25
 from reticent.retrieval.search.compressed import Compressed
 from reticent.retrieval.search.exact import Exact
-from reticent.retrieval.search.postings import Postings
-from reticent.retrieval.search.ranker import Ranker, Scope, Scored, make_room
+from reticent.retrieval.search.ranker import Postings, Ranker, Scope, Scored, make_room
 from reticent.retrieval.store.database import TAG_BYTES, Change, Slot, Store
 from reticent.retrieval.store.extents import Extent
 from reticent.settings.retrieval import SearchMethod

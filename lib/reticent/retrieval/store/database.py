@@ -23,8 +23,8 @@ from pydantic import BaseModel, ConfigDict
 from reticent.normalization import normalise
 from reticent.retrieval.binding import Binding, Vectors
 from reticent.retrieval.documents import Passage
-from reticent.retrieval.store.erasures import Erasure, ErasureLog
 from reticent.retrieval.store.extents import Extent, ExtentFile
+from reticent.retrieval.store.logs import Erasure, ErasureLog
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.database import Database
 from reticent.storage.files import private_folder

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reticent.errors import InputError, RunError
-from reticent.retrieval.store.access_log import AccessLog
 from reticent.retrieval.store.database import FILE, Change, Store, is_index
-from reticent.retrieval.store.erasures import Erasure, ErasureLog, has_log, logs_in
+from reticent.retrieval.store.logs import AccessLog, Erasure, ErasureLog, has_log, logs_in
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
 from reticent.storage.lock import locked

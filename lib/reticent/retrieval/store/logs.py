@@ -1,19 +1,30 @@
-"""The erasure log. It lives outside the index's folder, so that restoring that folder cannot roll it back."""
+"""An index's erasure log and access log.
 
-from collections.abc import Iterable
-from datetime import datetime
+They lie in a state folder outside the index's own, so that restoring the index cannot roll them back. They
+hold no query and no text, and name a document or a subject only by its tag, a keyed hash.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from reticent.errors import InputError
 from reticent.storage.database import Database
+from reticent.storage.files import needing_space
 
-_FILE = "erasures.sqlite"
+_ERASURES_FILE = "erasures.sqlite"
 
 _MIGRATIONS = (
     ("CREATE TABLE erasures (number INTEGER PRIMARY KEY, id, place, erasure NOT NULL, UNIQUE (id, place))",),
     ("CREATE TABLE moves (place PRIMARY KEY, state NOT NULL)",),
 )
+
+_ACCESS_FORMAT = 1
 
 
 def logs_in(state: Path, index: str) -> Path:
@@ -21,7 +32,7 @@ def logs_in(state: Path, index: str) -> Path:
 
 
 def has_log(state: Path, index: str) -> bool:
-    return (logs_in(state, index) / _FILE).is_file()
+    return (logs_in(state, index) / _ERASURES_FILE).is_file()
 
 
 class Erasure(BaseModel):
@@ -39,7 +50,7 @@ class ErasureLog:
     """One for an index and all its copies. Each entry says at which folder it was asked for."""
 
     def __init__(self, state: Path, index: str, place: Path) -> None:
-        self._database = Database(logs_in(state, index) / _FILE, _MIGRATIONS)
+        self._database = Database(logs_in(state, index) / _ERASURES_FILE, _MIGRATIONS)
         self._place = bytes(place)
 
     def absorb(self, other: "ErasureLog") -> None:
@@ -74,3 +85,40 @@ class ErasureLog:
 
     def close(self) -> None:
         self._database.close()
+
+
+class AccessLog:
+    """One JSON object a line. The file is opened for each write, so it may be rotated at any time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def write(self, who: str, action: str, documents: Iterable[bytes], groups: Iterable[str] = ()) -> None:
+        entry = {
+            "format": _ACCESS_FORMAT,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "who": who,
+            "groups": sorted(groups),
+            "action": action,
+            "documents": [tag.hex() for tag in dict.fromkeys(documents)],
+        }
+        with needing_space(self.path):
+            descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+            with os.fdopen(descriptor, "ab") as file:
+                size = os.fstat(descriptor).st_size
+                torn = size and os.pread(descriptor, 1, size - 1) != b"\n"
+                file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
+
+    def entries(self, document: bytes | None = None) -> Iterator[dict[str, Any]]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for line in file:
+                try:
+                    entry = json.loads(line)
+                except ValueError:  # a full disk cut it short, and the call that it records failed
+                    continue
+                if entry["format"] > _ACCESS_FORMAT:
+                    raise InputError(f"{self.path} has format {entry['format']}; upgrade Reticent")
+                if document is None or document.hex() in entry["documents"]:
+                    yield entry
