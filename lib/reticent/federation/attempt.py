@@ -28,6 +28,8 @@ PhaseMessages = dict[str, Statement]
 
 
 class Attempt:
+    """A silo's state machine for one attempt: it verifies each phase's statements and signs its own."""
+
     _party: Party
     _encoding: Encoding
     _sizes: dict[str, int]
@@ -62,7 +64,7 @@ class Attempt:
         self.statement = self._sign(Statement(join=join))  # for the present phase; resent as it is
 
     def advance(self, view: View) -> None:
-        """Checks what everyone said in the present phase, and enters the next."""
+        """Verifies every silo's statement of the present phase, and enters the next phase."""
         messages = self._verify_board(view.board)
         self._messages[self.phase] = messages
         self._transcript = digest_of_all(self._transcript, *sorted(signed.body for signed in view.board))
@@ -79,7 +81,7 @@ class Attempt:
             case Phase.PHASE_SHARE:
                 statement = self._compare_manifests(messages)
             case _:
-                return  # what a silo says in DECODE comes from its journal, and outlives the attempt
+                return  # the statement of DECODE comes from its journal, and outlives the attempt
         self.statement = self._sign(statement)
 
     def encrypt(self, index: int, update: Weights) -> Chunk:

@@ -20,7 +20,7 @@ _KIND = ChunkKind.CHUNK_KIND_CHECKPOINT
 
 
 class CatchUp:
-    """For the model that round `number` starts from."""
+    """Fetches the model that the present round starts from, or sends it to the peers that lack it."""
 
     def __init__(
         self, credential: Credential, terms: Terms, journal: Journal, link: Link, threads: int
@@ -48,6 +48,7 @@ class CatchUp:
         return results[0] if results else None
 
     def fetch(self, view: View, checkpoint: Checkpoint) -> None:
+        """Asks for the model, or downloads it once a peer has uploaded it."""
         if view.wanted_key != self._key.public:
             want = Statement(job=self._terms.job, round=self._round, want=Want(exchange_key=self._key.public))
             self._link.post(sign(self._credential, want))

@@ -1,4 +1,4 @@
-"""How an update is cut for the wire. Each chunk is one signed, repeatable call."""
+"""How an update is cut into chunks and transferred. Each chunk is one signed call that may be repeated."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,6 +17,8 @@ CHUNK_VALUES = 8 * BLOCK_VALUES
 
 @dataclass(frozen=True)
 class Chunks:
+    """Where each chunk lies in an update of `values` numbers."""
+
     values: int
 
     def __len__(self) -> int:
@@ -37,6 +39,8 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Chunk:
+    """One chunk's bytes, with a signed header that holds their digests."""
+
     header: Signed
     parts: Sequence[bytes]
 

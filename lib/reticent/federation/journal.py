@@ -59,7 +59,7 @@ class Disclosure:
 
 
 class Disclosures:
-    """Those of every job, as facts that a restore must not undo."""
+    """The disclosures of every job, as facts that the auditor keeps so that a restore cannot undo them."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -136,7 +136,10 @@ class Journal:
                     raise PolicyError(_SECOND_SUM_REFUSAL)
 
     def disclose(self, disclosure: Disclosure) -> None:
-        """Two sums from one start that differ by a silo reveal that silo, in one job or across two."""
+        """Records a sum before its decryption, and refuses a second, different sum from the same model.
+
+        The difference between two such sums would reveal one silo's update, in one job or across two.
+        """
         key = (disclosure.start, self._job, disclosure.round)
         with self._database.transaction() as connection:
             if any(sizes != disclosure.sizes for sizes in self._disclosed_from(disclosure.start)):

@@ -21,7 +21,7 @@ _TIMEOUT = 120.0
 
 
 class Link(Protocol):
-    """A call that raises `UnavailableError` may or may not have arrived."""
+    """The calls that a round makes. One that raises `UnavailableError` may or may not have arrived."""
 
     def post(self, statement: Signed) -> None: ...
 
@@ -67,6 +67,8 @@ def aggregator_client(host: Host, credential: Credential) -> Client[AggregatorSe
 
 
 class GrpcLink:
+    """A `Link` to the real aggregator, over mutual TLS."""
+
     def __init__(self, host: Host, credential: Credential) -> None:
         self._client = Client(host.address, Principal(host.name, Role.AGGREGATOR), credential, _Stubs)
 

@@ -22,6 +22,8 @@ _CALLS_IN_FLIGHT = 10
 
 
 class Participant:
+    """One silo's side of a job's rounds, across attempts, restarts and missed rounds."""
+
     def __init__(
         self, credential: Credential, terms: Terms, journal: Journal, link: Link, threads: int
     ) -> None:
@@ -81,7 +83,7 @@ class Participant:
         self._attempt, self._weights = None, None
 
     def _track_position(self, view: View) -> bool:
-        """False for a view that is older than one already seen."""
+        """Moves on to the view's round and attempt. False for a view older than one already seen."""
         position = view.status.round, view.status.attempt
         if position > self._position:
             self.close()

@@ -22,6 +22,8 @@ def check_exchange_key(key: bytes) -> None:
 
 
 class ExchangeKey:
+    """A short-lived X25519 key pair. Peers seal messages to `public`."""
+
     def __init__(self) -> None:
         self._key = X25519PrivateKey.generate()
         self.public = self._key.public_key().public_bytes_raw()

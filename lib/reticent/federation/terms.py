@@ -1,4 +1,4 @@
-"""What a silo holds to throughout a job, whatever the aggregator says later."""
+"""The terms of a job, which a silo fixes when it accepts, and the aggregator cannot change later."""
 
 import re
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ JOB_ID = re.compile(r"[0-9a-f]{32}")
 
 @dataclass(frozen=True)
 class Terms:
+    """What a silo accepted. Every statement that it is shown is checked against these."""
+
     job: str
     digest: bytes  # of all that the silos must agree on
-    origin: bytes  # names round 1's start by base model and seed, so that no other setting disguises it
+    origin: bytes  # identifies round 1's model by base weights and seed, whatever the other settings are
     members: frozenset[str]  # the invited silos, every one allowed by this site's policy
     values: int
     value_range: float

@@ -91,6 +91,8 @@ def _draft(
 
 
 class Authority:
+    """Issues, renews and revokes an institution's certificates with its root key."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = read_certificate(folder / "root.crt")

@@ -17,6 +17,8 @@ MAX_GROUP_BYTES = 64  # X.509's bound on an organisational unit
 
 @dataclass(frozen=True)
 class Caller:
+    """The holder of one certificate, API key or token: its institution, role and groups."""
+
     institution: str
     role: Role
     name: str  # of the certificate, the API key or the token's subject; the same on each of its calls
@@ -40,7 +42,7 @@ def groups_in(certificate: x509.Certificate) -> frozenset[str]:
 
 
 def check_groups(role: Role, listed: Iterable[str]) -> list[str]:
-    """The groups of a new certificate or key, as the one rule for their names spells them."""
+    """Validates and normalises the groups of a new certificate or API key."""
     groups = sorted(group_names(listed))
     if groups and role not in ASKING_ROLES:
         raise InputError(f"only a reader or a curator has groups; leave them out for the role {role}")

@@ -19,6 +19,8 @@ def _parse(data: bytes, path: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Ce
 
 
 class Credential:
+    """What a service signs and connects with: its key, its certificate and the roots that it pins."""
+
     def __init__(self, folder: Path, role: Role, path: Path | None = None) -> None:
         self.folder = folder
         self.trust = Trust(folder)
@@ -29,7 +31,7 @@ class Credential:
             raise InputError(f"{self.path} is the certificate of {self.principal}, not of a {role}")
 
     def pem(self) -> bytes:
-        """A file that was fine at the start and is not now is being replaced, and is waited for."""
+        """Raises `UnavailableError` if the file has become unreadable, since it may be in mid-renewal."""
         try:
             data = read_pem(self.path)
             _parse(data, self.path)
@@ -38,7 +40,7 @@ class Credential:
         return data
 
     def current(self) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
-        """While the file is being replaced, the last good pair: a round cannot sign a step later."""
+        """The key and certificate. During a renewal, the last readable pair, since signing cannot wait."""
         with suppress(UnavailableError):
             self._last = _parse(self.pem(), self.path)
         return self._last

@@ -22,7 +22,7 @@ class _Entry(VersionedJson):
 
 
 class ApiKeys:
-    """The folder is read on every check, so issuing and revoking take effect at once."""
+    """An institution's API keys. Each check reads the folder, so a revocation takes effect at once."""
 
     def __init__(self, pki: Path) -> None:
         self._folder = pki / "keys"
@@ -49,7 +49,7 @@ class ApiKeys:
         return Caller(institution, entry.role, self.name(key), frozenset(entry.groups))
 
     def name(self, key: str) -> str:
-        """As logs call it: the start of its entry's name."""
+        """The key's name in logs: the start of its hash."""
         return f"key:{self._path(key).stem[:16]}"
 
     def holds(self, entry: Path) -> bool:

@@ -1,4 +1,4 @@
-"""A role at an institution, and how a certificate spells it."""
+"""A role at an institution, and how a certificate encodes it."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ INTERNAL_DOMAIN = "reticent.internal"
 
 
 class Role(StrEnum):
+    """What a certificate's holder does. Each RPC lists the roles that may call it."""
+
     AGGREGATOR = "aggregator"
     SILO = "silo"
     AUDITOR = "auditor"
@@ -31,6 +33,8 @@ def check_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Principal:
+    """A role at an institution, such as the silo of one hospital."""
+
     institution: str
     role: Role
 

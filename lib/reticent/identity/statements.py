@@ -30,7 +30,7 @@ _parse_certificate = lru_cache(maxsize=256)(x509.load_der_x509_certificate)
 
 
 class Signers(Protocol):
-    """Whose certificates are believed: a `Trust`, as a rule."""
+    """Verifies a certificate and says whose it is. Usually a `Trust`."""
 
     def identify(self, certificate: x509.Certificate) -> Principal: ...
 

@@ -53,6 +53,8 @@ def _read(path: Path) -> bytes | None:
 
 
 class Trust:
+    """The pinned roots and revocation lists in a PKI folder, against which certificates are verified."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "trusted"
         if not self._folder.is_dir():
@@ -95,11 +97,12 @@ class Trust:
         return institution
 
     def drop(self, institution: str) -> None:
-        """Its revocations stay, in case the same root is pinned again."""
+        """Unpins a root. Its revocation list stays, in case the same root is pinned again."""
         self.root(institution)
         (self._folder / f"{institution}.crt").unlink()
 
     def heed(self, revocations: x509.CertificateRevocationList) -> Path:
+        """Installs a revocation list, if its root signed it and it is no older than the one in force."""
         institution = institution_of(revocations.issuer)
         key = self.root(institution).public_key()
         if not isinstance(key, ec.EllipticCurvePublicKey) or not revocations.is_signature_valid(key):

@@ -35,6 +35,8 @@ _BLOCK = 4096
 
 
 class Action(BaseModel):
+    """One entry of the action log, as it is stored."""
+
     format: Literal[1]
     previous: str
     time: datetime
@@ -45,6 +47,8 @@ class Action(BaseModel):
 
 @dataclass(frozen=True)
 class ChainHead:
+    """The length of a verified log, and the hash of its last entry."""
+
     entries: int
     hash: str
 
@@ -54,13 +58,13 @@ def _hash(line: bytes) -> str:
 
 
 class ActionLog:
-    """Threads and processes may share one. It takes names, ids and counts, and never anything of a record."""
+    """Appends to a service's action log, from any thread or process. Never give it a record's contents."""
 
     def __init__(self, state: Path) -> None:
         self.path = private_folder(state) / FILE
 
     def record(self, who: object, action: str, /, *, durably: bool = True, **details: Detail) -> None:
-        """Raises if the disk refuses, so that what comes next is not done unrecorded."""
+        """Logs an action before it is taken. Raises if the disk refuses, so that nothing is done unlogged."""
         truncated = {key: one[:_MAX_DETAIL] if isinstance(one, str) else one for key, one in details.items()}
         try:
             with self._locked() as file:
@@ -87,14 +91,14 @@ class ActionLog:
             raise UnavailableError(f"cannot write the action log: {error.strerror}; check the disk") from None
 
     def remark(self, who: object, action: str, /, **details: Detail) -> None:
-        """For what has happened already. A failure is counted, and undoes nothing."""
+        """Logs what has already happened. A failure is counted and does not raise."""
         try:
             self.record(who, action, durably=True, **details)
         except UnavailableError as error:
             log.warning("%s", error)
 
     def latest_hash(self) -> str | None:
-        """Of an entry that is on the disk, so that a power cut cannot pass for tampering."""
+        """Syncs the log first, so that an entry lost in a power cut cannot look like tampering."""
         with suppress(OSError), self._locked() as file:
             os.fsync(file)
             return _hash(_last_line(file)[1])

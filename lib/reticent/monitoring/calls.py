@@ -21,11 +21,13 @@ _call_details: ContextVar[dict[str, Detail]] = ContextVar("noted")
 
 
 def note(**details: Detail) -> None:
-    """For the handler of a change, on its own thread: adds to the entry that tells how the call ended."""
+    """Adds details to the entry that ends the present call. Call it on the handler's own thread."""
     _call_details.get({}).update(details)
 
 
 class CallLog:
+    """Writes a service's calls to its action log: reads, changes and refusals."""
+
     def __init__(self, actions: ActionLog, clock: Callable[[], float] = time.monotonic) -> None:
         self.actions, self._clock = actions, clock
         self._lock = threading.Lock()
@@ -33,12 +35,12 @@ class CallLog:
         self._refused: set[tuple[str, str]] = set()
 
     def read(self, caller: Caller, method: str) -> None:
-        """Before the answer. It outlasts a crash of the process, but is not synced to the disk."""
+        """Logs a read before it is answered. The entry survives a crash, but is not synced to the disk."""
         self.actions.record(caller.principal, method, durably=False, credential=caller.name)
 
     @contextmanager
     def change(self, caller: Caller, method: str) -> Iterator[None]:
-        """The first entry is on the disk before anything changes."""
+        """Logs a call that changes state. The first entry is on the disk before the block runs."""
         self.actions.record(caller.principal, method, credential=caller.name, status="begun")
         details: dict[str, Detail] = {"credential": caller.name}
         _call_details.set(details)
@@ -67,7 +69,7 @@ class CallLog:
 
     @contextmanager
     def running(self, service: object, **details: Detail) -> Iterator[None]:
-        """Marks the start and a clean stop, and prints the latest hash whenever a minute has changed it."""
+        """Logs the start and a clean stop, and prints the latest hash each minute if it has changed."""
         stop, printed = threading.Event(), None
 
         def print_hash() -> None:

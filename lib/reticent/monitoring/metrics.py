@@ -31,6 +31,7 @@ def from_zero(metric: Metric, values: Iterable[str]) -> Metric:
 
 
 def set_one(gauge: Gauge, values: Iterable[str], chosen: str) -> None:
+    """Sets the series `chosen` to 1, and the other series to 0."""
     for value in values:
         gauge.labels(value).set(value == chosen)
 

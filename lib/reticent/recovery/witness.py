@@ -44,6 +44,8 @@ _TIMEOUT = 30.0
 
 
 class WitnessClient:
+    """Reads and extends the auditor's copy of this service's facts."""
+
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
         self._client = Client(address, auditor, credential, WitnessServiceStub)
@@ -84,7 +86,10 @@ class WitnessClient:
 
 
 class OriginStore:
-    """A state that has taken in another's facts has its name too."""
+    """A random id for a state folder, which tells its copy at the auditor from a fresh state's.
+
+    A state that has adopted another's facts holds that one's id too.
+    """
 
     def __init__(self, state: Path) -> None:
         self._folder = private_folder(state / "origins")
@@ -100,7 +105,10 @@ class OriginStore:
 
 
 class Witness:
-    """`folders` are those that a restore marks; the first is the service's `state`."""
+    """Detects that a service's state was rolled back, by comparing it with the auditor's copy.
+
+    `folders` are those that a restore marks; the first is the service's `state`.
+    """
 
     def __init__(
         self,
@@ -123,12 +131,12 @@ class Witness:
         self._refusal: str | None = self._waiting_message("it has only just started")
 
     def require(self) -> None:
-        """Before any work."""
+        """Raises while the service may do no work. Call it before any."""
         if (refusal := self._refusal) is not None:
             raise UnavailableError(refusal)
 
     def confirm(self) -> None:
-        """After a new fact is stored, and before anything that follows from it leaves."""
+        """Copies new facts to the auditor. Call it before anything that depends on them leaves."""
         with self._lock:
             if self._copied != self._local_facts().keys():
                 self._synchronize()
@@ -244,7 +252,7 @@ class Witness:
         set_one(STATE, _STATES, state)
 
     def _fall_behind(self, refusal: str) -> None:
-        """Stops work first and gives the reason last, so that whoever reads it finds the folders marked."""
+        """Stops work, marks the folders, then gives the reason: whoever reads it finds them marked."""
         self._refusal = self._refusal or self._waiting_message("the two differ")
         try:
             for folder in self._folders:

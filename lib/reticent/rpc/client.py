@@ -34,7 +34,7 @@ class _Connection(Generic[Stub]):
 
 
 class Client(Generic[Stub]):
-    """Accepts only `peer`: the server must chain to that institution's root, and hold that role."""
+    """A gRPC client of one peer. The server must chain to that institution's root, and hold that role."""
 
     def __init__(
         self, address: str, peer: Principal, credential: Credential, stub: Callable[[grpc.Channel], Stub]

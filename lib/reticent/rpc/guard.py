@@ -28,11 +28,13 @@ _parse_certificate = lru_cache(maxsize=256)(x509.load_pem_x509_certificate)
 
 @dataclass(frozen=True)
 class Rule:
+    """Who may call one gRPC method, and how its calls are limited and logged."""
+
     roles: tuple[Role, ...]
     institution: str | None = None  # None: any whose root is pinned
     # Given the caller and its request, refuses what is past a limit. The call runs inside it.
     meter: Callable[[Caller, Any], AbstractContextManager[None]] | None = None
-    changes: bool = False  # the action log takes its start and its end, durably
+    changes: bool = False  # it changes state, so its start and end are logged durably
     unlogged: tuple[Role, ...] = ()  # whose calls are too many, and tell too little, for the action log
 
     def admits(self, caller: Principal) -> bool:
@@ -46,16 +48,18 @@ def certificate_of(context: grpc.ServicerContext) -> x509.Certificate:
 
 
 def caller_of(context: grpc.ServicerContext) -> Principal:
-    """For handlers, which run only after the guard has checked this certificate."""
+    """The institution and role of the caller. For handlers, which run after the guard has verified it."""
     return Principal.claimed_by(certificate_of(context))
 
 
 def identity_of(context: grpc.ServicerContext) -> Caller:
-    """Likewise. Its groups are whatever its own institution wrote: see `serving.Access.caller`."""
+    """The caller with its groups, which its own institution chose: see `serving.Access.caller`."""
     return Caller.claimed_by(certificate_of(context))
 
 
 class Guard(grpc.ServerInterceptor):
+    """Authenticates, authorises, limits and logs each call, and turns errors into gRPC statuses."""
+
     def __init__(self, trust: Trust, rules: Mapping[str, Rule], calls: CallLog) -> None:
         self._trust = trust
         self._rules = rules

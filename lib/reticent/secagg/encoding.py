@@ -17,7 +17,7 @@ _STEPS = 2**31 - 64
 
 @dataclass(frozen=True)
 class Encoding:
-    """Public, and the same for every party. A weighted mean of values within ±value_range never overflows."""
+    """The public fixed-point scale of a sum. A weighted mean within ±value_range never overflows."""
 
     value_range: float
     parties: int

@@ -1,4 +1,4 @@
-"""One silo's side of one attempt."""
+"""One silo's side of the encrypted sum: its key share, encryption, key switching and decoding."""
 
 import ctypes
 import weakref
@@ -15,7 +15,7 @@ from reticent.secagg.native import KEY_SHARE_BYTES, POLY_BYTES, SEED_BYTES, bloc
 
 
 class Party:
-    """A fresh secret key, which never leaves Go's memory. Every method may be called from any thread."""
+    """One party to an encrypted sum. Its fresh secret key never leaves Go's memory. It is thread-safe."""
 
     def __init__(self, common_seed: bytes) -> None:
         _check_seed(common_seed, "common_seed")

@@ -21,6 +21,8 @@ _OWN_SERVICES = (Role.SILO, Role.AUDITOR, Role.RETRIEVER, Role.EXPERT)
 
 
 class Access:
+    """Identifies a service's callers, and enforces its limits on their requests."""
+
     def __init__(
         self, settings: Serving, credential: Credential, ready: Callable[[], None] = lambda: None
     ) -> None:
@@ -40,7 +42,7 @@ class Access:
         return Rule(roles, None if any_member else self._institution, meter, changes)
 
     def caller(self, context: grpc.ServicerContext) -> Caller:
-        """For a gRPC handler. Another member could write any group into a certificate, so its have none."""
+        """For a gRPC handler. Another institution's caller gets no groups, since it could claim any."""
         caller = identity_of(context)
         return caller if caller.institution == self._institution else replace(caller, groups=frozenset())
 
@@ -56,7 +58,7 @@ class Access:
         return self._issuer.identify(token, self._institution)
 
     def claimed_name(self, certificate: bytes | None, authorization: str) -> str | None:
-        """Names what a caller showed, whether or not it holds."""
+        """The name of the credential that a caller showed, valid or not, for the log."""
         if certificate is not None:
             with suppress(PolicyError):
                 return Caller.claimed_by(x509.load_der_x509_certificate(certificate)).name
@@ -64,7 +66,7 @@ class Access:
         return self._keys.name(token) if token.startswith(keys.PREFIX) else None
 
     def is_metered(self, caller: Caller) -> bool:
-        """The institution's own services are not: no limit may blunt an audit."""
+        """The institution's own services have no limits, since a limit could weaken an audit."""
         return caller.role not in _OWN_SERVICES or caller.institution != self._institution
 
     def check_message(self, size: int) -> None:

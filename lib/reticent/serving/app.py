@@ -40,7 +40,7 @@ BODY_SECONDS = 30.0
 
 # From the thread that answers: pieces of text, and then the whole answer or an error.
 _Event = str | Completion | ReticentError
-# Its stack holds the caller's place in the quota.
+# The stack holds the caller's slot in the quota, and frees it on closing.
 _Handler = Callable[[Request, Caller, ExitStack], Awaitable[Response]]
 
 

@@ -31,12 +31,16 @@ class CompletionQuery:
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens that a completion read and wrote."""
+
     prompt_tokens: int
     completion_tokens: int
 
 
 @dataclass(frozen=True)
 class Completion:
+    """A backend's whole answer to a query."""
+
     text: str = field(repr=False)
     finished: bool = True  # false: it was cut at `max_tokens`
     usage: Usage | None = None
@@ -44,7 +48,7 @@ class Completion:
 
 
 class Backend(Protocol):
-    """Called on worker threads, and only with a caller that has been verified."""
+    """The models behind the endpoint. Called on worker threads, and only for a verified caller."""
 
     def models(self, caller: Caller) -> Sequence[str]:
         """The names that this caller may ask."""

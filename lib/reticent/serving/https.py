@@ -30,7 +30,7 @@ _MAX_HEADER_BYTES = 64 << 10
 
 
 class _Connection(H11Protocol):
-    """Hands the client's certificate to each request, and hangs up on a client that sends none whole."""
+    """Passes the client's certificate to each request, and closes a connection that stays idle."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

@@ -30,6 +30,12 @@ _MAX_BYTES = 1 << 20
 
 
 class Issuer:
+    """Verifies tokens against the provider's signing keys, which it fetches and caches.
+
+    `jwt.PyJWKClient` would not serve: it limits neither the size of an answer, nor the fetches or waiting
+    callers while the provider is down, and it needs a key id in every token.
+    """
+
     def __init__(self, settings: Oidc, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings, self._clock = settings, clock
         try:

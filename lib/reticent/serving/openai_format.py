@@ -30,7 +30,7 @@ _NEUTRAL = {
     "tools": [],
     "response_format": {"type": "text"},
 }
-_IGNORED = ("user", "metadata", "safety_identifier")  # of the request, for its sender
+_IGNORED = ("user", "metadata", "safety_identifier")  # they only label a request for its sender
 
 
 class _StrictModel(BaseModel):
@@ -47,6 +47,8 @@ class _StreamOptions(_StrictModel):
 
 
 class OpenAiRequest(_StrictModel):
+    """The parameters that completions and chats share."""
+
     chat: ClassVar[bool]
 
     model: str = Field(max_length=256)
@@ -94,6 +96,8 @@ class OpenAiRequest(_StrictModel):
 
 
 class CompletionRequest(OpenAiRequest):
+    """The body of POST /v1/completions."""
+
     chat = False
 
     prompt: str = Field(repr=False)
@@ -124,6 +128,8 @@ class _Turn(_StrictModel):
 
 
 class ChatRequest(OpenAiRequest):
+    """The body of POST /v1/chat/completions."""
+
     chat = True
 
     messages: list[_Turn] = Field(min_length=1, max_length=1000, repr=False)
@@ -149,7 +155,7 @@ def sse_event(document: Json) -> str:
 
 
 class ResponseBuilder:
-    """The documents that answer one request."""
+    """Builds the response to one request, whole or as server-sent events."""
 
     def __init__(self, request: OpenAiRequest) -> None:
         self._chat, self._wants_usage = request.chat, request.stream_options.include_usage

@@ -14,6 +14,8 @@ from reticent.v1.inference_pb2_grpc import InferenceServiceServicer
 
 
 class ServedInference(InferenceServiceServicer):
+    """Checks a request against the limits, then passes it to the model as this caller may see it."""
+
     def __init__(self, access: Access, find: Callable[[Caller, str], Inference]) -> None:
         """`find` gives the model of a digest or a name, as this caller may see it, or raises."""
         self._access, self._find = access, find

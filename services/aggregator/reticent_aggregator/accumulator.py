@@ -22,6 +22,8 @@ class _ChunkSum:
 
 
 class CiphertextAccumulator:
+    """Adds the silos' ciphertexts, and then their key-switch shares, chunk by chunk."""
+
     def __init__(self, chunks: Chunks, parties: int) -> None:
         self._chunks = chunks
         self._parties = parties

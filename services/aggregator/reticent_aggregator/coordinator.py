@@ -1,4 +1,4 @@
-"""Gives the job's logic its lock, its clock and its disk. Nobody is told what is not yet saved."""
+"""Runs the job's state machine with a lock, a clock and a disk. No change is shown until it is saved."""
 
 import logging
 import secrets
@@ -33,7 +33,7 @@ MAX_LISTED = 200
 
 
 class Coordinator:
-    """Every method takes the calling institution, which the guard has authenticated."""
+    """The aggregator's operations. `caller` and `silo` are institutions that the guard authenticated."""
 
     def __init__(
         self, credential: Credential, store: JobStore, max_values: int, clock: Callable[[], float]
@@ -192,7 +192,10 @@ class Coordinator:
             self._settle()
 
     def _settle(self) -> None:
-        """While the disk refuses a change, this raises, and the job neither moves nor is shown."""
+        """Takes and saves the transitions that are due.
+
+        While the disk refuses a change, this raises, and the job neither moves nor is shown.
+        """
         while True:
             if self._job is None:
                 queue = self._store.unfinished()

@@ -1,4 +1,4 @@
-"""Who has been heard from lately, and how long a job has been stuck. Time is passed in, in seconds."""
+"""Which silos are present, and how long a job has been stuck. Time is passed in, in seconds."""
 
 from collections.abc import Iterable
 
@@ -6,9 +6,11 @@ from reticent.settings.job import Deadlines
 
 
 class LivenessTracker:
+    """Applies a job's `deadlines.absence` and `deadlines.patience`."""
+
     def __init__(self, deadlines: Deadlines, now: float) -> None:
         self._deadlines = deadlines
-        self._since = now  # everyone gets one full spell of absence after the aggregator starts
+        self._since = now  # after a restart, absence is counted from here
         self._heard: dict[str, float] = {}
         self._stuck_since: float | None = None
 

@@ -41,7 +41,7 @@ from_zero(PHASE_SECONDS, _PHASES)
 
 
 class JobMetrics:
-    """Called under the coordinator's lock."""
+    """Keeps the gauges and histograms up to date. Called under the coordinator's lock."""
 
     def __init__(self, host: str, clock: Callable[[], float]) -> None:
         self._host, self._clock = host, clock

@@ -13,12 +13,16 @@ _FLOAT32_BYTES = 4
 
 @dataclass
 class PendingCheckpoint:
+    """One silo's request for the model, and the sealed chunks that have come for it."""
+
     want: Signed
     key: bytes
     chunks: dict[int, bytes] = field(default_factory=dict)
 
 
 class Relay:
+    """Holds sealed checkpoints in memory, from the silo that uploads one to the silo that asked."""
+
     def __init__(self, chunks: Chunks) -> None:
         self._chunks = chunks
         self.parcels: dict[str, PendingCheckpoint] = {}

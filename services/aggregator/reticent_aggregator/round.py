@@ -35,11 +35,13 @@ _READ_IN = {
 
 
 def least_contributors(record: JobRecord, silos: set[str]) -> int:
-    """What the strictest of these sites asks for."""
+    """The largest `min_contributors` of these silos."""
     return max((record.accepted[silo].min_contributors for silo in silos), default=2)
 
 
 class Round:
+    """The aggregator's state machine for one round, over all its attempts."""
+
     _roster: set[str]  # empty during JOIN
 
     def __init__(
@@ -156,7 +158,7 @@ class Round:
         return self.started + self._deadlines.training
 
     def _check_join(self, statement: Statement) -> None:
-        """Silos check this too, but can only leave. Refused here, it costs its author alone."""
+        """Silos check this too, but can only leave the job. Refused here, only its author is affected."""
         check_exchange_key(statement.join.exchange_key)
         starts = [Statement.FromString(signed.body).decoded.result for signed in self._record.decoded]
         if statement.join.terms != self._record.accepted[statement.author].terms or (

@@ -1,4 +1,4 @@
-"""The aggregator's gRPC face. Handlers only translate."""
+"""The aggregator's gRPC service and its main loop."""
 
 import logging
 import threading
@@ -62,6 +62,8 @@ CONFIG = AggregatorConfig
 
 
 class AggregatorServicer(AggregatorServiceServicer):
+    """Translates each call into one of the coordinator's operations."""
+
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
 

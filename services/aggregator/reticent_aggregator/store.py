@@ -22,6 +22,8 @@ _MIGRATIONS = (
 
 
 class JobStore:
+    """The aggregator's job records in SQLite, and its action log."""
+
     def __init__(self, folder: Path) -> None:
         self._actions = ActionLog(folder)
         self._database = Database(folder / "aggregator.sqlite", _MIGRATIONS)
@@ -68,7 +70,7 @@ class JobStore:
         return int(self._database.read("SELECT count(*) FROM jobs WHERE NOT finished")[0][0])
 
     def newest_first(self) -> Iterator[JobRecord]:
-        """Each is read only when it is wanted."""
+        """Reads the records lazily."""
         for (job,) in self._database.read("SELECT id FROM jobs ORDER BY position DESC"):
             yield self.get(job)
 
