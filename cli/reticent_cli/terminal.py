@@ -30,6 +30,8 @@ def complain(message: str) -> None:
 
 
 class WarningHandler(logging.Handler):
+    """Prints the library's warnings to stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         say(f"{record.levelname.lower()}: {record.getMessage()}")
 

@@ -22,6 +22,8 @@ _LIMIT_SECONDS = 3600.0
 
 @dataclass(frozen=True)
 class Figures:
+    """What `reticent bench secagg` prints."""
+
     seconds: float
     cpu_seconds: float
     max_abs_error: float

@@ -25,6 +25,8 @@ from reticent_cli.commands.serve import exit_with_stdin
 
 
 class Result(BaseModel):
+    """What one silo measured of its round."""
+
     decoded_at: float
     digest: str
 

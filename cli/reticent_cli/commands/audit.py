@@ -16,6 +16,8 @@ _ENDPOINT = "An endpoint (its key is read from RETICENT_API_KEY)"
 
 
 class PromptFormat(enum.StrEnum):
+    """The choices of `--task`: how a language model reads its prompts."""
+
     TEXT = "text"
     INSTRUCTION = "instruction"
 

@@ -15,6 +15,8 @@ app = typer.Typer()
 
 
 class Measure(StrEnum):
+    """The choices of `--measure`."""
+
     PERPLEXITY = "perplexity"
     ACCURACY = "accuracy"
     CHOICE = "choice"

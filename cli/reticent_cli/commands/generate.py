@@ -21,6 +21,8 @@ _SERVED = "For a service"
 
 
 class ServiceKind(StrEnum):
+    """The services that answer prompts."""
+
     SILO = "silo"
     RETRIEVER = "retriever"
     EXPERT = "expert"

@@ -16,6 +16,8 @@ STOP_SECONDS = 20.0
 
 
 class Service(StrEnum):
+    """The five services."""
+
     AGGREGATOR = "aggregator"
     SILO = "silo"
     AUDITOR = "auditor"

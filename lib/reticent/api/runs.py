@@ -84,8 +84,8 @@ def simulate(
     indexes: dict[tuple[str, ...], Any] = {
         (name,): {"index": one} for name, one in (silo_index or {}).items()
     }
-    if strangers := sorted(indexes.keys() - files.keys()):
-        raise InputError(f"{strangers[0][0]} is given an index, and is no silo with a file of its own")
+    if unknown := sorted(indexes.keys() - files.keys()):
+        raise InputError(f"{unknown[0][0]} is given an index, and is no silo with a file of its own")
     job, policy = settings_from(job, Job), site_policy(site, deidentify)
     sources = {
         names: job_dataset(policy, job, dataset_from(file, **columns | indexes.get(names, {})))

@@ -17,6 +17,8 @@ _TIMEOUT = 600.0
 
 
 class ExpertClient:
+    """Asks an expert service, and publishes to it."""
+
     def __init__(self, address: str, institution: str, credential: Credential) -> None:
         """`institution` runs the service."""
         peer = Principal(institution, Role.EXPERT)

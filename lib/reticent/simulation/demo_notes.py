@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Specialty:
+    """The word lists that one institution's notes are drawn from."""
+
     clinic: str
     complaints: str  # choices, separated by "|"
     findings: str

@@ -17,6 +17,8 @@ Keep = Callable[[Weights], None]
 
 
 class LedgerAccount:
+    """Charges each round to the ledger before it is trained, and under DP never trains one twice."""
+
     def __init__(self, site: SiteState, entry: LedgerEntry, population: Population, updates: Path) -> None:
         """Reserves the job's cost, or declines the job."""
         site.ledger.reserve(entry, population)

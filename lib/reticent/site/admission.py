@@ -67,10 +67,10 @@ def population_of(policy: SitePolicy, dataset: Dataset, job: Job) -> tuple[str, 
 
 def admit_peers(policy: SitePolicy, site: str, invited: Collection[str], pinned: Collection[str]) -> None:
     peers = set(invited) - {site}
-    if strangers := peers - set(policy.peers or ()):
-        raise PolicyError(f"the site policy's `peers` does not list {', '.join(sorted(strangers))}")
-    if strangers := peers - set(pinned):
-        raise PolicyError(f"no root is pinned for {', '.join(sorted(strangers))}; see `reticent pki trust`")
+    if unknown := peers - set(policy.peers or ()):
+        raise PolicyError(f"the site policy's `peers` does not list {', '.join(sorted(unknown))}")
+    if unknown := peers - set(pinned):
+        raise PolicyError(f"no root is pinned for {', '.join(sorted(unknown))}; see `reticent pki trust`")
     if len(peers) + 1 < policy.min_contributors:
         raise PolicyError(
             f"the site policy's `min_contributors` is {policy.min_contributors}, and the job has "

@@ -21,6 +21,8 @@ def sketch(records: Iterable[Record], key: bytes) -> Sketch:
 
 
 class WithheldJobs:
+    """A site's jobs that were audited and not released, each with a sketch of its records."""
+
     def __init__(self, database: Database, site: str) -> None:
         self._database = database
         self._site = site

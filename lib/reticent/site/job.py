@@ -1,4 +1,4 @@
-"""One job at one site: prepare, train a round, have the candidate audited. Alone or federated, it is this."""
+"""One job at one site, alone or federated: prepare it, train a round, and have the candidate audited."""
 
 import logging
 import shutil

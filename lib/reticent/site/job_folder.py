@@ -9,6 +9,8 @@ from reticent.storage.files import private_folder
 
 
 class JobFolder:
+    """The paths of a running job at a site. They hold private records and unreleased weights."""
+
     def __init__(self, state: Path, job: str) -> None:
         if not JOB_ID.fullmatch(job):
             raise ProtocolError("malformed job id")

@@ -18,6 +18,8 @@ from reticent.storage.lock import sole_use
 
 
 class RunIdentity(VersionedJson):
+    """run.json: which run a folder holds."""
+
     format: int = 2
     id: str
     fingerprint: str  # of the job, the policy, the records, and where the indexes and the ledger lie
@@ -34,7 +36,7 @@ class LocalRun:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        self._refuse_strangers()
+        self._refuse_foreign_files()
         new = not self.out.exists()
         self.out.mkdir(parents=True, exist_ok=True)
         with sole_use(self.work):
@@ -95,7 +97,7 @@ class LocalRun:
             (self.logs / ".reticent").touch()
         self._identity.unlink()
 
-    def _refuse_strangers(self) -> None:
+    def _refuse_foreign_files(self) -> None:
         if self.out.exists() and not self.out.is_dir():
             raise InputError(f"{self.out} is a file; name a folder with --out")
         if not self.out.exists() or self._identity.exists():

@@ -1,4 +1,4 @@
-"""One institution alone: the silo's work and the auditor's, in this process, with nothing to aggregate."""
+"""One institution alone: the silo's and the auditor's parts run in this process, with no aggregation."""
 
 import shutil
 import time

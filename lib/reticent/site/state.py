@@ -16,6 +16,8 @@ _MIGRATIONS = (
 
 
 class SiteState:
+    """A site's lasting state, shared by all of its jobs."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self.name = name
         self.ledger = Ledger(folder)

@@ -15,6 +15,8 @@ Features = Mapping[str, float | str | None]  # None: missing
 
 
 class Message(TypedDict):
+    """One turn of a chat."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 

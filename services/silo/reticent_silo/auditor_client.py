@@ -15,6 +15,8 @@ _TIMEOUT = 20.0
 
 
 class AuditorClient:
+    """The silo's calls to its own auditor, and the candidates that the auditor may query meanwhile."""
+
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
         self._auditor = Client(address, auditor, credential, AuditorServiceStub)

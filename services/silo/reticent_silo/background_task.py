@@ -9,6 +9,8 @@ from reticent.v1.aggregator_pb2 import Activity
 
 
 class BackgroundTask:
+    """One step of a job (preparing, training or auditing), which can be watched and cancelled."""
+
     def __init__(self, stage: str, work: Callable[[Progress], None]) -> None:
         self._stage = stage
         self._activity = Activity(stage=stage)

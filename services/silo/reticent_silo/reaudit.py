@@ -52,6 +52,8 @@ STANDARD_SECONDS = 30.0  # between questions to the auditor, and between tries t
 
 
 class Reaudit(VersionedJson):
+    """audits/N.json: one later audit of a released model."""
+
     time: datetime
     audit: Audit
 
@@ -93,6 +95,8 @@ def _open(release: Release) -> Inference:
 
 
 class ReauditScheduler:
+    """Has released models audited again when asked, or when their last audit is out of date."""
+
     def __init__(
         self,
         config: SiloConfig,

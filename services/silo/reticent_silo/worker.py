@@ -23,6 +23,8 @@ _MIGRATIONS = (
 
 
 class Worker:
+    """Takes part in one federated job at a time, and takes an unfinished one up again after a restart."""
+
     def __init__(self, silo: Silo, link: GrpcLink) -> None:
         self._silo = silo
         self._link = link
