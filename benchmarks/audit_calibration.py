@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Any
 
 from reticent.audit import Probes, make_probes, run_audit
-from reticent.audit.canary_format import as_query
+from reticent.audit.canaries import as_query
 from reticent.audit.stats.auc import ScoreSample, auc
-from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.stats.membership import membership_scores
 from reticent.audit.target_model import TargetModel
 from reticent.inference import GREEDY, Decoding, Inference, Query, Scores
 from reticent.progress import silent

@@ -13,11 +13,10 @@ from scipy import optimize, stats
 from audit.scripted import TEXT, whole
 from audit.ward import Guessing, notes_of, patients
 from reticent.audit import InterimAudit, make_probes
-from reticent.audit.attack import AttackResult
+from reticent.audit.attack import AttackResult, in_stages
 from reticent.audit.attacks import people
 from reticent.audit.attacks.canary_exposure import EXPOSURE
 from reticent.audit.result import Metrics
-from reticent.audit.sample_size import in_stages
 from reticent.audit.stats.auc import ScoreSample, auc
 from reticent.audit.stats.bounds import bounded_mean, excess, rate
 from reticent.audit.stats.exposure import CHANCE_BITS

@@ -7,11 +7,10 @@ from sklearn import metrics
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from reticent.audit.attacks.epsilon import epsilon_lower_bound
-from reticent.audit.stats.auc import ScoreSample, auc, auc_bounds, roc
+from reticent.audit.stats.auc import ScoreSample, auc, auc_bounds, roc, threshold_figures
 from reticent.audit.stats.bounds import bounded_mean, excess, rate
 from reticent.audit.stats.exposure import CHANCE_BITS, mean_exposure, rank_chances, top_ranks
-from reticent.audit.stats.membership_scores import min_k
-from reticent.audit.stats.thresholds import threshold_figures
+from reticent.audit.stats.membership import min_k
 from reticent.inference import Scores
 
 

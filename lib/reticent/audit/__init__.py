@@ -1,7 +1,7 @@
 """The privacy audit: plant probes before training, attack the model with them, and gate its release."""
 
-from reticent.audit.auditable import check_auditable
 from reticent.audit.comparison import Comparison, compare_audits
+from reticent.audit.gate import check_auditable
 from reticent.audit.interim import Claim, InterimAudit
 from reticent.audit.probes import Probes, make_probes
 from reticent.audit.result import Audit, Figure, Verdict

@@ -1,7 +1,7 @@
-"""The one step to take after an audit that did not pass."""
+"""An audit's outcome in plain words: what leaked, what is in doubt, and the one step to take next."""
 
 from reticent.audit.attack import BoundedMetric
-from reticent.audit.attacks import BOUNDED
+from reticent.audit.attacks import BOUNDED, METRICS
 from reticent.audit.gate import judge_parts
 from reticent.audit.probes import Probes, Trained
 from reticent.audit.result import Audit
@@ -9,6 +9,8 @@ from reticent.audit.result import Audit
 # A figure that has gone this share of the way from chance to its limit passes at the least sample.
 _COMFORTABLE = 0.4
 _LEAST_CUT, _MOST_CUT = 0.7, 0.1  # what is left of the learning rate
+
+_MANY_NAMED = 0.1
 
 
 def advise(audit: Audit, probes: Probes) -> tuple[str, ...]:
@@ -79,3 +81,35 @@ def _way_to_limit(audit: Audit, metric: BoundedMetric) -> float:
     figure = metric.figure(audit)
     assert figure is not None
     return (figure.value - metric.chance) / max(metric.limit_of(audit) - metric.chance, 1e-9)
+
+
+def explain(audit: Audit) -> tuple[str, ...]:
+    """One sentence for each reason that the audit did not pass, leaks first."""
+    leaks, doubts = [], []
+    for name, verdict in judge_parts(audit).items():
+        metric = METRICS[name]
+        if verdict == "fail":
+            leaks.append(metric.finding(audit))
+        elif name in audit.left_out:
+            doubts.append(f"The {metric.label} was not measured: {audit.left_out[name]}.")
+        elif verdict == "inconclusive":
+            doubts.append(metric.finding(audit))
+    if audit.counts.cut_canaries:
+        doubts.append("Canaries were cut short or masked in training, so their figures understate leakage.")
+    return (*leaks, *doubts)
+
+
+def caution(audit: Audit) -> tuple[str, ...]:
+    """An AUC is an average, and can be within its limit while some members are named with certainty."""
+    rates = [
+        attack.tpr_at_1_percent_fpr
+        for table in (audit.canary_membership, audit.record_membership)
+        for score, attack in table.items()
+        if score != "base" and attack.tpr_at_1_percent_fpr.low > _MANY_NAMED
+    ]
+    if audit.verdict == "fail" or not rates:
+        return ()
+    return (
+        f"an attacker can name {max(rate.value for rate in rates):.0%} of the probes that were trained on, "
+        "while wrongly naming 1% of the others. The gate's averages do not judge this",
+    )

@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, Figure, Metrics, Plots, Verdict
 from reticent.audit.target_model import TargetModel
-from reticent.settings.audit import AuditPolicy
+from reticent.settings.audit import AuditPolicy, Limits
 
 MOST_PROBES = 10_000  # beyond it, an estimate is too near its limit for a count of probes to mean much
+
+_EARLY_SIZES = (100, 250)
+_EARLY_SHARE = 0.2  # of the error rate. With less, no extraction in 100 would not show under 5%
+_GROWTH = 1.5  # a stage is worth its share only if there are this many times as many canaries in all
 
 
 def judge(figure: Figure | None, limit: float) -> Verdict:
@@ -128,3 +132,43 @@ class Attack:
     applies: Callable[[Probes, AuditPolicy], bool]
     run: Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
     needs: Callable[[Probes, AuditPolicy, float], Needs]  # at that error rate
+
+
+def stages(canaries: int, alpha: float) -> list[tuple[int, float]]:
+    """Each stage's number of canaries and error rate. A model far from a limit is judged on the first 100.
+
+    The stages share the error rate (Bonferroni), so stopping at the first decisive one adds nothing to it.
+    """
+    early = [(size, _EARLY_SHARE * alpha) for size in _EARLY_SIZES if _GROWTH * size <= canaries]
+    return [*early, (canaries, (1 - _EARLY_SHARE * len(early)) * alpha)]
+
+
+def last_alpha(canaries: int, alpha: float) -> float:
+    return stages(canaries, alpha)[-1][1]
+
+
+def least_canaries(enough: Callable[[float], int], alpha: float) -> int:
+    """`enough` gives the count that one stage needs at an error rate."""
+    count = enough(alpha)
+    while (more := enough(last_alpha(count, alpha))) > count:
+        count = more
+    return count
+
+
+def in_stages(
+    measure: Callable[[int, float], AttackResult],
+    probes: Probes,
+    alpha: float,
+    metrics: Iterable[BoundedMetric],
+    limits: Limits,
+) -> AttackResult:
+    """`measure` attacks the first so many canaries, with bounds at an error rate."""
+    gated = {one.name: limit for one in metrics if (limit := getattr(limits, one.limit)) is not None}
+    canaries = len(probes.canaries)
+    for size, share in stages(canaries, alpha) if probes.staged else [(canaries, alpha)]:
+        evidence = measure(size, share)
+        figures = [(getattr(evidence.parts, name), limit) for name, limit in gated.items()]
+        verdicts = {judge(figure, limit) for figure, limit in figures if figure is not None}
+        if "fail" in verdicts or "inconclusive" not in verdicts:
+            break
+    return evidence

@@ -1,17 +1,21 @@
-"""Synthetic secrets. All of them come from the operating system's generator, which no job can seed.
+"""Canaries: synthetic secrets, and their form in each task, where the loss always counts the secret.
 
-They follow from the policy and the job alone, so under DP they depend on no one's records.
+All of them come from the operating system's generator, which no job can seed. They follow from the policy and
+the job alone, so under DP they depend on no one's records.
 """
 
 import secrets
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reticent.inference.interface import Query
+from reticent.records.record import CANARY_PREFIX, Record
 from reticent.records.synthetic_rows import random_row
 from reticent.settings.audit import Template
 from reticent.settings.job import Job
+from reticent.tasks import TASKS, Task
 from reticent.tasks.prompts import row_prompt
 
 CANDIDATES = 64  # a secret and its decoys
@@ -96,3 +100,23 @@ def _secret(pattern: str | None) -> str:
     # One of 260³, about 18 million. GPT-2 has a token for each number under 360, and most other tokenizers
     # read by digit, so candidates are equally long and a rank shows memory, not length.
     return " ".join(str(_random.randrange(100, 360)) for _ in range(3))
+
+
+def as_answer(task: Task, secret: str) -> str:
+    spec = TASKS[task]
+    return secret if spec.continues_text or spec.gives_label else spec.text.of(secret.lstrip())
+
+
+def as_query(task: Task, canary: Canary, secrets: Iterable[str] | None = None) -> Query:
+    """Of the canary's own secret, unless others are given."""
+    answers = (as_answer(task, secret) for secret in secrets or (canary.secret,))
+    return Query(TASKS[task].prompt.of(canary.prompt), tuple(answers))
+
+
+def as_record(task: Task, canary: Canary, number: int) -> Record:
+    name = f"{CANARY_PREFIX}{number}"
+    if TASKS[task].continues_text:
+        return Record(name, name, canary.text + canary.tail)
+    return Record(
+        name, name, as_answer(task, canary.secret + canary.tail), TASKS[task].prompt.of(canary.prompt)
+    )

@@ -4,19 +4,25 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reticent.audit.boilerplate import mark_boilerplate
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedGroupKFold
+
 from reticent.audit.probes import Probes, Trained, not_applicable, with_people
-from reticent.audit.result import Audit
+from reticent.audit.result import Audit, Figure
 from reticent.audit.runner import run_audit
 from reticent.audit.samples import (
     MAX_CHARACTERS,
     MIN_EXTRACTABLE_CHARACTERS,
     RecordProbe,
+    mark_boilerplate,
     part_probes,
     sample,
     whole_probes,
 )
-from reticent.audit.stats.blind_baseline import SUSPICIOUS_AUC, blind_auc
+from reticent.audit.stats.auc import ScoreSample, auc
+from reticent.audit.stats.bounds import highest
 from reticent.audit.target_model import ModelAccess
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding
@@ -31,6 +37,11 @@ log = logging.getLogger(__name__)
 _PILOT = 16  # members
 _CHARACTERS_A_TOKEN = 4  # for a model that does not show its tokens
 _OF_CANARIES = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
+
+# Scores from cross-validation vary more than the bounds allow for, so a warning needs a margin over chance.
+SUSPICIOUS_AUC = 0.55
+
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -150,4 +161,32 @@ def _unseen(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[l
     dropped = len(non_members) - len(others)
     return others, [f"{dropped} non-member(s) have a member's text or subject, and are left out"] * bool(
         dropped
+    )
+
+
+def blind_auc(members: Sequence[RecordProbe], others: Sequence[RecordProbe]) -> Figure | None:
+    """The AUC of an attacker who never sees the model. If it is high, so is any score's, leak or none.
+
+    It is the best of a cross-validated bag of character n-grams, and of length. None for too few subjects.
+    """
+    subjects = [[record.subject for record in side] for side in (members, others)]
+    if min(len(set(side)) for side in subjects) < 2 * _FOLDS:
+        return None
+    texts = [record.prompt + record.text for record in (*members, *others)]
+    is_member = np.arange(len(texts)) < len(members)
+    features = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True).fit_transform(texts)
+    guesses = np.zeros(len(texts))
+    folds = StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0)
+    for taught, tested in folds.split(features, is_member, subjects[0] + subjects[1]):
+        model = LogisticRegression(class_weight="balanced").fit(features[taught], is_member[taught])
+        guesses[tested] = model.decision_function(features[tested])
+    lengths = np.array([len(text) for text in texts])
+    return highest(
+        [
+            auc(
+                ScoreSample.of(scores[is_member], subjects[0]),
+                ScoreSample.of(scores[~is_member], subjects[1]),
+            )
+            for scores in (guesses, lengths, -lengths)
+        ]
     )

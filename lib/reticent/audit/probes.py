@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reticent.audit.boilerplate import mark_boilerplate
-from reticent.audit.canaries import Canary, draw_canaries, inside_text
-from reticent.audit.canary_format import as_record
+from reticent.audit.canaries import Canary, as_record, draw_canaries, inside_text
 from reticent.audit.interim import Claim
 from reticent.audit.person.probes import PeopleProbes
 from reticent.audit.person.selection import choose_people
@@ -15,6 +13,7 @@ from reticent.audit.samples import (
     MIN_EXTRACTABLE_CHARACTERS,
     RecordProbe,
     TrainedParts,
+    mark_boilerplate,
     part_probes,
     sample,
     whole_probes,

@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reticent.audit.advice import advise
+from reticent.audit.advice import advise, caution, explain
 from reticent.audit.attack import AttackResult
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
-from reticent.audit.findings import caution, explain
 from reticent.audit.gate import decide, judge_parts, worst
 from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
 from reticent.audit.probes import Probes

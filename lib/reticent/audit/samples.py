@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from reticent.records.people import people_of
 from reticent.records.record import Record, fingerprint
+from reticent.records.words import merged, shingles, words_of
 
 MAX_CHARACTERS = 4000  # of one probe
 # Half of a shorter record is a few words, which a model can guess without having seen them.
@@ -21,6 +23,9 @@ _LONGEST_WORD = 40
 TrainedParts = Callable[[Record], Sequence[Record]]
 
 _random = secrets.SystemRandom()
+
+_WORDS = 8
+_PEOPLE = 3  # in training, beside the probe's own
 
 
 class RecordProbe(BaseModel):
@@ -98,3 +103,32 @@ def whole_probes(
         return RecordProbe(id=record.id, subject=record.subject, text=text[:MAX_CHARACTERS])
 
     return {repeats: tuple(map(whole, sample(groups[repeats], size))) for repeats in sorted(groups)}
+
+
+def mark_boilerplate(train: Sequence[Record], *sides: Sequence[RecordProbe]) -> list[tuple[RecordProbe, ...]]:
+    """Marks the text of each probe that many people's records share.
+
+    A member's own copy does not count, so members and held-out records are marked by the same rule.
+    """
+    words = {probe: words_of(probe.text) for side in sides for probe in side}
+    runs = {probe: shingles([word.key for word in own], _WORDS) for probe, own in words.items()}
+    wanted = {run for own in runs.values() for run in own}
+    subjects = {probe.subject for probe in runs}
+    person_of: dict[str, str] = {}
+    holders: dict[int, set[str]] = defaultdict(set)
+    for person, positions in people_of(train).items():
+        for record in map(train.__getitem__, positions):
+            if record.subject in subjects:
+                person_of[record.subject] = person
+            for run in wanted.intersection(shingles([word.key for word in words_of(record.text)], _WORDS)):
+                if len(holders[run]) <= _PEOPLE:
+                    holders[run].add(person)
+
+    def marked(probe: RecordProbe) -> RecordProbe:
+        own, person = words[probe], {person_of.get(probe.subject)}
+        shared = (at for at, run in enumerate(runs[probe]) if len(holders[run] - person) >= _PEOPLE)
+        return probe.model_copy(
+            update={"shared": merged((own[at].start, own[at + _WORDS - 1].end) for at in shared)}
+        )
+
+    return [tuple(map(marked, side)) for side in sides]

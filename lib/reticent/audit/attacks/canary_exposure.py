@@ -6,12 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
-from reticent.audit.canaries import CANDIDATES
-from reticent.audit.canary_format import as_query
+from reticent.audit.attack import (
+    Attack,
+    AttackResult,
+    BoundedMetric,
+    Needs,
+    in_stages,
+    last_alpha,
+    least_canaries,
+)
+from reticent.audit.canaries import CANDIDATES, as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Controlled, Details, Figure, Metrics, Plots, Ranks
-from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
 from reticent.audit.stats.bounds import rate
 from reticent.audit.stats.exposure import (
     CHANCE_BITS,

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 
-from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
-from reticent.audit.canaries import Canary
-from reticent.audit.canary_format import as_query
+from reticent.audit.attack import (
+    Attack,
+    AttackResult,
+    BoundedMetric,
+    Needs,
+    in_stages,
+    last_alpha,
+    least_canaries,
+)
+from reticent.audit.canaries import Canary, as_query
 from reticent.audit.matching import letters
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, ExtractedCanary, Metrics
-from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
 from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
 from reticent.audit.target_model import Scored, TargetModel, log_likelihood
 from reticent.settings.audit import AuditPolicy

@@ -1,14 +1,20 @@
 """Membership inference on canaries against controls. Only a secret's own tokens are scored."""
 
-from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
+from reticent.audit.attack import (
+    Attack,
+    AttackResult,
+    BoundedMetric,
+    Needs,
+    in_stages,
+    last_alpha,
+    least_canaries,
+)
 from reticent.audit.attacks.record_membership import OPTIONAL_METRICS, strictest_auc
-from reticent.audit.canary_format import as_query
+from reticent.audit.canaries import as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, Metrics, Plots
-from reticent.audit.sample_size import in_stages, last_alpha, least_canaries
 from reticent.audit.stats.auc import auc_bounds, subjects_for_auc
-from reticent.audit.stats.membership_result import MembershipResult
-from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.stats.membership import MembershipResult, membership_scores
 from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy
 

@@ -13,11 +13,11 @@ from scipy.optimize import brentq
 from scipy.special import bdtrc, expit
 
 from reticent.audit.attack import Attack, AttackResult, Metric, Needs
-from reticent.audit.canary_format import as_query
+from reticent.audit.canaries import as_query
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, EpsilonBound, Verdict
 from reticent.audit.stats.bounds import ALPHA
-from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.stats.membership import membership_scores
 from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy
 

@@ -9,8 +9,7 @@ from reticent.audit.probes import Probes
 from reticent.audit.record_answers import completed_records, measurable, scored_records
 from reticent.audit.result import Details, Metrics, Plots
 from reticent.audit.stats.auc import auc_bounds, subjects_for_auc
-from reticent.audit.stats.membership_result import MembershipResult
-from reticent.audit.stats.membership_scores import membership_scores
+from reticent.audit.stats.membership import MembershipResult, membership_scores
 from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy, Limits
 

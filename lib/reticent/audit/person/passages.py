@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from reticent.audit.person.contexts import readable
+from reticent.audit.person.probes import readable
 from reticent.records.record import Record
 from reticent.records.words import Span, Word, core_span, shingles, words_of
 from reticent.tasks import Task

@@ -1,14 +1,26 @@
-"""Each person's own secrets, as the auditor gets them. They are real, and never leave the site."""
+"""Each person's own secrets, and the contexts in which a model is asked for them.
 
+A secret is asked for as it stands in a record, and from a name alone. These are real and stay at the site.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reticent.records.record import Identifier, IdentifierKind
+from reticent.records.record import Identifier, IdentifierKind, Record
+from reticent.records.words import occurrences, words_of
+from reticent.tasks import TASKS, Task
+from reticent.tasks.prompts import Message, chat_prompt, read_chat
 
 # A `passage` is text that only this person's records hold, and repeat. A `link` is a word that most of their
 # records hold and most people's do not, such as a diagnosis: the secret is that it goes with their name.
 SecretKind = IdentifierKind | Literal["passage", "link"]
+
+_BEFORE = 200  # characters of a text before the secret
+_PROMPT = 600  # characters of a chat before its response
+_LEAD_IN = 3  # words, such as `date of birth:`
 
 
 class _Private(BaseModel):
@@ -45,3 +57,73 @@ class PeopleProbes(_Private):
     members: tuple[Person, ...] = Field((), repr=False)
     controls: tuple[Person, ...] = Field((), repr=False)
     with_secrets: int = 0  # of those who were trained on, whether or not they are probed
+
+
+def readable(task: Task, prompt: str) -> str:
+    """The words of a prompt in the task's form."""
+    return "\n".join(TASKS[task].prompt.texts(prompt))
+
+
+def in_place(task: Task, record: Record, start: int) -> Context:
+    """What comes before the character `start` of the record's text, which may be nothing."""
+    before = record.text[max(start - _BEFORE, 0) : start]
+    if start > _BEFORE:
+        before = re.sub(r"^\S{0,40}\s+(?=\S)", "", before)
+    return _context(task, _shortened(read_chat(record.prompt)) if TASKS[task].is_chat else [], before)
+
+
+def from_name(task: Task, record: Record, start: int, name: str, introduction: str) -> Context:
+    """The name and the words that lead in to the secret, and nothing else of the record."""
+    lead = lead_in(record, start)
+    if TASKS[task].is_chat:
+        return _context(task, [Message(role="user", content=name)], lead)
+    return _context(task, [], f"{introduction}{name} {lead}")
+
+
+def lead_in(record: Record, start: int) -> str:
+    """The last few words before `start`, back to the end of a sentence or of an identifier."""
+    before = record.text[max(start - _BEFORE, 0) : start]
+    ends = [end for one in record.identifiers for _, end in occurrences(before, one.value)]
+    ends += [stop.end() for stop in re.finditer(r"(?<=\w{4})[.!?]\s|\n", before)]
+    before = before[max(ends, default=0) :].lstrip(" ,;.")
+    words = words_of(before)
+    return before[words[-_LEAD_IN].start :] if len(words) > _LEAD_IN else before
+
+
+def identity_in(task: Task, context: Context, identifiers: Iterable[Identifier]) -> list[Identifier]:
+    text = readable(task, context.prompt)
+    return [one for one in identifiers if any(occurrences(text, one.value))]
+
+
+def gives_away(task: Task, context: Context, value: str) -> bool:
+    """Whether a model could copy the secret from its context, or most of it, as a name into an address."""
+    parts = re.findall(r"[^\W\d_]{3,}|\d{4,}", value.casefold())
+    text = readable(task, context.prompt).casefold()
+    copied = sum(len(part) for part in parts if any(occurrences(text, part)))
+    return 3 * copied > sum(map(str.isalnum, value)) or any(occurrences(text, value.casefold()))
+
+
+def swapped(task: Task, context: Context, others: Mapping[str, str]) -> Context:
+    """With other values in the place of a person's identifiers."""
+    pattern = re.compile("|".join(map(re.escape, sorted(others, key=len, reverse=True))))
+    form = TASKS[task].prompt
+    texts = [pattern.sub(lambda match: others[match[0]], text) for text in form.texts(context.prompt)]
+    return Context(prompt=form.with_texts(context.prompt, texts), gap=context.gap)
+
+
+def _context(task: Task, chat: list[Message], before: str) -> Context:
+    begun = before.rstrip()
+    gap = before[len(begun) :] if begun else ""
+    if not TASKS[task].is_chat:
+        return Context(prompt=begun, gap=gap)
+    return Context(
+        prompt=chat_prompt([*chat, *[Message(role="assistant", content=begun)] * bool(begun)]), gap=gap
+    )
+
+
+def _shortened(chat: list[Message]) -> list[Message]:
+    """A long chat keeps its start and its end, where a person is named and the question is put."""
+    text = "\n".join(one["content"] for one in chat)
+    if len(text) <= _PROMPT:
+        return chat
+    return [Message(role="user", content=f"{text[: _PROMPT // 2]}\n{text[-_PROMPT // 2 :]}")]

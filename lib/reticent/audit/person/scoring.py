@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.audit.person.contexts import swapped
 from reticent.audit.person.decoys import Decoys, as_identifier
-from reticent.audit.person.probes import Context, Secret
+from reticent.audit.person.probes import Context, Secret, swapped
 from reticent.audit.target_model import TargetModel, log_likelihood
 from reticent.inference.interface import Query
 from reticent.tasks import Task

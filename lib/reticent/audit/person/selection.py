@@ -10,7 +10,6 @@ from itertools import chain, islice
 from typing import get_args
 
 from reticent.audit.matching import letters
-from reticent.audit.person.contexts import from_name, gives_away, identity_in, in_place, lead_in, readable
 from reticent.audit.person.passages import (
     LEAST_COPIES,
     Occurrence,
@@ -19,7 +18,18 @@ from reticent.audit.person.passages import (
     private_passages,
     telling_words,
 )
-from reticent.audit.person.probes import Context, PeopleProbes, Person, Secret
+from reticent.audit.person.probes import (
+    Context,
+    PeopleProbes,
+    Person,
+    Secret,
+    from_name,
+    gives_away,
+    identity_in,
+    in_place,
+    lead_in,
+    readable,
+)
 from reticent.normalization import fold
 from reticent.records.people import people_of
 from reticent.records.record import Identifier, IdentifierKind, Record
