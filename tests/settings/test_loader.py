@@ -8,7 +8,7 @@ from reticent.errors import InputError
 from reticent.settings.base import Settings
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings, parse_settings
-from reticent.settings.policy import SitePolicy
+from reticent.settings.policy import Dataset, SitePolicy
 
 JOB = "# café\ntask: text\nmodel: distilbert/distilgpt2\ntraining:\n  learning_rate: 5e-3\n"
 
@@ -105,6 +105,11 @@ peers: [a, b c]
         ('datasets: {a: {path: "C:\\Users"}}', "single quotes"),
         ("datasets: {a: {path: a, encoding: klingon}}", "no such encoding"),
         ("a: \x01", "control character"),
+        ("peers: *nowhere", "no finished anchor"),
+        ("{[a]: b}", "a key must be text"),
+        ("audit: {<<: a}", "takes a mapping"),
+        (f"a: &a {'[' * 20}{']' * 20}\nb: {'[' * 20}*a{']' * 20}", "limit of 32 levels"),
+        pytest.param("#" * (2**20 + 1), "limit of 1 MiB", id="large"),
     ],
 )
 def test_a_fault_is_named(text, cause):
@@ -124,6 +129,12 @@ def test_anchors_and_merges_are_read():
     text = "populations:\n  a: &cap {unit: subject, epsilon: 8}\n  b: {<<: *cap, epsilon: 2}"
     merged = parse_settings(text, SitePolicy, origin="f").populations["b"]
     assert (merged.unit, merged.epsilon) == ("subject", 2)
+
+
+def test_an_anchor_may_be_set_again_and_a_string_tag_quotes():
+    policy = parse_settings("peers: [&a x, *a, &a y, *a]\n---\n", SitePolicy, origin="f")
+    assert policy.peers == ("x", "x", "y", "y")
+    assert parse_settings("{path: a, text: !!str null}", Dataset, origin="f").text == "null"
 
 
 def test_paths_are_relative_to_the_file(tmp_path, monkeypatch):

@@ -1,19 +1,29 @@
 """Loads a job, a policy or any other settings model, and reports all of its faults at once."""
 
-import codecs
+import difflib
+import io
+import os
+import re
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from reticent.decoding import detect_encoding
 from reticent.errors import InputError
-from reticent.settings.base import NAME_PATTERN
-from reticent.settings.binding import Binder
-from reticent.settings.document import MAX_CHARACTERS, Fault, Node, UnreadableError, parse, printable_key
+from reticent.settings.base import HUB_PREFIX, NAME_PATTERN, Place
+from reticent.settings.document import MAX_CHARACTERS, Fault, Node, check_size, parse, printable_key
 
 T = TypeVar("T", bound=BaseModel)
 
+_NULLS = ("", "~", "null", "Null", "NULL")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MAX_FAULTS = 50
 _MESSAGES = {
     "missing": "this key is required",
@@ -35,9 +45,15 @@ def load_settings(path: Path, model: type[T]) -> T:
             data = file.read(MAX_CHARACTERS + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
-    if len(data) > MAX_CHARACTERS:
-        raise InputError(f"{path}: it is larger than the limit of 1 MiB for settings")
-    return _load(_decode(data, path), model, str(path), path.absolute().parent)
+    check_size(data, str(path))
+    try:
+        text = data.decode(detect_encoding(io.BytesIO(data), str(path), fix="save it as UTF-8"))
+    except InputError:
+        # The encoding of comments does not matter.
+        text = data.decode("ascii", "replace")
+        if "\0" in text or "\ufffd" in repr(parse(text, str(path))):
+            raise
+    return _load(text, model, str(path), path.absolute().parent)
 
 
 def parse_settings(text: str, model: type[T], *, origin: str) -> T:
@@ -45,36 +61,19 @@ def parse_settings(text: str, model: type[T], *, origin: str) -> T:
     return _load(text, model, origin, None)
 
 
-def _decode(data: bytes, path: Path) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif 0 in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding)
-        except UnicodeError:
-            continue
-    raise InputError(f"{path}: it is not text; save it as UTF-8")
-
-
 def _load(text: str, model: type[T], origin: str, folder: Path | None) -> T:
+    root, faults = parse(text, origin)
     try:
-        root, faults = parse(text)
-    except UnreadableError as error:
-        raise _refusal(origin, [error.fault]) from None
-    binder = Binder(folder, load_settings)
-    values = binder.bind(root, model)
-    faults += binder.faults
-    try:
-        settings = model.model_validate(values)
+        settings = model.model_validate(_Binder(folder, faults).bind(root, model))
     except ValidationError as error:
-        raise _refusal(origin, faults + [_fault(root, details) for details in error.errors()]) from None
-    if faults:
-        raise _refusal(origin, faults)
-    return settings
+        faults += [_fault(root, details) for details in error.errors()]
+    if not faults:
+        return settings
+    faults = sorted(set(faults))
+    lines = [f"{origin}, line {fault.line}: {fault.message}" for fault in faults[:_MAX_FAULTS]]
+    if len(faults) > _MAX_FAULTS:
+        lines.append(f"{origin}: and {len(faults) - _MAX_FAULTS} more faults")
+    raise InputError("\n".join(lines))
 
 
 def _fault(node: Node, details: ErrorDetails) -> Fault:
@@ -95,9 +94,119 @@ def _fault(node: Node, details: ErrorDetails) -> Fault:
     return Fault(node.line, f"{'.'.join(where)}: {message}" if where else message)
 
 
-def _refusal(origin: str, faults: list[Fault]) -> InputError:
-    faults = sorted(set(faults))
-    lines = [f"{origin}, line {fault.line}: {fault.message}" for fault in faults[:_MAX_FAULTS]]
-    if len(faults) > _MAX_FAULTS:
-        lines.append(f"{origin}: and {len(faults) - _MAX_FAULTS} more faults")
-    return InputError("\n".join(lines))
+@dataclass(frozen=True)
+class _Binder:
+    """Gives each scalar the type that its field accepts, resolves paths, and reports keys that have no field.
+
+    pydantic's own coercion will not do: it reads `12.000` as 12, and it runs after the validators that choose
+    a job's defaults.
+    """
+
+    folder: Path | None  # paths are taken from it; with None they stay as written, and no file is touched
+    faults: list[Fault]
+
+    def bind(self, node: Node, annotation: object, where: tuple[str, ...] = ()) -> object:
+        accepted = list(_accepted_types(annotation))
+        if isinstance(node.value, dict):
+            return self._mapping(node.value, accepted, where)
+        if isinstance(node.value, list):
+            return [
+                self.bind(item, _element(accepted, index), (*where, str(index)))
+                for index, item in enumerate(node.value)
+            ]
+        return self._scalar(node.value, node, accepted, where)
+
+    def _mapping(self, nodes: dict[str, Node], accepted: list[Any], where: tuple[str, ...]) -> object:
+        fields = _fields(accepted)
+        if not fields:
+            return {key: self.bind(node, _element(accepted, 1), (*where, key)) for key, node in nodes.items()}
+        for key, node in nodes.items():
+            if key not in fields:
+                self._report(node, (*where, key), f"unknown key; {_suggestion(key, fields)}")
+        return {
+            key: self.bind(node, fields[key], (*where, key)) for key, node in nodes.items() if key in fields
+        }
+
+    def _scalar(self, text: str, node: Node, accepted: list[Any], where: tuple[str, ...]) -> object:
+        if not node.quoted and text in _NULLS:
+            optional = types.NoneType in accepted
+            if not text and optional and any(kind in accepted for kind in (str, int, float, bool)):
+                # Read as unset, a forgotten `epsilon:` would lift the cap.
+                self._report(node, where, "has no value; give one, or remove the key")
+            if optional or Any in accepted:
+                return None
+            if not text:  # a section whose every line is commented out
+                return {} if _fields(accepted) or any(get_origin(one) is dict for one in accepted) else None
+        if Path in accepted:
+            return self._path(text, hub=Place.DATA in accepted)
+        if Place.SETTINGS in accepted and self.folder is not None and (path := self._path(text, hub=False)):
+            return load_settings(Path(path), accepted[0])
+        if Place.MODEL in accepted and self.folder is not None:
+            folder = self._path(text, hub=False)
+            return folder if folder and os.path.isdir(folder) else text  # noqa: PTH112 (never raises)
+        if node.quoted:
+            return text
+        if int in accepted and float not in accepted and re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+            self._report(node, where, f"{text} is ambiguous; write it without the point")
+        if int in accepted or float in accepted or Any in accepted:
+            if _INTEGER.fullmatch(text):
+                return int(text)
+            if _FLOAT.fullmatch(text):
+                return float(text)
+        if bool in accepted or (Any in accepted and text.lower() in ("true", "false")):
+            return _BOOLEANS.get(text.lower(), text)
+        return text
+
+    def _report(self, node: Node, where: tuple[str, ...], message: str) -> None:
+        self.faults.append(Fault(node.line, f"{'.'.join(map(printable_key, where))}: {message}"))
+
+    def _path(self, text: str, *, hub: bool) -> str | None:
+        if not text.strip() or "\0" in text:
+            return None
+        if self.folder is None or (hub and text.startswith(HUB_PREFIX)):
+            return text
+        path = self.folder / os.path.expanduser(text)  # noqa: PTH111 (never raises)
+        # Links are left alone, as a link's name may say the format; only they can say where `..` leads.
+        return os.path.realpath(path) if ".." in path.parts else str(path)
+
+
+def _accepted_types(annotation: object) -> Iterator[Any]:
+    """The types that a field takes, and its marks."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        yield from _accepted_types(arguments[0])
+        yield from (mark for mark in arguments[1:] if isinstance(mark, Place))
+    elif origin in (Union, types.UnionType):
+        for argument in arguments:
+            yield from _accepted_types(argument)
+    elif origin is Literal:
+        yield from map(type, arguments)
+    else:
+        yield types.NoneType if annotation is None else annotation
+
+
+def _fields(accepted: list[Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for model in accepted:
+        if isinstance(model, type) and get_origin(model) is None and issubclass(model, BaseModel):
+            for name, field in model.model_fields.items():
+                key, annotation = field.alias or name, field.rebuild_annotation()
+                fields[key] = fields[key] | annotation if key in fields else annotation
+    return fields
+
+
+def _element(accepted: list[Any], index: int) -> object:
+    """The type of a container's item; a mapping's values are its second argument."""
+    for container in accepted:
+        if arguments := [argument for argument in get_args(container) if argument is not Ellipsis]:
+            return arguments[min(index, len(arguments) - 1)]
+    return Any
+
+
+def _suggestion(key: str, fields: dict[str, Any]) -> str:
+    for name, annotation in fields.items():
+        if key in _fields(list(_accepted_types(annotation))):
+            return f"it belongs under `{name}`"
+    if nearest := difflib.get_close_matches(key.lower()[:64], fields, n=1):
+        return f"did you mean `{nearest[0]}`?"
+    return f"the keys here are {', '.join(fields)}"

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from reticent.decoding import WESTERN
 from reticent.errors import InputError
 from reticent.records.sources.files import File, suffix
 from reticent.records.sources.limits import MAX_RECORD, record_too_large
@@ -39,8 +40,8 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
                 skipped["linked folder(s), or file(s) that are not .txt or .md"] += 1
                 continue
             file = File(path)
-            found = file.encoding(encoding)
-            guessed += found == "cp1252" and encoding is None
+            found = file.encoding(encoding, warn=False)  # one warning counts them all
+            guessed += found == WESTERN and encoding is None
             with file.text(found) as stream:
                 text = stream.read(MAX_RECORD + 1)
             if len(text) > MAX_RECORD:

@@ -1,6 +1,5 @@
 """Chooses a file's reader by what it holds, since its name may say otherwise."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -16,8 +15,6 @@ from reticent.records.sources.json_records import read_json
 from reticent.records.table import Row, Table
 from reticent.settings.base import HUB_PREFIX
 from reticent.settings.policy import Dataset
-
-log = logging.getLogger(__name__)
 
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password; save it as plain .xlsx or CSV",
@@ -64,8 +61,6 @@ def _read_file(file: File, dataset: Dataset) -> Table:
         if re.match(magic, head, re.DOTALL):
             raise InputError(f"{file.name}: this is {what}")
     encoding = file.encoding(dataset.encoding)
-    if encoding == "cp1252" and dataset.encoding is None:
-        log.warning("%s: not UTF-8, so read as Windows-1252; if it is not that, give --encoding", file.name)
     with file.text(encoding) as stream:
         is_json = file.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(stream.read(4096))
     if is_json and dataset.delimiter is None:
