@@ -7,6 +7,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from dataclasses import replace
 
@@ -229,3 +231,17 @@ def test_budget_show_tells_of_reservations_and_of_training_without_dp(tmp_path):
     budget("release", "1")
     after = json.loads(budget("show", "--json"))["populations"]["patients"]
     assert after["epsilon_with_reserved"] == after["epsilon"] == shown["epsilon"]
+
+
+@pytest.mark.parametrize("jobs", ["1", "12"])
+def test_budget_show_imports_no_torch(tmp_path, jobs):
+    """One job is priced by its privacy loss distribution, and several by the Rényi filter."""
+    ledger = Ledger(tmp_path)
+    for job in jobs:
+        ledger.reserve(entry(job), PATIENTS)
+        ledger.charge(job, "a", 1, b"start")
+    command = [sys.executable, "-X", "importtime", "-m", "reticent_cli", "budget", "show", "--json"]
+    done = subprocess.run([*command, "--state", tmp_path], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["populations"]["patients"]["epsilon"] == spent(ledger.entries(), 1e-5) > 0
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "reticent.privacy.accountant" in imported and "torch" not in imported

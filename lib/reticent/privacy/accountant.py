@@ -5,18 +5,15 @@ several are composed by a Rényi filter, with δ shared among a fixed set of ord
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
-from opacus.accountants import PRVAccountant
-from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
 from scipy.optimize import brentq
 
 from reticent.errors import InputError
+from reticent.privacy.bounds import Floats, prv_epsilon, renyi_divergence, renyi_to_epsilon
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.job import Privacy
 
@@ -58,38 +55,34 @@ def epsilon(mechanism: Mechanism, rounds: int, delta: float) -> float:
     if not rounds:
         return 0.0
     loose, steps = _renyi_epsilon(mechanism, rounds, delta), rounds * mechanism.steps
-    accountant = PRVAccountant()
-    accountant.history = [(mechanism.noise_multiplier, mechanism.sample_rate, steps)]
     # The grid spans about ±(2ε + 3), at a spacing of the error over 3.5·√steps.
     error = max(loose * _PRECISION, 7 * (2 * loose + 3) * math.sqrt(steps) / _MAX_GRID)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tight = float(accountant.get_epsilon(delta, eps_error=error))
-    except (ValueError, RuntimeError):  # δ is below its numerical precision
-        return loose
+    delta_error = delta / 1000
+    whole = _renyi_epsilon(mechanism, rounds, delta_error / 4)
+    one_step = _renyi_epsilon(replace(mechanism, steps=1), 1, delta_error / (8 * steps))
+    limit = max(whole + error, one_step) + 3
+    rate, noise = mechanism.sample_rate, mechanism.noise_multiplier
+    tight = prv_epsilon(rate, noise, steps, delta, error=error, delta_error=delta_error, limit=limit)
     return tight if 0 < tight < loose else loose
 
 
-def renyi(mechanism: Mechanism, rounds: int) -> NDArray[np.float64]:
+def renyi(mechanism: Mechanism, rounds: int) -> Floats:
     """The Rényi divergence at each of `FILTER_ORDERS`. It adds up across jobs."""
     return _divergences(mechanism, FILTER_ORDERS) * rounds
 
 
-def filter_epsilon(divergences: NDArray[np.float64], delta: float) -> float:
+def filter_epsilon(divergences: Floats, delta: float) -> float:
     """The least cap that admits this sum. The best order depends on past results, hence the union bound."""
-    return _convert(FILTER_ORDERS, divergences, delta / len(FILTER_ORDERS)) if divergences.any() else 0.0
+    return (
+        renyi_to_epsilon(FILTER_ORDERS, divergences, delta / len(FILTER_ORDERS)) if divergences.any() else 0.0
+    )
 
 
 def _renyi_epsilon(mechanism: Mechanism, rounds: int, delta: float) -> float:
-    return _convert(_ORDERS, _divergences(mechanism, _ORDERS) * rounds, delta)
+    return renyi_to_epsilon(_ORDERS, _divergences(mechanism, _ORDERS) * rounds, delta)
 
 
 @lru_cache(maxsize=1024)
-def _divergences(mechanism: Mechanism, orders: tuple[float, ...]) -> NDArray[np.float64]:
-    noise, rate = mechanism.noise_multiplier, mechanism.sample_rate
-    return np.asarray(compute_rdp(q=rate, noise_multiplier=noise, steps=mechanism.steps, orders=list(orders)))
-
-
-def _convert(orders: tuple[float, ...], divergences: NDArray[np.float64], delta: float) -> float:
-    with warnings.catch_warnings(action="ignore"):  # that the best order is the first or the last
-        return max(0.0, float(get_privacy_spent(orders=list(orders), rdp=divergences, delta=delta)[0]))
+def _divergences(mechanism: Mechanism, orders: tuple[float, ...]) -> Floats:
+    rate, noise = mechanism.sample_rate, mechanism.noise_multiplier
+    return np.array([renyi_divergence(rate, noise, order) for order in orders]) * mechanism.steps

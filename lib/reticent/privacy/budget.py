@@ -112,13 +112,13 @@ def _together(jobs: list[Cost], delta: float) -> float:
         return 0.0
     if len(jobs) > 1:
         return _filtered(jobs, delta)
-    from reticent.privacy.accountant import epsilon  # it imports torch
+    from reticent.privacy.accountant import epsilon  # scipy is slow to import
 
     return max(epsilon(mechanism, rounds, delta) for mechanism, rounds in jobs[0])
 
 
 def _filtered(jobs: list[Cost], delta: float) -> float:
-    """The sites of one job hold different records, so it costs what its dearest site does."""
+    """The sites of one job hold different records, so the job is charged the largest cost of any site."""
     from reticent.privacy.accountant import filter_epsilon, renyi
 
     each = [np.max([renyi(mechanism, rounds) for mechanism, rounds in job], axis=0) for job in jobs]
