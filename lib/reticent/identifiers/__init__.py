@@ -3,7 +3,7 @@
 Importing this loads none of torch, spaCy, Presidio and Faker.
 """
 
-from reticent.identifiers.identifying import identify
+from reticent.identifiers.detector import identify
 from reticent.identifiers.surrogates import made_up
 
 __all__ = ["identify", "made_up"]

@@ -17,8 +17,7 @@ from transformers import AutoModelForTokenClassification
 from reticent.errors import InputError
 from reticent.identifiers.dates import MONTH_AND_YEAR, find_dates, possible_dates
 from reticent.identifiers.patterns import staff_names
-from reticent.identifiers.spans import Span
-from reticent.identifiers.words import NOT_NAMES, TITLES, TOKEN, fold_token
+from reticent.identifiers.words import NOT_NAMES, TITLES, TOKEN, Span, fold_token
 from reticent.models.loading import device_of, load_tokenizer, load_weights, opened, require_whole
 from reticent.models.tokenizer import encode_plain, make_plain
 from reticent.records.record import IdentifierKind

@@ -1,9 +1,9 @@
 """A whole file written again with surrogates, for `reticent data deidentify`."""
 
+import codecs
 import csv
 import json
 import logging
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reticent.errors import InputError
-from reticent.identifiers.detector import Detector, subject_identifier
-from reticent.identifiers.identifying import rewrite, surrogates_for
+from reticent.identifiers.detector import Detector, rewrite, subject_identifier, surrogates_for
 from reticent.identifiers.surrogates import Surrogates
 from reticent.normalization import fold
 from reticent.progress import Progress
@@ -23,7 +22,7 @@ from reticent.records.record import Identifier
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Row
 from reticent.settings.policy import DataPolicy, Dataset
-from reticent.storage.files import PARTIAL, needing_space, sync
+from reticent.storage.files import atomic_file, needing_space
 
 log = logging.getLogger(__name__)
 
@@ -215,19 +214,15 @@ def _repacked(cell: Any, unpacked: Any, new: Any) -> Any:
 def _write(out: Path, columns: KeyPath, rows: Iterable[dict[str, Any]]) -> None:
     """Owner-only, and whole or not at all."""
     try:
-        with needing_space(out, "run it again"), tempfile.TemporaryDirectory("", PARTIAL, out.parent) as work:
-            partial = Path(work, out.name)
-            partial.touch(mode=0o600)
-            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                if out.suffix.lower() == ".csv":
-                    writer = csv.writer(file)
-                    writer.writerow(columns)
-                    writer.writerows([_flat(row[name]) for name in columns] for row in rows)
-                else:
-                    file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-            sync(partial)
-            partial.replace(out)
-            sync(out.parent)
+        with needing_space(out, "run it again"), atomic_file(out) as binary:
+            file = codecs.getwriter("utf-8")(binary, "backslashreplace")
+            if out.suffix.lower() == ".csv":
+                writer = csv.writer(file)
+                writer.writerow(columns)
+                writer.writerows([_flat(row[name]) for name in columns] for row in rows)
+            else:
+                for row in rows:
+                    file.write(json.dumps(row, ensure_ascii=False) + "\n")
     except OSError as error:
         raise InputError(f"--out {out}: cannot write it ({error.strerror}); check its folder") from None
 

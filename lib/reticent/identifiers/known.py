@@ -7,13 +7,13 @@ from itertools import accumulate, pairwise, product
 
 from reticent.identifiers import dates
 from reticent.identifiers.patterns import CAPITAL
-from reticent.identifiers.spans import Span
 from reticent.identifiers.words import (
     ALSO_WORDS,
     NOT_NAMES,
     PARTICLES,
     TITLES,
     TOKEN,
+    Span,
     fold_token,
     tokens,
     without_umlauts,

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from reticent.identifiers.dates import find_dates
-from reticent.identifiers.spans import Span
-from reticent.identifiers.words import NOT_NAMES, PARTICLES, TITLES, lowered, with_plain_spaces
+from reticent.identifiers.words import NOT_NAMES, PARTICLES, TITLES, Span, lowered, with_plain_spaces
 from reticent.records.record import IdentifierKind
 from reticent.settings.policy import SitePattern
 

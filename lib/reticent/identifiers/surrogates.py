@@ -10,8 +10,17 @@ from typing import TypeVar
 
 from reticent.identifiers import dates
 from reticent.identifiers.patterns import ADDRESS_WORDS
-from reticent.identifiers.spans import Span, disjoint
-from reticent.identifiers.words import LETTERS, TITLES, TOKEN, cased_like, fold_token, tokens, without_umlauts
+from reticent.identifiers.words import (
+    LETTERS,
+    TITLES,
+    TOKEN,
+    Span,
+    cased_like,
+    disjoint,
+    fold_token,
+    tokens,
+    without_umlauts,
+)
 from reticent.normalization import fold
 from reticent.records.record import Identifier
 

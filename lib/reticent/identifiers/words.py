@@ -1,7 +1,11 @@
-"""A text's words and numbers, and the English words that tell a name from what surrounds it."""
+"""A text's words, the English words that tell a name from its neighbours, and spans that mark identifiers."""
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from reticent.records.record import IdentifierKind
 
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # no space marks where these words end
 # Accents may be characters of their own, and pasted text has invisible marks inside its words.
@@ -12,6 +16,7 @@ _STROKED = str.maketrans(
     {"ł": "l", "ø": "o", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"}
 )
 _ODD_SPACE, _ODD_HYPHEN = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]"), re.compile("[\u2010-\u2012]")
+_TRIMMED = re.compile(r"[^\W_](?:.*[^\W_])?", re.DOTALL)
 _UMLAUT_E = re.compile(r"(?<=[aou])e(?=[a-z]{2})")
 
 
@@ -78,3 +83,39 @@ def cased_like(original: str, word: str) -> str:
     if original.isupper():
         return word.upper()
     return word.lower() if original.islower() else word
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: IdentifierKind
+    declared: bool = False
+
+
+def disjoint(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Spans in the text's order that cover every letter and digit which any of `spans` covers.
+
+    The longest find decides the kind, and of equal ones the first. Names that overlap become one.
+    """
+    taken = bytearray(len(text))
+    kept = []
+    for span in sorted(_joined(text, list(spans)), key=lambda one: one.start - one.end):
+        if taken.find(1, span.start, span.end) < 0:
+            kept.append(span)
+        else:
+            for gap in re.finditer(b"\0+", bytes(taken[span.start : span.end])):
+                if rest := _TRIMMED.search(text, span.start + gap.start(), span.start + gap.end()):
+                    kept.append(span._replace(start=rest.start(), end=rest.end()))
+        taken[span.start : span.end] = b"\1" * (span.end - span.start)
+    return sorted(kept)
+
+
+def _joined(text: str, spans: list[Span]) -> list[Span]:
+    """Makes one span of names that overlap, or that only a space or a hyphen parts."""
+    names: list[Span] = []
+    for span in sorted(one for one in spans if one.kind == "name"):
+        if names and text[names[-1].end : span.start] in ("", " ", "-"):
+            last = names.pop()
+            span = Span(last.start, max(last.end, span.end), "name", last.declared or span.declared)
+        names.append(span)
+    return [one for one in spans if one.kind != "name"] + names

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from reticent.errors import InputError
-from reticent.records.record import Record, from_columns, to_columns
+from reticent.records.record import SQL_COLUMNS, Record, from_columns, to_columns
 from reticent.records.staging import DuplicateKey, count, fetch, staged, workspace
 from reticent.settings.job import Unit
 from reticent.storage.files import sync
@@ -26,13 +26,10 @@ log = logging.getLogger(__name__)
 
 FORMAT = 2
 FILE = "records.sqlite"
-_SPLIT_COLUMNS = (
-    "position INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT"
-)
 SCHEMA = f"""
-CREATE TABLE train ({_SPLIT_COLUMNS});
-CREATE TABLE held_out ({_SPLIT_COLUMNS});
-CREATE TABLE validation ({_SPLIT_COLUMNS});
+CREATE TABLE train (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
+CREATE TABLE held_out (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
+CREATE TABLE validation (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
 CREATE TABLE counts (duplicates INTEGER, train_subjects INTEGER, held_out_subjects INTEGER);
 """
 
@@ -123,8 +120,7 @@ class Prepared:
                 f"{folder}: a newer Reticent prepared these records (format {version}; this one reads "
                 f"{FORMAT}); upgrade Reticent"
             )
-        splits = ("train", "held_out", "validation")
-        train, held_out, validation = (_Split(store, split, version) for split in splits)
+        train, held_out, validation = (_Split(store, split, version) for split in _SPLIT_CONDITIONS)
         return cls(train, held_out, validation, *store.fetch_one("SELECT * FROM counts"))
 
 

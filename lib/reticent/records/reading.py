@@ -9,12 +9,12 @@ from reticent.errors import InputError
 from reticent.normalization import normalise
 from reticent.records.columns import Column, find_column, identifier_columns, unclear
 from reticent.records.declared import declared_in
-from reticent.records.formatters import RowFormatter, formatter_for
+from reticent.records.formatters import formatter_for
 from reticent.records.partition import read_dealt
 from reticent.records.record import Record, fingerprint
 from reticent.records.schema_rows import open_rows
 from reticent.records.sources.formats import read_table
-from reticent.records.table import Row, Table
+from reticent.records.table import Row
 from reticent.records.values import is_placeholder
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
@@ -42,9 +42,12 @@ def read_records(
     else:
         table = read_table(dataset)
         formatter = formatter_for(table, dataset, job, lenient)
-    spare = replace(table, columns=tuple(name for name in table.columns if name not in formatter.reserved))
-    identifier, subject = (
-        find_column(table if getattr(dataset, role) else spare, dataset, role) for role in ("id", "subject")
+    unreserved = replace(
+        table, columns=tuple(name for name in table.columns if name not in formatter.reserved)
+    )
+    id_column, subject = (
+        find_column(table if getattr(dataset, role) else unreserved, dataset, role)
+        for role in ("id", "subject")
     )
     if subject is None:
         if require_subject:
@@ -59,43 +62,39 @@ def read_records(
             "%s: the column `%s` is taken as the subject; if it is not, give --subject", table.source, subject
         )
     declared = identifier_columns(table, dataset)
-    return _records(table, formatter, identifier, subject, declared, require_subject, lenient)
 
+    def records() -> Iterator[Record]:
+        number = empty = subjectless = 0
+        for number, row in enumerate(table, 1):
+            example = formatter.example(row)
+            if example is None:
+                empty += 1
+                continue
+            person = subject_of(row, subject) if subject else None
+            if person is None and subject:
+                if require_subject:
+                    raise InputError(
+                        f"{row.where}: the record has no subject, and one is required; fill it in"
+                    )
+                subjectless += 1
+            name = id_column.scalar(row, "id") if id_column else None
+            if person is None and formatter.own_subject:
+                person = formatter.own_subject(row, name is not None)
+            record = Record(name or str(number), person or "", *example, declared_in(row, declared))
+            yield record if person else replace(record, subject=own_subject(record.content))
+        formatter.finish()
+        if empty == number and not lenient:
+            raise InputError(
+                f"{table.source}: no row has any {formatter.needs}; check the export, and the columns"
+            )
+        if empty:
+            log.warning("%s: skipped %d row(s) with no %s", table.source, empty, formatter.needs)
+        if subjectless:
+            log.warning(
+                "%s: %d record(s) have no subject, so each is its own subject", table.source, subjectless
+            )
 
-def _records(
-    table: Table,
-    formatter: RowFormatter,
-    identifier: Column | None,
-    subject: Column | None,
-    declared: list[Column],
-    require_subject: bool,
-    lenient: bool,
-) -> Iterator[Record]:
-    number = empty = nameless = 0
-    for number, row in enumerate(table, 1):
-        example = formatter.example(row)
-        if example is None:
-            empty += 1
-            continue
-        person = subject_of(row, subject) if subject else None
-        if person is None and subject:
-            if require_subject:
-                raise InputError(f"{row.where}: the record has no subject, and one is required; fill it in")
-            nameless += 1
-        name = identifier.scalar(row, "id") if identifier else None
-        if person is None and formatter.own_subject:
-            person = formatter.own_subject(row, name is not None)
-        record = Record(name or str(number), person or "", *example, declared_in(row, declared))
-        yield record if person else replace(record, subject=own_subject(record.content))
-    formatter.finish()
-    if empty == number and not lenient:
-        raise InputError(
-            f"{table.source}: no row has any {formatter.needs}; check the export, and the columns"
-        )
-    if empty:
-        log.warning("%s: skipped %d row(s) with no %s", table.source, empty, formatter.needs)
-    if nameless:
-        log.warning("%s: %d record(s) have no subject, so each is its own subject", table.source, nameless)
+    return records()
 
 
 def own_subject(content: str) -> str:

@@ -46,6 +46,7 @@ class Record:
 
 
 # How SQLite holds a record: its id, subject, text and prompt, and its identifiers as JSON.
+SQL_COLUMNS = "id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT"
 RecordColumns = tuple[str, str, str, str, str]
 
 

@@ -13,15 +13,13 @@ from filelock import FileLock
 
 from reticent.errors import UnavailableError
 from reticent.normalization import fold
-from reticent.records.record import Record, fingerprint, from_columns, to_columns
+from reticent.records.record import SQL_COLUMNS, Record, fingerprint, from_columns, to_columns
 
 # Sorts read `keys` alone, so SQLite's own temporary files hold hashes and never a record.
-_SCHEMA = """
+_SCHEMA = f"""
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
-CREATE TABLE records (
-    row INTEGER PRIMARY KEY, id TEXT, subject TEXT, text TEXT, prompt TEXT, identifiers TEXT
-);
+CREATE TABLE records (row INTEGER PRIMARY KEY, {SQL_COLUMNS});
 CREATE TABLE keys (row INTEGER PRIMARY KEY, fingerprint BLOB, person BLOB, exact BLOB, tie BLOB);
 """
 # The copy that stays, and the order, depend on the records alone: not on the rows' order or on any key.

@@ -137,9 +137,5 @@ def _with_fall_back(job: Any) -> Any:
     if not isinstance(job, dict) or "stop_on_leak" in job or job.get("privacy") is not None:
         return job
     defences = job.get("defences")
-    noise = (
-        defences.get("weight_noise")
-        if isinstance(defences, dict)
-        else getattr(defences, "weight_noise", None)
-    )
-    return {"fall_back": not noise} | job
+    written = dict(defences) if isinstance(defences, dict | Defences) else {}
+    return {"fall_back": not written.get("weight_noise")} | job

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from reticent.errors import UnavailableError
 
@@ -37,16 +38,22 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+@contextmanager
+def atomic_file(path: Path, *, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A file that durably replaces `path` when the block ends, and is removed if the block raises."""
+    descriptor, partial = tempfile.mkstemp(prefix=PARTIAL, dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    sync(path.parent)
+
+
 def write_whole(path: Path, data: bytes | memoryview, *, mode: int = 0o600) -> None:
-    with needing_space(path):
-        descriptor, partial = tempfile.mkstemp(prefix=PARTIAL, dir=path.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fchmod(descriptor, mode)
-                os.fsync(descriptor)
-            Path(partial).replace(path)
-        finally:
-            Path(partial).unlink(missing_ok=True)
-        sync(path.parent)
+    with needing_space(path), atomic_file(path, mode=mode) as file:
+        file.write(data)
