@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 
@@ -25,12 +25,12 @@ _LETTER = re.compile(r"(?:answer:\s*)?\(?([a-z])[).]?", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{1,2}(\.0)?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Question:
-    text: str = field(repr=False)
-    options: tuple[str, ...] = field(repr=False)  # empty: the answer is one of DECISIONS
-    answer: int = field(repr=False)
-    context: str = field(default="", repr=False)
+    text: str
+    options: tuple[str, ...]  # empty: the answer is one of DECISIONS
+    answer: int
+    context: str = ""
 
     @property
     def marks(self) -> tuple[str, ...]:

@@ -24,9 +24,8 @@ def texts_of(row: Row, cell: Cell, what: str, key: str = "text") -> tuple[str, .
     if isinstance(cell, dict):
         cell = cell.get(key)
     parts = [part.get(key) if isinstance(part, dict) else part for part in listed(cell)]
-    return tuple(text_of(row, part, what) for part in parts if part is not None) or (
-        text_of(row, None, what),
-    )
+    given = [part for part in parts if part is not None]
+    return tuple(text_of(row, part, what) for part in given or [None])
 
 
 def listed(cell: Cell) -> list[Cell]:

@@ -134,9 +134,8 @@ def short_answers(
         return "\n".join([*passages, f"Question: {case.source}", "Answer:"])
 
     shots = [(asked(one), one.references[0]) for one in examples]
-    answers = _generate(
-        model, list(map(asked, cases)), shots, max_tokens, Decoding(beams=beams, stop=("\n",))
-    )
+    decoding = Decoding(beams=beams, stop=("\n",))
+    answers = _generate(model, list(map(asked, cases)), shots, max_tokens, decoding)
     return Evaluation(
         measure="answers",
         items=len(cases),

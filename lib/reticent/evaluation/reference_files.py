@@ -1,7 +1,7 @@
 """Inputs with several right outputs: the shapes of E2E and DART, and of Natural Questions and SQuAD."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reticent.errors import InputError
 from reticent.evaluation.fields import column, listed, text_of, texts_of
@@ -10,17 +10,17 @@ from reticent.records.table import Cell
 from reticent.tasks.prompts import read_chat
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ContextPassage:
-    title: str = field(repr=False)
-    text: str = field(repr=False)
+    title: str
+    text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Case:
-    source: str = field(repr=False)
-    references: tuple[str, ...] = field(repr=False)
-    passages: tuple[ContextPassage, ...] = field(default=(), repr=False)
+    source: str
+    references: tuple[str, ...]
+    passages: tuple[ContextPassage, ...] = ()
 
 
 def has_references(table: Table) -> bool:

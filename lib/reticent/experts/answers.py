@@ -22,18 +22,9 @@ class Provenance:
 
     @classmethod
     def from_wire(cls, served: wire.ServedExpert) -> "Provenance":
-        private = served.HasField("epsilon")
-        epsilon, delta = (served.epsilon, served.delta) if private else (None, None)
-        contributors = tuple(served.contributors)
-        return cls(
-            served.name,
-            served.model_digest,
-            epsilon,
-            delta,
-            contributors,
-            served.unenforced,
-            served.unit or None,
-        )
+        epsilon, delta = (served.epsilon, served.delta) if served.HasField("epsilon") else (None, None)
+        contributors, unit = tuple(served.contributors), served.unit or None
+        return cls(served.name, served.model_digest, epsilon, delta, contributors, served.unenforced, unit)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ The service is not the institution's own, so it is sent only rows drawn from the
 drawn afresh, and cannot be answered without the weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import SystemRandom
 
 import numpy as np
@@ -44,13 +44,8 @@ def check_expert(service: ExpertClient, expert: Expert, provenance: Provenance) 
         return ExpertCheck(same_terms=False, rows_that_differ=0, answers_that_differ=0)
     rows = 0
     for _ in range(ROWS // _ROWS_A_CALL):
-        queries = [
-            Query(
-                row_prompt(random_row(schema, rng, 0.1)),
-                tuple(rng.sample(schema.label.values, _LABELS_A_ROW)),
-            )
-            for _ in range(_ROWS_A_CALL)
-        ]
+        prompts = (row_prompt(random_row(schema, rng, 0.1)) for _ in range(_ROWS_A_CALL))
+        queries = [Query(prompt, tuple(rng.sample(schema.label.values, _LABELS_A_ROW))) for prompt in prompts]
         theirs = service.inference(schema.name).score(queries)
         rows += _ROWS_A_CALL - sum(map(_agree, expert.score(queries), theirs))
     questions, answers = QuestionGenerator(schema, rng), 0
@@ -61,18 +56,13 @@ def check_expert(service: ExpertClient, expert: Expert, provenance: Provenance) 
     return ExpertCheck(same_terms=True, rows_that_differ=rows, answers_that_differ=answers)
 
 
-def _terms(provenance: Provenance) -> tuple[object, ...]:
-    return (
-        provenance.model_digest,
-        provenance.epsilon,
-        provenance.delta,
-        provenance.unit,
-        provenance.unenforced,
-    )
-
-
 def _agree(own: list[Scores], theirs: list[Scores]) -> bool:
     return len(own) == len(theirs) and all(
         a.logprobs.shape == b.logprobs.shape and np.allclose(a.logprobs, b.logprobs, _TOLERANCE, _TOLERANCE)
         for a, b in zip(own, theirs, strict=True)
     )
+
+
+def _terms(provenance: Provenance) -> Provenance:
+    """Less the names, since the service lists the publisher of an expert that was trained alone."""
+    return replace(provenance, name="", contributors=())

@@ -170,9 +170,8 @@ def _related(matcher: Matcher, embedder: WordEmbedder) -> dict[str, list[str]]:
     stems = tuple(term for term in terms if len(term) >= 3)
     shortlist |= set([word for word in embedder.common_words(30_000) if word.startswith(stems)][:2000])
     related: dict[str, list[str]] = {}
-    for word, (_, likeness) in matcher.lexicon.look_up(
-        word_vectors(embedder, shortlist - set(terms))
-    ).items():
+    known = matcher.lexicon.look_up(word_vectors(embedder, shortlist - set(terms)))
+    for word, (_, likeness) in known.items():
         if likeness.max() >= _RELATED:
             related.setdefault(terms[int(likeness.argmax())], []).append(word)
     return related

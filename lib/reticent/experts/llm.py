@@ -69,12 +69,11 @@ class FrozenLlm:
         """The LLM's own answer."""
         if not 1 <= count <= MAX_NEW_TOKENS:
             raise InputError(f"an answer may have from 1 to {MAX_NEW_TOKENS} tokens, not {count}")
-        return stream_text(
-            self.model, self._chat, self.prompt(question, count), count, decoding, self._reading
-        )
+        tokens = self.prompt(question, count)
+        return stream_text(self.model, self._chat, tokens, count, decoding, self._reading)
 
-    def reply(self, question: Question, count: int) -> str:
-        return "".join(piece.text for piece in self.stream(question, count))
+    def reply(self, question: Question, count: int, decoding: Decoding = GREEDY) -> str:
+        return "".join(piece.text for piece in self.stream(question, count, decoding))
 
     def logits(self, tokens: Sequence[int], embeddings: Tensor | None = None, layer: int = 0) -> Tensor:
         """[vocabulary], for the token after the prompt and any embeddings [1, EMBEDDINGS, width]."""

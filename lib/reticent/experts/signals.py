@@ -97,15 +97,15 @@ class Matcher:
         def index(words: Sequence[str]) -> list[int]:
             return [terms.setdefault(word, len(terms)) for word in words]
 
-        self.names = [index(content_words(name) or ["?"]) for name in schema.features]
-        self.cues = [
+        names = [index(content_words(name) or ["?"]) for name in schema.features]
+        cues = [
             name + index(content_words(feature.description))
-            for name, feature in zip(self.names, features, strict=True)
+            for name, feature in zip(names, features, strict=True)
         ]
         about = f"{schema.name} {schema.description} {schema.label.name} {schema.label.description}"
         self._topic = index([word for word in content_words(about) if len(word) > 2])
         # Each saying of each value: its feature, the value's index, and its terms.
-        self.sayings = [
+        phrases = [
             (owner, place, index(words[:_LONGEST_SAYING]))
             for owner, feature in enumerate(features)
             for place, value in enumerate(() if self.binary[owner] else feature.values)
@@ -113,9 +113,9 @@ class Matcher:
             if (words := [word.text for word in split_words(saying) if word.text not in ".,"])
         ]
         self.lexicon = Lexicon(embedder, list(terms))
-        self._owners, self._values = (np.array([one[i] for one in self.sayings], int) for i in (0, 1))
-        self._sayings = _padded([one[2] for one in self.sayings])
-        self._names, self._cues = _padded(self.names), _padded(self.cues)
+        self._owners, self._values = (np.array([one[i] for one in phrases], int) for i in (0, 1))
+        self._sayings = _padded([one[2] for one in phrases])
+        self._names, self._cues = _padded(names), _padded(cues)
 
     def signals(self, words: Sequence[QuestionWord], known: dict[str, tuple[Floats, Floats]]) -> Signals:
         """`known` holds every word, as the lexicon gave it."""
@@ -157,7 +157,7 @@ class Matcher:
         count = len(likeness)
         match = np.zeros((len(self.features), count), np.float32)
         offers = np.full(match.shape, np.nan)
-        if not self.sayings:
+        if not len(self._sayings):
             return match, offers
         real, longest = self._sayings >= 0, self._sayings.shape[1]
         ahead = np.arange(count)[:, None, None] + np.arange(longest)

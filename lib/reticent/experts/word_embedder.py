@@ -32,7 +32,7 @@ class WordEmbedder:
         for place, row in enumerate(rows):
             by_length[len(row)].append(place)
         vectors = np.zeros((len(words), self.width), np.float32)
-        by_length.pop(0, None)
+        by_length.pop(0, None)  # a word with no token keeps a vector of zeros
         for places in by_length.values():
             for start in range(0, len(places), _WORDS_AT_ONCE):
                 part = places[start : start + _WORDS_AT_ONCE]

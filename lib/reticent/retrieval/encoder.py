@@ -58,10 +58,8 @@ class Encoder:
         if self.query.model.config.hidden_size != dimensions:
             raise InputError(f"{name} and {query_name} differ in width, so they are not one dual encoder")
         self.binding = Binding(
-            passage=_tower(
-                self._passage, recipe.passage_prefix if passage_prefix is None else passage_prefix
-            ),
-            query=_tower(self.query, recipe.query_prefix if query_prefix is None else query_prefix),
+            passage=_tower(self._passage, passage_prefix, recipe.passage_prefix),
+            query=_tower(self.query, query_prefix, recipe.query_prefix),
             pooling=pooling or recipe.pooling,
             normalised=recipe.normalised,
             dimensions=dimensions,
@@ -86,12 +84,10 @@ class Encoder:
         vectors = np.empty((len(texts), self.binding.dimensions), np.float32)
         for row, text in enumerate(texts):
             with self._lock, torch.no_grad():
-                vectors[row] = self._vector(network, prefix + text).cpu().numpy()
+                tokens = torch.tensor([network.tokens(prefix + text)], device=network.model.device)
+                states = network.model(input_ids=tokens).last_hidden_state[0]
+                vectors[row] = self._pooled(states).cpu().numpy()
         return vectors
-
-    def _vector(self, network: PretrainedEncoder, text: str) -> Tensor:
-        tokens = torch.tensor([network.tokens(text)], device=network.model.device)
-        return self._pooled(network.model(input_ids=tokens).last_hidden_state[0])
 
     def _pooled(self, states: Tensor) -> Tensor:
         vector = states.mean(dim=0) if self.binding.pooling == "mean" else states[0]
@@ -108,8 +104,8 @@ def _load(name: str, like: Tower | None) -> PretrainedEncoder:
     return network
 
 
-def _tower(network: PretrainedEncoder, prefix: str) -> Tower:
-    base = network.identity
+def _tower(network: PretrainedEncoder, prefix: str | None, default_prefix: str) -> Tower:
+    base, prefix = network.identity, default_prefix if prefix is None else prefix
     digest = digests.digest_of_all(base.weights_digest.encode(), base.tokenizer_digest.encode()).hex()
     return Tower(name=base.name, revision=base.revision, digest=digest, prefix=prefix)
 
@@ -131,11 +127,8 @@ def _recipe(name: str) -> _Recipe:
         prompts = (read(extra).get("prompts") if extra in source.names else None) or {}
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"model {name}: its sentence-transformers files are damaged; get it again") from None
-    if (
-        modules.keys() - {"Transformer", "Pooling", "Normalize"}
-        or len(modes) != 1
-        or modes[0] not in _POOLINGS
-    ):
+    other_layers = modules.keys() - {"Transformer", "Pooling", "Normalize"}
+    if other_layers or len(modes) != 1 or modes[0] not in _POOLINGS:
         raise InputError(f"model {name}: only mean or CLS pooling, with no layer after it, is offered")
     passage_prefix = prompts.get("passage") or prompts.get("document") or ""
     return _Recipe(_POOLINGS[modes[0]], "Normalize" in modules, prompts.get("query") or "", passage_prefix)

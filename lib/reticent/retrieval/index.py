@@ -120,18 +120,16 @@ class Index:
                 vectors = _checked((embed or self.embedder().queries)(asked))
             with self._folder.entered() as store:
                 for found in self._folder.catalogue(self.method).search(asked, vectors, names, k):
-                    self._folder.access.write(
-                        who, "read", (store.tag("id", p.id) for p, _, _ in found), names
-                    )
+                    tags = (store.tag("id", passage.id) for passage, _, _ in found)
+                    self._folder.access.write(who, "read", tags, names)
                     results.append([Hit(p.id, score, p.text, p.title, p.part) for p, score, _ in found])
         return results
 
     def public_neighbours(self, vector: Vectors, k: int) -> tuple[list[Passage], Vectors]:
         """All that training sees of an index: the nearest public passages, and their vectors."""
         with self._folder.entered() as store:
-            (found,) = self._folder.catalogue(self.method).search(
-                [""], _checked(vector[None]), frozenset(), k
-            )
+            table = self._folder.catalogue(self.method)
+            (found,) = table.search([""], _checked(vector[None]), frozenset(), k)
             return [passage for passage, _, _ in found], store.extents.vectors([at for _, _, at in found])
 
     def erase(self, by: Literal["id", "subject"], name: str, *, who: str = OWNER) -> Erased:

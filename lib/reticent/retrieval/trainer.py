@@ -57,9 +57,8 @@ class RetrievalTrainer:
             raise InputError("retrieval_qa trains in fp32; leave out training.precision")
         self._job = job
         self._index = Index(index, method="exact")
-        encoder = Encoder(job.retrieval.encoder, like=self._index.binding)
+        self._encoder = encoder = Encoder(job.retrieval.encoder, like=self._index.binding)
         self._index.use(encoder)  # the job's copy is safe here, since training adds no passage
-        self._encoder = encoder
         if not self._index.public_neighbours(encoder.queries(["?"])[0], 1)[0]:
             raise InputError("the site's index has no public passage, and training reads no other; add some")
         self._model = Raffle(job.model, job.revision)
@@ -89,19 +88,12 @@ class RetrievalTrainer:
         )
 
     def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
-        prefix, whole = (
-            self._model.fusion.tokenizer.prefix,
-            (read_texts(record.prompt)[0], _answer(record.text)),
-        )
-        cut = (
-            prefix(whole[0][:MAX_QUERY], self._job.training.max_length // 2),
-            prefix(whole[1], ANSWER_TOKENS),
-        )
-        return [
-            record
-            if cut == whole
-            else replace(record, prompt=texts_prompt(cut[0]), text=texts_prompt(cut[1]))
-        ]
+        tokenizer = self._model.fusion.tokenizer
+        question = tokenizer.prefix(_question(record.prompt), self._job.training.max_length // 2)
+        answer = tokenizer.prefix(_first_text(record.text), ANSWER_TOKENS)
+        if (question, answer) == (_first_text(record.prompt), _first_text(record.text)):
+            return [record]
+        return [replace(record, prompt=texts_prompt(question), text=texts_prompt(answer))]
 
     def counts_in_loss(self, record: Record) -> bool:
         return True
@@ -208,16 +200,16 @@ class _OnRecords:
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
         asked = [
-            Query(_question(query.prompt), tuple(map(_answer, query.continuations))) for query in queries
+            Query(_question(query.prompt), tuple(map(_first_text, query.continuations))) for query in queries
         ]
         return self.answerer().score(asked, base=base)
 
 
 def _question(prompt: str) -> str:
-    return _answer(prompt)[:MAX_QUERY]
+    return _first_text(prompt)[:MAX_QUERY]
 
 
-def _answer(text: str) -> str:
+def _first_text(text: str) -> str:
     if not (texts := read_texts(text)):
         raise InputError("a question or its answer is an empty list; give one text or more")
     return texts[0]

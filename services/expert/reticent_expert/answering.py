@@ -53,11 +53,8 @@ class RouterInference:
     ) -> list[str]:
         texts = []
         for prompt in prompts:
-            if answer := None if base else consult(self._router, prompt, self._model):
-                texts.append(answer.text)
-            else:
-                pieces = self._router.llm.stream(prompt, max_new_tokens, decoding)
-                texts.append("".join(piece.text for piece in pieces))
+            answer = None if base else consult(self._router, prompt, self._model)
+            texts.append(answer.text if answer else self._router.llm.reply(prompt, max_new_tokens, decoding))
         return texts
 
     def score(

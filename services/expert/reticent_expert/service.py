@@ -30,6 +30,7 @@ from reticent_expert.store import ExpertStore
 
 CONFIG = ExpertConfig
 
+_SERVICE = "reticent.v1.ExpertService"
 _REVIEW_SECONDS = 30.0
 _NEW_TOKENS = 64
 
@@ -77,15 +78,12 @@ class ExpertServicer(ExpertServiceServicer):
         return wire.ListExpertsResponse(experts=[seat.provenance.to_wire() for _, seat in seats])
 
     def Consult(self, request: wire.ConsultRequest, context: grpc.ServicerContext) -> wire.ConsultResponse:
-        router, count = (
-            self._router,
-            request.max_new_tokens or min(_NEW_TOKENS, self._access.limits.output_tokens),
-        )
         self._access.check_prompt(request.question)
-        answer = consult(router, request.question, request.expert)
+        answer = consult(self._router, request.question, request.expert)
         if answer is None:
+            count = request.max_new_tokens or min(_NEW_TOKENS, self._access.limits.output_tokens)
             self._access.check_output(count)
-            answer = ExpertAnswer(router.llm.reply(request.question, count))
+            answer = ExpertAnswer(self._router.llm.reply(request.question, count))
         return answer.to_wire()
 
 
@@ -94,27 +92,21 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
     access = Access(config.serving, credential)
     asking = access.rule(Role.READER, Role.AUDITOR, any_member=True)
     rules = dict.fromkeys(METHODS, asking) | {
-        "reticent.v1.ExpertService/Consult": asking,
-        "reticent.v1.ExpertService/ListExperts": access.rule(*asking.roles, Role.SILO, any_member=True),
-        "reticent.v1.ExpertService/Publish": access.rule(
-            Role.SILO, any_member=True, large=True, changes=True
-        ),
-        "reticent.v1.ExpertService/Withdraw": access.rule(
-            Role.SILO, Role.EXPERT, any_member=True, changes=True
-        ),
+        f"{_SERVICE}/Consult": asking,
+        f"{_SERVICE}/ListExperts": access.rule(*asking.roles, Role.SILO, any_member=True),
+        f"{_SERVICE}/Publish": access.rule(Role.SILO, any_member=True, large=True, changes=True),
+        f"{_SERVICE}/Withdraw": access.rule(Role.SILO, Role.EXPERT, any_member=True, changes=True),
     }
     ANSWERS.labels("")
     with sole_use(config.state):
         router = ExpertRouter(FrozenLlm(config.model), WordEmbedder(config.encoder))
         store = ExpertStore(config, credential, router)
+        servicer = ExpertServicer(access, router, store, ActionLog(config.state))
+        inference = ServedInference(access, partial(RouterInference, router))
 
         def register(server: grpc.Server) -> None:
-            add_ExpertServiceServicer_to_server(
-                ExpertServicer(access, router, store, ActionLog(config.state)), server
-            )
-            add_InferenceServiceServicer_to_server(
-                ServedInference(access, partial(RouterInference, router)), server
-            )
+            add_ExpertServiceServicer_to_server(servicer, server)
+            add_InferenceServiceServicer_to_server(inference, server)
 
         with (
             serving(config, credential, rules, register) as calls,

@@ -202,18 +202,16 @@ class ExpertStore:
             return attachment
 
     def _stored(self, schema: Schema) -> Attachment:
-        return Attachment.read(
-            self._attachments / schema.digest, schema, self._router.llm, self._router.embedder
-        )
+        folder = self._attachments / schema.digest
+        return Attachment.read(folder, schema, self._router.llm, self._router.embedder)
 
     def _commit(
         self, entries: dict[str, StoredExpert], new: dict[str, LoadedExpert], withdrawn: dict[str, str]
     ) -> None:
         Listing(experts=entries, withdrawn=withdrawn).write(self._path)
         before, self._entries, self._withdrawn = self._entries, entries, withdrawn
-        self._router.seats = {
-            name: seat for name, seat in self._router.seats.items() if name in entries
-        } | new
+        kept = {name: seat for name, seat in self._router.seats.items() if name in entries}
+        self._router.seats = kept | new
         for name, old in before.items():
             if entries.get(name) != old:
                 shutil.rmtree(self._runs / old.run, ignore_errors=True)

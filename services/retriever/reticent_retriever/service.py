@@ -41,9 +41,8 @@ class RetrieverServicer(RetrieverServiceServicer):
 
     def Search(self, request: wire.SearchRequest, context: grpc.ServicerContext) -> wire.SearchResponse:
         caller = self._admit(context, request.queries, request.k)
-        return wire.SearchResponse(
-            results=map(_result, self._handler.search(caller, request.queries, request.k))
-        )
+        results = self._handler.search(caller, request.queries, request.k)
+        return wire.SearchResponse(results=map(_result, results))
 
     def Ask(self, request: wire.AskRequest, context: grpc.ServicerContext) -> wire.AskResponse:
         k = request.k if request.HasField("k") else self._k
@@ -106,7 +105,7 @@ def _serve(
     asking = access.rule(Role.READER, Role.CURATOR, Role.AUDITOR)
     rules = {
         **dict.fromkeys((f"{_SERVICE}/Search", f"{_SERVICE}/Ask", *METHODS), asking),
-        # The desk keeps the auditor to its canaries.
+        # The handler keeps the auditor to its canaries.
         f"{_SERVICE}/Add": access.rule(Role.CURATOR, Role.AUDITOR, large=True, changes=True),
         f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR, changes=True),
     }

@@ -1,7 +1,6 @@
 """A causal model as the reader: the passages go into its prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 from reticent.errors import InputError
@@ -24,22 +23,21 @@ class CausalReader:
         # A model that only continues text would go on to invent the next question.
         decoding = Decoding() if self._chat else Decoding(stop=("\n",))
 
-        def generate(prompt: str) -> Answer:
+        def generate(prompt: str) -> tuple[str, bool]:
             if base:
-                return Answer(
-                    self._model.generate([prompt], max_new_tokens, base=True, decoding=decoding)[0], []
-                )
+                return self._model.generate([prompt], max_new_tokens, base=True, decoding=decoding)[0], True
             pieces = list(stream(self._model, prompt, max_new_tokens, decoding))
-            return Answer("".join(piece.text for piece in pieces), [], pieces[-1].finish != "length")
+            return "".join(piece.text for piece in pieces), pieces[-1].finish != "length"
 
-        answer, read = self._fitted(question, passages, generate)
-        return replace(answer, text=answer.text.strip(), passages=read)
+        (text, finished), read = self._fitted(question, passages, generate)
+        return Answer(text.strip(), read, finished)
 
     def score(self, question: str, passages: list[Hit], answers: Sequence[str], base: bool) -> list[Scores]:
         texts = tuple(answer if self._chat else f" {answer}" for answer in answers)
-        return self._fitted(question, passages, lambda p: self._model.score([Query(p, texts)], base=base)[0])[
-            0
-        ]
+        scores, _ = self._fitted(
+            question, passages, lambda p: self._model.score([Query(p, texts)], base=base)
+        )
+        return scores[0]
 
     def _fitted(self, question: str, passages: list[Hit], call: Callable[[str], T]) -> tuple[T, list[Hit]]:
         """The model refuses a prompt beyond its positions. Then the lowest passages go, and are not cited."""

@@ -10,7 +10,7 @@ from reticent.retrieval.documents import PUBLIC, Passage
 from reticent.retrieval.search.bm25 import Bm25
 from reticent.retrieval.search.compressed import Compressed
 from reticent.retrieval.search.exact import Exact
-from reticent.retrieval.search.ranker import Postings, Ranker, Scope, Scored, make_room
+from reticent.retrieval.search.ranker import Postings, Ranker, Rows, Scope, Scored, make_room
 from reticent.retrieval.store.database import TAG_BYTES, Change, Slot, Store
 from reticent.retrieval.store.extents import Extent
 from reticent.settings.retrieval import SearchMethod
@@ -60,15 +60,16 @@ class PassageTable:
             kept = scores >= np.partition(scores, -k)[-k]
             rows, scores = rows[kept], scores[kept]
         file = self._store.extents
-        found = [
-            (file.passage(Extent(start, size)), score, start)
-            for (start, size), score in zip(self._extents[rows].tolist(), scores.tolist(), strict=True)
-        ]
+        pairs = zip(self._extents_at(rows), scores.tolist(), strict=True)
+        found = [(file.passage(extent), score, extent.start) for extent, score in pairs]
         # Each passage carries its own readers, in case the two files come from different backups.
         if any(groups.isdisjoint(passage.readers) for passage, _, _ in found):
             raise file.damaged()
         # Ties go by id, since the order of rows depends on what else the index has held.
         return sorted(found, key=lambda one: (-one[1], one[0].id, one[0].part))[:k]
+
+    def _extents_at(self, rows: Rows) -> list[Extent]:
+        return [Extent(*extent) for extent in self._extents[rows].tolist()]
 
     def _find_scope(self, groups: frozenset[str]) -> Scope:
         mask = np.zeros(self._rows, np.bool_)
@@ -80,16 +81,15 @@ class PassageTable:
         reused = [self._vacant.pop() for _ in range(min(len(slots), len(self._vacant)))]
         rows = np.array([*reused, *range(self._rows, self._rows + len(slots) - len(reused))], np.int64)
         self._rows += len(slots) - len(reused)
-        extents = [Extent(start, size) for start, size, _ in slots]
         make_room(self._extents, rows)
         self._extents[rows] = [slot[:2] for slot in slots]
         for row, (_, _, readers) in zip(rows.tolist(), slots, strict=True):
             self._groups.add(row, _tags(readers))
-        self._ranker.put(rows, extents)
+        self._ranker.put(rows, self._extents_at(rows))
 
     def _drop(self, slots: Sequence[Slot]) -> None:
         rows = np.flatnonzero(np.isin(self._extents[: self._rows, 0], [start for start, _, _ in slots]))
-        self._ranker.drop(rows, [Extent(*extent) for extent in self._extents[rows].tolist()])
+        self._ranker.drop(rows, self._extents_at(rows))
         self._groups.remove(rows, (tag for _, _, readers in slots for tag in _tags(readers)))
         self._extents[rows] = _VACANT
         self._vacant += rows.tolist()

@@ -13,6 +13,7 @@ import secrets
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -78,21 +79,17 @@ class Change:
 def is_index(folder: Path) -> bool:
     if not (folder / FILE).is_file():
         return False
-    database = Database(folder / FILE, _MIGRATIONS)
-    try:
+    with closing(Database(folder / FILE, _MIGRATIONS)) as database:
         return bool(database.read("SELECT 1 FROM facts"))
-    finally:
-        database.close()
 
 
 def initialise(folder: Path, method: SearchMethod, binding: Binding | None, state: Path) -> None:
     design = Design(id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding)
     private_folder(state / "indexes")
     ErasureLog(state, design.id, folder).close()  # first, since an index with no log does not open
-    database = Database(folder / FILE, _MIGRATIONS)
-    first = "INSERT INTO facts SELECT ?, ?, 0, 0 WHERE NOT EXISTS (SELECT 1 FROM facts)"
-    database.write(first, design.model_dump_json(), str(state))
-    database.close()
+    with closing(Database(folder / FILE, _MIGRATIONS)) as database:
+        first = "INSERT INTO facts SELECT ?, ?, 0, 0 WHERE NOT EXISTS (SELECT 1 FROM facts)"
+        database.write(first, design.model_dump_json(), str(state))
 
 
 class Store:

@@ -54,9 +54,7 @@ class ErasureLog:
         self._place = bytes(place)
 
     def absorb(self, other: "ErasureLog") -> None:
-        rows = other._database.read("SELECT id, place, erasure FROM erasures ORDER BY number")
-        with self._database.transaction() as connection:
-            connection.executemany("INSERT OR IGNORE INTO erasures VALUES (NULL, ?, ?, ?)", rows)
+        self._insert(other._database.read("SELECT id, place, erasure FROM erasures ORDER BY number"))
 
     def moved_to(self) -> Path | None:
         """The state folder in which this folder's later erasures were logged."""
@@ -70,10 +68,7 @@ class ErasureLog:
             self._database.write("DELETE FROM moves WHERE place = ?", self._place)
 
     def record(self, erasures: Iterable[Erasure]) -> None:
-        rows = [(erasure.id, self._place, erasure.model_dump_json()) for erasure in erasures]
-        if rows:
-            with self._database.transaction() as connection:
-                connection.executemany("INSERT OR IGNORE INTO erasures VALUES (NULL, ?, ?, ?)", rows)
+        self._insert([(erasure.id, self._place, erasure.model_dump_json()) for erasure in erasures])
 
     def since(self, number: int) -> list[tuple[int, Erasure, bool]]:
         """Later entries: the number of each, the erasure, and whether it was asked for at this folder."""
@@ -85,6 +80,11 @@ class ErasureLog:
 
     def close(self) -> None:
         self._database.close()
+
+    def _insert(self, rows: list[tuple[str, bytes, str]]) -> None:
+        if rows:
+            with self._database.transaction() as connection:
+                connection.executemany("INSERT OR IGNORE INTO erasures VALUES (NULL, ?, ?, ?)", rows)
 
 
 class AccessLog:
