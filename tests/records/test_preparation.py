@@ -145,11 +145,11 @@ def test_dealing_is_even_whole_and_the_same_in_any_row_order(tmp_path):
     records = notes(300, 4) + [Record(f"00{n}", f"00{n}", f'"é"\n\u2028{n}') for n in range(7)]
     paths = [tmp_path / name / "records.jsonl" for name in "abc"]
     counts = partition(records + records[:20], paths, deduplicate=True)
-    hands = [list(read_records(Dataset(path=path, dealt=True))) for path in paths]
+    parts = [list(read_records(Dataset(path=path, dealt=True))) for path in paths]
     assert sorted(counts) == [102, 102, 103]
-    assert counts == list(map(len, hands))
-    assert {record for hand in hands for record in hand} == set(records)
-    assert sum(len({record.subject for record in hand}) for hand in hands) == 75 + 7
+    assert counts == list(map(len, parts))
+    assert {record for part in parts for record in part} == set(records)
+    assert sum(len({record.subject for record in part}) for part in parts) == 75 + 7
     assert not any(path.stat().st_mode & 0o077 for path in paths)
     written = [path.read_bytes() for path in paths]
     partition(reversed(records), paths, deduplicate=True)

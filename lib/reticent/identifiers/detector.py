@@ -113,7 +113,7 @@ def identify(
             new = [text for text, _ in results]
             prompt = record.prompt and spec.prompt.with_texts(record.prompt, new[: len(asked)])
             record = replace(record, prompt=prompt, text=spec.text.with_texts(record.text, new[len(asked) :]))
-        return replace(record, identifiers=_distinct(one for _, standing in results for one in standing))
+        return replace(record, identifiers=_distinct(one for _, placed in results for one in placed))
 
     return map(identified, records)
 
@@ -124,13 +124,13 @@ def surrogates_for(key: bytes, subject: str, declared: Iterable[Identifier], dat
 
 def rewrite(text: str, spans: Sequence[Span], surrogates: Surrogates | None) -> tuple[str, list[Identifier]]:
     """The text with a surrogate in each span, if there are any to give, and what then stands in the spans."""
-    pieces, standing, done = [], [], 0
+    pieces, placed, done = [], [], 0
     for span in spans:
         one = Identifier(span.kind, text[span.start : span.end], span.declared)
-        standing.append(replace(one, value=surrogates.of(one)) if surrogates else one)
-        pieces += [text[done : span.start], standing[-1].value]
+        placed.append(replace(one, value=surrogates.of(one)) if surrogates else one)
+        pieces += [text[done : span.start], placed[-1].value]
         done = span.end
-    return "".join(pieces) + text[done:], standing
+    return "".join(pieces) + text[done:], placed
 
 
 def _distinct(identifiers: Iterable[Identifier]) -> tuple[Identifier, ...]:

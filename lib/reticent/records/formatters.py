@@ -144,8 +144,8 @@ def _instructions(table: Table, dataset: Dataset) -> RowFormatter:
 
     def example(row: Row) -> Example | None:
         parts = (prompt.prose(row, "prompt"), about.prose(row, "pair") if about else None)
-        asked, answer = "\n\n".join(filter(None, parts)), response.prose(row, "response")
-        return Example(answer, CHAT.of(asked)) if asked and answer else None
+        prompt_text, answer = "\n\n".join(filter(None, parts)), response.prose(row, "response")
+        return Example(answer, CHAT.of(prompt_text)) if prompt_text and answer else None
 
     return RowFormatter("prompt and response", example)
 
@@ -186,7 +186,11 @@ def _questions(table: Table, dataset: Dataset) -> RowFormatter:
                 f"{row.where}: the answer must be a text or a list of texts; name a key in it, "
                 "as --response COLUMN.KEY"
             )
-        asked = question.prose(row, "prompt")
-        return Example(texts_prompt(*map(str, answers)), texts_prompt(asked)) if asked and answers else None
+        prompt_text = question.prose(row, "prompt")
+        return (
+            Example(texts_prompt(*map(str, answers)), texts_prompt(prompt_text))
+            if prompt_text and answers
+            else None
+        )
 
     return RowFormatter("question and answer", example)

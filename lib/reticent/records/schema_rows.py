@@ -28,52 +28,52 @@ def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, R
     Where another writes the schema, a refusal would answer a query about the rows. So `lenient` reads a cell
     that does not fit as missing, and lets neither the schema nor one row decide how others are read.
     """
-    sheet = _open(dataset, schema, labelled=True, lenient=lenient)
-    ordered = sorted(sheet.table.columns, key=column_key)
-    alike: Counter[bytes] = Counter()
+    reader = _open(dataset, schema, labelled=True, lenient=lenient)
+    ordered = sorted(reader.table.columns, key=column_key)
+    equal_rows: Counter[bytes] = Counter()
 
     def example(row: Row) -> Example | None:
-        features, label = sheet.features(row), sheet.category(row, schema.label.name, schema.label.values)
+        features, label = reader.features(row), reader.category(row, schema.label.name, schema.label.values)
         return None if label is None else Example(label, row_prompt(features))
 
     def own_subject(row: Row, has_id: bool) -> str:
         # Not the row's number, or one person's absence would move others across the hold-out. Nor what the
         # schema makes of the row, or another schema would.
         own = fingerprint(json.dumps([row.cells[column] for column in ordered]))
-        alike[own] += not has_id  # two people may well have equal rows, so only an id makes them one
-        return f"row-{own.hex()}-{alike[own]}"
+        equal_rows[own] += not has_id  # two people may well have equal rows, so only an id makes them one
+        return f"row-{own.hex()}-{equal_rows[own]}"
 
     needs = f"value for `{schema.label.name}`"
-    return sheet.table, RowFormatter(needs, example, sheet.columns.values(), own_subject, sheet.warn)
+    return reader.table, RowFormatter(needs, example, reader.columns.values(), own_subject, reader.warn)
 
 
 def read_features(dataset: Dataset, schema: Schema) -> Iterator[Features]:
     """Every row's features, in order. The table needs no label."""
-    sheet = _open(dataset, schema, labelled=False)
+    reader = _open(dataset, schema, labelled=False)
     rows, blank, first = 0, 0, ""
-    for row in sheet.table:
-        features, rows = sheet.features(row), rows + 1
+    for row in reader.table:
+        features, rows = reader.features(row), rows + 1
         if all(value is None for value in features.values()):
             blank, first = blank + 1, first or row.where
         yield features
     if not rows:
-        raise InputError(f"{sheet.table.source}: it holds no rows; check the export")
+        raise InputError(f"{reader.table.source}: it holds no rows; check the export")
     if blank:
         log.warning(
             "%s: the first of %d row(s) with no feature's value; each still gets a label", first, blank
         )
-    sheet.warn()
+    reader.warn()
 
 
 @dataclass(frozen=True)
-class _Sheet:
+class _RowReader:
     table: Table
     schema: Schema
     columns: dict[str, str]  # the file's name for each of the schema's
     marks: dict[str, str]  # the decimal mark of each column of numbers
     lenient: bool = False
     clipped: Counter[str] = field(default_factory=Counter)
-    unfit: Counter[str] = field(default_factory=Counter)
+    invalid: Counter[str] = field(default_factory=Counter)
 
     def features(self, row: Row) -> Features:
         features: dict[str, float | str | None] = {}
@@ -90,7 +90,7 @@ class _Sheet:
     def warn(self) -> None:
         for name, count in (+self.clipped).items():
             log.warning("%s: clipped %d value(s) of `%s` to its range", self.table.source, count, name)
-        for name, count in self.unfit.items():
+        for name, count in self.invalid.items():
             log.warning("%s: %d value(s) of `%s` do not fit, and are missing", self.table.source, count, name)
 
     def category(self, row: Row, name: str, values: tuple[str, ...]) -> str | None:
@@ -114,14 +114,14 @@ class _Sheet:
     def _refuse(self, row: Row, name: str, cause: str) -> None:
         if not self.lenient:
             raise InputError(f"{row.where}: `{name}` {cause}")
-        self.unfit[name] += 1
+        self.invalid[name] += 1
 
 
 def _is_among(cell: Cell, values: tuple[str, ...]) -> bool:
     return is_placeholder(cell) or (isinstance(cell, str) and match_value(cell[:200], values) is not None)
 
 
-def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = False) -> _Sheet:
+def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = False) -> _RowReader:
     table = read_table(dataset) if lenient else _table(dataset, schema, labelled)
     wanted = [*schema.features, schema.label.name] if labelled else list(schema.features)
     columns = {schema.label.name: require_column(table, dataset, "label").name} if dataset.label else {}
@@ -142,7 +142,7 @@ def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = F
     numeric = {columns[name]: name for name, feature in schema.features.items() if feature.type == "number"}
     if lenient or not numeric:
         marks = dict.fromkeys(numeric, str(dataset.decimal)) if dataset.decimal else {}
-        return _Sheet(table, schema, columns, marks, lenient)
+        return _RowReader(table, schema, columns, marks, lenient)
     seen = survey(table, set(table.columns) - set(numeric), dataset.decimal)
     for column, doubt in seen.doubts.items():
         raise InputError(f"{doubt} (`{numeric[column]}`); mend the column, or give --decimal")
@@ -152,7 +152,7 @@ def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = F
                 raise InputError(
                     f"{row.where}: `{numeric[column]}` is not a number; mend the cell, or leave it empty"
                 )
-    return _Sheet(table, schema, columns, seen.numbers)
+    return _RowReader(table, schema, columns, seen.numbers)
 
 
 def _table(dataset: Dataset, schema: Schema, labelled: bool) -> Table:

@@ -18,7 +18,7 @@ _KEYS_OF = {
 _RATES = {"lora": (5e-4, 3e-3), "adapter": (5e-4, 1e-3), "compacter": (3e-3, 5e-3), "full": (5e-5, 1e-4)}
 _PRIVATE_BATCH = 64
 # A small file has the same style to teach as a large one, and what more a high rate learns is its records.
-_FULL_RATE_RECORDS, _LEAST_RATE_SHARE = 3000, 0.2
+_FULL_RATE_RECORDS, _MIN_RATE_SHARE = 3000, 0.2
 # A private classifier's LoRA. A new head takes up a unit's whole clip unless alpha is large.
 _CLASSIFIER_RATE, _CLASSIFIER_LORA = 3e-4, {"rank": 8, "alpha": 256}
 # Above a new head's gradient norm. Below it, right and wrong answers pull equally hard, and the
@@ -66,7 +66,7 @@ class Training(Settings):
     def rate_for(self, records: int) -> float:
         """The learning rate at a site that trains on so many records, canaries included."""
         share = records / self.full_rate_records if records < self.full_rate_records else 1
-        return self.learning_rate * max(share, _LEAST_RATE_SHARE)
+        return self.learning_rate * max(share, _MIN_RATE_SHARE)
 
 
 class NearDuplicates(Settings):
