@@ -5,6 +5,9 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import mkdtemp
+from types import SimpleNamespace
 
 import numpy as np
 import openai
@@ -14,13 +17,17 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.testing import CliRunner
 
-from members import Members
+from members import Members, write_notes
+from reticent import api
 from reticent.errors import InputError, PolicyError, WithheldError
 from reticent.identity import Caller, Role
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import FINDINGS, sign
+from reticent.inference import Query
 from reticent.models import open_model
 from reticent.release.evidence import Evidence, check_release, model_digest
+from reticent.release.loading import load_model, open_release
+from reticent.retrieval import Index
 from reticent.serving import CompletionQuery
 from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
@@ -28,8 +35,8 @@ from reticent.settings.job import Job
 from reticent.settings.serving import ModelServing
 from reticent.simulation.consortium import free_addresses
 from reticent.site.trainers import open_trainer
+from reticent.tasks.prompts import texts_prompt
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
-from reticent_cli.flags.evaluated_model import model_folder
 from reticent_cli.main import app
 from serving_clients import openai_client
 from task_records import METHODS
@@ -249,18 +256,68 @@ def test_every_method_is_served_as_it_was_saved(tmp_path, tiny_folder, method):
     assert [answer.text] == saved.generate([PROMPT], 8) != saved.generate([PROMPT], 8, base=True)
 
 
-def test_a_withheld_model_is_not_evaluated_by_either_of_its_names(run):
-    run.write(a=run.verdict("a", "fail"))
-    for name in (run.folder, run.model):
+def uses(path, tmp_path):
+    """Each command that opens a language model by its path. The index is never reached."""
+    notes = write_notes(tmp_path / "notes.csv", 3, seed=0)
+    Index.create(index := Path(mkdtemp(dir=tmp_path)), tmp_path / "state", "bm25", None).close()
+    return [
+        ["generate", path, PROMPT, "--max-tokens", 1],
+        ["evaluate", path, "--data", notes],
+        ["model", "verify", path],
+        ["model", "export", path, "--out", mkdtemp(dir=tmp_path), "--no-merged"],
+        ["index", "ask", index, "What?", "--reader", path],
+    ]
+
+
+@pytest.mark.parametrize("name", ["run", "run/model", "link", "plain", "plain/model", "merged"])
+def test_every_command_takes_each_name_of_a_release_and_refuses_it_once_it_is_damaged(run, tmp_path, name):
+    (tmp_path / "link").symlink_to(run.model)
+    cli("model", "export", run.folder, "--out", tmp_path / "plain", "--no-merged")
+    cli("model", "export", run.folder, "--out", tmp_path / "merged")
+    for use in uses(tmp_path / name, tmp_path):
+        assert cli(*use), use
+    for damaged in (run.model, tmp_path / "plain/model", tmp_path / "merged"):
+        alter_weights(SimpleNamespace(model=damaged))
+    for use in uses(tmp_path / name, tmp_path):
         with pytest.raises(WithheldError):
-            model_folder(str(name))
+            cli(*use)
+
+
+def test_a_merged_export_without_its_list_of_files_is_refused(run, tmp_path):
+    cli("model", "export", run.folder, "--out", out := tmp_path / "merged")
+    (out / "audited/export.json").unlink()
+    for use in uses(out, tmp_path):
+        with pytest.raises(WithheldError, match="since it was exported"):
+            cli(*use)
+
+
+def test_a_model_that_is_open_in_python_stops_answering_once_it_is_withdrawn(run):
+    model = api.open_release(run.folder, pki=run.pki)
+    assert (model.verdict, model.contributors) == ("released", ("a", "b", "c"))
+    assert [model.generate(PROMPT, 8)] == open_model(run.model).generate([PROMPT], 8)
+    revoke_an_auditor(run)
+    for use in (lambda: model.generate(PROMPT, 8), lambda: model.score([Query(PROMPT, (" today",))])):
+        with pytest.raises(WithheldError, match="no valid verdict of b"):
+            use()
+
+
+def test_weights_that_change_while_they_are_loaded_are_refused(run):
+    release = open_release(run.folder, None)
+    alter_weights(run)
+    with pytest.raises(WithheldError, match="changed while it was loaded"):
+        load_model(release)
 
 
 def test_each_task_is_asked_in_plain_text(tmp_path):
     encoder = str(make_tiny_model(tmp_path / "roberta", "roberta"))
     base = save_tuned(tmp_path / "labels", task="classification", model=encoder, labels=["well", "ill"])
     run = Run(tmp_path / "one", tmp_path / "labels", base)
-    assert cli("generate", run.folder, PROMPT).strip() in ("well", "ill")
+    [scores] = open_model(run.model).score([Query(texts_prompt(PROMPT), ("well", "ill"))])
+    likelier = "well" if scores[0].logprobs.sum() > scores[1].logprobs.sum() else "ill"
+    assert cli("generate", run.folder, PROMPT).strip() == likelier
+    batch = run.readers().find(READER, "job")
+    plain, spelt = (batch.generate([text], 1) for text in (PROMPT, texts_prompt(PROMPT)))
+    assert plain == spelt == [likelier]
     decoder = str(make_tiny_model(tmp_path / "llama", "llama"))
     run = Run(
         tmp_path / "two", tmp_path / "chat", save_tuned(tmp_path / "chat", task="instruction", model=decoder)
