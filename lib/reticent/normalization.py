@@ -31,6 +31,6 @@ def match_name(spelling: str, names: Iterable[str]) -> str | None:
 
 
 def group_names(listed: str | Iterable[str]) -> frozenset[str]:
-    """The one rule for groups: commas and semicolons part them, and case and spacing do not count."""
+    """The one rule for groups: commas and semicolons separate them, and case and spacing do not count."""
     text = listed if isinstance(listed, str) else ",".join(listed)
     return frozenset(filter(None, map(fold, re.split("[,;]", normalise(text)))))

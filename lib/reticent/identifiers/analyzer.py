@@ -1,4 +1,4 @@
-"""What de-identification adds to the quick detector: Presidio's recognizers, and the NER model among them.
+"""What de-identification adds to the quick detector: Presidio's recognizers, and an NER model.
 
 Nothing here uses the network but the model's download. Presidio is given no spaCy model, which it would
 download, and neither its e-mail nor its URL recognizer, which can fetch a list of domains.
@@ -56,7 +56,7 @@ _CHUNK, _OVERLAP = 20_000, 500
 
 
 class NerModel:
-    """Loaded as data, like every model: safetensors alone, and no code that came with it."""
+    """Finds people's names. Like every model, it is loaded from safetensors, and none of its code is run."""
 
     def __init__(self, name: str) -> None:
         with opened(name, None) as (folder, _, config):
@@ -141,7 +141,10 @@ class _NameRecognizer(LocalRecognizer):
 
 
 class Analyzer:
-    """Raises at once if the model cannot be had, so that no text passes with less than was asked for."""
+    """The thorough detector: Presidio's recognizers and the NER model.
+
+    It raises at once if the model cannot be loaded, so no text is de-identified without it.
+    """
 
     def __init__(self, ner_model: str) -> None:
         logging.getLogger("presidio-analyzer").disabled = True  # some of its messages quote the text

@@ -45,7 +45,7 @@ _IN_WORDS = tuple(
         rf"(?<![\w./-]){_DAY} (?:of )?{_CAPITALISED}(?<!\.)",
     )
 )
-# Every date holds one of these marks, which are far quicker to scan for than the forms.
+# Every date holds one of these anchors, which are far quicker to scan for than the forms.
 _DIGITS_ANCHOR = re.compile(r"[-/.](?<=\d.)(?= ?\d\d?[-/.] ?\d)")
 _WORDS_ANCHOR = re.compile(
     rf"(?:{'|'.join(_NUMBERS)})"

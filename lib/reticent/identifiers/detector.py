@@ -23,7 +23,7 @@ _MAX_SEARCHED_AGAIN = 2_000  # finds of a record that are looked for again; each
 
 
 class Detector:
-    """The quick detector; or with `thorough`, Presidio and the NER model as well."""
+    """Finds identifiers by patterns and known values; with `thorough`, by Presidio and an NER model too."""
 
     def __init__(self, data: DataPolicy, *, thorough: bool) -> None:
         self._patterns, self._day_first = data.patterns, data.day_first
@@ -123,7 +123,7 @@ def surrogates_for(key: bytes, subject: str, declared: Iterable[Identifier], dat
 
 
 def rewrite(text: str, spans: Sequence[Span], surrogates: Surrogates | None) -> tuple[str, list[Identifier]]:
-    """The text with a surrogate in each span, if there are any to give, and what then stands in the spans."""
+    """The text with a surrogate in each span, or unchanged with no `surrogates`; and each span's value."""
     pieces, placed, done = [], [], 0
     for span in spans:
         one = Identifier(span.kind, text[span.start : span.end], span.declared)

@@ -36,7 +36,7 @@ KeyPath = tuple[str, ...]  # a column's name, and the keys into its nested objec
 
 @dataclass
 class Summary:
-    """What became of a file. It holds no cell."""
+    """What de-identifying a file did, as counts and column names. It holds no cell."""
 
     rows: int = 0
     replaced: Counter[str] = field(default_factory=Counter)  # occurrences, by kind

@@ -86,6 +86,8 @@ def cased_like(original: str, word: str) -> str:
 
 
 class Span(NamedTuple):
+    """Where one identifier lies in a text. It is `declared` if it matches a cell of an identifier column."""
+
     start: int
     end: int
     kind: IdentifierKind
@@ -111,7 +113,7 @@ def disjoint(text: str, spans: Iterable[Span]) -> list[Span]:
 
 
 def _joined(text: str, spans: list[Span]) -> list[Span]:
-    """Makes one span of names that overlap, or that only a space or a hyphen parts."""
+    """Makes one span of names that overlap, or that only a space or a hyphen separates."""
     names: list[Span] = []
     for span in sorted(one for one in spans if one.kind == "name"):
         if names and text[names[-1].end : span.start] in ("", " ", "-"):

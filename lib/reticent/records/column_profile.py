@@ -10,6 +10,8 @@ from reticent.records.values import decimal_marks, is_missing, is_placeholder, p
 
 @dataclass(frozen=True)
 class ColumnProfile:
+    """Which columns of a table hold numbers, and with which decimal mark."""
+
     rows: int
     numbers: dict[str, str]  # the decimal mark of each column of numbers
     doubts: dict[str, str]  # columns of numbers that are left as written, and why

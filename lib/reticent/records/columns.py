@@ -39,6 +39,8 @@ _ALL_USUAL_NAMES = {name for ranks in _USUAL_NAMES.values() for rank in ranks fo
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table, or a field nested in one."""
+
     name: str
     inner: tuple[str, ...] = ()  # keys into a nested object
 
@@ -113,7 +115,7 @@ def require_column(table: Table, dataset: Dataset, role: str) -> Column:
 
 
 def columns_for_roles(table: Table, dataset: Dataset, roles: tuple[str, ...]) -> list[Column]:
-    """Those named for any of the roles. With none named, all that have an obvious name for one."""
+    """The columns named for any of the roles; with none named, all that have a usual name for one."""
     named = [_named(table, name, role) for role in roles if (name := getattr(dataset, role)) is not None]
     obvious = {name for role in roles for rank in _USUAL_NAMES[role] for name in rank}
     return named or [Column(n) for n in table.columns if column_key(n) in obvious or len(table.columns) == 1]
@@ -124,6 +126,7 @@ def identifier_columns(table: Table, dataset: Dataset) -> list[Column]:
 
 
 def unclear(table: Table, cause: str, role: str) -> InputError:
+    """The error for a role with no clear column. It lists the columns, unless they may be a record's."""
     if table.sure_of_header:
         names = [
             name if _is_plain(name) else f"(column {at})" for at, name in enumerate(table.columns[:60], 1)

@@ -11,8 +11,8 @@ from reticent.records.record import Identifier, IdentifierKind
 from reticent.records.table import Cell, Row
 from reticent.records.values import is_missing
 
-_EXPONENT_FORM = re.compile(r"\d[.,]\d+[eE]\+?\d+")  # what a spreadsheet leaves of a long number
-_WHOLE = re.compile(r"(\d+)[.,]00?")  # what a data frame makes of one when another is missing
+_EXPONENT_FORM = re.compile(r"\d[.,]\d+[eE]\+?\d+")  # even with all its digits, no text spells it so
+_WHOLE = re.compile(r"(\d+)[.,]00?")  # what a data frame makes of a number when another is missing
 _NO_VALUE = {"unknown", "missing", "none", "n.a."}  # not `Na` or `Nan`, which are names
 
 # The first that fits decides: `email address` is no street, and `phone number` no record number.

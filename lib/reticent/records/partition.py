@@ -1,4 +1,4 @@
-"""Deals one file's subjects among the silos of a simulation."""
+"""Partitions one file's subjects among the silos of a simulation."""
 
 import hashlib
 import json

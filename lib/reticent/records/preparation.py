@@ -102,7 +102,10 @@ class _Split(Sequence[Record]):
 
 @dataclass(frozen=True)
 class Prepared:
-    """No subject and no text is on two sides. Each side is ordered by a hash of its texts."""
+    """The training, held-out and validation splits, which are read from disk on demand.
+
+    No subject and no text is in two splits. Each split is ordered by a hash of its texts.
+    """
 
     train: Sequence[Record]
     held_out: Sequence[Record]
@@ -136,10 +139,10 @@ def prepare(
     validation: bool = False,
     equal_by_chance: bool = False,
 ) -> Prepared:
-    """Writes the sides into `folder`, replacing an earlier preparation in one step.
+    """Writes the splits into `folder`, replacing an earlier preparation in one step.
 
     `holdout` is each subject's chance of being held out. None means a tenth, raised until 100 subjects are
-    held out, but never past half of them; a subject's side then depends on the other subjects. A
+    held out, but never past half of them; a subject's split then depends on the other subjects. A
     function gives that chance once the records have been read.
     With the `unit` of differential privacy, what is trained on of one unit depends on no other unit.
     `near_duplicates` is the similarity from which a record is dropped for an earlier one. Where records are

@@ -31,8 +31,8 @@ def read_records(
     """Streams the records of the job's task, or plain texts. Columns are checked at once, rows as they come.
 
     A record with no subject is its own subject, unless `require_subject` or the job's privacy for subjects
-    makes that an error. `lenient` skips a row whose label the job does not list: where another writes the
-    job, an error would tell them that such a row exists.
+    makes that an error. `lenient` skips a row whose label the job does not list: where someone else writes
+    the job, an error would tell them that such a row exists.
     """
     if dataset.dealt:
         return read_dealt(dataset.path)

@@ -23,9 +23,9 @@ class Identifier:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """What one person's row teaches: given `prompt`, produce `text`. `prompts.py` has each task's form.
+    """One training example about one person: given `prompt`, produce `text`.
 
-    Its repr is empty, so that a stray log line or traceback leaks nothing.
+    `tasks/prompts.py` has each task's form. The repr is empty, so a log line or a traceback leaks nothing.
     """
 
     id: str = field(repr=False)

@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 
 
 def open_rows(dataset: Dataset, schema: Schema, lenient: bool) -> tuple[Table, RowFormatter]:
-    """The table, with its columns checked, and what each of its rows teaches.
+    """The table, with its columns checked, and the formatter of its rows.
 
-    Where another writes the schema, a refusal would answer a query about the rows. So `lenient` reads a cell
-    that does not fit as missing, and lets neither the schema nor one row decide how others are read.
+    If someone else writes the schema, a refusal would tell them about the rows. So `lenient` reads an invalid
+    cell as missing, and lets neither the schema nor one row decide how other rows are read.
     """
     reader = _open(dataset, schema, labelled=True, lenient=lenient)
     ordered = sorted(reader.table.columns, key=column_key)
@@ -67,6 +67,8 @@ def read_features(dataset: Dataset, schema: Schema) -> Iterator[Features]:
 
 @dataclass(frozen=True)
 class _RowReader:
+    """Reads each row's features and label as the schema defines them."""
+
     table: Table
     schema: Schema
     columns: dict[str, str]  # the file's name for each of the schema's

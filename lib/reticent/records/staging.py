@@ -1,4 +1,4 @@
-"""Sorts records on disk, so that memory does not grow with the data."""
+"""Stages, sorts and deduplicates records on disk, so that memory does not grow with the data."""
 
 import enum
 import hashlib
@@ -31,7 +31,7 @@ CREATE TABLE kept AS SELECT row, fingerprint, person FROM (
 
 
 class DuplicateKey(enum.Enum):
-    """Which records count as copies of one, by the keys that they share."""
+    """The columns of `keys` that two records must share to count as duplicates."""
 
     NONE = "row"
     ALL = "fingerprint"
@@ -70,8 +70,8 @@ def staged(
 ) -> Iterator[sqlite3.Connection]:
     """A database whose table `kept` lists the records that stay, in their lasting order.
 
-    `person` hashes a subject. Subjects that differ only in case or spacing are one person, and leave in one
-    spelling, so that training clips them as one.
+    Subjects that differ only in case or spacing are one person. They are stored in one spelling, so that
+    training clips them as one.
     """
     with closing(sqlite3.connect(scratch / "staging.sqlite", isolation_level=None)) as database:
         database.executescript(_SCHEMA)

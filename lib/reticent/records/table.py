@@ -21,13 +21,15 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # left where an export cut an e
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row's cells, by column name."""
+
     where: str  # "notes.csv, line 7": how a message names the row
     cells: dict[str, Cell] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Iterating streams the rows from the file, afresh each time."""
+    """A file's columns and rows. Each iteration streams the rows from the file again."""
 
     source: str
     columns: tuple[str, ...] = field(repr=False)

@@ -12,6 +12,8 @@ _MIN_SAMPLE = 200
 
 
 class Limits(Settings):
+    """The largest leakage, by each attack's metric, at which a model may still be released."""
+
     membership_auc: float = Field(0.70, gt=0.5, le=1)
     exposure_bits: float = Field(2.0, gt=0, le=6)
     extraction_rate: float = Field(0.05, gt=0, le=1)
@@ -46,6 +48,8 @@ class Template(Settings):
 
 
 class AuditPolicy(Settings):
+    """How many probes a site's audit uses, and which limits it enforces."""
+
     enforce: bool = True
     canaries: int | None = Field(None, ge=0, le=5000)  # and as many controls; unset, scaled to the data
     repeats: int = Field(2, ge=1, le=1000)
@@ -61,7 +65,7 @@ class AuditPolicy(Settings):
 
     @property
     def sample_size(self) -> int:
-        """Real records a side. A site that asks for more canaries gets more records too."""
+        """Real records sampled from members, and from non-members. It grows with the canaries."""
         return max(_MIN_SAMPLE, 2 * (self.canaries or 0))
 
     def canaries_for(self, declared_size: int) -> int:

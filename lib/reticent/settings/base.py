@@ -29,4 +29,6 @@ DataPath = Annotated[Path, Place.DATA]
 
 
 class Settings(BaseModel):
+    """A section of a settings file. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)

@@ -10,6 +10,8 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class ExpertConfig(ServiceConfig):
+    """The expert service: its frozen LLM, and whose experts it serves."""
+
     model: ModelName = DEFAULT_LLM
     encoder: ModelName = DEFAULT_ENCODER
     layer: int | None = Field(None, ge=0)  # that new attachments enter; unset, the last but one

@@ -35,7 +35,7 @@ class Aggregation(Settings):
 
 
 class Deadlines(Settings):
-    """In seconds."""
+    """How long the aggregator waits at each step of a job, in seconds."""
 
     training: float = Field(86400, ge=5, le=_MONTH)  # for a silo to prepare, to train one round, or to audit
     phase: float = Field(600, ge=5, le=_MONTH)  # for each phase of the encrypted sum

@@ -27,6 +27,8 @@ IdentifierKind = Literal[
 
 
 class Dataset(Settings):
+    """A file of records, which column has which role, and how to read the file if that is ambiguous."""
+
     path: DataPath
     text: str | None = None
     id: str | None = None
@@ -125,6 +127,8 @@ class SitePattern(Settings):
 
 
 class DataPolicy(Settings):
+    """How a site prepares its records: duplicates, long records, repeats and de-identification."""
+
     deduplicate: bool = True
     long_records: Literal["split", "truncate"] = "split"
     cap_repeats: bool = True  # what one person's records repeat counts in the loss `audit.repeats` times
@@ -135,7 +139,10 @@ class DataPolicy(Settings):
 
 
 class SitePolicy(Settings):
-    """`models` and `peers` left unset mean the job's own in a local run, and none at a served silo."""
+    """What an institution allows a job to use, and how it audits the result.
+
+    `models` and `peers` left unset mean the job's own in a local run, and none at a served silo.
+    """
 
     models: tuple[ModelName, ...] | None = None
     peers: tuple[Name, ...] | None = None

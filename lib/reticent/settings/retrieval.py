@@ -17,6 +17,8 @@ SearchMethod = Literal["exact", "compressed", "bm25"]
 
 
 class Retrieval(Settings):
+    """How a `retrieval_qa` job retrieves passages while it trains."""
+
     encoder: ModelName = DEFAULT_ENCODER  # the one that each site's index was made with
     passages: int = Field(DEFAULT_READ, ge=0, le=MAX_READ)  # for each question; 0 is closed-book
     train_query_encoder: bool = True
@@ -24,7 +26,10 @@ class Retrieval(Settings):
 
 
 class RetrieverConfig(ServiceConfig):
-    """`state` holds the erasure and access logs. Keep it apart from `index`, and never roll it back."""
+    """The retriever service: its index, its reader and how it serves.
+
+    `state` holds the erasure and access logs. Keep it separate from `index`, and never roll it back.
+    """
 
     index: Path
     method: SearchMethod | None = None  # unset: the index's own, and exact for a new one

@@ -20,6 +20,8 @@ Bound = Annotated[float, Field(ge=-1e15, le=1e15)]
 
 
 class Feature(Settings):
+    """One input column: a number in a range, or one of a list of categories."""
+
     type: Literal["number", "category"]
     range: tuple[Bound, Bound] | None = None
     values: tuple[Word, ...] = Field((), max_length=MAX_VALUES)
@@ -49,6 +51,8 @@ class Feature(Settings):
 
 
 class Label(Settings):
+    """The column that a table model predicts, and its classes."""
+
     name: Word
     values: tuple[Word, ...] = Field(max_length=MAX_VALUES)
     description: Description = ""
@@ -62,6 +66,8 @@ class Label(Settings):
 
 
 class Schema(Settings):
+    """A table's features and label. It is public, and fixes the model's inputs and outputs."""
+
     name: Name
     description: Description = ""
     features: dict[Word, Feature] = Field(min_length=1, max_length=MAX_FEATURES)

@@ -20,6 +20,8 @@ class Host(Settings):
 
 
 class ServiceConfig(Settings):
+    """What every service needs: its certificates, its state folder and its addresses."""
+
     pki: Path
     state: Path
     listen: Address
@@ -27,11 +29,15 @@ class ServiceConfig(Settings):
 
 
 class AggregatorConfig(ServiceConfig):
+    """The aggregator service, and its limits on updates and on analysts' requests."""
+
     max_values: int = Field(1_000_000_000, ge=1)  # in one update; the sum takes 13.25 bytes for each
     analyst_requests_per_minute: int = Field(3000, ge=1)  # for each institution; a `job watch` makes 240
 
 
 class SiloConfig(ServiceConfig):
+    """The silo service: its site policy, its consortium's host and its auditor."""
+
     site: Path
     host: Host
     auditor: Address
@@ -44,16 +50,22 @@ class SiloConfig(ServiceConfig):
 
 
 class RetrieverWatch(Settings):
+    """A retriever that the auditor probes at intervals."""
+
     address: Address
     every: float = Field(3600, ge=1)  # seconds between rounds of probes
 
 
 class AuditorConfig(ServiceConfig):
+    """The auditor service: its site policy, and the services that it probes."""
+
     site: Path
     silo: Address
     retriever: RetrieverWatch | None = None
 
 
 class AnalystConfig(Settings):
+    """What an analyst needs to submit jobs: certificates, and the consortium's host."""
+
     pki: Path
     host: Host

@@ -1,4 +1,4 @@
-"""How a service answers people and applications: who they are, and how much they may ask."""
+"""Service settings: addresses, callers and request limits."""
 
 import ipaddress
 from pathlib import Path
@@ -38,6 +38,8 @@ Address = Annotated[str, AfterValidator(check_address)]
 
 
 class RequestLimits(Settings):
+    """How much one caller may ask of a service."""
+
     message_bytes: int = Field(1 << 20, ge=1024, le=32 << 20)
     prompt_characters: int = Field(100_000, ge=1)
     output_tokens: int = Field(1024, ge=1)
@@ -56,6 +58,8 @@ class Oidc(Settings):
 
 
 class Serving(Settings):
+    """A service's HTTPS endpoint, its identity provider and its request limits."""
+
     https: Address | None = None  # the OpenAI-compatible endpoint
     certificate: Path | None = None  # its key and chain in one PEM file; unset, the service's own
     oidc: Oidc | None = None
@@ -69,6 +73,8 @@ class Serving(Settings):
 
 
 class ModelServing(Serving):
+    """How a silo serves its released models, and to whom."""
+
     readers: tuple[str, ...] = ("public",)  # the groups that may ask; public: every reader of the institution
     allow_unenforced: bool = False
     loaded_models: int = Field(1, ge=1)  # kept in memory at once

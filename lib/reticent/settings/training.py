@@ -17,7 +17,7 @@ _KEYS_OF = {
 # Learning rates without DP and with it, whose steps are fewer and larger.
 _RATES = {"lora": (5e-4, 3e-3), "adapter": (5e-4, 1e-3), "compacter": (3e-3, 5e-3), "full": (5e-5, 1e-4)}
 _PRIVATE_BATCH = 64
-# A small file has the same style to teach as a large one, and what more a high rate learns is its records.
+# A small file gets a lower rate: its style is learnt anyway, and a higher rate only memorizes its records.
 _FULL_RATE_RECORDS, _MIN_RATE_SHARE = 3000, 0.2
 # A private classifier's LoRA. A new head takes up a unit's whole clip unless alpha is large.
 _CLASSIFIER_RATE, _CLASSIFIER_LORA = 3e-4, {"rank": 8, "alpha": 256}
@@ -95,7 +95,7 @@ class Neftune(Settings):
 
 
 class Defences(Settings):
-    """They lessen memorization, and guarantee nothing."""
+    """Heuristics that reduce memorization. Unlike differential privacy, they guarantee nothing."""
 
     goldfish: Goldfish | None = None
     neftune: Neftune | None = None

@@ -9,6 +9,8 @@ from reticent.storage.files import private_folder, write_whole
 
 
 class Blobs:
+    """A content-addressed store. Each blob is checked against its digest when it is read."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = private_folder(folder)
 

@@ -14,7 +14,10 @@ _TRANSIENT = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sq
 
 
 class Database:
-    """`migrations[n]` holds the statements that take format n to n + 1. Append to it; never edit it."""
+    """A durable SQLite database that threads may share, and that is migrated when it is opened.
+
+    `migrations[n]` holds the statements that take format n to n + 1. Append to it; never edit it.
+    """
 
     def __init__(self, path: Path, migrations: Sequence[Sequence[str]]) -> None:
         self._path = path

@@ -11,6 +11,8 @@ from reticent.storage.files import write_whole
 
 
 class VersionedJson(BaseModel):
+    """A model stored as one JSON file, which is written atomically. A newer format is refused."""
+
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     format: int = 1

@@ -1,4 +1,4 @@
-"""What a store must never forget, in a form that can be copied elsewhere and put back."""
+"""The append-only facts of a store, which the auditor copies so that no restore can undo them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
@@ -8,8 +8,10 @@ Fact = tuple[Any, ...]
 
 
 class Lasting(Protocol):
+    """A store whose facts must survive a restore from an older backup, such as the privacy ledger."""
+
     def facts(self) -> Iterable[Fact]:
-        """All of them, each after those that it builds on. None ever changes or goes."""
+        """Every fact, each after those that it depends on. A fact is never changed or removed."""
 
     def adopt(self, facts: Sequence[Fact]) -> None:
-        """Durably puts back those of its own kinds, so that `facts` has them."""
+        """Durably adds the facts that are of this store's kinds."""

@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either whole or undone."""
+"""Atomic, durable writes, and owner-only folders."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def needing_space(where: Path, then: str = "the work goes on") -> Iterator[None]:
-    """Reports a full disk as a fault that passes."""
+    """Raises a full disk as UnavailableError, which callers may retry."""
     try:
         yield
     except OSError as error:

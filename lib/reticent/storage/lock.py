@@ -1,4 +1,4 @@
-"""One process to a folder."""
+"""Locks on a state folder."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ from reticent.storage.marks import refuse_half_restored
 
 @contextmanager
 def sole_use(folder: Path) -> Iterator[None]:
-    """The kernel frees the lock when its holder dies. The wait lets a process that was just killed go."""
+    """Holds the folder for this process. It waits briefly, in case a killed holder is still exiting."""
     lock = FileLock(private_folder(folder) / "lock", timeout=3)
     try:
         lock.acquire()
@@ -30,7 +30,7 @@ def sole_use(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Waits its turn. The lock is the folder's own, so `flock FOLDER COMMAND` takes a whole backup."""
+    """Waits for a lock on the folder itself, so that `flock FOLDER COMMAND` takes a consistent backup."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""The marks on a state folder that has gone back in time."""
+"""Marker files in a state folder that was restored, and may lack later changes."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from reticent.storage.files import sync
 
 RESTORING = "restoring"  # until every file is back
 RESTORED = "restored"  # until the folder has been compared with the auditor's copy
-BEHIND = "behind"  # left by a service that finds it lacks what that copy has, however it came to
+BEHIND = "behind"  # written by a service that finds facts in that copy which its own state lacks
 
 
 def refuse_half_restored(folder: Path) -> None:

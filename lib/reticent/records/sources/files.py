@@ -21,6 +21,8 @@ def suffix(path: Path | str) -> str:
 
 
 class File:
+    """A user's file, which may be gzipped, and can be read many times. Faults are raised as InputError."""
+
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path = path
         self.name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name or str(path))

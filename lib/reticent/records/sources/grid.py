@@ -28,6 +28,8 @@ _NUMERIC = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/'+eET-]*[%)Z]?")
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One row of a sheet or a delimited file, before the header is known."""
+
     number: int
     cells: list[str]
 

@@ -20,6 +20,11 @@ _LONGEST_TOKEN = 16  # a fault this near the buffer's end may only be a token th
 
 
 class JsonCursor:
+    """A position in a JSON stream. The standard library parses each value; numbers stay as written.
+
+    ijson would respell numbers, refuse the NaN that data frames write, and give no line for a fault.
+    """
+
     def __init__(self, stream: IO[str], source: str) -> None:
         self._stream = stream
         self._source = source

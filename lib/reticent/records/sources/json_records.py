@@ -69,7 +69,7 @@ def _fields(where: str, value: object, dataset: Dataset) -> dict[str, object]:
 
 @dataclass
 class _Outline:
-    """The outermost object, seen without holding it."""
+    """The keys of the outermost object and their kinds of value, gathered without holding the values."""
 
     keys: list[str] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)  # the first character of each value
