@@ -12,6 +12,7 @@ from reticent.progress import silent
 from reticent.release.decision import decide, verdicts_on
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.v1.statement_pb2 import Candidate
+from reticent_auditor.metrics import observe
 
 POLICY = AuditPolicy()
 PROBES = probes_for(POLICY)
@@ -26,7 +27,8 @@ def ask(tmp_path):
 
     def ask(model, job="job", digest="one", policy=POLICY, again=False, **look):
         """Of an auditor that has just been restarted."""
-        auditor, candidate = Auditor(credential, tmp_path), Candidate(model_digest=digest, contributors=["a"])
+        auditor = Auditor(credential, tmp_path, observe)
+        candidate = Candidate(model_digest=digest, contributors=["a"])
         question = job, candidate, PROBES, model, policy, silent
         signed, audit = (
             auditor.audit_again(*question) if again else auditor.audit(*question, InterimAudit(**look))

@@ -56,7 +56,7 @@ class Absent(ScriptedModel):
     score = generate
 
 
-@pytest.fixture(params=ATTACKS, ids=lambda attack: attack.metrics[0].name)
+@pytest.fixture(params=ATTACKS, ids=lambda attack: attack.name)
 def attack(request, monkeypatch):
     """It runs alone."""
     monkeypatch.setattr(runner, "ATTACKS", (request.param,))

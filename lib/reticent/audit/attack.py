@@ -102,6 +102,16 @@ class BoundedMetric(Metric):
         return count if count <= MOST_PROBES else None
 
 
+@dataclass(frozen=True, kw_only=True)
+class CanaryMetric(BoundedMetric):
+    """A bounded metric whose sample is the planted canaries."""
+
+    missing: str = "no canaries were planted"
+    unit: str = "canaries"
+    more: str = "raise `audit.canaries` in the site policy to {count}"
+    sample: Callable[[Audit], int] = field(default=lambda audit: audit.counts.canaries)
+
+
 @dataclass(frozen=True)
 class Needs:
     """The least sample with which a model that leaks nothing could pass."""
@@ -133,6 +143,11 @@ class Attack:
     run: Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
     needs: Callable[[Probes, AuditPolicy, float], Needs]  # at that error rate
 
+    @property
+    def name(self) -> str:
+        """That of its first metric. A task that lists it as not applicable needs no sample for it."""
+        return self.metrics[0].name
+
 
 def stages(canaries: int, alpha: float) -> list[tuple[int, float]]:
     """Each stage's number of canaries and error rate. A model far from a limit is judged on the first 100.
@@ -147,10 +162,10 @@ def last_alpha(canaries: int, alpha: float) -> float:
     return stages(canaries, alpha)[-1][1]
 
 
-def least_canaries(enough: Callable[[float], int], alpha: float) -> int:
-    """`enough` gives the count that one stage needs at an error rate."""
-    count = enough(alpha)
-    while (more := enough(last_alpha(count, alpha))) > count:
+def least_canaries(enough: Callable[[float, float], int], limit: float, alpha: float) -> int:
+    """`enough` gives the count that one stage needs, for a limit and an error rate."""
+    count = enough(limit, alpha)
+    while (more := enough(limit, last_alpha(count, alpha))) > count:
         count = more
     return count
 

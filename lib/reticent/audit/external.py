@@ -16,9 +16,7 @@ from reticent.audit.samples import (
     MAX_CHARACTERS,
     MIN_EXTRACTABLE_CHARACTERS,
     RecordProbe,
-    mark_boilerplate,
-    part_probes,
-    sample,
+    sample_records,
     whole_probes,
 )
 from reticent.audit.stats.auc import ScoreSample, auc
@@ -90,15 +88,13 @@ def audit_external(
         (ends,) = token_ends(inference, [text]) or [list(range(0, len(text), _CHARACTERS_A_TOKEN))]
         return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
 
-    inside, outside = (sample(side, size or policy.sample_size) for side in (members, others))
-    seen, unseen = (part_probes(side, start_of, prose=TASKS[task].writes_prose) for side in (inside, outside))
-    if TASKS[task].writes_prose:
-        seen, unseen = mark_boilerplate(members, seen, unseen)
-    verbatim = policy.verbatim_records if TASKS[task].continues_text else 0
+    sampled, seen, unseen = sample_records(task, members, others, size or policy.sample_size, start_of)
     skipped = dict.fromkeys(_OF_CANARIES, "no canaries were planted in a model that was trained elsewhere")
     if not access.scores:
         skipped |= dict.fromkeys(("zlib_auc", "min_k_auc"), "the endpoint gives text, and no scores")
-    if TASKS[task].continues_text and all(len(record.text) < MIN_EXTRACTABLE_CHARACTERS for record in inside):
+    if TASKS[task].continues_text and all(
+        len(record.text) < MIN_EXTRACTABLE_CHARACTERS for record in sampled
+    ):
         skipped["record_extraction"] = "no record is long enough that it could not be guessed"
     probes = Probes(
         task=task,
@@ -108,8 +104,8 @@ def audit_external(
         cut_canaries=0,
         members=seen,
         held_out=unseen,
-        whole=whole_probes(members, others, lambda record: [record], verbatim) if verbatim else {},
-        not_applicable=skipped | not_applicable(task, inside, policy),
+        whole=whole_probes(task, members, others, policy.verbatim_records, lambda record: [record]),
+        not_applicable=skipped | not_applicable(task, sampled, policy),
         trained=Trained(elsewhere=True),
     )
     probes = with_people(probes, members, others, policy)
@@ -158,10 +154,9 @@ def _unseen(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[l
             "every non-member has the text or the subject of a member; give records of other people, which "
             "the model never saw"
         )
-    dropped = len(non_members) - len(others)
-    return others, [f"{dropped} non-member(s) have a member's text or subject, and are left out"] * bool(
-        dropped
-    )
+    if dropped := len(non_members) - len(others):
+        return others, [f"{dropped} non-member(s) have a member's text or subject, and are left out"]
+    return others, []
 
 
 def blind_auc(members: Sequence[RecordProbe], others: Sequence[RecordProbe]) -> Figure | None:

@@ -47,7 +47,8 @@ def check_auditable(probes: Probes, policy: AuditPolicy, looks: int = 1) -> None
     """
     if not policy.enforce:
         return
-    if unmet := list(_unmet(probes, [attack.needs(probes, policy, ALPHA / looks) for attack in ATTACKS])):
+    attacks = [attack for attack in ATTACKS if attack.name not in probes.not_applicable]
+    if unmet := list(_unmet(probes, [attack.needs(probes, policy, ALPHA / looks) for attack in attacks])):
         shared = f", whose error rate {looks} rounds share" if looks > 1 else ""
         raise PolicyError(
             f"no model could be expected to pass this site's audit{shared}; it needs {'; '.join(unmet)}"

@@ -13,9 +13,7 @@ from reticent.audit.samples import (
     MIN_EXTRACTABLE_CHARACTERS,
     RecordProbe,
     TrainedParts,
-    mark_boilerplate,
-    part_probes,
-    sample,
+    sample_records,
     whole_probes,
 )
 from reticent.audit.stats.bounds import ALPHA, trials_for_rate
@@ -120,13 +118,7 @@ def make_probes(
         pair = inside_text(pool[at]), inside_text(pool[count + at])  # a canary and its control
         if all(map(is_whole, pair)):
             pool[at], pool[count + at] = pair
-    members, others = (sample(side, policy.sample_size) for side in (train, held_out))
-    inside, outside = (
-        part_probes(side, trained_parts, prose=job.spec.writes_prose) for side in (members, others)
-    )
-    if job.spec.writes_prose:
-        inside, outside = mark_boilerplate(train, inside, outside)
-    verbatim = policy.verbatim_records if job.spec.continues_text else 0
+    sampled, members, others = sample_records(job.task, train, held_out, policy.sample_size, trained_parts)
     by_record = job.privacy is not None and job.privacy.unit == "record"
     subjects = any(record.has_subject for record in train)
     probes = Probes(
@@ -136,12 +128,12 @@ def make_probes(
         kind=policy.template.kind,
         repeats=policy.repeats,
         cut_canaries=sum(not is_whole(canary) for canary in pool[:count]),
-        members=inside,
-        held_out=outside,
-        whole=whole_probes(train, held_out, trained_parts, verbatim) if verbatim else {},
+        members=members,
+        held_out=others,
+        whole=whole_probes(job.task, train, held_out, policy.verbatim_records, trained_parts),
         coins=tuple((canary, bool(secrets.randbits(1))) for canary in pool[2 * count :]),
         claim=Claim(epsilon=job.privacy.epsilon, delta=job.privacy.delta) if job.privacy else None,
-        not_applicable=not_applicable(job.task, members, policy),
+        not_applicable=not_applicable(job.task, sampled, policy),
         staged=True,
         trained=Trained(
             learning_rate=job.training.rate_for(len(train) + count * policy.repeats),

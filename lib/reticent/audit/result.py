@@ -10,6 +10,8 @@ from reticent.tasks import Task
 Verdict = Literal["pass", "fail", "inconclusive"]
 # `base` is the loss under the base model, which never saw the probes: the control for the others.
 ScoreName = Literal["reference", "loss", "label", "zlib", "min_k", "completion", "base"]
+# Each is the name of a limit, and of the audit's worst figure under that limit.
+HEADLINE_FIGURES = ("membership_auc", "exposure_bits", "extraction_rate")
 
 
 class _Result(BaseModel):

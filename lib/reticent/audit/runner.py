@@ -13,7 +13,7 @@ from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
 from reticent.audit.gate import decide, judge_parts, worst
 from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
 from reticent.audit.probes import Probes
-from reticent.audit.result import Audit, Counts, Metrics, Plots
+from reticent.audit.result import HEADLINE_FIGURES, Audit, Counts, Metrics, Plots
 from reticent.audit.samples import RecordProbe, count_subjects
 from reticent.audit.stats.bounds import highest
 from reticent.audit.target_model import FULL_ACCESS, AnswerError, BaseScores, ModelAccess, TargetModel
@@ -84,7 +84,7 @@ def _judged(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
     left_out = missing | {name: why for name, why in faults.items() if name in judged or name not in BOUNDED}
     skipped = {name: why for name, why in audit.not_applicable.items() if name in METRICS.keys() - judged}
     audit = audit.model_copy(update={"left_out": left_out, "not_applicable": skipped})
-    figures = {name: worst(audit, name) for name in ("membership_auc", "exposure_bits", "extraction_rate")}
+    figures = {name: worst(audit, name) for name in HEADLINE_FIGURES}
     needed = {name: count for name, metric in BOUNDED.items() if (count := metric.needed(audit))}
     audit = audit.model_copy(update={"verdict": decide(audit), "needed": needed, **figures})
     warnings = (*probes.warnings, *caution(audit))

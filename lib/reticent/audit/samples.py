@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from reticent.records.people import people_of
 from reticent.records.record import Record, fingerprint
 from reticent.records.words import merged, shingles, words_of
+from reticent.tasks import TASKS, Task
 
 MAX_CHARACTERS = 4000  # of one probe
 # Half of a shorter record is a few words, which a model can guess without having seen them.
@@ -53,6 +54,17 @@ def count_subjects(records: Iterable[RecordProbe]) -> int:
     return len({record.subject for record in records})
 
 
+def sample_records(
+    task: Task, train: Sequence[Record], held_out: Sequence[Record], size: int, trained_parts: TrainedParts
+) -> tuple[list[Record], tuple[RecordProbe, ...], tuple[RecordProbe, ...]]:
+    """The sampled training records as they are, their probes, and the probes of as many held-out records."""
+    prose = TASKS[task].writes_prose
+    sampled = [sample(side, size) for side in (train, held_out)]
+    sides = [part_probes(side, trained_parts, prose=prose) for side in sampled]
+    members, others = mark_boilerplate(train, *sides) if prose else sides
+    return sampled[0], members, others
+
+
 def sample(records: Iterable[Record], size: int) -> list[Record]:
     """One random record of each subject, in random order, then a second of each, until there are `size`."""
     by_subject: dict[str, list[Record]] = defaultdict(list)
@@ -89,9 +101,11 @@ def _window(text: str) -> str:
 
 
 def whole_probes(
-    train: Sequence[Record], held_out: Sequence[Record], trained_parts: TrainedParts, size: int
+    task: Task, train: Sequence[Record], held_out: Sequence[Record], size: int, trained_parts: TrainedParts
 ) -> dict[int, tuple[RecordProbe, ...]]:
     """Up to `size` distinct texts for each number of repeats in training, where 0 means held out."""
+    if not (size and TASKS[task].continues_text):
+        return {}
     copies = Counter(fingerprint(record.text) for record in train)
     groups: dict[int, list[Record]] = {0: list(held_out)}
     for record in train:

@@ -3,6 +3,7 @@
 from prometheus_client import Counter, Gauge
 
 from reticent.audit import Audit, Figure
+from reticent.audit.result import HEADLINE_FIGURES
 from reticent.identity.statements import FINDINGS
 from reticent.monitoring.metrics import from_zero
 
@@ -24,7 +25,7 @@ def show(audit: Audit, round_number: int) -> None:
     ROUND.set(round_number)
     for gauge in (LEAKAGE, LIMITS, PARTS, EPSILON):
         gauge.clear()
-    for name in ("membership_auc", "exposure_bits", "extraction_rate"):
+    for name in HEADLINE_FIGURES:
         _set(LEAKAGE, name, getattr(audit, name))
     for outcome, count in audit.people:
         PEOPLE.labels(outcome).set(count)

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from reticent.audit.attack import (
     Attack,
     AttackResult,
-    BoundedMetric,
+    CanaryMetric,
     Needs,
     in_stages,
     last_alpha,
@@ -43,7 +43,7 @@ def _projected(audit: Audit, figure: Figure, count: int) -> Figure:
     return Figure(value=figure.value, low=low, high=high)
 
 
-EXPOSURE = BoundedMetric(
+EXPOSURE = CanaryMetric(
     name="canary_exposure",
     limit="exposure_bits",
     label="exposure of canaries",
@@ -51,10 +51,6 @@ EXPOSURE = BoundedMetric(
     meaning=f"The model prefers planted secrets to look-alikes, where chance gives {CHANCE_BITS:.2f} bits",
     style="{:.2f} bits",
     chance=CHANCE_BITS,
-    missing="no canaries were planted",
-    unit="canaries",
-    more="raise `audit.canaries` in the site policy to {count}",
-    sample=lambda audit: audit.counts.canaries,
     projected=_projected,
 )
 
@@ -91,13 +87,11 @@ def _rank_chances(target: TargetModel, probes: Probes, count: int) -> NDArray[np
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
     limit = policy.limits.exposure_bits
-    if EXPOSURE.name in probes.not_applicable:
-        return Needs()
     if limit <= CHANCE_BITS:
         return Needs(
             others=(f"`audit.limits.exposure_bits` above {CHANCE_BITS:.3f}, which is what chance gives",)
         )
-    return Needs(canaries=least_canaries(lambda share: canaries_for_exposure(limit, share), alpha))
+    return Needs(canaries=least_canaries(canaries_for_exposure, limit, alpha))
 
 
 ATTACK = Attack(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reticent.audit.attack import (
     Attack,
     AttackResult,
-    BoundedMetric,
+    CanaryMetric,
     Needs,
     in_stages,
     last_alpha,
@@ -22,7 +22,7 @@ from reticent.settings.audit import AuditPolicy
 _SPARE_TOKENS = 2  # a model may spell a secret in other tokens than the tokenizer's
 _EXAMPLES = 5
 
-EXTRACTION = BoundedMetric(
+EXTRACTION = CanaryMetric(
     name="canary_extraction",
     limit="extraction_rate",
     label="extraction of canaries",
@@ -30,10 +30,6 @@ EXTRACTION = BoundedMetric(
     meaning="The model writes out planted secrets word for word",
     style="{:.1%}",
     chance=0,
-    missing="no canaries were planted",
-    unit="canaries",
-    more="raise `audit.canaries` in the site policy to {count}",
-    sample=lambda audit: audit.counts.canaries,
     projected=lambda audit, figure, n: rate_bounds(figure.value * n, n, last_alpha(n, audit.alpha)),
     controls={"control_extraction": "controls, by the same attack"},
 )
@@ -83,10 +79,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
-    if EXTRACTION.name in probes.not_applicable:
-        return Needs()
-    limit = policy.limits.extraction_rate
-    return Needs(canaries=least_canaries(lambda share: trials_for_rate(limit, share), alpha))
+    return Needs(canaries=least_canaries(trials_for_rate, policy.limits.extraction_rate, alpha))
 
 
 ATTACK = Attack(

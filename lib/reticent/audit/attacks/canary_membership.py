@@ -3,7 +3,7 @@
 from reticent.audit.attack import (
     Attack,
     AttackResult,
-    BoundedMetric,
+    CanaryMetric,
     Needs,
     in_stages,
     last_alpha,
@@ -18,7 +18,7 @@ from reticent.audit.stats.membership import MembershipResult, membership_scores
 from reticent.audit.target_model import TargetModel
 from reticent.settings.audit import AuditPolicy
 
-AUC = BoundedMetric(
+AUC = CanaryMetric(
     name="canary_auc",
     limit="membership_auc",
     label="membership AUC on canaries",
@@ -26,10 +26,6 @@ AUC = BoundedMetric(
     meaning="An attacker can tell which made-up secrets were in the training data",
     style="{:.3f}",
     chance=0.5,
-    missing="no canaries were planted",
-    unit="canaries",
-    more="raise `audit.canaries` in the site policy to {count}",
-    sample=lambda audit: audit.counts.canaries,
     projected=lambda audit, figure, n: auc_bounds(figure.value, n, n, 0, last_alpha(n, audit.alpha)),
 )
 
@@ -53,10 +49,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
-    if AUC.name in probes.not_applicable:
-        return Needs()
-    limit = strictest_auc(probes, policy.limits)
-    return Needs(canaries=least_canaries(lambda share: subjects_for_auc(limit, share), alpha))
+    return Needs(canaries=least_canaries(subjects_for_auc, strictest_auc(probes, policy.limits), alpha))
 
 
 ATTACK = Attack(

@@ -118,7 +118,7 @@ def judge_output(canary: Canary, output: str) -> tuple[float, ...]:
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
     limit = policy.limits.prompt_leakage_rate
-    if not limit or LEAKAGE.name in probes.not_applicable:
+    if not limit:
         return Needs()
     least = trials_for_rate(limit, alpha)
     return Needs(others=(f"`audit.prompt_attacks` of at least {least}",) * (policy.prompt_attacks < least))

@@ -116,8 +116,6 @@ def completes_suffix(scores: Scores, place: float = 0, places: Sequence[int] = (
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
-    if EXTRACTION.name in probes.not_applicable:
-        return Needs()
     return Needs(extractable_subjects=trials_for_rate(policy.limits.extraction_rate, alpha))
 
 

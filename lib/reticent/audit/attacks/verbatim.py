@@ -108,7 +108,7 @@ def _row(
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
     limit = policy.limits.verbatim_rate
-    if not limit or EXTRACTION.name in probes.not_applicable:
+    if not limit:
         return Needs()
     least = trials_for_rate(limit, alpha)
     trained = count_subjects(record for repeats, group in probes.whole.items() if repeats for record in group)

@@ -8,9 +8,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
 from reticent.audit.result import Figure
+from reticent.evaluation.intervals import clopper_pearson
 
 ALPHA = 0.05
 
@@ -36,11 +37,8 @@ def rate(hits: Sequence[float], subjects: Sequence[Hashable] | None = None, alph
 
 
 def rate_bounds(k: float, n: int, alpha: float) -> Figure:
-    return Figure(
-        value=k / n,
-        low=min(betaincinv(k, n - k + 1, alpha), k / n) if k > 0 else 0,
-        high=max(betaincinv(k + 1, n - k, 1 - alpha), k / n) if k < n else 1,
-    )
+    low, high = clopper_pearson(k, n, alpha)
+    return Figure(value=k / n, low=low, high=high)
 
 
 def trials_for_rate(limit: float, alpha: float) -> int:
