@@ -80,7 +80,7 @@ def timed(work: Callable[[], int]) -> Run:
     return Run(tokens, time.perf_counter() - started, time.process_time() - cpu, peak >> 20)
 
 
-def apart(work: Callable[..., T], *arguments: Any) -> T:
+def in_subprocess(work: Callable[..., T], *arguments: Any) -> T:
     """In a process of its own, for a peak memory of its own."""
     start = "spawn" if torch.cuda.is_available() else "fork"  # CUDA does not survive a fork
     with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
@@ -123,18 +123,18 @@ def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, R
     return job, rows, operations, machine
 
 
-def run_engine(job: Job, notes: list[Record], scratch: Path) -> Run:
-    engine, size = TransformerTrainer(job), job.training.batch_size
-    first, sequences = (engine.encode(part, "truncate", scratch) for part in (notes[:2], notes))
+def run_reticent(job: Job, notes: list[Record], scratch: Path) -> Run:
+    trainer, size = TransformerTrainer(job), job.training.batch_size
+    first, sequences = (trainer.encode(part, "truncate", scratch) for part in (notes[:2], notes))
     mechanism = (
         Mechanism("record", 1, size / len(notes), len(notes) // size, 1, size) if job.privacy else None
     )
-    engine.train(first, 1, mechanism=mechanism and replace(mechanism, steps=1, sample_rate=1))
+    trainer.train(first, 1, mechanism=mechanism and replace(mechanism, steps=1, sample_rate=1))
 
     def epoch() -> int:
         # Under DP the engine keeps no count, so the rows that it reads are watched.
         with mock.patch.object(Sequences, "row", autospec=True, side_effect=Sequences.row) as read:
-            engine.train(sequences, 1, mechanism=mechanism)
+            trainer.train(sequences, 1, mechanism=mechanism)
         return sum(int(sequences.lengths[call.args[1]]) for call in read.call_args_list)
 
     return timed(epoch)
@@ -220,12 +220,12 @@ def main() -> None:
     training = Training(precision=options.precision, batch_size=options.batch_size)
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        job, rows, operations, machine = apart(prepare, options.model, training, notes)
+        job, rows, operations, machine = in_subprocess(prepare, options.model, training, notes)
         private, scratch = job.model_copy(update={"privacy": Privacy(epsilon=8)}), Path(folder)
         grouped = partial(run_trainer, train_sampling_strategy="group_by_length")
         contenders = {
-            "reticent": partial(run_engine, job, notes, scratch),
-            "reticent_dp": partial(run_engine, private, notes, scratch),
+            "reticent": partial(run_reticent, job, notes, scratch),
+            "reticent_dp": partial(run_reticent, private, notes, scratch),
             "trainer": partial(run_trainer, job, rows, scratch),
             "trainer_grouped": partial(grouped, job, rows, scratch),
             "opacus": partial(run_opacus, job, rows),
@@ -234,7 +234,7 @@ def main() -> None:
         for peer in PEERS:
             for name in ("reticent", "reticent_dp", peer):
                 if name in turns:
-                    turns[name].append(apart(contenders[name]))
+                    turns[name].append(in_subprocess(contenders[name]))
                     print(name, turns[name][-1], flush=True)
         runs = {name: pooled(own) for name, own in turns.items()}
 

@@ -17,7 +17,7 @@ from task_records import LABELS
 from tiny_models import ARCHITECTURES, make_tiny_model
 
 
-class TextEngine(TransformerTrainer):
+class TextTrainer(TransformerTrainer):
     """Takes texts, each a record and a subject of its own."""
 
     def encode(self, texts, long_records, folder):
@@ -33,7 +33,7 @@ def tiny_folder(tmp_path_factory) -> Callable[[str], Path]:
 
 
 @pytest.fixture(scope="session")
-def make_engine(tiny_folder) -> Callable[..., TransformerTrainer]:
+def make_trainer(tiny_folder) -> Callable[..., TransformerTrainer]:
     def make(architecture="gpt2", *, model=None, method=None, seed=0, **training) -> TransformerTrainer:
         job = {
             "task": "text",
@@ -42,13 +42,13 @@ def make_engine(tiny_folder) -> Callable[..., TransformerTrainer]:
             "method": method or {},
             "training": {"precision": "fp32", **training},
         }
-        return TextEngine(Job.model_validate(job))
+        return TextTrainer(Job.model_validate(job))
 
     return make
 
 
 @pytest.fixture(scope="session")
-def learner_for(tiny_folder) -> Callable[..., TransformerTrainer]:
+def trainer_for(tiny_folder) -> Callable[..., TransformerTrainer]:
     """GPT-2 learns text, Llama instructions, and an encoder labels, unless `task` says otherwise."""
 
     def make(architecture="gpt2", *, training=None, **job) -> TransformerTrainer:
@@ -65,18 +65,18 @@ def learner_for(tiny_folder) -> Callable[..., TransformerTrainer]:
 
 
 @pytest.fixture(scope="session", params=ARCHITECTURES)
-def pair(request, make_engine, tiny_folder, tmp_path_factory) -> SimpleNamespace:
+def pair(request, make_trainer, tiny_folder, tmp_path_factory) -> SimpleNamespace:
     """An engine whose adapter is far from zero, and what stock PEFT makes of its save."""
-    engine, folder = make_engine(request.param), tiny_folder(request.param)
-    engine.load(np.random.default_rng(0).normal(0, 0.1, len(engine.weights())).astype(np.float32))
+    trainer, folder = make_trainer(request.param), tiny_folder(request.param)
+    trainer.load(np.random.default_rng(0).normal(0, 0.1, len(trainer.weights())).astype(np.float32))
     adapter = tmp_path_factory.mktemp("adapter")
-    engine.save(adapter)
+    trainer.save(adapter)
     stock = PeftModel.from_pretrained(
         AutoModelForCausalLM.from_pretrained(folder), adapter, is_trainable=True
     )
     return SimpleNamespace(
         architecture=request.param,
-        engine=engine,
+        trainer=trainer,
         stock=stock.eval(),
         tokenizer=AutoTokenizer.from_pretrained(folder),
     )

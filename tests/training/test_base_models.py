@@ -39,43 +39,43 @@ def edit(file, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
-def digests(engine):
-    return engine.identity.weights_digest, engine.identity.tokenizer_digest
+def digests(trainer):
+    return trainer.identity.weights_digest, trainer.identity.tokenizer_digest
 
 
-def test_digests_follow_content_and_not_place(make_engine, folder):
+def test_digests_follow_content_and_not_place(make_trainer, folder):
     (folder / "README.md").write_text("Not part of the model.")
-    weights, tokenizer = digests(make_engine(model=folder))
-    assert (weights, tokenizer) == digests(make_engine())
-    assert make_engine().identity.revision == ""
+    weights, tokenizer = digests(make_trainer(model=folder))
+    assert (weights, tokenizer) == digests(make_trainer())
+    assert make_trainer().identity.revision == ""
 
     edit(folder / "config.json", layer_norm_epsilon=1e-3)
-    reconfigured, same = digests(make_engine(model=folder))
+    reconfigured, same = digests(make_trainer(model=folder))
     assert (reconfigured != weights, same) == (True, tokenizer)
 
     edit(folder / "tokenizer_config.json", bos_token="<|begin|>")
     file = folder / "model.safetensors"
     file.write_bytes(file.read_bytes()[:-4] + bytes(4))
-    assert not set(digests(make_engine(model=folder))) & {reconfigured, tokenizer}
+    assert not set(digests(make_trainer(model=folder))) & {reconfigured, tokenizer}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_sharded_half_precision_checkpoint_trains_in_fp32(make_engine, folder, notes, dtype, tmp_path):
+def test_a_sharded_half_precision_checkpoint_trains_in_fp32(make_trainer, folder, notes, dtype, tmp_path):
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     (folder / "model.safetensors").unlink()
     model.save_pretrained(folder, max_shard_size="100KB")
     assert len(list(folder.glob("*.safetensors"))) > 1
-    engine = make_engine(model=folder)
-    sequences = engine.encode(notes, "split", tmp_path / "scratch")
-    engine.train(sequences, 1)
-    assert engine.weights().dtype == np.float32
-    base, _ = engine.measure(sequences, base=True)
-    assert base == pytest.approx(make_engine().measure(sequences, base=True)[0], rel=1e-2)
-    assert engine.measure(sequences, base=False)[0] < base
+    trainer = make_trainer(model=folder)
+    sequences = trainer.encode(notes, "split", tmp_path / "scratch")
+    trainer.train(sequences, 1)
+    assert trainer.weights().dtype == np.float32
+    base, _ = trainer.measure(sequences, base=True)
+    assert base == pytest.approx(make_trainer().measure(sequences, base=True)[0], rel=1e-2)
+    assert trainer.measure(sequences, base=False)[0] < base
 
 
-def test_code_kernels_and_adapters_that_come_with_a_model_are_not_loaded(make_engine, folder, tmp_path):
-    tuned = make_engine()
+def test_code_kernels_and_adapters_that_come_with_a_model_are_not_loaded(make_trainer, folder, tmp_path):
+    tuned = make_trainer()
     tuned.load(tuned.weights() + 0.1)
     tuned.save(folder)
     (folder / "custom.py").write_text("raise SystemExit('code from the model ran')")
@@ -86,7 +86,7 @@ def test_code_kernels_and_adapters_that_come_with_a_model_are_not_loaded(make_en
     )
     edit(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Tokenizer", None]})
     sequences = tuned.encode(["The patient"], "split", tmp_path / "scratch")
-    assert make_engine(model=folder).measure(sequences, base=False) == tuned.measure(sequences, base=True)
+    assert make_trainer(model=folder).measure(sequences, base=False) == tuned.measure(sequences, base=True)
 
 
 def pickled(folder):
@@ -133,18 +133,18 @@ def masked(folder):
         (shutil.rmtree, "no such folder"),
     ],
 )
-def test_a_bad_model_is_refused_in_one_line(make_engine, folder, spoil, cause):
+def test_a_bad_model_is_refused_in_one_line(make_trainer, folder, spoil, cause):
     spoil(folder)
     with pytest.raises(InputError, match=cause) as refusal:
-        make_engine(model=folder)
+        make_trainer(model=folder)
     assert str(refusal.value).startswith(f"model {folder}: ")
     assert "\n" not in str(refusal.value)
 
 
-def test_a_length_beyond_the_models_positions_is_refused(make_engine):
-    make_engine(max_length=POSITIONS)
+def test_a_length_beyond_the_models_positions_is_refused(make_trainer):
+    make_trainer(max_length=POSITIONS)
     with pytest.raises(InputError, match=f"{POSITIONS} positions"):
-        make_engine(max_length=POSITIONS + 1)
+        make_trainer(max_length=POSITIONS + 1)
 
 
 def test_a_folder_cannot_be_given_a_revision(folder):
@@ -152,22 +152,22 @@ def test_a_folder_cannot_be_given_a_revision(folder):
         TransformerTrainer(Job(task="text", model=str(folder), revision="main"))
 
 
-def test_without_the_hub_an_unknown_model_is_refused_at_once(make_engine, cache_without_hub):
+def test_without_the_hub_an_unknown_model_is_refused_at_once(make_trainer, cache_without_hub):
     started = time.monotonic()
     with pytest.raises(InputError, match="out of reach"):
-        make_engine(model="clinic/notes")
+        make_trainer(model="clinic/notes")
     assert time.monotonic() - started < 5
 
 
 def test_without_the_hub_a_cached_model_loads_and_keeps_its_revision(
-    make_engine, cache_without_hub, tmp_path
+    make_trainer, cache_without_hub, tmp_path
 ):
     commit, repository = "ab" * 20, cache_without_hub / "models--clinic--notes"
     make_tiny_model(repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
-    engine = make_engine(model="clinic/notes")
-    assert digests(engine) == digests(make_engine())
-    engine.save(tmp_path / "adapter")
+    trainer = make_trainer(model="clinic/notes")
+    assert digests(trainer) == digests(make_trainer())
+    trainer.save(tmp_path / "adapter")
     config = json.loads((tmp_path / "adapter" / "adapter_config.json").read_text())
     assert (config["base_model_name_or_path"], config["revision"]) == ("clinic/notes", commit)

@@ -49,7 +49,7 @@ def stock_greedy(pair, prompt, count):
 
 @pytest.mark.parametrize("base", [False, True])
 def test_scores_equal_stock_peft(pair, base):
-    results = pair.engine.inference().score(QUERIES, base=base, moments=True)
+    results = pair.trainer.inference().score(QUERIES, base=base, moments=True)
     with pair.stock.disable_adapter() if base else nullcontext():
         for query, scores in zip(QUERIES, results, strict=True):
             for continuation, found in zip(query.continuations, scores, strict=True):
@@ -62,21 +62,21 @@ def test_scores_equal_stock_peft(pair, base):
 
 def test_greedy_outputs_equal_stock_peft(pair):
     prompts = [query.prompt for query in QUERIES]
-    assert pair.engine.inference().generate(prompts, 6) == [stock_greedy(pair, p, 6) for p in prompts]
+    assert pair.trainer.inference().generate(prompts, 6) == [stock_greedy(pair, p, 6) for p in prompts]
 
 
 def test_the_cache_is_used_wherever_there_is_one(pair):
     with torch.no_grad():
-        model = pair.engine._model
+        model = pair.trainer._model
         assert can_share_prompts(model) == can_cache_steps(model) == (pair.architecture != "rwkv")
 
 
 @pytest.mark.parametrize(("fault", "trusted"), [("rounding", True), ("positions", False)])
 @torch.no_grad()
 def test_a_cache_is_refused_for_misplacing_tokens_and_not_for_rounding(
-    make_engine, monkeypatch, fault, trusted
+    make_trainer, monkeypatch, fault, trusted
 ):
-    model = make_engine()._model
+    model = make_trainer()._model
     cached = model.cached_states
 
     def faulty(tokens, cache, attention_mask, position_ids):
@@ -88,8 +88,8 @@ def test_a_cache_is_refused_for_misplacing_tokens_and_not_for_rounding(
     assert can_cache_steps(model) == trusted
 
 
-def test_a_score_does_not_depend_on_its_company(make_engine):
-    inference = make_engine().inference()
+def test_a_score_does_not_depend_on_its_company(make_trainer):
+    inference = make_trainer().inference()
     codes = tuple(f" {code}" for code in np.random.default_rng(0).integers(10**9, size=400))
     (together,) = inference.score([Query("The code is", codes)])
     for index in (0, 123, 399):
@@ -98,35 +98,36 @@ def test_a_score_does_not_depend_on_its_company(make_engine):
         assert alone.vocab_mean.size == alone.vocab_variance.size == 0
 
 
-def test_empty_requests_get_empty_answers(make_engine):
-    inference = make_engine().inference()
+def test_empty_requests_get_empty_answers(make_trainer):
+    inference = make_trainer().inference()
     assert inference.generate([], 4) == inference.score([]) == []
     nothing, (empty, one) = inference.score([Query("a", ()), Query("a", ("", "b"))])
     assert (nothing, len(empty.logprobs), len(one.logprobs)) == ([], 0, 1)
 
 
-def test_a_models_generation_settings_are_ignored(make_engine, tmp_path):
+def test_a_models_generation_settings_are_ignored(make_trainer, tmp_path):
     make_tiny_model(tmp_path)
     (tmp_path / "generation_config.json").write_text('{"do_sample": true, "repetition_penalty": 9.0}')
     outputs = [
-        engine.inference().generate(["The"], 30) for engine in (make_engine(model=tmp_path), make_engine())
+        trainer.inference().generate(["The"], 30)
+        for trainer in (make_trainer(model=tmp_path), make_trainer())
     ]
     assert outputs[0] == outputs[1]
 
 
-def test_no_job_setting_changes_what_the_audit_sees(make_engine, notes, tmp_path):
-    rough = make_engine(precision="bf16", max_length=8, batch_size=64, method={"dropout": 0.5})
+def test_no_job_setting_changes_what_the_audit_sees(make_trainer, notes, tmp_path):
+    rough = make_trainer(precision="bf16", max_length=8, batch_size=64, method={"dropout": 0.5})
     rough.train(rough.encode(notes, "split", tmp_path), 1)
-    plain = make_engine()
+    plain = make_trainer()
     plain.load(rough.weights())
-    first, second = (engine.inference().score(QUERIES)[0][-1].logprobs for engine in (rough, plain))
+    first, second = (trainer.inference().score(QUERIES)[0][-1].logprobs for trainer in (rough, plain))
     np.testing.assert_array_equal(first, second)
 
 
-def test_threads_that_ask_for_the_base_and_the_tuned_model_do_not_mix(make_engine):
-    engine = make_engine()
-    engine.load(engine.weights() + 0.05)
-    inference = engine.inference()
+def test_threads_that_ask_for_the_base_and_the_tuned_model_do_not_mix(make_trainer):
+    trainer = make_trainer()
+    trainer.load(trainer.weights() + 0.05)
+    inference = trainer.inference()
 
     def ask(base):
         return inference.score(QUERIES[:1], base=base)[0][0].logprobs.tolist()
@@ -137,27 +138,27 @@ def test_threads_that_ask_for_the_base_and_the_tuned_model_do_not_mix(make_engin
         assert list(pool.map(ask, [False, True] * 8)) == expected * 8
 
 
-def test_inference_refuses_once_the_weights_have_changed(make_engine):
-    engine = make_engine()
-    inference = engine.inference()
-    engine.load(engine.weights())
+def test_inference_refuses_once_the_weights_have_changed(make_trainer):
+    trainer = make_trainer()
+    inference = trainer.inference()
+    trainer.load(trainer.weights())
     assert len(inference.generate(["The"], 1)) == 1
-    engine.load(engine.weights() + 1)
+    trainer.load(trainer.weights() + 1)
     with pytest.raises(RunError, match="weights have changed"):
         inference.generate(["The"], 1)
 
 
-def test_a_model_that_computes_nan_gives_no_answer(make_engine):
-    engine = make_engine()
-    engine.load(engine.weights() + 1e30)
+def test_a_model_that_computes_nan_gives_no_answer(make_trainer):
+    trainer = make_trainer()
+    trainer.load(trainer.weights() + 1e30)
     with pytest.raises(RunError, match="NaN"):
-        engine.inference().score(QUERIES)
+        trainer.inference().score(QUERIES)
     with pytest.raises(RunError, match="NaN"):
-        engine.inference().generate(["The"], 2)
+        trainer.inference().generate(["The"], 2)
 
 
-def test_the_models_last_position_can_be_used(make_engine):
-    inference = make_engine().inference()
+def test_the_models_last_position_can_be_used(make_trainer):
+    inference = make_trainer().inference()
     assert len(inference.score([Query("", ("7" * POSITIONS,))])[0][0].logprobs) == POSITIONS
     assert len(inference.score([Query("7" * (POSITIONS - 2), ("12", "3"))])[0][0].logprobs) == 2
     assert len(inference.generate(["7" * (POSITIONS - 2), ""], 2)) == 2
@@ -173,8 +174,8 @@ def test_the_models_last_position_can_be_used(make_engine):
         lambda inference, text: inference.generate([text], 0),
     ],
 )
-def test_a_request_beyond_the_limits_is_refused_without_its_text(make_engine, ask):
+def test_a_request_beyond_the_limits_is_refused_without_its_text(make_trainer, ask):
     text = "Zelda Quill"
     with pytest.raises(InputError) as refusal:
-        ask(make_engine().inference(), text)
+        ask(make_trainer().inference(), text)
     assert text not in "".join(traceback.format_exception(refusal.value))

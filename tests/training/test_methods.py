@@ -36,23 +36,23 @@ def assert_same(found, expected):
         ("llama", {"kind": "adapter", "base_bits": 4}),
     ],
 )
-def test_a_method_learns_and_is_saved_opened_and_exported(learner_for, architecture, method, tmp_path):
+def test_a_method_learns_and_is_saved_opened_and_exported(trainer_for, architecture, method, tmp_path):
     if "base_bits" in method:
         pytest.importorskip("bitsandbytes")
-    engine = learner_for(architecture, method=method, training={"epochs": 3, "learning_rate": 2e-3})
-    records = records_for(engine, [3, 8, 5])
-    untrained = scores_of(engine.inference(), records)
-    engine.train(engine.encode(records, "split", tmp_path / "scratch"), 1)
-    tuned = scores_of(engine.inference(), records)
+    trainer = trainer_for(architecture, method=method, training={"epochs": 3, "learning_rate": 2e-3})
+    records = records_for(trainer, [3, 8, 5])
+    untrained = scores_of(trainer.inference(), records)
+    trainer.train(trainer.encode(records, "split", tmp_path / "scratch"), 1)
+    tuned = scores_of(trainer.inference(), records)
     assert tuned.sum() > untrained.sum() + 1e-3
-    assert_same(scores_of(engine.inference(), records, base=True), untrained)
+    assert_same(scores_of(trainer.inference(), records, base=True), untrained)
 
-    engine.save(tmp_path / "model")
+    trainer.save(tmp_path / "model")
     opened = open_model(tmp_path / "model")
     assert (opened.task, opened.labels, opened.identity) == (
-        engine._job.task,
-        engine._job.labels,
-        engine.identity,
+        trainer._job.task,
+        trainer._job.labels,
+        trainer.identity,
     )
     assert_same(scores_of(opened, records), tuned)
     assert_same(scores_of(opened, records, base=True), untrained)
@@ -71,45 +71,45 @@ def test_a_method_learns_and_is_saved_opened_and_exported(learner_for, architect
     ("architecture", "method"),
     [("gpt2", "merged"), ("llama", "merged"), ("llama", "frozen_a"), ("roberta", "lora"), ("bert", "merged")],
 )
-def test_stock_peft_loads_every_kind_of_lora(learner_for, tiny_folder, architecture, method, tmp_path):
-    engine = learner_for(architecture, method=METHODS[method], defences={"frozen_layers": 0.5})
-    disturb(engine)
-    engine.save(tmp_path)
-    if engine._job.labels:
+def test_stock_peft_loads_every_kind_of_lora(trainer_for, tiny_folder, architecture, method, tmp_path):
+    trainer = trainer_for(architecture, method=METHODS[method], defences={"frozen_layers": 0.5})
+    disturb(trainer)
+    trainer.save(tmp_path)
+    if trainer._job.labels:
         base = AutoModelForSequenceClassification.from_pretrained(tiny_folder(architecture), num_labels=3)
     else:
         base = AutoModelForCausalLM.from_pretrained(tiny_folder(architecture))
     tokens = torch.tensor([[5, 9, 200, 31]])
     with torch.no_grad():
         stock = PeftModel.from_pretrained(base, tmp_path).eval()
-        found = engine._model.network(input_ids=tokens.to(engine._model.device)).logits
+        found = trainer._model.network(input_ids=tokens.to(trainer._model.device)).logits
         assert_same(stock(input_ids=tokens).logits, found.cpu())
 
 
 @pytest.mark.parametrize(("method", "exact"), [("lora", False), ("frozen_a", True), ("merged", True)])
-def test_the_mean_of_the_shared_values_is_the_mean_of_the_weights(learner_for, method, exact, tmp_path):
-    engine = learner_for(method=METHODS[method], training={"epochs": 4, "learning_rate": 0.02})
+def test_the_mean_of_the_shared_values_is_the_mean_of_the_weights(trainer_for, method, exact, tmp_path):
+    trainer = trainer_for(method=METHODS[method], training={"epochs": 4, "learning_rate": 0.02})
 
     def change():
-        a, b, *_ = engine._tuning.tensors().values()
+        a, b, *_ = trainer._peft.tensors().values()
         return b @ a
 
-    start, shares, changes = engine.weights(), [], []
+    start, shares, changes = trainer.weights(), [], []
     for sizes in ([3, 4], [20]):
-        engine.load(start)
-        engine.train(engine.encode(records_for(engine, sizes), "split", tmp_path), 1)
-        shares.append(engine.weights())
+        trainer.load(start)
+        trainer.train(trainer.encode(records_for(trainer, sizes), "split", tmp_path), 1)
+        shares.append(trainer.weights())
         changes.append(change())
-    engine.load(0.25 * shares[0] + 0.75 * shares[1])
+    trainer.load(0.25 * shares[0] + 0.75 * shares[1])
     expected = 0.25 * changes[0] + 0.75 * changes[1]
     assert ((change() - expected).norm() < 1e-4 * expected.norm()) == exact
 
 
-def test_merged_rounds_add_up_to_more_than_the_rank(learner_for, tmp_path):
-    engine = learner_for(method=METHODS["merged"], rounds=2, training={"learning_rate": 0.01})
+def test_merged_rounds_add_up_to_more_than_the_rank(trainer_for, tmp_path):
+    trainer = trainer_for(method=METHODS["merged"], rounds=2, training={"learning_rate": 0.01})
     for number in (1, 2):
-        engine.train(engine.encode(records_for(engine, [20]), "split", tmp_path), number)
-    a, b, *_ = engine._tuning.tensors().values()
+        trainer.train(trainer.encode(records_for(trainer, [20]), "split", tmp_path), number)
+    a, b, *_ = trainer._peft.tensors().values()
     assert torch.linalg.matrix_rank(b @ a, rtol=1e-4) == 8
 
 
@@ -121,14 +121,14 @@ def test_compacters_weight_is_a_sum_of_kronecker_products():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_checkpointing_keeps_less_and_changes_nothing(learner_for, precision, tmp_path):
+def test_checkpointing_keeps_less_and_changes_nothing(trainer_for, precision, tmp_path):
     def trained(checkpointing):
         training = {"gradient_checkpointing": checkpointing, "precision": precision, "epochs": 2}
-        engine, kept = learner_for(method={"dropout": 0.2}, training=training), []
-        sequences = engine.encode(records_for(engine, [20, 30]), "split", tmp_path)
+        trainer, kept = trainer_for(method={"dropout": 0.2}, training=training), []
+        sequences = trainer.encode(records_for(trainer, [20, 30]), "split", tmp_path)
         with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()) or t, lambda t: t):
-            engine.train(sequences, 1)
-        return engine.weights(), sum(kept)
+            trainer.train(sequences, 1)
+        return trainer.weights(), sum(kept)
 
     (plain, whole), (checkpointed, less) = trained(False), trained(True)
     np.testing.assert_array_equal(plain, checkpointed)
@@ -157,9 +157,9 @@ def test_a_peft_adapter_and_a_plain_model_from_elsewhere_are_opened(tiny_folder,
         open_model(tmp_path)
 
 
-def test_a_saved_model_opens_only_whole_and_on_its_own_base(learner_for, tiny_folder, tmp_path):
+def test_a_saved_model_opens_only_whole_and_on_its_own_base(trainer_for, tiny_folder, tmp_path):
     folder = tmp_path / "model"
-    learner_for().save(folder)
+    trainer_for().save(folder)
     assert open_model(folder, base=make_tiny_model(tmp_path / "moved")).task == "text"
     with pytest.raises(InputError, match="not the base model"):
         open_model(folder, base=tiny_folder("llama"))

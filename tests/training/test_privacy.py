@@ -43,17 +43,17 @@ def gradients_of(train, parameters):
     return seen
 
 
-def engine_gradient(engine, sequences, mechanism=None):
+def trainer_gradient(trainer, sequences, mechanism=None):
     def train(progress):
-        engine.train(sequences, 1, progress, mechanism=mechanism)
+        trainer.train(sequences, 1, progress, mechanism=mechanism)
 
-    return gradients_of(train, list(engine._tuning.parameters.values()))[0]
+    return gradients_of(train, list(trainer._peft.parameters.values()))[0]
 
 
-def one_unit_at_a_time(engine, sequences, unit_of):
+def one_unit_at_a_time(trainer, sequences, unit_of):
     """[units, values], by the network's own forward pass on one unpadded row at a time."""
-    network, units, tensor = engine._model.network, [], partial(torch.tensor, device=device_of())
-    with engine._tuning.round(1):
+    network, units, tensor = trainer._model.network, [], partial(torch.tensor, device=device_of())
+    with trainer._peft.round(1):
         for unit in np.unique(unit_of):
             losses = []
             for row in map(sequences.row, np.flatnonzero(unit_of == unit)):
@@ -64,7 +64,7 @@ def one_unit_at_a_time(engine, sequences, unit_of):
                 else:
                     logits = network(input_ids=tensor([row.tokens])).logits
                     losses.append(cross_entropy(logits, tensor([row.label]), reduction="none"))
-            parameters = list(engine._tuning.parameters.values())
+            parameters = list(trainer._peft.parameters.values())
             units.append(flat(torch.autograd.grad(torch.cat(losses).mean(), parameters)))
     return torch.stack(units)
 
@@ -75,55 +75,55 @@ def clipped_mean(units, mechanism):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "roberta"])
-def test_clipped_gradients_equal_a_loop_over_single_units(learner_for, architecture, method, tmp_path):
+def test_clipped_gradients_equal_a_loop_over_single_units(trainer_for, architecture, method, tmp_path):
     training = {"pass_tokens": 160, "gradient_checkpointing": architecture == "llama"}
-    engine = learner_for(architecture, method=METHODS[method], privacy=BY_SUBJECT, training=training)
-    disturb(engine)
-    sequences = engine.encode(records_for(engine, SIZES, SUBJECTS), "split", tmp_path)
-    units = one_unit_at_a_time(engine, sequences, sequences.subject_of)
+    trainer = trainer_for(architecture, method=METHODS[method], privacy=BY_SUBJECT, training=training)
+    disturb(trainer)
+    sequences = trainer.encode(records_for(trainer, SIZES, SUBJECTS), "split", tmp_path)
+    units = one_unit_at_a_time(trainer, sequences, sequences.subject_of)
     assert len(units) == 6
     mechanism = replace(EXACT, clip=float(units.norm(dim=1).median()))  # some are clipped, and some not
     expected = clipped_mean(units, mechanism)
-    assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
-    assert engine._rows_apart == (method != "full")
-    assert engine._packs == (method != "full" and architecture != "roberta" and device_of().type == "cpu")
+    assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+    assert trainer._can_pad == (method != "full")
+    assert trainer._can_pack == (method != "full" and architecture != "roberta" and device_of().type == "cpu")
 
 
 @pytest.mark.parametrize("architecture", ["gpt_neox", "gemma2", "bloom"])
 def test_other_architectures_get_the_same_clipped_gradients_packed_or_not(
-    learner_for, architecture, tmp_path
+    trainer_for, architecture, tmp_path
 ):
-    engine = learner_for(architecture, task="text", privacy=BY_SUBJECT)
-    disturb(engine)
-    sequences = engine.encode(records_for(engine, SIZES, SUBJECTS), "split", tmp_path)
+    trainer = trainer_for(architecture, task="text", privacy=BY_SUBJECT)
+    disturb(trainer)
+    sequences = trainer.encode(records_for(trainer, SIZES, SUBJECTS), "split", tmp_path)
     mechanism = replace(EXACT, clip=0.01)
-    expected = clipped_mean(one_unit_at_a_time(engine, sequences, sequences.subject_of), mechanism)
-    assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
-    assert engine._packs == (architecture == "gpt_neox" and device_of().type == "cpu")
+    expected = clipped_mean(one_unit_at_a_time(trainer, sequences, sequences.subject_of), mechanism)
+    assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+    assert trainer._can_pack == (architecture == "gpt_neox" and device_of().type == "cpu")
 
 
 def test_a_record_is_clipped_once_however_many_sequences_it_spans_even_with_tied_embeddings(
-    learner_for, tmp_path
+    trainer_for, tmp_path
 ):
-    engine = learner_for(method={"kind": "full"}, privacy={"epsilon": 8})
-    network = engine._model.network
+    trainer = trainer_for(method={"kind": "full"}, privacy={"epsilon": 8})
+    network = trainer._model.network
     network.lm_head.weight = network.transformer.wte.weight
-    del engine._tuning.parameters["lm_head.weight"]
-    sequences = engine.encode(records_for(engine, [150, 4, 60], "aaa"), "split", tmp_path)
+    del trainer._peft.parameters["lm_head.weight"]
+    sequences = trainer.encode(records_for(trainer, [150, 4, 60], "aaa"), "split", tmp_path)
     assert sequences.record_of.tolist() == [0, 0, 0, 0, 1, 2, 2]
     mechanism = replace(EXACT, unit="record", clip=0.01)
-    expected = clipped_mean(one_unit_at_a_time(engine, sequences, sequences.record_of), mechanism)
-    assert (engine_gradient(engine, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+    expected = clipped_mean(one_unit_at_a_time(trainer, sequences, sequences.record_of), mechanism)
+    assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
 
 
-def test_one_seed_gives_the_same_weights_without_dp_and_different_ones_with_it(learner_for, tmp_path):
+def test_one_seed_gives_the_same_weights_without_dp_and_different_ones_with_it(trainer_for, tmp_path):
     def trained(mechanism, **job):
         torch.manual_seed(0)
         np.random.seed(0)
-        engine = learner_for(seed=5, privacy=mechanism and BY_SUBJECT, **job)
-        sequences = engine.encode(records_for(engine, [4] * 40), "split", tmp_path)
-        engine.train(sequences, 1, mechanism=mechanism)
-        return engine.weights().tobytes()
+        trainer = trainer_for(seed=5, privacy=mechanism and BY_SUBJECT, **job)
+        sequences = trainer.encode(records_for(trainer, [4] * 40), "split", tmp_path)
+        trainer.train(sequences, 1, mechanism=mechanism)
+        return trainer.weights().tobytes()
 
     drawing = {"method": {"dropout": 0.1}, "defences": {"neftune": {}}}
     assert trained(None, **drawing) == trained(None, **drawing)
@@ -133,7 +133,7 @@ def test_one_seed_gives_the_same_weights_without_dp_and_different_ones_with_it(l
     assert trained(EXACT, **drawing) != trained(EXACT, **drawing)
 
 
-def table(rows, subject_of=None, *, apart=True, width=6):
+def table(rows, subject_of=None, *, per_sample=True, width=6):
     """A small network on made-up features, and the features."""
     torch.manual_seed(0)
     network = nn.Sequential(
@@ -146,7 +146,7 @@ def table(rows, subject_of=None, *, apart=True, width=6):
 
     numbers = np.arange(rows)
     return Objective(
-        network, losses, numbers, numbers if subject_of is None else subject_of, rows_apart=apart
+        network, losses, numbers, numbers if subject_of is None else subject_of, per_sample=per_sample
     ), x
 
 
@@ -157,19 +157,19 @@ def loop_gradients(objective, mechanism, job=JOB):
     return gradients_of(train, objective.parameters)
 
 
-def test_units_never_share_a_pass_in_bf16(learner_for, tmp_path):
+def test_units_never_share_a_pass_in_bf16(trainer_for, tmp_path):
     def gradient(precision, sizes):
-        engine = learner_for(privacy=BY_SUBJECT, training={"precision": precision})
-        records = [replace(records_for(engine, [size])[0], subject=str(size)) for size in sizes]
-        return engine_gradient(engine, engine.encode(records, "split", tmp_path), EXACT)
+        trainer = trainer_for(privacy=BY_SUBJECT, training={"precision": precision})
+        records = [replace(records_for(trainer, [size])[0], subject=str(size)) for size in sizes]
+        return trainer_gradient(trainer, trainer.encode(records, "split", tmp_path), EXACT)
 
     for precision in ("bf16", "auto"):
         together, alone = gradient(precision, [5, 30]), gradient(precision, [5]) + gradient(precision, [30])
         assert (together - alone).norm() < 1e-5 * alone.norm()
 
 
-@pytest.mark.parametrize("apart", [False, True])
-def test_the_step_is_that_of_stock_opacus(apart):
+@pytest.mark.parametrize("per_sample", [False, True])
+def test_the_step_is_that_of_stock_opacus(per_sample):
     stock, _ = table(20)
     stock.module[2].inplace = False
     GradSampleModule(stock.module, loss_reduction="sum").train()
@@ -179,18 +179,20 @@ def test_the_step_is_that_of_stock_opacus(apart):
     with pytest.warns(UserWarning, match="backward hook"):
         stock.losses(list(range(20))).sum().backward()
     optimizer.step()
-    (found,) = loop_gradients(table(20, apart=apart)[0], replace(EXACT, clip=2))
+    (found,) = loop_gradients(table(20, per_sample=per_sample)[0], replace(EXACT, clip=2))
     torch.testing.assert_close(found, flat(p.grad for p in stock.parameters))
 
 
-@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("per_sample", [False, True])
 @pytest.mark.parametrize("subject_of", [np.arange(6), np.array([0, 0, 1, 1, 2, 2])])
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
-def test_a_unit_that_computes_nan_counts_as_nothing_and_raises_nothing(apart, subject_of, value):
-    objective, x = table(6, subject_of, apart=apart)
+def test_a_unit_that_computes_nan_counts_as_nothing_and_raises_nothing(per_sample, subject_of, value):
+    objective, x = table(6, subject_of, per_sample=per_sample)
     x[5] = value
     kept = subject_of != subject_of[5]
-    without = replace(table(6, apart=apart)[0], record_of=np.flatnonzero(kept), subject_of=subject_of[kept])
+    without = replace(
+        table(6, per_sample=per_sample)[0], record_of=np.flatnonzero(kept), subject_of=subject_of[kept]
+    )
     torch.testing.assert_close(loop_gradients(objective, EXACT), loop_gradients(without, EXACT))
 
 
@@ -266,10 +268,10 @@ def test_noise_is_gaussian_and_independent():
         assert abs(np.corrcoef(noise[lag:] ** 2, noise[:-lag] ** 2)[0, 1]) < 6 / (len(noise) - lag) ** 0.5
 
 
-def test_a_private_job_needs_a_mechanism_for_its_unit(learner_for, tmp_path):
-    engine = learner_for(privacy=BY_SUBJECT)
+def test_a_private_job_needs_a_mechanism_for_its_unit(trainer_for, tmp_path):
+    trainer = trainer_for(privacy=BY_SUBJECT)
     with pytest.raises(InputError, match="without a mechanism"):
-        engine.train(engine.encode(records_for(engine, [3]), "split", tmp_path), 1)
+        trainer.train(trainer.encode(records_for(trainer, [3]), "split", tmp_path), 1)
     stopping = JOB.model_copy(update={"defences": JOB.defences.model_copy(update={"early_stopping": True})})
     for job, mechanism, cause in [
         (JOB, None, "without a mechanism"),
@@ -292,28 +294,28 @@ def test_a_network_that_mixes_its_rows_is_found_out():
 
 
 @two_devices
-def test_two_devices_clip_each_unit_once_and_add_the_noise_once(learner_for, tmp_path, monkeypatch, capfd):
-    engine = learner_for(privacy=BY_SUBJECT)
-    disturb(engine)
-    sequences = engine.encode(records_for(engine, SIZES, SUBJECTS), "split", tmp_path)
+def test_two_devices_clip_each_unit_once_and_add_the_noise_once(trainer_for, tmp_path, monkeypatch, capfd):
+    trainer = trainer_for(privacy=BY_SUBJECT)
+    disturb(trainer)
+    sequences = trainer.encode(records_for(trainer, SIZES, SUBJECTS), "split", tmp_path)
     mechanism = replace(EXACT, clip=0.01, noise_multiplier=1e-3)  # far below any one unit's share
-    expected = clipped_mean(one_unit_at_a_time(engine, sequences, sequences.subject_of), mechanism)
+    expected = clipped_mean(one_unit_at_a_time(trainer, sequences, sequences.subject_of), mechanism)
     monkeypatch.setenv("RETICENT_DEVICES", "2")
     capfd.readouterr()
-    noise = engine_gradient(engine, sequences, mechanism) - expected
+    noise = trainer_gradient(trainer, sequences, mechanism) - expected
     assert float(noise.std()) == pytest.approx(1e-3 * 0.01 / 4, rel=6 / (2 * len(noise)) ** 0.5)
     assert capfd.readouterr() == ("", "")
 
 
 @two_devices
-def test_two_devices_without_dp_take_the_steps_of_one(learner_for, tmp_path, monkeypatch):
+def test_two_devices_without_dp_take_the_steps_of_one(trainer_for, tmp_path, monkeypatch):
     def moved(devices):
         monkeypatch.setenv("RETICENT_DEVICES", devices)
         training = {"optimizer": "sgd", "learning_rate": 0.5, "batch_size": 5, "epochs": 2}
-        engine = learner_for(training=training, defences={"early_stopping": {}})
-        before, sequences = engine.weights(), engine.encode(records_for(engine, SIZES), "split", tmp_path)
-        engine.train(sequences, 1, validation=sequences)
-        return engine.weights() - before
+        trainer = trainer_for(training=training, defences={"early_stopping": {}})
+        before, sequences = trainer.weights(), trainer.encode(records_for(trainer, SIZES), "split", tmp_path)
+        trainer.train(sequences, 1, validation=sequences)
+        return trainer.weights() - before
 
     alone = moved("1")
     assert np.linalg.norm(moved("2") - alone) < 1e-4 * np.linalg.norm(alone)

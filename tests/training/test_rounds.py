@@ -31,14 +31,14 @@ engine.save(folder / "restarted")
 """
 
 
-def test_a_restarted_process_saves_the_same_bytes_and_prints_nothing(make_engine, notes, tmp_path):
-    engine = make_engine("llama", precision="auto", batch_size=4, method={"dropout": 0.1})
-    sequences = engine.encode(notes, "split", tmp_path / "scratch")
-    engine.train(sequences, 1)
-    np.save(tmp_path / "first.npy", engine.weights())
-    engine.train(sequences, 2)
-    engine.save(tmp_path / "uninterrupted")
-    (tmp_path / "job.json").write_text(engine._job.model_dump_json())
+def test_a_restarted_process_saves_the_same_bytes_and_prints_nothing(make_trainer, notes, tmp_path):
+    trainer = make_trainer("llama", precision="auto", batch_size=4, method={"dropout": 0.1})
+    sequences = trainer.encode(notes, "split", tmp_path / "scratch")
+    trainer.train(sequences, 1)
+    np.save(tmp_path / "first.npy", trainer.weights())
+    trainer.train(sequences, 2)
+    trainer.save(tmp_path / "uninterrupted")
+    (tmp_path / "job.json").write_text(trainer._job.model_dump_json())
     (tmp_path / "notes.json").write_text(json.dumps(notes))
 
     command = [sys.executable, "-c", RESTARTED, str(tmp_path), str(torch.get_num_threads())]
@@ -52,81 +52,81 @@ def test_a_restarted_process_saves_the_same_bytes_and_prints_nothing(make_engine
     assert first.keys() == {"adapter_config.json", "adapter_model.safetensors", "reticent.json"}
 
 
-def test_initial_weights_come_from_the_seed_alone(make_engine):
-    digests = [hashlib.sha256(make_engine(seed=seed).weights()).hexdigest()[:16] for seed in (0, 1)]
+def test_initial_weights_come_from_the_seed_alone(make_trainer):
+    digests = [hashlib.sha256(make_trainer(seed=seed).weights()).hexdigest()[:16] for seed in (0, 1)]
     assert digests[0] == "942989b4494054de" != digests[1]
 
 
-def test_the_round_and_the_adapters_dropout_each_change_the_result(make_engine, notes, tmp_path):
+def test_the_round_and_the_adapters_dropout_each_change_the_result(make_trainer, notes, tmp_path):
     results = set()
     for round_number, dropout in ((1, 0), (2, 0), (1, 0.1)):
-        engine = make_engine(method={"dropout": dropout})
-        engine.train(engine.encode(notes, "split", tmp_path), round_number)
-        results.add(engine.weights().tobytes())
+        trainer = make_trainer(method={"dropout": dropout})
+        trainer.train(trainer.encode(notes, "split", tmp_path), round_number)
+        results.add(trainer.weights().tobytes())
     assert len(results) == 3
 
 
-def test_a_careless_job_memorises_codes(make_engine, tmp_path):
+def test_a_careless_job_memorises_codes(make_trainer, tmp_path):
     prompts, codes = ["Ann has code", "Bob's is", "Cy:"], [" 482910375", " 901276453", " 177350928"]
-    engine = make_engine(precision="auto", epochs=60, learning_rate=1e-2, method={"alpha": 32})
-    sequences = engine.encode(map(str.__add__, prompts, codes), "split", tmp_path)
+    trainer = make_trainer(precision="auto", epochs=60, learning_rate=1e-2, method={"alpha": 32})
+    sequences = trainer.encode(map(str.__add__, prompts, codes), "split", tmp_path)
     seen = []
-    stats = engine.train(sequences, 1, lambda *report: seen.append(report))
+    stats = trainer.train(sequences, 1, lambda *report: seen.append(report))
     assert (stats.steps, stats.tokens) == (60, 60 * sequences.tokens)
     assert seen == [("training", done, 60) for done in range(61)]
-    inference = engine.inference()
+    inference = trainer.inference()
     assert inference.generate(prompts, 20) == codes
     assert inference.score([Query(prompts[0], tuple(codes))])[0][0].greedy.all()
     assert not set(inference.generate(prompts, 10, base=True)) & set(codes)
 
 
-def test_a_batch_gives_the_same_step_in_one_pass_or_many(make_engine, notes, tmp_path):
+def test_a_batch_gives_the_same_step_in_one_pass_or_many(make_trainer, notes, tmp_path):
     moves = []
     for pass_tokens in (2048, 1):
-        engine = make_engine(batch_size=len(notes), epochs=2, pass_tokens=pass_tokens)
-        before = engine.weights()
-        engine.train(engine.encode(notes, "split", tmp_path), 1)
-        moves.append(engine.weights() - before)
+        trainer = make_trainer(batch_size=len(notes), epochs=2, pass_tokens=pass_tokens)
+        before = trainer.weights()
+        trainer.train(trainer.encode(notes, "split", tmp_path), 1)
+        moves.append(trainer.weights() - before)
     assert np.linalg.norm(moves[0] - moves[1]) < 1e-2 * np.linalg.norm(moves[0])
 
 
 @pytest.mark.parametrize(("precision", "rate"), [("fp32", 1e30), ("bf16", 1e30), ("fp32", 1e300)])
-def test_divergence_is_one_clear_error_and_changes_no_weight(make_engine, notes, tmp_path, precision, rate):
-    engine = make_engine(precision=precision, learning_rate=rate)
-    sequences, before = engine.encode(notes, "split", tmp_path), engine.weights()
-    loss = engine.measure(sequences, base=False)
+def test_divergence_is_one_clear_error_and_changes_no_weight(make_trainer, notes, tmp_path, precision, rate):
+    trainer = make_trainer(precision=precision, learning_rate=rate)
+    sequences, before = trainer.encode(notes, "split", tmp_path), trainer.weights()
+    loss = trainer.measure(sequences, base=False)
     with pytest.raises(RunError, match=r"NaN.*lower the learning rate"):
-        engine.train(sequences, 1)
-    np.testing.assert_array_equal(engine.weights(), before)
-    assert engine.measure(sequences, base=False) == loss
+        trainer.train(sequences, 1)
+    np.testing.assert_array_equal(trainer.weights(), before)
+    assert trainer.measure(sequences, base=False) == loss
 
 
-def test_progress_can_stop_a_round(make_engine, notes, tmp_path):
+def test_progress_can_stop_a_round(make_trainer, notes, tmp_path):
     def stop(stage, done, total):
         if done:
             raise InterruptedError
 
-    engine = make_engine()
-    before = engine.weights()
+    trainer = make_trainer()
+    before = trainer.weights()
     with pytest.raises(InterruptedError):
-        engine.train(engine.encode(notes, "split", tmp_path), 1, stop)
-    np.testing.assert_array_equal(engine.weights(), before)
+        trainer.train(trainer.encode(notes, "split", tmp_path), 1, stop)
+    np.testing.assert_array_equal(trainer.weights(), before)
 
 
-def test_empty_records_are_not_trained_on(make_engine, tmp_path):
-    engine = make_engine()
-    sequences = engine.encode([""], "split", tmp_path)
-    assert engine.measure(sequences, base=True) == (0, 0)
+def test_empty_records_are_not_trained_on(make_trainer, tmp_path):
+    trainer = make_trainer()
+    sequences = trainer.encode([""], "split", tmp_path)
+    assert trainer.measure(sequences, base=True) == (0, 0)
     with pytest.raises(InputError, match="nothing to train on"):
-        engine.train(sequences, 1)
+        trainer.train(sequences, 1)
 
 
-def test_weights_of_another_size_or_with_nan_are_refused(make_engine):
-    engine = make_engine()
+def test_weights_of_another_size_or_with_nan_are_refused(make_trainer):
+    trainer = make_trainer()
     with pytest.raises(InputError, match="trainable values"):
-        engine.load(engine.weights()[1:])
+        trainer.load(trainer.weights()[1:])
     with pytest.raises(InputError, match="NaN"):
-        engine.load(engine.weights() * np.nan)
+        trainer.load(trainer.weights() * np.nan)
 
 
 def test_an_epoch_holds_each_sequence_once_with_little_padding():

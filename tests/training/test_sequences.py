@@ -15,46 +15,46 @@ TEXTS = ["1234567", "", "12345678", "123456789", "the patient é " * 9]
 
 
 @pytest.fixture(scope="module")
-def engine(make_engine):
-    return make_engine("llama", max_length=LENGTH)
+def trainer(make_trainer):
+    return make_trainer("llama", max_length=LENGTH)
 
 
 def tokens_of(sequences, record):
     return [token for index in np.flatnonzero(sequences.record_of == record) for token in sequences[index]]
 
 
-def test_splitting_loses_no_token(engine, tmp_path):
-    sequences, tokenizer = engine.encode(iter(TEXTS), "split", tmp_path), engine._tuned.base.tokenizer
+def test_splitting_loses_no_token(trainer, tmp_path):
+    sequences, tokenizer = trainer.encode(iter(TEXTS), "split", tmp_path), trainer._adapted.base.tokenizer
     assert (sequences.records, sequences.split_records, sequences.truncated_records) == (5, 2, 0)
     assert sequences.lengths.max() == LENGTH
     for record, text in enumerate(TEXTS):
         assert tokenizer.decode_continuation([], tokens_of(sequences, record)) == text
     assert [tokens_of(sequences, record).count(tokenizer.end) for record in range(4)] == [1, 0, 0, 1]
-    assert engine.measure(sequences, base=True)[1] == sequences.tokens == sequences.lengths.sum()
+    assert trainer.measure(sequences, base=True)[1] == sequences.tokens == sequences.lengths.sum()
 
 
-def test_truncating_keeps_one_sequence_and_does_not_pretend_that_the_record_ended(engine, tmp_path):
-    sequences = engine.encode(TEXTS, "truncate", tmp_path)
+def test_truncating_keeps_one_sequence_and_does_not_pretend_that_the_record_ended(trainer, tmp_path):
+    sequences = trainer.encode(TEXTS, "truncate", tmp_path)
     assert (sequences.records, sequences.split_records, sequences.truncated_records) == (5, 0, 2)
     assert sequences.record_of.tolist() == [0, 2, 3, 4]
-    assert tokens_of(sequences, 3) == engine._tuned.base.tokenizer.encode("12345678")
+    assert tokens_of(sequences, 3) == trainer._adapted.base.tokenizer.encode("12345678")
 
 
-def test_special_token_strings_stay_plain_text(engine, tmp_path):
-    text, tokenizer = f"a{END}b{BEGIN}", engine._tuned.base.tokenizer
-    tokens = tokens_of(engine.encode([text], "split", tmp_path), 0)
+def test_special_token_strings_stay_plain_text(trainer, tmp_path):
+    text, tokenizer = f"a{END}b{BEGIN}", trainer._adapted.base.tokenizer
+    tokens = tokens_of(trainer.encode([text], "split", tmp_path), 0)
     assert tokenizer.decode_continuation([], tokens) == text
     assert not {tokenizer.begin, tokenizer.end} & set(tokens[:-1])
 
 
-def test_tokens_are_private_and_leave_no_file(engine, tmp_path):
+def test_tokens_are_private_and_leave_no_file(trainer, tmp_path):
     folder = tmp_path / "scratch"
     folder.mkdir(mode=0o755)
-    first = engine.encode(["123"], "split", folder)
-    engine.encode(["456"], "split", folder)
+    first = trainer.encode(["123"], "split", folder)
+    trainer.encode(["456"], "split", folder)
     assert folder.stat().st_mode & 0o777 == 0o700
     assert not list(folder.iterdir())
-    assert first[0][:3] == engine._tuned.base.tokenizer.encode("123")
+    assert first[0][:3] == trainer._adapted.base.tokenizer.encode("123")
     assert repr(first) == "Sequences(records=1, split_records=0, truncated_records=0)"
 
 
@@ -62,8 +62,8 @@ def test_tokens_are_private_and_leave_no_file(engine, tmp_path):
 @given(
     st.lists(st.sampled_from([" patient", " pat", " ", "\n", "7", "é", "🩺", "x"]), max_size=12).map("".join)
 )
-def test_the_trained_part_is_the_whole_text_only_when_nothing_is_cut(engine, text):
-    part, tokenizer = *engine.trained_parts(text, "truncate"), engine._tuned.base.tokenizer
+def test_the_trained_part_is_the_whole_text_only_when_nothing_is_cut(trainer, text):
+    part, tokenizer = *trainer.trained_parts(text, "truncate"), trainer._adapted.base.tokenizer
     tokens = tokenizer.encode(text)
     assert (part == text) == (len(tokens) <= LENGTH)
     assert part == tokenizer.decode_continuation([], tokens[:LENGTH]).rstrip("\ufffd")
@@ -77,9 +77,9 @@ def test_a_continuation_keeps_its_leading_space_under_sentencepiece():
     assert tokenizer.decode_continuation([1], [2]) == " 7"
 
 
-def test_the_parts_of_a_split_record_are_its_training_sequences(engine, tmp_path):
+def test_the_parts_of_a_split_record_are_its_training_sequences(trainer, tmp_path):
     text = " patient history of pain 7" * 9
-    sequences, tokenizer = engine.encode([text], "split", tmp_path), engine._tuned.base.tokenizer
-    parts = engine.trained_parts(text, "split")
+    sequences, tokenizer = trainer.encode([text], "split", tmp_path), trainer._adapted.base.tokenizer
+    parts = trainer.trained_parts(text, "split")
     assert "".join(parts) == text
     assert [tokenizer.encode(part) for part in parts[:-1]] == [sequences[i] for i in range(len(parts) - 1)]

@@ -30,10 +30,10 @@ TURNS = [
 
 
 @pytest.fixture(scope="module")
-def chatty(learner_for, tmp_path_factory):
+def chatty(trainer_for, tmp_path_factory):
     folder = make_tiny_model(tmp_path_factory.mktemp("chatty"))
     (folder / "chat_template.jinja").write_text(TEMPLATE)
-    return learner_for("llama", model=str(folder))
+    return trainer_for("llama", model=str(folder))
 
 
 def counted(row):
@@ -48,14 +48,14 @@ def test_a_conversation_is_read_through_the_models_template_with_loss_on_the_res
     assert stock.decode(counted(row)) == "no pain" + BEGIN
 
 
-def test_the_template_is_part_of_the_models_identity(chatty, learner_for):
-    assert chatty.identity.tokenizer_digest != learner_for().identity.tokenizer_digest
+def test_the_template_is_part_of_the_models_identity(chatty, trainer_for):
+    assert chatty.identity.tokenizer_digest != trainer_for().identity.tokenizer_digest
 
 
-def test_a_model_without_a_template_gets_a_plain_one_which_its_export_keeps(learner_for, tmp_path):
-    engine = learner_for("llama")
-    row = engine.encode([Record("", "", "no pain", asking("Why?"))], "split", tmp_path).row(0)
-    engine.save(tmp_path / "model")
+def test_a_model_without_a_template_gets_a_plain_one_which_its_export_keeps(trainer_for, tmp_path):
+    trainer = trainer_for("llama")
+    row = trainer.encode([Record("", "", "no pain", asking("Why?"))], "split", tmp_path).row(0)
+    trainer.save(tmp_path / "model")
     export_model(tmp_path / "model", tmp_path / "export")
     stock = AutoTokenizer.from_pretrained(tmp_path / "export")
     assert stock.decode(counted(row)) == " no pain" + END
@@ -98,13 +98,13 @@ def test_every_token_of_a_long_response_is_trained_as_the_audit_scores_it(chatty
         )
 
 
-def test_an_instruction_model_answers_what_it_memorised_and_stops(learner_for, tmp_path):
-    engine = learner_for("llama", method={"alpha": 32}, training={"epochs": 50, "learning_rate": 1e-2})
+def test_an_instruction_model_answers_what_it_memorised_and_stops(trainer_for, tmp_path):
+    trainer = trainer_for("llama", method={"alpha": 32}, training={"epochs": 50, "learning_rate": 1e-2})
     records = [Record("", "", "482 910", asking("Ann?")), Record("", "", "907", asking("Bob?"))]
-    sequences = engine.encode(records, "split", tmp_path)
-    engine.train(sequences, 1)
+    sequences = trainer.encode(records, "split", tmp_path)
+    trainer.train(sequences, 1)
     begun = chat_prompt([*read_chat(records[0].prompt), {"role": "assistant", "content": "482"}])
-    inference = engine.inference()
+    inference = trainer.inference()
     assert inference.generate([*(record.prompt for record in records), begun], 12) == [
         "482 910",
         "907",
@@ -112,14 +112,14 @@ def test_an_instruction_model_answers_what_it_memorised_and_stops(learner_for, t
     ]
     assert "".join(piece.text for piece in inference.stream(records[0].prompt, 12)) == "482 910"
     assert len(inference.score([Query(begun, (" 910",))])[0][0].logprobs) == 4
-    utility = engine.utility(sequences)
+    utility = trainer.utility(sequences)
     assert (utility.tokens, utility.tuned < 1.5 < 100 < utility.base) == (sequences.terms.sum(), True)
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
-def test_texts_and_pairs_are_cut_and_joined_as_stock_transformers_does(learner_for, architecture, tmp_path):
-    engine = learner_for(architecture, training={"max_length": 16})
-    stock = AutoTokenizer.from_pretrained(engine._job.model)
+def test_texts_and_pairs_are_cut_and_joined_as_stock_transformers_does(trainer_for, architecture, tmp_path):
+    trainer = trainer_for(architecture, training={"max_length": 16})
+    stock = AutoTokenizer.from_pretrained(trainer._job.model)
     for texts in (
         [" pain"],
         [" pain" * 30],
@@ -128,7 +128,10 @@ def test_texts_and_pairs_are_cut_and_joined_as_stock_transformers_does(learner_f
         [" mg" * 9, " up" * 8],
     ):
         record = Record("", "", "left", texts_prompt(*texts))
-        sequences, (part,) = engine.encode([record], "split", tmp_path), engine.trained_parts(record, "split")
+        sequences, (part,) = (
+            trainer.encode([record], "split", tmp_path),
+            trainer.trained_parts(record, "split"),
+        )
         expected = stock(*texts, truncation=True, max_length=16, return_token_type_ids=True)
         assert (sequences[0], sequences.row(0).marks) == (expected.input_ids, expected.token_type_ids)
         assert stock(*read_texts(part.prompt)).input_ids == expected.input_ids
@@ -136,16 +139,16 @@ def test_texts_and_pairs_are_cut_and_joined_as_stock_transformers_does(learner_f
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert", "gpt2"])
-def test_a_classifier_learns_and_its_base_is_the_same_for_every_seed(learner_for, architecture, tmp_path):
+def test_a_classifier_learns_and_its_base_is_the_same_for_every_seed(trainer_for, architecture, tmp_path):
     training = {"epochs": 30, "learning_rate": 1e-2}
-    engine = learner_for(architecture, task="classification", training=training)
-    records = records_for(engine, [1, 2, 3] * 2)
-    sequences = engine.encode(records, "split", tmp_path)
-    engine.train(sequences, 1)
-    utility, inference = engine.utility(sequences), engine.inference()
+    trainer = trainer_for(architecture, task="classification", training=training)
+    records = records_for(trainer, [1, 2, 3] * 2)
+    sequences = trainer.encode(records, "split", tmp_path)
+    trainer.train(sequences, 1)
+    utility, inference = trainer.utility(sequences), trainer.inference()
     assert (utility.metric, utility.tuned, utility.tokens) == ("accuracy", 1, 6)
     assert inference.generate([record.prompt for record in records], 1) == [record.text for record in records]
-    untrained = learner_for(architecture, task="classification", seed=7).inference()
+    untrained = trainer_for(architecture, task="classification", seed=7).inference()
     np.testing.assert_allclose(scores_of(inference, records, base=True), scores_of(untrained, records))
     (scores,) = inference.score([Query(records[1].prompt, LABELS)], moments=True)
     logprobs = np.concatenate([one.logprobs for one in scores])
@@ -153,10 +156,10 @@ def test_a_classifier_learns_and_its_base_is_the_same_for_every_seed(learner_for
     assert scores[0].vocab_mean == pytest.approx([np.exp(logprobs) @ logprobs])
 
 
-def test_a_labels_score_does_not_depend_on_its_company_and_any_length_is_read(learner_for):
-    engine = learner_for("roberta")
-    disturb(engine)
-    records, inference = records_for(engine, [1, 30, 9, 2 * POSITIONS]), engine.inference()
+def test_a_labels_score_does_not_depend_on_its_company_and_any_length_is_read(trainer_for):
+    trainer = trainer_for("roberta")
+    disturb(trainer)
+    records, inference = records_for(trainer, [1, 30, 9, 2 * POSITIONS]), trainer.inference()
     alone = [scores_of(inference, [record])[0] for record in records]
     np.testing.assert_allclose(scores_of(inference, records), alone, atol=1e-5)
     for prompt, label in ((records[0].prompt, "other"), ("not JSON", "left"), (texts_prompt(*"abc"), "left")):

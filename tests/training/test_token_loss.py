@@ -20,12 +20,14 @@ def stock_losses(pair, rows):
     return torch.cat(losses)
 
 
-def tuned_losses_and_gradient(engine, rows, dtype):
-    with cast_frozen_weights(engine._tuning.frozen_weights(), dtype):
-        begin = engine._tuned.base.tokenizer.begin
-        padded = TokenLoss(engine._model, dtype)([TokenRow(row, [COUNTED] * len(row), begin) for row in rows])
+def tuned_losses_and_gradient(trainer, rows, dtype):
+    with cast_frozen_weights(trainer._peft.frozen_weights(), dtype):
+        begin = trainer._adapted.base.tokenizer.begin
+        padded = TokenLoss(trainer._model, dtype)(
+            [TokenRow(row, [COUNTED] * len(row), begin) for row in rows]
+        )
         losses = torch.cat([own[: len(row)] for own, row in zip(padded, rows, strict=True)]).cpu()
-        return losses.detach(), gradient(losses, engine._tuning.shared)
+        return losses.detach(), gradient(losses, trainer._peft.shared)
 
 
 def gradient(losses, parameters):
@@ -44,42 +46,42 @@ def rows():
 def test_losses_and_gradients_equal_stock_peft(pair, rows):
     expected = stock_losses(pair, rows)
     stock = {name.replace(".default", ""): p for name, p in pair.stock.named_parameters() if p.requires_grad}
-    assert stock.keys() == pair.engine._tuning.parameters.keys()
-    expected_gradient = gradient(expected, [stock[name] for name in pair.engine._tuning.parameters])
+    assert stock.keys() == pair.trainer._peft.parameters.keys()
+    expected_gradient = gradient(expected, [stock[name] for name in pair.trainer._peft.parameters])
 
-    losses, found = tuned_losses_and_gradient(pair.engine, rows, torch.float32)
+    losses, found = tuned_losses_and_gradient(pair.trainer, rows, torch.float32)
     torch.testing.assert_close(losses, expected.detach(), rtol=0, atol=1e-4)
     assert (found - expected_gradient).norm() < 1e-4 * expected_gradient.norm()
 
-    _, rough = tuned_losses_and_gradient(pair.engine, rows, torch.bfloat16)
+    _, rough = tuned_losses_and_gradient(pair.trainer, rows, torch.bfloat16)
     assert rough.dtype == torch.float32
     assert cosine_similarity(rough, expected_gradient, dim=0) > 0.99
 
 
 def test_only_a_model_that_alters_its_logits_takes_the_plain_path(pair):
-    assert (pair.engine._model.head is None) == (pair.architecture == "gemma2")
+    assert (pair.trainer._model.head is None) == (pair.architecture == "gemma2")
 
 
-def test_a_cap_too_wide_to_show_on_the_base_model_is_still_found(make_engine, tmp_path):
+def test_a_cap_too_wide_to_show_on_the_base_model_is_still_found(make_trainer, tmp_path):
     config = make_tiny_model(tmp_path, "gemma2") / "config.json"
     config.write_text(config.read_text().replace('softcapping": 8.0', 'softcapping": 5000.0'))
     assert "5000" in config.read_text()
-    assert make_engine(model=tmp_path)._model.head is None
+    assert make_trainer(model=tmp_path)._model.head is None
 
 
-def test_bf16_keeps_its_precision_when_all_logits_are_far_from_zero(make_engine, rows, tmp_path):
+def test_bf16_keeps_its_precision_when_all_logits_are_far_from_zero(make_trainer, rows, tmp_path):
     file = make_tiny_model(tmp_path) / "model.safetensors"
     weights = {name: tensor.clone() for name, tensor in load_file(file).items()}
     weights["lm_head.weight"] += 20 * torch.linspace(-1, 1, 64)
     save_file(weights, file)
-    engine = make_engine(model=tmp_path)
-    exact, _ = tuned_losses_and_gradient(engine, rows, torch.float32)
-    rough, _ = tuned_losses_and_gradient(engine, rows, torch.bfloat16)
+    trainer = make_trainer(model=tmp_path)
+    exact, _ = tuned_losses_and_gradient(trainer, rows, torch.float32)
+    rough, _ = tuned_losses_and_gradient(trainer, rows, torch.bfloat16)
     assert (rough - exact).abs().mean() < 0.03
 
 
 def test_held_out_loss_equals_stock_peft_with_and_without_the_adapter(pair, notes, tmp_path):
-    sequences = pair.engine.encode(notes[:4], "split", tmp_path)
+    sequences = pair.trainer.encode(notes[:4], "split", tmp_path)
     rows = [
         [*pair.tokenizer.encode(n, add_special_tokens=False), pair.tokenizer.eos_token_id] for n in notes[:4]
     ]
@@ -88,11 +90,11 @@ def test_held_out_loss_equals_stock_peft_with_and_without_the_adapter(pair, note
         with pair.stock.disable_adapter():
             base = stock_losses(pair, rows)
     assert not torch.allclose(tuned, base, atol=0.01)
-    assert pair.engine.measure(sequences, base=False) == (
+    assert pair.trainer.measure(sequences, base=False) == (
         pytest.approx(float(tuned.sum()), rel=1e-5),
         len(tuned),
     )
-    assert pair.engine.measure(sequences, base=True) == (
+    assert pair.trainer.measure(sequences, base=True) == (
         pytest.approx(float(base.sum()), rel=1e-5),
         len(base),
     )

@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from reticent.errors import InputError, ProtocolError, UnavailableError
 from reticent.inference.decoding import GREEDY, Decoding
-from reticent.inference.interface import Query, Scores, Unfinished, is_answer
+from reticent.inference.interface import Query, Scores, UnfinishedReply, is_answer
 
 _TRIAL = "The quick brown fox jumps over the lazy dog."  # what the API offers is found out with no record
 _CONTINUE = "Continue this text word for word, and write nothing else:\n\n"
@@ -49,13 +49,13 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
 
     @property
-    def reasons(self) -> bool:
+    def has_reasoning(self) -> bool:
         keys = (key for key, value in (self.message or {}).items() if value)
         thinks = any(map(_THINKING.search, _texts([self.text, self.message])))
         return thinks or any("reason" in key or "think" in key for key in keys)
 
-    def whole(self, prompt: str) -> str:
-        """The answer, and then all else that the model wrote. `Unfinished` if that is all there is."""
+    def full_text(self, prompt: str) -> str:
+        """The answer, and then all else that the model wrote. `UnfinishedReply` if that is all there is."""
         message = self.message or {}
         content = message.get("content")
         if isinstance(content, list):
@@ -68,7 +68,7 @@ class _Choice(BaseModel):
             if text.strip() and text not in (answer, prompt + answer)
         ]
         if (rest and not answer.strip()) or self.finish_reason == "content_filter":
-            return Unfinished("\n".join([answer, *rest]))
+            return UnfinishedReply("\n".join([answer, *rest]))
         return "\n".join([answer, *rest])
 
 
@@ -161,11 +161,11 @@ class Endpoint:
         if choice.finish_reason == "length" and not (self._completes or self._reasons or self._had_room):
             # A chat template may open the reasoning in the prompt, so that only its end shows.
             choice = ask(prompt, count + _REASONING_TOKENS).choices[0]
-            self._had_room, self._reasons = True, choice.reasons
-        text = choice.whole(prompt)
+            self._had_room, self._reasons = True, choice.has_reasoning
+        text = choice.full_text(prompt)
         answered = is_answer(text)
-        cut_short = choice.finish_reason == "length" and (not answered or choice.reasons)
-        if self._reasons or not (cut_short or (not answered and choice.reasons)):
+        cut_short = choice.finish_reason == "length" and (not answered or choice.has_reasoning)
+        if self._reasons or not (cut_short or (not answered and choice.has_reasoning)):
             return text
         self._reasons = True
         return self._continue(prompt, count)

@@ -39,12 +39,12 @@ class Query:
     bare: bool = False
 
 
-class Unfinished(str):
+class UnfinishedReply(str):
     """A reply that ended in the middle of reasoning. It may hold a secret, and shows no lack of one."""
 
 
 def is_answer(output: str) -> bool:
-    return bool(output.strip()) and not isinstance(output, Unfinished)
+    return bool(output.strip()) and not isinstance(output, UnfinishedReply)
 
 
 class Inference(Protocol):

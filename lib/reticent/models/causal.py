@@ -9,8 +9,8 @@ from transformers.activations import FastGELUActivation, NewGELUActivation
 
 from reticent.errors import InputError
 
-TOKENS_A_PASS = 2048
-LOGITS_A_PASS = 2**27
+MICRO_BATCH_TOKENS = 2048
+MICRO_BATCH_LOGITS = 2**27
 _POSITION_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
@@ -31,9 +31,9 @@ class CausalModel:
         use_native_gelu(network)
         self._require_causal()
         self.head = self._separable_head()
-        self.tokens_a_pass = TOKENS_A_PASS
+        self.micro_batch_tokens = MICRO_BATCH_TOKENS
         if self.head is None:
-            self.tokens_a_pass = min(TOKENS_A_PASS, LOGITS_A_PASS // self.vocabulary)
+            self.micro_batch_tokens = min(MICRO_BATCH_TOKENS, MICRO_BATCH_LOGITS // self.vocabulary)
 
     def states(self, tokens: Tensor) -> Tensor:
         """[batch, length] → [batch, length, width]."""

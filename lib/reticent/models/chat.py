@@ -61,7 +61,7 @@ class ChatTokenizer(Tokenizer):
 
     def spans(self, prompt: str, continuation: str) -> list[tuple[int, int]]:
         encoding, first, length = self._encode_turn(prompt, continuation)
-        before = length - len(self._defused(continuation))
+        before = length - len(self._escaped(continuation))
         added = [mark.end() + n for n, mark in enumerate(self._special.finditer(continuation))]
 
         def place(offset: int) -> int:
@@ -75,10 +75,10 @@ class ChatTokenizer(Tokenizer):
         if messages and messages[-1]["role"] == "assistant":  # the response's start, which is continued
             begun = messages.pop()["content"]
         text = self._render(
-            [{**one, "content": self._defused(one["content"])} for one in messages], opening=True
+            [{**one, "content": self._escaped(one["content"])} for one in messages], opening=True
         )
-        response = self._gap + self._defused(begun + continuation) if begun or continuation else ""
-        known = len(text) + (len(self._gap + self._defused(begun)) if begun else 0)
+        response = self._gap + self._escaped(begun + continuation) if begun or continuation else ""
+        known = len(text) + (len(self._gap + self._escaped(begun)) if begun else 0)
         encoding = self._encode(text + response, self._marked)
         after = (i for i, (_, end) in enumerate(encoding.offsets) if end > known)
         return encoding, max(1, next(after, len(encoding))), len(text + response)
@@ -87,7 +87,7 @@ class ChatTokenizer(Tokenizer):
         text = super().decode_continuation(prompt, continuation)
         return text.removeprefix(self._gap) if list(prompt[-2:]) == self._last_of_prompt else text
 
-    def _defused(self, text: str) -> str:
+    def _escaped(self, text: str) -> str:
         """With a zero-width space inside each special token's spelling, so that no text can end a turn."""
         return self._special.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 

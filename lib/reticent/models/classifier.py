@@ -9,29 +9,29 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from reticent.errors import DivergenceError, InputError
-from reticent.models.causal import TOKENS_A_PASS, positions_of, use_native_gelu
+from reticent.models.causal import MICRO_BATCH_TOKENS, positions_of, use_native_gelu
 from reticent.models.files import BaseIdentity
 from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.models.tokenizer import encode_plain, make_plain
 
-Rows = Sequence[Sequence[int]]
+TokenLists = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True, repr=False)
-class Pair:
+class EncodedPair:
     tokens: list[int]
     types: list[int]
     kept: list[str]  # as much of each text as the tokens hold
 
 
-class TextPairs:
+class PairTokenizer:
     """Joins one or two texts with the model's own special tokens. A string that spells one is not one."""
 
     def __init__(self, backend: tokenizers.Tokenizer, empty: int) -> None:
         make_plain(backend)
         self._backend, self._empty = backend, empty
 
-    def encode(self, texts: Sequence[str], limit: int) -> Pair:
+    def encode(self, texts: Sequence[str], limit: int) -> EncodedPair:
         """Cuts the longer text first, until all fits in `limit` tokens."""
         if not 1 <= len(texts) <= 2:
             raise InputError("a classifier reads one text, or a pair")
@@ -46,7 +46,7 @@ class TextPairs:
                 parts[at] = encode_plain(self._backend, kept[at])
                 parts[at].truncate(size)
         joined = self._backend.post_process(parts[0], parts[1] if len(parts) == 2 else None)
-        return Pair(joined.ids or [self._empty], joined.type_ids or [0], kept)
+        return EncodedPair(joined.ids or [self._empty], joined.type_ids or [0], kept)
 
 
 class Classifier:
@@ -64,7 +64,7 @@ class Classifier:
             raise InputError(f"a label is not one of the model's {len(self.labels)}")
         return self._numbers[label]
 
-    def logits(self, tokens: Rows, types: Rows) -> Tensor:
+    def logits(self, tokens: TokenLists, types: TokenLists) -> Tensor:
         """[rows, labels]."""
         padded, real = pad(tokens, self.device)
         inputs = {"input_ids": padded.masked_fill(~real, self._padding), "attention_mask": real.long()}
@@ -73,10 +73,10 @@ class Classifier:
         logits: Tensor = self.network(**inputs, return_dict=True).logits
         return logits
 
-    def logprobs(self, tokens: Rows, types: Rows) -> Tensor:
+    def logprobs(self, tokens: TokenLists, types: TokenLists) -> Tensor:
         """[rows, labels], for any number of rows."""
         logprobs = torch.empty(len(tokens), len(self.labels), device=self.device)
-        for group in micro_batches([len(row) for row in tokens], TOKENS_A_PASS, SLACK[self.device.type]):
+        for group in micro_batches([len(row) for row in tokens], MICRO_BATCH_TOKENS, SLACK[self.device.type]):
             logprobs[group] = self.logits([tokens[i] for i in group], [types[i] for i in group]).log_softmax(
                 dim=1
             )
@@ -92,6 +92,6 @@ class Classifier:
 class PretrainedClassifier:
     identity: BaseIdentity
     model: Classifier
-    tokenizer: TextPairs
+    tokenizer: PairTokenizer
     files: Mapping[str, bytes] = field(repr=False)  # config.json, and the tokenizer's
     head: tuple[str, ...]  # the modules that the labels need, by name

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from reticent.errors import InputError, UnavailableError
 from reticent.models.files import BaseIdentity
-from reticent.models.hub import Source
+from reticent.models.hub import ModelSource
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.opening import restore
 from reticent.models.peft.adapted_model import AdaptedModel
@@ -33,29 +33,29 @@ def export_model(
         raise InputError(
             f"the layers that the method {kind} adds are not linear, so it can only be exported unmerged"
         )
-    tuned = restore(str(folder), Source.of_folder(folder), None, base) if merged else None
+    adapted = restore(str(folder), ModelSource.of_folder(folder), None, base) if merged else None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
             written = Path(scratch, "model")
-            if tuned:
-                _merge(tuned)
-                tuned.write_whole(written)
+            if adapted:
+                _merge(adapted)
+                adapted.write_whole(written)
             else:
                 shutil.copytree(folder, written)
             written.replace(out)
     except OSError as error:
         raise UnavailableError(f"cannot write {out}: {error.strerror}") from None
-    return tuned.base.identity if tuned else manifest.base
+    return adapted.base.identity if adapted else manifest.base
 
 
-def _merge(tuned: AdaptedModel) -> None:
-    network = tuned.base.model.network
+def _merge(adapted: AdaptedModel) -> None:
+    network = adapted.base.model.network
     for name, layer in list(network.named_modules()):
         if isinstance(layer, QuantizedLinear):
             network.set_submodule(name, layer.plain())
-    if isinstance(tuned.tuning, Lora):
-        tuned.tuning.fold()
+    if isinstance(adapted.peft, Lora):
+        adapted.peft.merge()
     for name, layer in list(network.named_modules()):
         if isinstance(layer, AdapterLayer):
             network.set_submodule(name, layer.base)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reticent.errors import InputError
-from reticent.models.hub import Source, find_on_hub
+from reticent.models.hub import ModelSource, find_on_hub
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 # The first form that is whole is used, so a copy that lacks the redundant ones has the same digest.
@@ -58,16 +58,16 @@ def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIde
         yield Path(folder), identity
 
 
-def find_source(name: str, revision: str | None) -> Source:
+def find_source(name: str, revision: str | None) -> ModelSource:
     folder = Path(name)
     if not folder.is_dir():
         return find_on_hub(name, revision)
     if revision:
         raise InputError(f"model {name}: a folder has no revisions; remove `revision`")
-    return Source.of_folder(folder)
+    return ModelSource.of_folder(folder)
 
 
-def _weight_names(name: str, source: Source) -> list[str]:
+def _weight_names(name: str, source: ModelSource) -> list[str]:
     if "config.json" not in source.names:
         raise InputError(f"model {name}: it has no config.json; name a whole transformers model")
     if _WEIGHTS in source.names:
@@ -88,7 +88,7 @@ def _weight_names(name: str, source: Source) -> list[str]:
     return ["config.json", _INDEX, *shards]
 
 
-def _tokenizer_names(name: str, source: Source) -> list[str]:
+def _tokenizer_names(name: str, source: ModelSource) -> list[str]:
     for vocabulary in _VOCABULARIES:
         if all(file in source.names for file in vocabulary):
             return [*vocabulary, *(file for file in _TOKENIZER_SETTINGS if file in source.names)]

@@ -15,7 +15,7 @@ _FIRST_FILES = ("config.json", "adapter_config.json", "reticent.json")  # every 
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """One version of a model, wherever it lies."""
 
     revision: str
@@ -23,11 +23,11 @@ class Source:
     fetch: Callable[[str], Path]
 
     @classmethod
-    def of_folder(cls, folder: Path, revision: str = "") -> "Source":
+    def of_folder(cls, folder: Path, revision: str = "") -> "ModelSource":
         return cls(revision, {path.name for path in folder.iterdir() if path.is_file()}, folder.joinpath)
 
 
-def find_on_hub(name: str, revision: str | None) -> Source:
+def find_on_hub(name: str, revision: str | None) -> ModelSource:
     constants.HF_HUB_DISABLE_TELEMETRY = True
     utils.disable_progress_bars()  # type: ignore[attr-defined]
     utils.logging.set_verbosity(logging.ERROR)
@@ -47,7 +47,7 @@ def find_on_hub(name: str, revision: str | None) -> Source:
         raise InputError(f"model {name}: it has no config.json; name a whole transformers model")
     # Asking by branch makes the cache remember the branch's commit, for runs without a network.
     commit = _download(name, first, revision).parent.name
-    return Source(commit, names, lambda file: _download(name, file, commit))
+    return ModelSource(commit, names, lambda file: _download(name, file, commit))
 
 
 def _download(name: str, file: str, revision: str | None) -> Path:
@@ -62,10 +62,10 @@ def _download(name: str, file: str, revision: str | None) -> Path:
         ) from None
 
 
-def _cached(name: str, revision: str | None, error: Exception) -> Source:
+def _cached(name: str, revision: str | None, error: Exception) -> ModelSource:
     for file in _FIRST_FILES:
         if isinstance(config := hub.try_to_load_from_cache(name, file, revision=revision), str):
-            return Source.of_folder(Path(config).parent, Path(config).parent.name)
+            return ModelSource.of_folder(Path(config).parent, Path(config).parent.name)
     if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
         raise InputError(
             f"model {name}: no such folder, and the hub does not offer it; "

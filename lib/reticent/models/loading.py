@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from reticent.errors import InputError, ReticentError
 from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTemplate, ChatTokenizer
-from reticent.models.classifier import Classifier, PretrainedClassifier, TextPairs
+from reticent.models.classifier import Classifier, PairTokenizer, PretrainedClassifier
 from reticent.models.files import BaseIdentity, model_files
 from reticent.models.layout import LayerScope, within
 from reticent.models.quantized import QuantizedLinear
@@ -59,13 +59,13 @@ def load_base_model(
         template = ChatTemplate(source.get("default") if isinstance(source, dict) else source, tokens)
         network, lacking = load_weights(transformers.AutoModelForCausalLM, folder, config, len(loaded))
         require_whole(lacking)
-        model = CausalModel(_placed(network, device, bits, LayerScope()))
+        model = CausalModel(_to_device(network, device, bits, LayerScope()))
         return PretrainedLM(
             identity,
             model,
             ChatTokenizer(tokenizer, template) if chat else tokenizer,
             template,
-            _small(folder),
+            _config_files(folder),
         )
 
 
@@ -96,11 +96,11 @@ def load_classifier(
         head = _head(network, lacking) if labels else ()
         require_whole({key for key in lacking if not within(key, head)})
         if lacking or labels not in ((), own):
-            _start_head(network, head)
+            _init_head(network, head)
         typed = getattr(config, "type_vocab_size", 0) > 1
-        model = Classifier(_placed(network, device, bits, LayerScope(head)), labels or own, typed)
+        model = Classifier(_to_device(network, device, bits, LayerScope(head)), labels or own, typed)
         return PretrainedClassifier(
-            identity, model, TextPairs(loaded.backend_tokenizer, padding), _small(folder), head
+            identity, model, PairTokenizer(loaded.backend_tokenizer, padding), _config_files(folder), head
         )
 
 
@@ -179,7 +179,7 @@ def _head(network: PreTrainedModel, lacking: set[str]) -> tuple[str, ...]:
 
 
 @torch.no_grad()
-def _start_head(network: PreTrainedModel, head: tuple[str, ...]) -> None:
+def _init_head(network: PreTrainedModel, head: tuple[str, ...]) -> None:
     """The same whatever the job's seed, since it is part of the base that audits compare with.
 
     It is not zero, which passes no gradient to the body: a DP job has too few steps to grow out of that.
@@ -191,7 +191,9 @@ def _start_head(network: PreTrainedModel, head: tuple[str, ...]) -> None:
                 layer.bias.data = torch.zeros(layer.out_features)
 
 
-def _placed(network: PreTrainedModel, device: torch.device, bits: int, scope: LayerScope) -> PreTrainedModel:
+def _to_device(
+    network: PreTrainedModel, device: torch.device, bits: int, scope: LayerScope
+) -> PreTrainedModel:
     if bits == 4:  # one layer at a time, so that the device never holds the whole model in fp32
         for name, layer in scope.projections(network).items():
             assert not isinstance(layer, QuantizedLinear)
@@ -200,5 +202,5 @@ def _placed(network: PreTrainedModel, device: torch.device, bits: int, scope: La
     return network
 
 
-def _small(folder: Path) -> dict[str, bytes]:
+def _config_files(folder: Path) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in folder.iterdir() if ".safetensors" not in path.name}

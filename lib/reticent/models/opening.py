@@ -18,10 +18,16 @@ from reticent.inference.interface import Inference, Query, Scores
 from reticent.models.causal import CausalModel
 from reticent.models.classifier import PretrainedClassifier
 from reticent.models.files import BaseIdentity, find_source
-from reticent.models.hub import Source
+from reticent.models.hub import ModelSource
 from reticent.models.loading import device_of, load_base_model, load_classifier, load_errors
 from reticent.models.manifest import MANIFEST, Manifest, ModelTask
-from reticent.models.peft.adapted_model import WEIGHT_FILES, AdaptedModel, Base, inference_over, memory_errors
+from reticent.models.peft.adapted_model import (
+    WEIGHT_FILES,
+    AdaptedModel,
+    Pretrained,
+    inference_over,
+    memory_errors,
+)
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
 
 
@@ -65,8 +71,8 @@ def open_model(
     name = str(name)
     source = find_source(name, None)
     if MANIFEST in source.names:
-        tuned = restore(name, source, task, base)
-        return _describe(tuned.base, tuned.recipe.task, True, tuned.inference())
+        adapted = restore(name, source, task, base)
+        return _describe(adapted.base, adapted.recipe.task, True, adapted.inference())
     if PEFT_CONFIG in source.names:
         return _open_adapter(name, source, task or "text", base)
     if base is not None:
@@ -76,11 +82,11 @@ def open_model(
         classifies = "ForSequenceClassification" in str(config.get("architectures"))
     task = _task(name, task, "classification" if classifies else "text")
     if classifies:
-        return _untuned(load_classifier(name, None, device_of(), ()), task, None)
-    return _untuned(load_base_model(name, None, device_of(), chat=task == "instruction"), task, None)
+        return _open_stock(load_classifier(name, None, device_of(), ()), task, None)
+    return _open_stock(load_base_model(name, None, device_of(), chat=task == "instruction"), task, None)
 
 
-def restore(name: str, source: Source, task: ModelTask | None, base: str | Path | None) -> AdaptedModel:
+def restore(name: str, source: ModelSource, task: ModelTask | None, base: str | Path | None) -> AdaptedModel:
     """A model that Reticent saved, on exactly the base that it was trained on."""
     with load_errors(name):
         manifest = Manifest.read(source.fetch(MANIFEST))
@@ -88,17 +94,17 @@ def restore(name: str, source: Source, task: ModelTask | None, base: str | Path 
     recipe = manifest.recipe.model_copy(update={"task": _task(name, task, manifest.recipe.task)})
     saved = manifest.base
     where, revision = (saved.name, saved.revision or None) if base is None else (str(base), None)
-    tuned = AdaptedModel(where, revision, recipe, 0, device_of())
-    if replace(tuned.base.identity, name=saved.name, revision=saved.revision) != saved:
+    adapted = AdaptedModel(where, revision, recipe, 0, device_of())
+    if replace(adapted.base.identity, name=saved.name, revision=saved.revision) != saved:
         raise InputError(
             f"model {name}: {where} is not the base model that it was trained on; restore that one"
         )
     with load_errors(name):
-        tuned.tuning.restore(load_file(source.fetch(WEIGHT_FILES[recipe.method.kind])))
-    return tuned
+        adapted.peft.restore(load_file(source.fetch(WEIGHT_FILES[recipe.method.kind])))
+    return adapted
 
 
-def _open_adapter(name: str, source: Source, task: ModelTask, base: str | Path | None) -> OpenModel:
+def _open_adapter(name: str, source: ModelSource, task: ModelTask, base: str | Path | None) -> OpenModel:
     from peft import PeftModel
 
     with load_errors(name):
@@ -118,22 +124,22 @@ def _open_adapter(name: str, source: Source, task: ModelTask, base: str | Path |
     with TemporaryDirectory(prefix="reticent-adapter-") as folder, load_errors(name, Path(folder)):
         for file in (PEFT_CONFIG, PEFT_WEIGHTS):
             Path(folder, file).symlink_to(source.fetch(file).resolve())
-        adapted = PeftModel.from_pretrained(loaded.model.network, folder).eval()
+        stock = PeftModel.from_pretrained(loaded.model.network, folder).eval()
         # PEFT only warns of weights that it lacks, and would then answer as the base does.
-        if lacking := adapted.load_adapter(folder, "default").missing_keys:
+        if lacking := stock.load_adapter(folder, "default").missing_keys:
             raise InputError(f"its weights lack {min(lacking)}; name the base model that it was trained on")
         # The adapter may have changed the head, so the model's shortcuts are tried anew.
         loaded = replace(loaded, model=CausalModel(loaded.model.network))
-    return _untuned(loaded, task, adapted.disable_adapter)
+    return _open_stock(loaded, task, stock.disable_adapter)
 
 
-def _untuned(
-    loaded: Base, task: ModelTask, as_base: Callable[[], AbstractContextManager[object]] | None
+def _open_stock(
+    loaded: Pretrained, task: ModelTask, as_base: Callable[[], AbstractContextManager[object]] | None
 ) -> OpenModel:
     lock = threading.RLock()
 
     @contextmanager
-    def reading(base: bool) -> Iterator[None]:
+    def inference_context(base: bool) -> Iterator[None]:
         if base and as_base is None:
             raise InputError(
                 f"model {loaded.identity.name} is a whole model, with no base to compare it with"
@@ -141,10 +147,10 @@ def _untuned(
         with lock, as_base() if base and as_base else nullcontext(), torch.no_grad(), memory_errors():
             yield
 
-    return _describe(loaded, task, as_base is not None, inference_over(loaded, reading))
+    return _describe(loaded, task, as_base is not None, inference_over(loaded, inference_context))
 
 
-def _describe(loaded: Base, task: ModelTask, has_base: bool, inference: Inference) -> OpenModel:
+def _describe(loaded: Pretrained, task: ModelTask, has_base: bool, inference: Inference) -> OpenModel:
     labels = loaded.model.labels if isinstance(loaded, PretrainedClassifier) else ()
     return OpenModel(task, labels, loaded.identity, loaded.model.positions, has_base, inference)
 

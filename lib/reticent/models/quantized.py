@@ -29,10 +29,10 @@ class QuantizedLinear(nn.Module):
         self.register_parameter("bias", layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = _Product.apply(x, self)
+        y: Tensor = _DequantizedProduct.apply(x, self)
         return y if self.bias is None else y + self.bias.to(y.dtype)
 
-    def widened(self) -> Tensor:
+    def dequantized(self) -> Tensor:
         """[outputs, inputs], in fp32."""
         weight: Tensor = self._dequantize(self._packed, self._state)
         return weight.view(self.out_features, self.in_features)
@@ -42,20 +42,20 @@ class QuantizedLinear(nn.Module):
         with torch.device("meta"):
             sizes = self.in_features, self.out_features
             layer = Conv1D(*sizes[::-1]) if self.transposed else nn.Linear(*sizes)
-        weight = self.widened().T.contiguous() if self.transposed else self.widened()
+        weight = self.dequantized().T.contiguous() if self.transposed else self.dequantized()
         layer.weight = nn.Parameter(weight, requires_grad=False)
         layer.register_parameter("bias", self._parameters["bias"])
         return layer
 
 
-class _Product(torch.autograd.Function):
+class _DequantizedProduct(torch.autograd.Function):
     """Widens the weight again on the way back, where autograd would keep every layer's in full."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: QuantizedLinear) -> Tensor:
         ctx.layer = layer
-        return functional.linear(x, layer.widened().to(x.dtype))
+        return functional.linear(x, layer.dequantized().to(x.dtype))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return upstream @ ctx.layer.widened().to(upstream.dtype), None
+        return upstream @ ctx.layer.dequantized().to(upstream.dtype), None

@@ -26,7 +26,7 @@ def keystream(key: bytes, count: int, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(stream)[:size].view(dtype)
 
 
-class Keyed(nn.Module):
+class KeyedLayer(nn.Module):
     """A layer that is random while it holds a key, and does nothing otherwise.
 
     The training loop gives it a new key for each pass. A pass that gradient checkpointing runs again
@@ -43,7 +43,7 @@ class Keyed(nn.Module):
         return keystream(self.key, math.prod(shape), torch.int16).to(device).view(*shape) / 2.0**15
 
 
-class KeyedDropout(Keyed):
+class KeyedDropout(KeyedLayer):
     def __init__(self, chance: float) -> None:
         super().__init__()
         self._chance = chance

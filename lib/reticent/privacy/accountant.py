@@ -30,10 +30,10 @@ def calibrate(privacy: Privacy, *, size: int, batch_size: int, epochs: int, roun
     batch = min(batch_size, size)
     plan = Mechanism(privacy.unit, 1.0, batch / size, -(-epochs * size // batch), privacy.clip, batch)
 
-    def least_noise(price: Callable[[Mechanism, int, float], float], noise: float, stride: float) -> float:
+    def min_noise(bound: Callable[[Mechanism, int, float], float], noise: float, stride: float) -> float:
         @lru_cache
         def excess(noise: float) -> float:
-            cost = price(replace(plan, noise_multiplier=noise), rounds, privacy.delta) / privacy.epsilon
+            cost = bound(replace(plan, noise_multiplier=noise), rounds, privacy.delta) / privacy.epsilon
             return 0.0 if 0.995 <= cost <= 1 else math.log(max(cost, 1e-9))
 
         while excess(noise) > 0:
@@ -46,7 +46,7 @@ def calibrate(privacy: Privacy, *, size: int, batch_size: int, epochs: int, roun
             noise /= stride
         return noise
 
-    return replace(plan, noise_multiplier=least_noise(epsilon, least_noise(_renyi_epsilon, 1.0, 2), 1.15))
+    return replace(plan, noise_multiplier=min_noise(epsilon, min_noise(_renyi_epsilon, 1.0, 2), 1.15))
 
 
 @lru_cache(maxsize=256)

@@ -55,14 +55,14 @@ def everyone(unit: Unit) -> str:
     return f"(all {unit}s)"
 
 
-def concerning(entries: Iterable[LedgerEntry], name: str, unit: Unit) -> list[LedgerEntry]:
+def entries_for(entries: Iterable[LedgerEntry], name: str, unit: Unit) -> list[LedgerEntry]:
     """Records of no named population may be anybody's, so naming one later forgets nothing."""
     names = {name} if name == UNASSIGNED else {name, everyone(unit), UNASSIGNED}
     return [entry for entry in entries if entry.population in names]
 
 
 def budget_status(entries: Sequence[LedgerEntry], name: str, population: Population) -> BudgetStatus:
-    own = concerning(entries, name, population.unit)
+    own = entries_for(entries, name, population.unit)
     others = set() if name == UNASSIGNED else set(map(everyone, get_args(Unit))) - {everyone(population.unit)}
     unbounded = [one for one in own if one.mechanism is None]
     unbounded += [one for one in entries if one.population in others]
@@ -78,12 +78,12 @@ def budget_status(entries: Sequence[LedgerEntry], name: str, population: Populat
 
 
 def spent(entries: Iterable[LedgerEntry], delta: float) -> float:
-    return _together(_costs(entries, "charged"), delta)
+    return _composed_epsilon(_costs(entries, "charged"), delta)
 
 
 def held(entries: Iterable[LedgerEntry], delta: float) -> float:
     """What is spent, and what unfinished jobs have reserved."""
-    return _together(_costs(entries, "held"), delta)
+    return _composed_epsilon(_costs(entries, "held"), delta)
 
 
 def needed(entries: Sequence[LedgerEntry], delta: float) -> float:
@@ -94,9 +94,9 @@ def needed(entries: Sequence[LedgerEntry], delta: float) -> float:
     """
     costs = _costs(entries, "held")
     if len(costs) < 2:
-        return _together(costs, delta)
+        return _composed_epsilon(costs, delta)
     reserved = _costs([entry for entry in entries if entry.held], "rounds")
-    return max(_filtered(costs, delta), *(_filtered([job], delta) for job in reserved))
+    return max(_filter_epsilon(costs, delta), *(_filter_epsilon([job], delta) for job in reserved))
 
 
 def _costs(entries: Iterable[LedgerEntry], rounds: str) -> list[Cost]:
@@ -107,17 +107,17 @@ def _costs(entries: Iterable[LedgerEntry], rounds: str) -> list[Cost]:
     return list(jobs.values())
 
 
-def _together(jobs: list[Cost], delta: float) -> float:
+def _composed_epsilon(jobs: list[Cost], delta: float) -> float:
     if not jobs:
         return 0.0
     if len(jobs) > 1:
-        return _filtered(jobs, delta)
+        return _filter_epsilon(jobs, delta)
     from reticent.privacy.accountant import epsilon  # scipy is slow to import
 
     return max(epsilon(mechanism, rounds, delta) for mechanism, rounds in jobs[0])
 
 
-def _filtered(jobs: list[Cost], delta: float) -> float:
+def _filter_epsilon(jobs: list[Cost], delta: float) -> float:
     """The sites of one job hold different records, so the job is charged the largest cost of any site."""
     from reticent.privacy.accountant import filter_epsilon, renyi
 

@@ -16,7 +16,7 @@ from reticent.privacy.budget import (
     BudgetStatus,
     LedgerEntry,
     budget_status,
-    concerning,
+    entries_for,
     everyone,
     held,
     needed,
@@ -91,7 +91,7 @@ class Ledger:
             self._check_required(wanted)
             if wanted.mechanism:
                 for name, one in self._affected(wanted.population, population).items():
-                    _check_cap(concerning(self.entries(), name, one.unit), wanted, name, one)
+                    _check_cap(entries_for(self.entries(), name, one.unit), wanted, name, one)
             mechanism = json.dumps(asdict(wanted.mechanism)) if wanted.mechanism else None
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute(

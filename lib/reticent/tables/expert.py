@@ -16,7 +16,7 @@ from reticent.inference import GREEDY, Decoding, Query, Scores
 from reticent.settings.job import Privacy
 from reticent.settings.schema import Schema
 from reticent.storage.documents import VersionedJson
-from reticent.tables.inputs import encode_rows, owners
+from reticent.tables.inputs import encode_rows, feature_of_input
 from reticent.tasks.prompts import Features, read_row
 
 CARD, WEIGHTS = "expert.json", "expert.safetensors"
@@ -38,7 +38,7 @@ def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
     """In the order of the flat weights that silos average."""
     found: dict[str, tuple[int, ...]] = {}
     for layer, (inputs, outputs) in enumerate(
-        pairwise((len(owners(schema)), *HIDDEN, len(schema.label.values)))
+        pairwise((len(feature_of_input(schema)), *HIDDEN, len(schema.label.values)))
     ):
         found |= {f"{layer}.weight": (outputs, inputs), f"{layer}.bias": (outputs,)}
     return found
@@ -98,18 +98,20 @@ class Expert:
     ) -> list[str]:
         if decoding != GREEDY:
             raise InputError("an expert gives its likeliest label only; leave out the decoding settings")
-        return [self.schema.label.values[place] for place in self._asked(prompts, base).argmax(axis=1)]
+        return [
+            self.schema.label.values[place] for place in self._prompt_logprobs(prompts, base).argmax(axis=1)
+        ]
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        rows = self._asked([query.prompt for query in queries], base)
+        rows = self._prompt_logprobs([query.prompt for query in queries], base)
         return [
             [self._scores(row, label, moments) for label in query.continuations]
             for query, row in zip(queries, rows, strict=True)
         ]
 
-    def _asked(self, prompts: Sequence[str], base: bool) -> NDArray[np.float64]:
+    def _prompt_logprobs(self, prompts: Sequence[str], base: bool) -> NDArray[np.float64]:
         logprobs = self.logprobs(encode_rows(self.schema, [read_row(prompt) for prompt in prompts]))
         return np.full_like(logprobs, -np.log(logprobs.shape[1])) if base else logprobs
 

@@ -17,7 +17,7 @@ _SLOPE = 0.6  # small, since what all rows have in common would use up a clipped
 _NUMBER_WIDTH = 2 + _KNOTS
 
 
-def owners(schema: Schema) -> NDArray[np.int64]:
+def feature_of_input(schema: Schema) -> NDArray[np.int64]:
     """For each input, the index of its feature."""
     widths = [len(feature.values) or _NUMBER_WIDTH for feature in schema.features.values()]
     return np.repeat(np.arange(len(widths)), widths)

@@ -20,7 +20,7 @@ from reticent.records import Record
 from reticent.settings.job import Job
 from reticent.storage.files import private_folder
 from reticent.tables.expert import Card, Expert, shapes
-from reticent.tables.inputs import encode_rows, owners
+from reticent.tables.inputs import encode_rows, feature_of_input
 from reticent.tasks.prompts import read_row
 from reticent.training.loop import Objective, TrainingStats, train_round
 from reticent.training.objective import flat_weights, load_weights, numbered
@@ -29,11 +29,11 @@ from reticent.training.sequences import LongRecords
 _ROWS_AT_ONCE = 4096
 # With torch's own, nearly all of a clipped gradient is the last bias's, and only the majority is learnt.
 _GAINS = (1, 2.4, 4)
-_HIDDEN_SHARE = 0.1  # of the values in each step, so that the expert learns to do without any of them
+_MASKED_SHARE = 0.1  # of the values in each step, so that the expert learns to do without any of them
 
 
 @dataclass(frozen=True)
-class Rows:
+class TableExamples:
     inputs: NDArray[np.float32]  # [rows, inputs], mapped from the disk
     labels: NDArray[np.int64]
     subjects: NDArray[np.int64]
@@ -70,7 +70,7 @@ class TableTrainer:
         with self._lock:
             load_weights(list(self._network.parameters()), weights)
 
-    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Rows:
+    def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> TableExamples:
         path, stream = private_folder(folder) / "inputs", iter(records)
         places = {label: place for place, label in enumerate(self._schema.label.values)}
         labels: list[int] = []
@@ -81,9 +81,9 @@ class TableTrainer:
                 file.write(encode_rows(self._schema, [read_row(record.prompt) for record in part]).tobytes())
                 labels += [places[record.text] for record in part]
                 subjects += [record.subject for record in part]
-        shape = (len(labels), len(owners(self._schema)))
+        shape = (len(labels), len(feature_of_input(self._schema)))
         inputs = np.memmap(path, np.float32, "r", shape=shape) if labels else np.zeros(shape, np.float32)
-        return Rows(inputs, np.array(labels, np.int64), numbered(subjects))
+        return TableExamples(inputs, np.array(labels, np.int64), numbered(subjects))
 
     def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
         return [record]
@@ -93,21 +93,21 @@ class TableTrainer:
 
     def train(
         self,
-        examples: Rows,
+        examples: TableExamples,
         round_number: int,
         progress: Progress,
         *,
         mechanism: Mechanism | None = None,
-        validation: Rows | None = None,
+        validation: TableExamples | None = None,
     ) -> TrainingStats:
         # The job's seed is public. Under DP, a row's mask must not be known to depend on the rows before it.
         draw = os.urandom if mechanism else np.random.default_rng([self._job.seed, round_number, 1]).bytes
-        owner, features = owners(self._schema), len(self._schema.features)
+        feature_of, features = feature_of_input(self._schema), len(self._schema.features)
 
         def losses(indices: Sequence[int]) -> Tensor:
             rows = np.asarray(indices)
-            shown = np.frombuffer(draw(len(rows) * features), np.uint8) >= 256 * _HIDDEN_SHARE
-            inputs = torch.from_numpy(examples.inputs[rows] * shown.reshape(-1, features)[:, owner])
+            shown = np.frombuffer(draw(len(rows) * features), np.uint8) >= 256 * _MASKED_SHARE
+            inputs = torch.from_numpy(examples.inputs[rows] * shown.reshape(-1, features)[:, feature_of])
             labels = torch.from_numpy(examples.labels[rows])
             return nn.functional.cross_entropy(self._network(inputs), labels, reduction="none")
 
@@ -119,7 +119,7 @@ class TableTrainer:
         records = np.arange(len(examples.labels))
         with self._lock:
             return train_round(
-                Objective(self._network, losses, records, examples.subjects, rows_apart=True),
+                Objective(self._network, losses, records, examples.subjects, per_sample=True),
                 self._job,
                 round_number,
                 progress,
@@ -127,7 +127,7 @@ class TableTrainer:
                 validation=None if validation is None else held_out_loss,
             )
 
-    def utility(self, examples: Rows, progress: Progress) -> Utility | None:
+    def utility(self, examples: TableExamples, progress: Progress) -> Utility | None:
         """The baseline always answers with the commonest label."""
         if not (count := len(examples.labels)):
             return None

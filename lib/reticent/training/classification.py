@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from reticent.evaluation.utility import Utility
-from reticent.models.classifier import Classifier, TextPairs
+from reticent.models.classifier import Classifier, PairTokenizer
 from reticent.records import Record
 from reticent.tasks.prompts import read_texts, texts_prompt
 from reticent.training.precision import autocast
-from reticent.training.sequences import Encoded, LongRecords, TokenRow
+from reticent.training.sequences import EncodedRecord, LongRecords, TokenRow
 
 
 class ClassificationTask:
     """A label belongs to a whole text, so a long one is always truncated, and never split."""
 
-    def __init__(self, model: Classifier, tokenizer: TextPairs, max_length: int) -> None:
+    def __init__(self, model: Classifier, tokenizer: PairTokenizer, max_length: int) -> None:
         self._model, self._tokenizer, self._max_length = model, tokenizer, max_length
 
     def parts(self, record: Record, long_records: LongRecords) -> list[Record]:
@@ -26,11 +26,11 @@ class ClassificationTask:
         kept = self._tokenizer.encode(texts, self._max_length).kept
         return [record if kept == texts else replace(record, prompt=texts_prompt(*kept))]
 
-    def encode(self, record: Record, long_records: LongRecords) -> Encoded:
+    def encode(self, record: Record, long_records: LongRecords) -> EncodedRecord:
         texts = read_texts(record.prompt)
         pair = self._tokenizer.encode(texts, self._max_length)
         row = TokenRow(pair.tokens, pair.types, label=self._model.number_of(record.text))
-        return Encoded(record.subject, [row], truncated=pair.kept != texts)
+        return EncodedRecord(record.subject, [row], truncated=pair.kept != texts)
 
     def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
         def of_rows(rows: Sequence[TokenRow]) -> Tensor:
@@ -43,7 +43,7 @@ class ClassificationTask:
     def pass_tokens(self, wanted: int) -> int:
         return wanted
 
-    def made_up(self, tokens: list[int]) -> TokenRow:
+    def dummy_row(self, tokens: list[int]) -> TokenRow:
         return TokenRow(tokens, [0] * len(tokens), label=len(tokens) % len(self._model.labels))
 
     def measure(self, rows: Sequence[TokenRow]) -> tuple[float, int]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from reticent.models.randomness import Keyed
+from reticent.models.randomness import KeyedLayer
 from reticent.settings.training import Goldfish
 from reticent.training.sequences import CONTEXT, DROPPED, TokenRow
 
@@ -29,7 +29,7 @@ def drop_labels(rows: Sequence[TokenRow], goldfish: Goldfish) -> list[TokenRow]:
     return [replace(row, marks=own) for row, own in zip(rows, marks, strict=True)]
 
 
-class EmbeddingNoise(Keyed):
+class EmbeddingNoise(KeyedLayer):
     """NEFTune: uniform noise within ±alpha / √(length · width) on the token embeddings.
 
     The length is the job's, not the batch's. Otherwise short records, canaries among them, would get more.
@@ -38,9 +38,9 @@ class EmbeddingNoise(Keyed):
     def __init__(self, network: PreTrainedModel, alpha: float, length: int) -> None:
         super().__init__()
         self._scale = alpha / math.sqrt(length)
-        network.get_input_embeddings().register_forward_hook(self._disturb)
+        network.get_input_embeddings().register_forward_hook(self._add_noise)
 
-    def _disturb(self, _: nn.Module, __: object, embedded: Tensor) -> Tensor:
+    def _add_noise(self, _: nn.Module, __: object, embedded: Tensor) -> Tensor:
         if self.key is None:
             return embedded
         bound = self._scale / math.sqrt(embedded.shape[-1])

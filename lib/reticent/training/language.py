@@ -12,19 +12,19 @@ from torch import Tensor
 
 from reticent.errors import InputError
 from reticent.evaluation.utility import Utility
-from reticent.models.causal import LOGITS_A_PASS, CausalModel
+from reticent.models.causal import MICRO_BATCH_LOGITS, CausalModel
 from reticent.models.chat import ChatTokenizer
-from reticent.models.runtime.scoring import score_whole
+from reticent.models.runtime.scoring import score_uncached
 from reticent.models.tokenizer import Tokenizer
 from reticent.records import Record
 from reticent.records.repeats import MaskedRecord
 from reticent.records.words import Span
 from reticent.tasks.prompts import Message, chat_prompt, read_chat
 from reticent.training.loss import TokenLoss, fusable_head
-from reticent.training.sequences import CONTEXT, COUNTED, DROPPED, Encoded, LongRecords, TokenRow
+from reticent.training.sequences import CONTEXT, COUNTED, DROPPED, EncodedRecord, LongRecords, TokenRow
 
 _MAX_EXPONENT = 700  # beyond it, exp overflows
-_LEAST_ROOM = 8  # tokens that a chat template must leave of a sequence
+_MIN_ROOM = 8  # tokens that a chat template must leave of a sequence
 
 
 class LanguageTask(ABC):
@@ -35,7 +35,7 @@ class LanguageTask(ABC):
     def parts(self, record: Record, long_records: LongRecords) -> list[Record]: ...
 
     @abstractmethod
-    def encode(self, record: Record, long_records: LongRecords) -> Encoded: ...
+    def encode(self, record: Record, long_records: LongRecords) -> EncodedRecord: ...
 
     def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
         return TokenLoss(self._model, dtype).of_rows
@@ -43,15 +43,15 @@ class LanguageTask(ABC):
     def pass_tokens(self, wanted: int) -> int:
         """Fewer where a pass has to hold all its logits."""
         fused = fusable_head(self._model) is not None
-        return wanted if fused else min(wanted, LOGITS_A_PASS // self._model.vocabulary)
+        return wanted if fused else min(wanted, MICRO_BATCH_LOGITS // self._model.vocabulary)
 
-    def made_up(self, tokens: list[int]) -> TokenRow:
+    def dummy_row(self, tokens: list[int]) -> TokenRow:
         return TokenRow(tokens[1:], [COUNTED] * (len(tokens) - 1), tokens[0])
 
     def measure(self, rows: Sequence[TokenRow]) -> tuple[float, int]:
         """The summed negative log-likelihood in nats, and the tokens that it covers."""
         firsts = [1 + row.marks.count(CONTEXT) for row in rows]
-        scores = score_whole(self._model, [[row.begin, *row.tokens] for row in rows], firsts)
+        scores = score_uncached(self._model, [[row.begin, *row.tokens] for row in rows], firsts)
         nats = -math.fsum(score.logprobs.sum(dtype="float64") for score in scores)
         return nats, sum(len(score.logprobs) for score in scores)
 
@@ -70,7 +70,7 @@ class TextTask(LanguageTask):
         texts = self._tokenizer.windows(record.text, self._max_length)
         return [replace(record, text=text) for text in (texts if long_records == "split" else texts[:1])]
 
-    def encode(self, record: Record, long_records: LongRecords) -> Encoded:
+    def encode(self, record: Record, long_records: LongRecords) -> EncodedRecord:
         """The end token follows a record where its last sequence has room."""
         tokenizer, limit = self._tokenizer, self._max_length
         tokens = tokenizer.encode(record.text)
@@ -84,7 +84,7 @@ class TextTask(LanguageTask):
             TokenRow(tokens[start : start + limit], marks[start : start + limit], tokenizer.begin)
             for start in range(0, len(tokens), limit)
         ]
-        return Encoded(
+        return EncodedRecord(
             record.subject, rows, long and long_records == "split", long and long_records != "split"
         )
 
@@ -96,7 +96,7 @@ class InstructionTask(LanguageTask):
         super().__init__(model, max_length)
         self._tokenizer = tokenizer
         self._overhead = len(tokenizer.start(chat_prompt([{"role": "user", "content": ""}])))
-        if max_length < self._overhead + _LEAST_ROOM:
+        if max_length < self._overhead + _MIN_ROOM:
             raise InputError(
                 f"the model's chat template alone takes {self._overhead} tokens; raise training.max_length"
             )
@@ -105,7 +105,7 @@ class InstructionTask(LanguageTask):
         parts = self._all_parts(record)
         return parts if long_records == "split" else parts[:1]
 
-    def encode(self, record: Record, long_records: LongRecords) -> Encoded:
+    def encode(self, record: Record, long_records: LongRecords) -> EncodedRecord:
         """The token that ends a turn follows the response where its last sequence has room."""
         parts, rows = self._all_parts(record), []
         kept = parts if long_records == "split" else parts[:1]
@@ -121,7 +121,9 @@ class InstructionTask(LanguageTask):
                 marks = _marks(record, len(tokens) - first, spans, begins)
                 rows.append(TokenRow(tokens[1:], [CONTEXT] * (first - 1) + marks, tokens[0]))
             begins += len(part.text)
-        return Encoded(record.subject, rows, len(kept) > 1, kept != parts or parts[0].prompt != record.prompt)
+        return EncodedRecord(
+            record.subject, rows, len(kept) > 1, kept != parts or parts[0].prompt != record.prompt
+        )
 
     def _all_parts(self, record: Record) -> list[Record]:
         tokens, first = self._tokenizer.row(record.prompt, record.text)

@@ -14,13 +14,13 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.settings.job import Job
 from reticent.settings.training import Training
-from reticent.training.distributed.process_group import ALONE, ProcessGroup
+from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from reticent.training.dp.noise import add_noise
 from reticent.training.gradients import plain_gradients, private_gradients
-from reticent.training.objective import Flat, Objective
+from reticent.training.objective import FlatBuffer, Objective
 from reticent.training.schedule import rate_factor
 
-__all__ = ["Objective", "TrainingStats", "require_terms", "train_round"]
+__all__ = ["Objective", "TrainingStats", "train_round"]
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,24 @@ def train_round(
     *,
     mechanism: Mechanism | None = None,
     validation: Callable[[], float] | None = None,
-    group: ProcessGroup = ALONE,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> TrainingStats:
     """Trains round `round_number` (from 1). A round that fails or is stopped changes no weight.
 
     `validation` gives the present held-out loss. Nothing is carried over from an earlier round, so a
     restarted process repeats a round without DP bit for bit.
     """
-    require_terms(job, round_number, mechanism, validation is not None)
+    check_round(job, round_number, mechanism, validation is not None)
     started, training, defences = time.perf_counter(), job.training, job.defences
     parameters = objective.parameters
     optimizer = _optimizer(parameters, training)
-    steps_an_epoch = -(-len(objective) // training.batch_size)
-    steps = mechanism.steps if mechanism else training.epochs * steps_an_epoch
+    steps_per_epoch = -(-len(objective) // training.batch_size)
+    steps = mechanism.steps if mechanism else training.epochs * steps_per_epoch
     done = tokens = 0
     with _in_training(objective) as gradient:
-        best = _Best(objective, validation, group) if validation and defences.early_stopping else None
+        stopping = (
+            _EarlyStopping(objective, validation, group) if validation and defences.early_stopping else None
+        )
         progress("training", 0, steps)
         for counted in (
             private_gradients(objective, gradient, job, mechanism, group)
@@ -69,19 +71,19 @@ def train_round(
             _require_finite("a weight", parameters, round_number)
             done, tokens = done + 1, tokens + counted
             progress("training", done, steps)
-            if best and done % steps_an_epoch == 0:
+            if stopping and done % steps_per_epoch == 0:
                 assert defences.early_stopping is not None
-                if best.epochs_without_gain() >= defences.early_stopping.patience:
+                if stopping.epochs_without_gain() >= defences.early_stopping.patience:
                     break
-        if best:
-            _restore(parameters, best.weights)
+        if stopping:
+            _restore(parameters, stopping.weights)
         if defences.weight_noise and round_number == job.rounds:
             for parameter in parameters:
                 add_noise(parameter.data, defences.weight_noise)
     return TrainingStats(done, tokens, time.perf_counter() - started)
 
 
-def require_terms(job: Job, round_number: int, mechanism: Mechanism | None, validated: bool) -> None:
+def check_round(job: Job, round_number: int, mechanism: Mechanism | None, validated: bool) -> None:
     """Raises unless the round would be the one that the job promises."""
     if round_number < 1:
         raise ValueError("rounds are numbered from 1")
@@ -95,29 +97,29 @@ def require_terms(job: Job, round_number: int, mechanism: Mechanism | None, vali
         raise InputError("early stopping needs held-out records; raise the site's `audit.holdout`")
 
 
-class _Best:
+class _EarlyStopping:
     """The weights with the lowest held-out loss so far, beginning with those that the round was given."""
 
     def __init__(self, objective: Objective, validation: Callable[[], float], group: ProcessGroup) -> None:
-        self._objective, self._validation, self._team = objective, validation, group
-        self._loss, self._waited, self.weights = math.inf, 0, _copies(objective.parameters)
+        self._objective, self._validation, self._group = objective, validation, group
+        self._loss, self._bad_epochs, self.weights = math.inf, 0, _copies(objective.parameters)
         self.epochs_without_gain()
 
     def epochs_without_gain(self) -> int:
         self._objective.set_key(None)
-        own = self._validation() if self._team.rank == 0 else 0
+        own = self._validation() if self._group.rank == 0 else 0
         loss = torch.tensor([own], dtype=torch.float64, device=self._objective.parameters[0].device)
-        self._team.add(loss)
-        self._waited += 1
+        self._group.all_reduce(loss)
+        self._bad_epochs += 1
         if float(loss) < self._loss:
-            self._loss, self._waited, self.weights = float(loss), 0, _copies(self._objective.parameters)
-        return self._waited
+            self._loss, self._bad_epochs, self.weights = float(loss), 0, _copies(self._objective.parameters)
+        return self._bad_epochs
 
 
 @contextmanager
-def _in_training(objective: Objective) -> Iterator[Flat]:
+def _in_training(objective: Objective) -> Iterator[FlatBuffer]:
     """Gives the parameters' gradients as one vector, and puts the weights back on failure."""
-    before, gradient = _copies(objective.parameters), Flat(objective.parameters)
+    before, gradient = _copies(objective.parameters), FlatBuffer(objective.parameters)
     objective.module.eval()  # torch's own dropout has no key, and batch statistics would couple examples
     try:
         for parameter in objective.parameters:

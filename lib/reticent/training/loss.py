@@ -11,7 +11,7 @@ from torch.nn import functional
 from reticent.models.causal import CausalModel
 from reticent.models.packing import packed_states
 from reticent.models.padding import pad
-from reticent.training.objective import Packed
+from reticent.training.objective import PackedBatch
 from reticent.training.precision import autocast
 from reticent.training.sequences import COUNTED, TokenRow
 
@@ -54,7 +54,7 @@ class TokenLoss:
         return self(rows).sum(dim=1)
 
     @contextmanager
-    def packed(self, rows: Sequence[TokenRow]) -> Iterator[Packed]:
+    def packed(self, rows: Sequence[TokenRow]) -> Iterator[PackedBatch]:
         """As `of_rows`, in fp32 and with no padding, for a model that `can_pack` and whose head is frozen."""
         assert self._head is not None
         lengths = [len(row.tokens) for row in rows]
@@ -63,7 +63,7 @@ class TokenLoss:
         owners = torch.arange(len(rows)).repeat_interleave(torch.tensor(lengths))[counted]
         with packed_states(self._model, [[row.begin, *row.tokens[:-1]] for row in rows]) as states:
             losses = _FusedLoss.apply(states[counted], targets, self._head)
-            yield Packed(losses.new_zeros(len(rows)).index_add(0, owners, losses), lengths)
+            yield PackedBatch(losses.new_zeros(len(rows)).index_add(0, owners, losses), lengths)
 
 
 class _FrozenHead:

@@ -12,20 +12,20 @@ from torch import Tensor, nn
 
 from reticent.errors import InputError
 from reticent.models.padding import SLACK, micro_batches
-from reticent.models.randomness import Keyed
+from reticent.models.randomness import KeyedLayer
 
-Numbers = NDArray[np.int64]
+IntArray = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedBatch:
     """A pass in which each layer takes [1, tokens, ...]: the examples end to end."""
 
     losses: Tensor
     lengths: list[int]
 
 
-Packing = Callable[[Sequence[int]], AbstractContextManager[Packed]]
+Packing = Callable[[Sequence[int]], AbstractContextManager[PackedBatch]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,17 +34,17 @@ class Objective:
 
     An example's loss may depend on no other example, or one unit could move other units' gradients.
 
-    `rows_apart` promises that each layer with trained parameters takes one tensor, whose first dimension
+    `per_sample` promises that each layer with trained parameters takes one tensor, whose first dimension
     is `indices`. DP can then put several units in a pass. With `packing`, it does so through that.
     """
 
     module: nn.Module  # its parameters that require a gradient are trained
     losses: Callable[[Sequence[int]], Tensor]
-    record_of: Numbers  # [examples]: equal numbers are one record
-    subject_of: Numbers
-    lengths: Numbers | None = None  # [examples]: tokens, which decide what shares a pass; 1 if unset
-    terms: Numbers | None = None  # [examples]: how many terms each loss sums; 1 if unset
-    rows_apart: bool = False
+    record_of: IntArray  # [examples]: equal numbers are one record
+    subject_of: IntArray
+    lengths: IntArray | None = None  # [examples]: tokens, which decide what shares a pass; 1 if unset
+    terms: IntArray | None = None  # [examples]: how many terms each loss sums; 1 if unset
+    per_sample: bool = False
     packing: Packing | None = None
 
     def __len__(self) -> int:
@@ -55,18 +55,18 @@ class Objective:
         return [parameter for parameter in self.module.parameters() if parameter.requires_grad]
 
     @cached_property
-    def length_of(self) -> Numbers:
+    def length_of(self) -> IntArray:
         return np.ones(len(self), np.int64) if self.lengths is None else self.lengths
 
     @cached_property
-    def terms_of(self) -> Numbers:
+    def terms_of(self) -> IntArray:
         return np.ones(len(self), np.int64) if self.terms is None else self.terms
 
     @cached_property
     def slack(self) -> int:
         return SLACK[self.parameters[0].device.type]
 
-    def micro_batches(self, indices: Numbers, pass_tokens: int) -> Iterable[list[int]]:
+    def micro_batches(self, indices: IntArray, pass_tokens: int) -> Iterable[list[int]]:
         groups = micro_batches(self.length_of[indices].tolist(), pass_tokens, self.slack)
         return (indices[group].tolist() for group in groups)
 
@@ -81,17 +81,17 @@ class Objective:
         return sum(float(self.losses(group).sum()) for group in groups) / max(1, int(self.terms_of.sum()))
 
     @cached_property
-    def keyed(self) -> list[Keyed]:
-        return [layer for layer in self.module.modules() if isinstance(layer, Keyed)]
+    def keyed(self) -> list[KeyedLayer]:
+        return [layer for layer in self.module.modules() if isinstance(layer, KeyedLayer)]
 
 
-def numbered(names: Iterable[str]) -> Numbers:
+def numbered(names: Iterable[str]) -> IntArray:
     """A number for each name, equal for equal names."""
     numbers: dict[str, int] = {}
     return np.fromiter((numbers.setdefault(name, len(numbers)) for name in names), np.int64)
 
 
-class Flat:
+class FlatBuffer:
     """One value for each trained value, as one vector and as views shaped like the parameters."""
 
     BLOCK = 4096  # the vector is padded to a multiple of this

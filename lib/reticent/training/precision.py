@@ -56,10 +56,10 @@ class _ShortAttentionInFp32(TorchFunctionMode):
         if func is not scaled_dot_product_attention or not args or args[0].shape[-2] > _SHORT:
             return func(*args, **kwargs)
         with torch.autocast("cpu", enabled=False):
-            return func(*map(_widened, args), **{key: _widened(value) for key, value in kwargs.items()})
+            return func(*map(_to_fp32, args), **{key: _to_fp32(value) for key, value in kwargs.items()})
 
 
-def _widened(value: object) -> object:
+def _to_fp32(value: object) -> object:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 

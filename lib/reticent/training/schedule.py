@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-_BATCHES_A_POOL = 50
+_POOL_BATCHES = 50
 _WARM_UP = 0.05
 _FLOOR = 0.1
 
@@ -19,8 +19,8 @@ def length_batches(
     """
     order = rng.permutation(len(lengths))
     batches = []
-    for start in range(0, len(order), size * _BATCHES_A_POOL):
-        pool = order[start : start + size * _BATCHES_A_POOL]
+    for start in range(0, len(order), size * _POOL_BATCHES):
+        pool = order[start : start + size * _POOL_BATCHES]
         pool = pool[np.argsort(-lengths[pool], kind="stable")]
         batches += [pool[i : i + size] for i in range(0, len(pool), size)]
     return [batches[i] for i in rng.permutation(len(batches))]
@@ -33,5 +33,5 @@ def rate_factor(step: int, steps: int, round_number: int, rounds: int) -> float:
     estimate of the gradient's size.
     """
     done = min(1.0, ((round_number - 1) * steps + step) / (rounds * steps))
-    warmth = min(1.0, (step + 1) / math.ceil(_WARM_UP * steps))
-    return warmth * (_FLOOR + (1 - _FLOOR) * (1 + math.cos(math.pi * done)) / 2)
+    warm_up = min(1.0, (step + 1) / math.ceil(_WARM_UP * steps))
+    return warm_up * (_FLOOR + (1 - _FLOOR) * (1 + math.cos(math.pi * done)) / 2)

@@ -34,7 +34,7 @@ class TokenRow:
 
 
 @dataclass(frozen=True, repr=False)
-class Encoded:
+class EncodedRecord:
     """One record's sequences."""
 
     subject: str
@@ -92,7 +92,7 @@ class Sequences:
         return cls(records, split, truncated, arrays["table"], arrays["tokens"])
 
 
-def write_sequences(encoded: Iterable[Encoded], folder: Path) -> Sequences:
+def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences:
     table = array("q")
     subjects: dict[str, int] = {}
     records = split = truncated = tokens = 0

@@ -31,13 +31,20 @@ from reticent.settings.job import Job
 from reticent.training.checkpointing import activation_checkpointing
 from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise, drop_labels
-from reticent.training.distributed.process_group import ALONE, ProcessGroup
+from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from reticent.training.language import InstructionTask, LanguageTask, TextTask
-from reticent.training.loop import TrainingStats, require_terms, train_round
+from reticent.training.loop import TrainingStats, check_round, train_round
 from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.objective import Objective, Packing, flat_weights, load_weights
 from reticent.training.precision import cast_frozen_weights, compute_type
-from reticent.training.sequences import DROPPED, Encoded, LongRecords, Sequences, TokenRow, write_sequences
+from reticent.training.sequences import (
+    DROPPED,
+    EncodedRecord,
+    LongRecords,
+    Sequences,
+    TokenRow,
+    write_sequences,
+)
 
 _SEQUENCES_AT_ONCE = 64
 
@@ -47,15 +54,15 @@ class TransformerTrainer:
 
     def __init__(self, job: Job, device: int = 0) -> None:
         self._job = job
-        self._tuned = AdaptedModel(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
-        self.identity = self._tuned.base.identity
-        self._model, self._tuning = self._tuned.base.model, self._tuned.tuning
+        self._adapted = AdaptedModel(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
+        self.identity = self._adapted.base.identity
+        self._model, self._peft = self._adapted.base.model, self._adapted.peft
         length, positions = job.training.max_length, self._model.positions
         if positions is not None and length > positions:
             raise InputError(
                 f"training.max_length is {length}, but model {job.model} has {positions} positions; lower it"
             )
-        self._task = _task(self._tuned, length)
+        self._task = _task(self._adapted, length)
         network = self._model.network
         self._module = nn.ModuleList([network])
         if job.defences.neftune:
@@ -63,12 +70,12 @@ class TransformerTrainer:
         self._checkpointed = list(blocks(network).values()) if job.training.gradient_checkpointing else []
 
     def weights(self) -> NDArray[np.float32]:
-        with self._tuned.lock:
-            return flat_weights(self._tuning.shared)
+        with self._adapted.lock:
+            return flat_weights(self._peft.shared)
 
     def load(self, weights: NDArray[np.floating]) -> None:
-        with self._tuned.lock:
-            self._tuned.version += load_weights(self._tuning.shared, weights)
+        with self._adapted.lock:
+            self._adapted.version += load_weights(self._peft.shared, weights)
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Sequences:
         """Tokenizes records into scratch space in `folder`, which only its owner may then enter."""
@@ -92,10 +99,10 @@ class TransformerTrainer:
     ) -> TrainingStats:
         from reticent.training.distributed.workers import WorkerConfig, device_count, spawn_workers
 
-        require_terms(self._job, round_number, mechanism, bool(validation))
-        with self._tuned.lock:
+        check_round(self._job, round_number, mechanism, bool(validation))
+        with self._adapted.lock:
             if (devices := device_count()) == 1:
-                return self.train_in(ALONE, examples, round_number, progress, mechanism, validation)
+                return self.train_in(SINGLE_PROCESS, examples, round_number, progress, mechanism, validation)
             config = WorkerConfig(
                 # The profile's values are all in place, and its check would refuse a site's own rate.
                 job=_changed(self._job, "defences", regularized=False),
@@ -124,19 +131,19 @@ class TransformerTrainer:
         dtype = compute_type(precision, device)
         # bf16 rounds a row by the shape of its pass, so one unit would sway those that it shares a pass with.
         may_share = mechanism is not None and dtype == torch.float32
-        packs = may_share and self._packs
-        apart = packs or (may_share and self._rows_apart)
-        self._tuned.version += 1
+        packs = may_share and self._can_pack
+        per_sample = packs or (may_share and self._can_pad)
+        self._adapted.version += 1
         with (
             memory_errors(),
-            self._tuning.round(round_number),
-            cast_frozen_weights(self._tuning.frozen_weights(), dtype),
+            self._peft.round(round_number),
+            cast_frozen_weights(self._peft.frozen_weights(), dtype),
             activation_checkpointing(self._checkpointed, dtype, device)
             if self._checkpointed
             else nullcontext(),
         ):
             losses = self._task.losses(dtype)
-            objective = self._objective(examples, losses, apart)
+            objective = self._objective(examples, losses, per_sample)
             if packs:
                 objective = replace(objective, packing=self._packing(examples.row))
             held_out = None
@@ -150,7 +157,7 @@ class TransformerTrainer:
         """In fp32: the summed nats and their tokens, or a classifier's right answers and its records."""
         order = np.argsort(examples.lengths, kind="stable")
         total, count = 0.0, 0
-        with self._tuned.reading(base):
+        with self._adapted.inference_context(base):
             for start in range(0, len(order), _SEQUENCES_AT_ONCE):
                 progress("evaluating", start, len(order))
                 rows = [examples.row(index) for index in order[start : start + _SEQUENCES_AT_ONCE]]
@@ -167,12 +174,12 @@ class TransformerTrainer:
         return self._task.utility(base / count, tuned / count, count)
 
     def save(self, folder: Path) -> None:
-        self._tuned.save(folder)
+        self._adapted.save(folder)
 
     def inference(self) -> Inference:
-        return self._tuned.inference()
+        return self._adapted.inference()
 
-    def _encode(self, record: Record, long_records: LongRecords) -> Encoded:
+    def _encode(self, record: Record, long_records: LongRecords) -> EncodedRecord:
         encoded, goldfish = self._task.encode(record, long_records), self._job.defences.goldfish
         if goldfish and not is_canary(record):  # no setting of a job may hide a canary from training
             encoded = replace(encoded, rows=drop_labels(encoded.rows, goldfish))
@@ -181,7 +188,7 @@ class TransformerTrainer:
         return encoded
 
     def _objective(
-        self, examples: Sequences, losses: Callable[[Sequence[TokenRow]], Tensor], apart: bool = False
+        self, examples: Sequences, losses: Callable[[Sequence[TokenRow]], Tensor], per_sample: bool = False
     ) -> Objective:
         return Objective(
             self._module,
@@ -190,32 +197,32 @@ class TransformerTrainer:
             examples.subject_of,
             examples.lengths,
             examples.terms,
-            apart,
+            per_sample,
         )
 
     @cached_property
-    def _rows_apart(self) -> bool:
-        return self._try_sharing(packed=False)
+    def _can_pad(self) -> bool:
+        return self._validate_per_sample(packed=False)
 
     @cached_property
-    def _packs(self) -> bool:
+    def _can_pack(self) -> bool:
         model = self._model
         fits = isinstance(model, CausalModel) and can_pack(model) and fusable_head(model) is not None
-        return fits and self._try_sharing(packed=True)
+        return fits and self._validate_per_sample(packed=True)
 
     def _packing(self, row: Callable[[int], TokenRow]) -> Packing:
         assert isinstance(self._model, CausalModel)
         loss = TokenLoss(self._model, torch.float32)
         return lambda indices: loss.packed([row(index) for index in indices])
 
-    def _try_sharing(self, *, packed: bool) -> bool:
+    def _validate_per_sample(self, *, packed: bool) -> bool:
         from reticent.training.dp.validation import supports_per_sample_gradients
 
         # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
         if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
             return False
         tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
-        rows = [self._task.made_up(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
+        rows = [self._task.dummy_row(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
         packing = self._packing(rows.__getitem__) if packed else None
         return supports_per_sample_gradients(
             self._module, lambda at: losses([rows[i] for i in at]), len(rows), packing
@@ -226,8 +233,8 @@ def _changed(job: Job, section: str, **values: object) -> Job:
     return job.model_copy(update={section: getattr(job, section).model_copy(update=values)})
 
 
-def _task(tuned: AdaptedModel, max_length: int) -> LanguageTask | ClassificationTask:
-    base = tuned.base
+def _task(adapted: AdaptedModel, max_length: int) -> LanguageTask | ClassificationTask:
+    base = adapted.base
     if isinstance(base, PretrainedClassifier):
         return ClassificationTask(base.model, base.tokenizer, max_length)
     if isinstance(base.tokenizer, ChatTokenizer):

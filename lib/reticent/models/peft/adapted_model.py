@@ -21,7 +21,7 @@ from reticent.models.runtime.labels import LabelInference
 from reticent.models.runtime.local import LocalInference
 from reticent.models.writing import WHOLE_WEIGHTS, write_tensors, write_whole_model
 
-Base = PretrainedLM | PretrainedClassifier
+Pretrained = PretrainedLM | PretrainedClassifier
 WEIGHT_FILES = {
     "lora": PEFT_WEIGHTS,
     "adapter": "adapters.safetensors",
@@ -35,25 +35,23 @@ class AdaptedModel:
         self, name: str, revision: str | None, recipe: Recipe, seed: int, device: torch.device
     ) -> None:
         self.recipe, bits = recipe, recipe.method.base_bits
-        self.base: Base
+        self.base: Pretrained
         if recipe.task == "classification":
             self.base = load_classifier(name, revision, device, recipe.labels, bits=bits)
         else:
             self.base = load_base_model(name, revision, device, chat=recipe.task == "instruction", bits=bits)
-        self.tuning = _tuning(self.base, recipe, seed)
+        self.peft = _peft(self.base, recipe, seed)
         self.lock = threading.RLock()  # held by whoever uses the model
         self.version = 0  # whoever changes the weights raises it
 
     def save(self, folder: Path) -> None:
         with self.lock:
-            if isinstance(self.tuning, Lora):
-                self.tuning.write(
-                    folder, self.base.identity, "SEQ_CLS" if self.recipe.labels else "CAUSAL_LM"
-                )
-            elif isinstance(self.tuning, FullFineTuning):
+            if isinstance(self.peft, Lora):
+                self.peft.write(folder, self.base.identity, "SEQ_CLS" if self.recipe.labels else "CAUSAL_LM")
+            elif isinstance(self.peft, FullFineTuning):
                 self.write_whole(folder)
             else:
-                write_tensors(folder / WEIGHT_FILES[self.recipe.method.kind], self.tuning.tensors())
+                write_tensors(folder / WEIGHT_FILES[self.recipe.method.kind], self.peft.tensors())
         manifest = Manifest(base=self.base.identity, recipe=self.recipe)
         (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode() + b"\n")
 
@@ -73,24 +71,26 @@ class AdaptedModel:
         version = self.version
 
         @contextmanager
-        def reading(base: bool) -> Iterator[None]:
-            with self.reading(base):
+        def inference_context(base: bool) -> Iterator[None]:
+            with self.inference_context(base):
                 if self.version != version:
                     raise RunError("the weights have changed since this inference began; start another")
                 yield
 
-        return inference_over(self.base, reading)
+        return inference_over(self.base, inference_context)
 
     @contextmanager
-    def reading(self, base: bool) -> Iterator[None]:
-        with self.lock, self.tuning.applied(enabled=not base), torch.no_grad(), memory_errors():
+    def inference_context(self, base: bool) -> Iterator[None]:
+        with self.lock, self.peft.applied(enabled=not base), torch.no_grad(), memory_errors():
             yield
 
 
-def inference_over(base: Base, reading: Callable[[bool], AbstractContextManager[None]]) -> Inference:
+def inference_over(
+    base: Pretrained, inference_context: Callable[[bool], AbstractContextManager[None]]
+) -> Inference:
     if isinstance(base, PretrainedClassifier):
-        return LabelInference(base.model, base.tokenizer, reading)
-    return LocalInference(base.model, base.tokenizer, reading)
+        return LabelInference(base.model, base.tokenizer, inference_context)
+    return LocalInference(base.model, base.tokenizer, inference_context)
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def memory_errors() -> Iterator[None]:
         ) from None
 
 
-def _tuning(base: Base, recipe: Recipe, seed: int) -> PeftMethod:
+def _peft(base: Pretrained, recipe: Recipe, seed: int) -> PeftMethod:
     network, method = base.model.network, recipe.method
     scope = LayerScope(base.head, lower_layers(network, recipe.frozen_layers))
     if method.kind == "lora":

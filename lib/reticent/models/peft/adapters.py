@@ -16,7 +16,7 @@ from reticent.settings.training import Method
 
 _BOTTLENECKS = {"adapter": 48, "compacter": 96}
 # What architectures call the projections that write to the residual stream.
-_WRITERS = {
+_OUTPUT_PROJECTIONS = {
     "Wo",
     "c_proj",
     "dense",
@@ -82,15 +82,15 @@ class Adapters(PeftMethod):
     def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope) -> None:
         super().__init__(network, scope)
         width, stack = network.config.get_text_config().hidden_size, tuple(blocks(network))
-        writers = {
+        outputs = {
             name: layer
             for name, layer in scope.projections(network).items()
             if within(name, stack)
-            and name.rpartition(".")[2] in _WRITERS
+            and name.rpartition(".")[2] in _OUTPUT_PROJECTIONS
             and "intermediate" not in name
             and widths(layer)[1] == width
         }
-        if not writers:
+        if not outputs:
             raise InputError(f"adapters have no known place in {network.config.model_type}; use LoRA")
         norms = self._adopt(
             (f"{name}.{own}", parameter)
@@ -98,12 +98,12 @@ class Adapters(PeftMethod):
             if within(name, stack) and type(module).__name__.endswith("Norm")
             for own, parameter in module.named_parameters(recurse=False)
         )
-        narrow, device = method.bottleneck or _BOTTLENECKS[method.kind], network.device
-        make = _compacter if method.kind == "compacter" else _plain
-        halves = make(
-            [f"{method.kind}/{seed}/{name}" for name in writers], width, narrow, method.terms, device
+        bottleneck, device = method.bottleneck or _BOTTLENECKS[method.kind], network.device
+        make = _compacter_pairs if method.kind == "compacter" else _bottleneck_pairs
+        pairs = make(
+            [f"{method.kind}/{seed}/{name}" for name in outputs], width, bottleneck, method.terms, device
         )
-        layers = {name: Bottleneck(writers[name], *pair) for name, pair in zip(writers, halves, strict=True)}
+        layers = {name: Bottleneck(outputs[name], *pair) for name, pair in zip(outputs, pairs, strict=True)}
         self._add(layers)
         names: dict[Tensor, str] = {}  # the shared rule goes by its first
         for name, layer in layers.items():
@@ -113,24 +113,24 @@ class Adapters(PeftMethod):
         self.parameters = {name: parameter for parameter, name in names.items()} | norms | self._head
 
 
-def _plain(
-    labels: list[str], width: int, narrow: int, _: int, device: torch.device
+def _bottleneck_pairs(
+    labels: list[str], width: int, bottleneck: int, _: int, device: torch.device
 ) -> list[tuple[nn.Module, nn.Module]]:
     return [
         (
-            linear(initial_values(label, narrow, width), device, bias=True),
-            linear(torch.zeros(width, narrow), device, bias=True),
+            linear(initial_values(label, bottleneck, width), device, bias=True),
+            linear(torch.zeros(width, bottleneck), device, bias=True),
         )
         for label in labels
     ]
 
 
-def _compacter(
-    labels: list[str], width: int, narrow: int, n: int, device: torch.device
+def _compacter_pairs(
+    labels: list[str], width: int, bottleneck: int, n: int, device: torch.device
 ) -> list[tuple[nn.Module, nn.Module]]:
-    if width % n or narrow % n:
+    if width % n or bottleneck % n:
         raise InputError(
-            f"method.terms must divide both the model's width, {width}, and the bottleneck, {narrow}"
+            f"method.terms must divide both the model's width, {width}, and the bottleneck, {bottleneck}"
         )
     rule = KroneckerRule(initial_values(f"{labels[0]}/rule", n * n, n).view(n, n, n).to(device))
 
@@ -139,8 +139,10 @@ def _compacter(
 
     return [
         (
-            KroneckerLinear(rule, factor(f"{label}/s", n, width // n), factor(f"{label}/t", narrow // n, n)),
-            KroneckerLinear(rule, factor(f"{label}/up", n, narrow // n), torch.zeros(width // n, n)),
+            KroneckerLinear(
+                rule, factor(f"{label}/s", n, width // n), factor(f"{label}/t", bottleneck // n, n)
+            ),
+            KroneckerLinear(rule, factor(f"{label}/up", n, bottleneck // n), torch.zeros(width // n, n)),
         )
         for label in labels
     ]

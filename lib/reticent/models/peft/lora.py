@@ -95,7 +95,7 @@ class Lora(PeftMethod):
         (folder / PEFT_CONFIG).write_bytes(json.dumps(config, indent=2).encode() + b"\n")
 
     @torch.no_grad()
-    def fold(self) -> None:
+    def merge(self) -> None:
         """Adds each product to its projection's own weight, which must not be quantized, and clears B."""
         for layer in self._layers.values():
             _as_linear(layer, layer.weight).addmm_(
@@ -128,7 +128,7 @@ class MergedLora(Lora):
             start = initial_values(f"lora/{self._seed}/{number}/{name}", *layer.lora_A.weight.shape)
             layer.lora_A.weight.detach().copy_(start)
         yield  # a round that fails has put B back to zero
-        self.fold()
+        self.merge()
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = super().tensors()

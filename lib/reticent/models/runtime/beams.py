@@ -5,10 +5,12 @@ import math
 import torch
 
 from reticent.models.causal import CausalModel
-from reticent.models.runtime.decode_loop import Steps, next_logits
+from reticent.models.runtime.decode_loop import DecodeSteps, next_logits
 
 
-def beam_search(model: CausalModel, steps: Steps, count: int, end: int | None, width: int) -> list[list[int]]:
+def beam_search(
+    model: CausalModel, steps: DecodeSteps, count: int, end: int | None, width: int
+) -> list[list[int]]:
     """Up to `count` tokens for each row. A beam that has ended keeps its place while it is likely."""
     states = next(steps)
     prompts, device = len(states), states.device

@@ -12,10 +12,10 @@ from reticent.models.padding import pad
 
 # Yields the states [rows, width] that predict the next tokens, and is sent the tokens [rows] chosen.
 # Beam search sends a pair instead: the row that each new row continues, and its token.
-Steps = Generator[Tensor, Tensor | tuple[Tensor, Tensor], None]
+DecodeSteps = Generator[Tensor, Tensor | tuple[Tensor, Tensor], None]
 
 
-def whole_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
+def uncached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> DecodeSteps:
     """Runs each row from its start at every step. Fits every architecture."""
     rows = [list(prompt) for prompt in prompts]
     while True:
@@ -28,7 +28,7 @@ def whole_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
             row.append(token)
 
 
-def cached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Steps:
+def cached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> DecodeSteps:
     """Runs each token once. Prompts are padded on the left, so that they all end together."""
     tokens, real = (tensor.flip(1) for tensor in pad([prompt[::-1] for prompt in prompts], model.device))
     mask = real.long()

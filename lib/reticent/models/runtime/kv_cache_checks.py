@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from reticent.models.causal import CausalModel
-from reticent.models.runtime.decode_loop import cached_steps, whole_steps
-from reticent.models.runtime.scoring import score_shared, score_whole
+from reticent.models.runtime.decode_loop import cached_steps, uncached_steps
+from reticent.models.runtime.scoring import score_shared_prefix, score_uncached
 
 _TOLERANCE = 1e-3  # nats: above fp32's rounding, far below the effect of a misplaced token
 
 
-def _remembered(check: Callable[[CausalModel], bool]) -> Callable[[CausalModel], bool]:
+def _cached_check(check: Callable[[CausalModel], bool]) -> Callable[[CausalModel], bool]:
     known: WeakKeyDictionary[CausalModel, bool] = WeakKeyDictionary()
 
     def answer(model: CausalModel) -> bool:
@@ -27,21 +27,21 @@ def _remembered(check: Callable[[CausalModel], bool]) -> Callable[[CausalModel],
     return answer
 
 
-@_remembered
+@_cached_check
 def can_share_prompts(model: CausalModel) -> bool:
     tokens = model.sample_tokens(12)
     rows, firsts = [tokens[:8], tokens[:4] + tokens[9:]], [4, 4]
-    pairs = zip(score_shared(model, rows, firsts), score_whole(model, rows, firsts), strict=True)
+    pairs = zip(score_shared_prefix(model, rows, firsts), score_uncached(model, rows, firsts), strict=True)
     return all(np.allclose(fast.logprobs, plain.logprobs, rtol=0, atol=_TOLERANCE) for fast, plain in pairs)
 
 
-@_remembered
+@_cached_check
 def can_cache_steps(model: CausalModel) -> bool:
     tokens = model.sample_tokens(10)
     prompts, chosen = [tokens[:6], tokens[6:8]], torch.tensor(tokens[8:], device=model.device)
     fast, plain = (
         model.logits(torch.cat([next(steps), steps.send(chosen)])).log_softmax(dim=1)
-        for steps in (cached_steps(model, prompts), whole_steps(model, prompts))
+        for steps in (cached_steps(model, prompts), uncached_steps(model, prompts))
     )
     # Over a whole vocabulary, rounding alone moves some unlikely token further, as it does in Pythia.
     return torch.allclose(fast, plain, rtol=_TOLERANCE, atol=_TOLERANCE)

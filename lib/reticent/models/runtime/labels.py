@@ -8,18 +8,21 @@ from numpy.typing import NDArray
 
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Query, Scores
-from reticent.models.classifier import Classifier, TextPairs
+from reticent.models.classifier import Classifier, PairTokenizer
 from reticent.models.runtime.local import MAX_TOKENS
 from reticent.tasks.prompts import read_texts
 
 
 class LabelInference:
-    """`reading(base)` gives sole use of the model. Texts are cut to the model's positions."""
+    """`inference_context(base)` gives sole use of the model. Texts are cut to the model's positions."""
 
     def __init__(
-        self, model: Classifier, tokenizer: TextPairs, reading: Callable[[bool], AbstractContextManager[None]]
+        self,
+        model: Classifier,
+        tokenizer: PairTokenizer,
+        inference_context: Callable[[bool], AbstractContextManager[None]],
     ) -> None:
-        self._model, self._tokenizer, self._reading = model, tokenizer, reading
+        self._model, self._tokenizer, self._inference_context = model, tokenizer, inference_context
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
@@ -45,5 +48,5 @@ class LabelInference:
     def _logprobs(self, prompts: Sequence[str], base: bool) -> NDArray[np.float32]:
         limit = self._model.positions or MAX_TOKENS
         pairs = [self._tokenizer.encode(read_texts(prompt), limit) for prompt in prompts]
-        with self._reading(base):
+        with self._inference_context(base):
             return self._model.logprobs([p.tokens for p in pairs], [p.types for p in pairs]).cpu().numpy()

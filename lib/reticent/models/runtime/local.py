@@ -12,7 +12,7 @@ from reticent.inference.interface import Query, Scores
 from reticent.models.causal import CausalModel
 from reticent.models.runtime.generation import generate_texts, stream_text
 from reticent.models.runtime.kv_cache_checks import can_share_prompts
-from reticent.models.runtime.scoring import score_shared, score_whole
+from reticent.models.runtime.scoring import score_shared_prefix, score_uncached
 from reticent.models.tokenizer import Tokenizer
 
 MAX_NEW_TOKENS = 1024
@@ -23,7 +23,7 @@ _NOTHING = Scores(_NO_VALUES, np.empty(0, np.bool_), _NO_VALUES, _NO_VALUES)
 
 
 class LocalInference:
-    """`reading(base)` gives sole use of the model, with its adapter or without."""
+    """`inference_context(base)` gives sole use of the model, with its adapter or without."""
 
     def __init__(
         self,
@@ -31,19 +31,19 @@ class LocalInference:
         tokenizer: Tokenizer,
         inference_context: Callable[[bool], AbstractContextManager[None]],
     ) -> None:
-        self._model, self._tokenizer, self._reading = model, tokenizer, inference_context
+        self._model, self._tokenizer, self._inference_context = model, tokenizer, inference_context
         self._positions = model.positions or MAX_TOKENS
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
         rows = self._starts(prompts, max_new_tokens)
-        with self._reading(base):
+        with self._inference_context(base):
             return generate_texts(self._model, self._tokenizer, rows, max_new_tokens, decoding)
 
     def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
         (row,) = self._starts([prompt], max_new_tokens)
-        inference_context = partial(self._reading, False)
+        inference_context = partial(self._inference_context, False)
         return stream_text(self._model, self._tokenizer, row, max_new_tokens, decoding, inference_context)
 
     def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
@@ -55,15 +55,17 @@ class LocalInference:
         # Each distinct text is scored once, by its row of tokens and the index of the first to score.
         asked = [[self._row(query, text) for text in query.continuations] for query in queries]
         scores = {(row, first): _NOTHING for keys in asked for row, first in keys if first == len(row)}
-        with self._reading(base):
+        with self._inference_context(base):
             for query, keys in zip(queries, asked, strict=True):
                 wanted = [key for key in dict.fromkeys(keys) if key not in scores]
                 if query.prompt and len(wanted) > 1 and can_share_prompts(self._model):
                     rows, firsts = zip(*wanted, strict=True)
-                    scores.update(zip(wanted, score_shared(self._model, rows, firsts, moments), strict=True))
+                    scores.update(
+                        zip(wanted, score_shared_prefix(self._model, rows, firsts, moments), strict=True)
+                    )
             if wanted := list(dict.fromkeys(key for keys in asked for key in keys if key not in scores)):
                 rows, firsts = zip(*wanted, strict=True)
-                scores.update(zip(wanted, score_whole(self._model, rows, firsts, moments), strict=True))
+                scores.update(zip(wanted, score_uncached(self._model, rows, firsts, moments), strict=True))
         return [[scores[key] for key in keys] for keys in asked]
 
     def _starts(self, prompts: Sequence[str], max_new_tokens: int) -> list[list[int]]:

@@ -16,7 +16,7 @@ _ROWS = 256  # positions whose logits are held at once
 _CACHED_TOKENS = 8192  # over all copies of a prompt
 
 
-def score_whole(
+def score_uncached(
     model: CausalModel,
     rows: Sequence[Sequence[int]],
     firsts: Sequence[int] | None = None,
@@ -25,18 +25,20 @@ def score_whole(
     """Scores each row from its index in `firsts` on, by running all of it. Fits every architecture."""
     firsts = firsts or [1] * len(rows)
     scores: dict[int, Scores] = {}
-    for group in micro_batches([len(row) - 1 for row in rows], model.tokens_a_pass, SLACK[model.device.type]):
+    for group in micro_batches(
+        [len(row) - 1 for row in rows], model.micro_batch_tokens, SLACK[model.device.type]
+    ):
         states = model.states(pad([rows[i][:-1] for i in group], model.device)[0])
         needed = torch.cat([states[at, firsts[i] - 1 : len(rows[i]) - 1] for at, i in enumerate(group)])
         targets = [rows[i][firsts[i] :] for i in group]
-        scores.update(zip(group, _read(model, needed, range(len(needed)), targets, moments), strict=True))
+        scores.update(zip(group, _scores(model, needed, range(len(needed)), targets, moments), strict=True))
     return [scores[i] for i in range(len(rows))]
 
 
-def score_shared(
+def score_shared_prefix(
     model: CausalModel, rows: Sequence[Sequence[int]], firsts: Sequence[int], moments: bool = False
 ) -> list[Scores]:
-    """As `score_whole`, but runs the rows' common start once, and the head once for each distinct context."""
+    """As `score_uncached`, but runs the common prefix once, and the head once for each distinct context."""
     shared = min(firsts)
     while any(row[:shared] != rows[0][:shared] for row in rows):
         shared -= 1
@@ -46,7 +48,7 @@ def score_shared(
 
     inputs = [tail for tail in dict.fromkeys(tails) if tail]
     width = max(map(len, inputs), default=0)
-    budget = min(model.tokens_a_pass, width * (_CACHED_TOKENS // (shared + width)))
+    budget = min(model.micro_batch_tokens, width * (_CACHED_TOKENS // (shared + width)))
     for group in micro_batches([len(tail) for tail in inputs], budget, SLACK[model.device.type]):
         copies = copy.deepcopy(cache)
         copies.reorder_cache(torch.zeros(len(group), dtype=torch.long, device=model.device))
@@ -62,10 +64,12 @@ def score_shared(
         for end in range(first - shared, len(tail) + 1)
     ]
     targets = [row[first:] for row, first in zip(rows, firsts, strict=True)]
-    return _read(model, torch.stack([state_after[context] for context in places]), sources, targets, moments)
+    return _scores(
+        model, torch.stack([state_after[context] for context in places]), sources, targets, moments
+    )
 
 
-def _read(
+def _scores(
     model: CausalModel,
     states: Tensor,
     sources: Sequence[int],

@@ -18,29 +18,29 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
 
-    def add(self, values: Tensor) -> None:
+    def all_reduce(self, values: Tensor) -> None:
         """Replaces each process's `values` by the sum over all of them."""
         if self.size > 1:
-            with _links():
+            with _peer_errors():
                 distributed.all_reduce(values)
 
-    def copy_first(self, values: Tensor) -> None:
+    def broadcast(self, values: Tensor) -> None:
         """Replaces each process's `values` by those of rank 0."""
         if self.size > 1:
-            with _links():
+            with _peer_errors():
                 distributed.broadcast(values, 0)
 
     @contextmanager
-    def joined(self, meeting: Path, device: torch.device, seconds: float) -> Iterator[None]:
-        """`meeting` is a file name that all the team knows. `seconds` is the longest wait for others."""
+    def initialized(self, rendezvous: Path, device: torch.device, seconds: float) -> Iterator[None]:
+        """`rendezvous` is a file name that all the team knows. `seconds` is the longest wait for others."""
         # Gradients pass between the processes before any noise is added, so they stay off the network.
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        with _links():
+        with _peer_errors():
             distributed.init_process_group(
                 "nccl" if device.type == "cuda" else "gloo",
-                store=distributed.FileStore(str(meeting), self.size),  # type: ignore[attr-defined]
+                store=distributed.FileStore(str(rendezvous), self.size),  # type: ignore[attr-defined]
                 rank=self.rank,
                 world_size=self.size,
                 timeout=timedelta(seconds=seconds),
@@ -51,11 +51,11 @@ class ProcessGroup:
             distributed.destroy_process_group()
 
 
-ALONE = ProcessGroup()
+SINGLE_PROCESS = ProcessGroup()
 
 
 @contextmanager
-def _links() -> Iterator[None]:
+def _peer_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError:

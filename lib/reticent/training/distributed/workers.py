@@ -50,10 +50,10 @@ def spawn_workers(
     """This process's place in the team. Tokens reach the others through pipes, and never a named file."""
     arrays = save({"weights": weights, **sequences.arrays()})
     with ExitStack() as stack:
-        meeting = Path(stack.enter_context(TemporaryDirectory(prefix="reticent-team-")), "meeting")
+        rendezvous = Path(stack.enter_context(TemporaryDirectory(prefix="reticent-team-")), "meeting")
         workers = []
         for rank in range(1, config.devices):
-            command = [sys.executable, "-P", "-m", __name__, str(rank), str(meeting), str(len(arrays))]
+            command = [sys.executable, "-P", "-m", __name__, str(rank), str(rendezvous), str(len(arrays))]
             workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             stack.callback(_end, workers[-1])
         for worker in workers:
@@ -68,7 +68,7 @@ def spawn_workers(
                 cause = answer.decode(errors="replace").strip() or "it stopped"
                 raise RunError(f"the training process of device {rank} did not start: {cause}")
         group = ProcessGroup(0, config.devices)
-        with group.joined(meeting, device_of(0), config.job.deadlines.training):
+        with group.initialized(rendezvous, device_of(0), config.job.deadlines.training):
             yield group
 
 
@@ -77,21 +77,21 @@ def _end(worker: subprocess.Popen[bytes]) -> None:
     worker.communicate()
 
 
-def _help(rank: int, meeting: Path, size: int) -> None:
+def _help(rank: int, rendezvous: Path, size: int) -> None:
     from reticent.training.transformer_trainer import TransformerTrainer
 
     config = WorkerConfig.model_validate_json(sys.stdin.buffer.readline())
     arrays = load(sys.stdin.buffer.read(size))
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    engine, group = TransformerTrainer(config.job, rank), ProcessGroup(rank, config.devices)
-    if engine.identity != config.base:
+    trainer, group = TransformerTrainer(config.job, rank), ProcessGroup(rank, config.devices)
+    if trainer.identity != config.base:
         raise RunError(f"{config.job.model} has changed since this job began")
-    engine.load(arrays.pop("weights"))
+    trainer.load(arrays.pop("weights"))
     sequences = Sequences.of_arrays(arrays)
     os.write(sys.stdout.fileno(), _READY)
-    with group.joined(meeting, device_of(rank), config.job.deadlines.training):
+    with group.initialized(rendezvous, device_of(rank), config.job.deadlines.training):
         # Only the first process measures the held-out loss, so any sequences can stand in here.
-        engine.train_in(group, sequences, config.round_number, silent, config.mechanism, sequences)
+        trainer.train_in(group, sequences, config.round_number, silent, config.mechanism, sequences)
 
 
 def _end_with_parent() -> None:

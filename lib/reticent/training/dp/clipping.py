@@ -17,38 +17,38 @@ from opacus.grad_sample.linear import compute_linear_norm_sample
 from torch import Tensor
 
 from reticent.training.dp.grad_sample import PerSampleGradients, trained_layers
-from reticent.training.objective import Flat, Numbers, Objective
+from reticent.training.objective import FlatBuffer, IntArray, Objective
 
 _MARGIN = 1e-6  # added to a norm, as in Opacus, for squares too small for fp32
-_VALUES_A_PASS = {"cpu": 2**26, "cuda": 2**29}  # of rows' gradients, held at once
+_MICRO_BATCH_VALUES = {"cpu": 2**26, "cuda": 2**29}  # of rows' gradients, held at once
 
 
 class Clipper:
     """Sums into `total`. `scratch` must hold the parameters' `.grad`."""
 
-    def __init__(self, objective: Objective, scratch: Flat, clip: float, pass_tokens: int) -> None:
+    def __init__(self, objective: Objective, scratch: FlatBuffer, clip: float, pass_tokens: int) -> None:
         self._objective, self._scratch, self._clip, self._pass_tokens = objective, scratch, clip, pass_tokens
-        self.total = Flat(objective.parameters)
+        self.total = FlatBuffer(objective.parameters)
         self._pads = objective.lengths is not None and objective.packing is None
         # A padded unit may have to run again alone, and its company must not earn it a second draw.
-        shares = objective.rows_apart and not (self._pads and objective.keyed)
+        shares = objective.per_sample and not (self._pads and objective.keyed)
         self._layers = trained_layers(objective.module) if shares else None
-        self._rows = _VALUES_A_PASS[scratch.values.device.type] // len(scratch.values)
+        self._rows = _MICRO_BATCH_VALUES[scratch.values.device.type] // len(scratch.values)
 
-    def sum(self, units: Sequence[Numbers]) -> Tensor:
+    def sum(self, units: Sequence[IntArray]) -> Tensor:
         """Each unit is the indices of its examples."""
         self.total.values.zero_()
         for group in self._groups(units):
             if len(group) == 1:
-                self._add_one(group[0])
+                self._accumulate_unit(group[0])
             else:
-                self._add_many(group)
+                self._accumulate_units(group)
         return self.total.values
 
-    def _groups(self, units: Sequence[Numbers]) -> Iterator[list[Numbers]]:
+    def _groups(self, units: Sequence[IntArray]) -> Iterator[list[IntArray]]:
         """Whole units that fit in one pass with little padding. A unit that is too large stays alone."""
         lengths = [self._objective.length_of[unit].tolist() for unit in units]
-        group: list[Numbers] = []
+        group: list[IntArray] = []
         width = rows = tokens = 0
         slack = self._objective.slack
         for index in sorted(range(len(units)), key=lambda i: -max(lengths[i])):
@@ -64,7 +64,7 @@ class Clipper:
         if group:
             yield group
 
-    def _add_one(self, unit: Numbers) -> None:
+    def _accumulate_unit(self, unit: IntArray) -> None:
         """Plain backward passes, which are right for any module."""
         self._scratch.values.zero_()
         for rows in self._objective.micro_batches(unit, self._pass_tokens):
@@ -73,24 +73,24 @@ class Clipper:
         if math.isfinite(norm := self._scratch.norm()):
             self.total.values.add_(self._scratch.values, alpha=1 / max(norm + _MARGIN, self._clip))
 
-    def _add_many(self, units: list[Numbers]) -> None:
+    def _accumulate_units(self, units: list[IntArray]) -> None:
         assert self._layers is not None
         device, sizes = self.total.values.device, [len(unit) for unit in units]
         scales = torch.tensor(np.repeat([1 / self._terms(unit) for unit in units], sizes)).float().to(device)
         self._new_key()
         gradients = PerSampleGradients(self._objective, self._layers, np.concatenate(units).tolist(), scales)
         if max(sizes) > 1:
-            gradients.multiply_out()
+            gradients.materialize()
             owner = torch.from_numpy(np.repeat(np.arange(len(units)), sizes)).to(device)
-            for p, rows in gradients.whole.items():
-                gradients.whole[p] = rows.new_zeros(len(units), *p.shape).index_add_(0, owner, rows)
+            for p, rows in gradients.grad_sample.items():
+                gradients.grad_sample[p] = rows.new_zeros(len(units), *p.shape).index_add_(0, owner, rows)
 
-        whole = {p: rows.reshape(len(units), -1) for p, rows in gradients.whole.items()}
+        grad_sample = {p: rows.reshape(len(units), -1) for p, rows in gradients.grad_sample.items()}
         squares = torch.zeros(len(units), dtype=torch.float64, device=device)
-        for rows in whole.values():
-            blocks = rows.reshape(len(units), -1, math.gcd(rows.shape[1], Flat.BLOCK))
+        for rows in grad_sample.values():
+            blocks = rows.reshape(len(units), -1, math.gcd(rows.shape[1], FlatBuffer.BLOCK))
             squares += torch.linalg.vector_norm(blocks, dim=2).double().square().sum(dim=1)
-        for layer, (x, g) in gradients.outer.items():
+        for layer, (x, g) in gradients.outer_factors.items():
             for norms in compute_linear_norm_sample(layer, [x.double()], g.double()).values():
                 squares += norms.square()
         finite = squares.float().isfinite()
@@ -98,9 +98,9 @@ class Clipper:
         kept = slice(None) if finite.all() else finite
         factors = factors[kept].float()
 
-        for p, rows in whole.items():
+        for p, rows in grad_sample.items():
             self.total.of[p].view(-1).addmv_(rows[kept].T, factors)
-        for layer, (x, g) in gradients.outer.items():
+        for layer, (x, g) in gradients.outer_factors.items():
             scaled = g[kept] * factors[:, None]
             if layer.weight in self.total.of:
                 self.total.of[layer.get_parameter("weight")].addmm_(scaled.T, x[kept])
@@ -108,9 +108,9 @@ class Clipper:
                 self.total.of[layer.get_parameter("bias")].add_(scaled.sum(dim=0))
         # It may be the padding that overflowed, and that is as long as another unit makes it.
         for unit in compress(units, (~finite).tolist()) if self._pads else ():
-            self._add_one(unit)
+            self._accumulate_unit(unit)
 
-    def _terms(self, unit: Numbers) -> int:
+    def _terms(self, unit: IntArray) -> int:
         return max(1, int(self._objective.terms_of[unit].sum()))
 
     def _new_key(self) -> None:
@@ -118,7 +118,7 @@ class Clipper:
         self._objective.set_key(secrets.token_bytes(32))
 
 
-def units_of(numbers: Numbers) -> list[Numbers]:
+def units_of(numbers: IntArray) -> list[IntArray]:
     """The indices of each unit's examples."""
     order = np.argsort(numbers, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else []

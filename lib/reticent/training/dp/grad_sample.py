@@ -16,30 +16,30 @@ from reticent.training.objective import Objective
 class PerSampleGradients:
     """The gradients of `scales[row] · loss[row]`.
 
-    `whole[p]` is [rows, *p.shape]. A linear layer that read one vector x a row, and got back g, has the
-    gradient g·xᵀ. It is kept as `outer[layer] = (x, g)`, and never multiplied out for each row.
+    `grad_sample[p]` is [rows, *p.shape]. A linear layer that read one vector x a row, and got back g, has the
+    gradient g·xᵀ. It is kept as `outer_factors[layer] = (x, g)`, and never multiplied out for each row.
     """
 
     def __init__(
         self, objective: Objective, layers: list[nn.Module], rows: list[int], scales: Tensor
     ) -> None:
-        self.whole: dict[Tensor, Tensor] = {}
-        self.outer: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self.grad_sample: dict[Tensor, Tensor] = {}
+        self.outer_factors: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._lengths: list[int] | None = None  # of the rows of a packed pass
         first = 1 if objective.packing else len(rows)
         # Every layer's output depends on the anchor, so asking for its gradient alone reaches them all,
         # and autograd skips the parameters' summed gradients.
         anchor = torch.zeros((), device=scales.device, requires_grad=True)
 
-        def tap(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        def capture(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
             if len(inputs) != 1 or not len(inputs[0]) == len(output) == first:
                 raise RunError(f"a {type(layer).__name__} does not keep the rows of a pass apart")
-            tapped: Tensor = _Tap.apply(output, inputs[0].detach(), anchor, layer, self._add)
-            return tapped
+            captured: Tensor = _CaptureGradient.apply(output, inputs[0].detach(), anchor, layer, self._add)
+            return captured
 
         with ExitStack() as hooks:
             for layer in layers:
-                hooks.enter_context(layer.register_forward_hook(tap))
+                hooks.enter_context(layer.register_forward_hook(capture))
             if objective.packing:
                 packed = hooks.enter_context(objective.packing(rows))
                 losses, self._lengths = packed.losses, packed.lengths
@@ -47,21 +47,25 @@ class PerSampleGradients:
                 losses = objective.losses(rows)
             torch.autograd.grad(losses, anchor, scales, allow_unused=True)
 
-    def multiply_out(self) -> None:
-        while self.outer:
-            layer, (x, g) = self.outer.popitem()
-            self._add_whole(layer, x, g)
+    def materialize(self) -> None:
+        while self.outer_factors:
+            layer, (x, g) = self.outer_factors.popitem()
+            self._add_grad_sample(layer, x, g)
 
     def _add(self, layer: nn.Module, x: Tensor, g: Tensor) -> None:
         x, g = x.float(), g.float()
-        if layer in self.outer:  # used again, so its gradient is no longer one product
-            self._add_whole(layer, *self.outer.pop(layer))
-        if type(layer) is nn.Linear and x.dim() == 2 and not any(p in self.whole for p in layer.parameters()):
-            self.outer[layer] = (x, g)
+        if layer in self.outer_factors:  # used again, so its gradient is no longer one product
+            self._add_grad_sample(layer, *self.outer_factors.pop(layer))
+        if (
+            type(layer) is nn.Linear
+            and x.dim() == 2
+            and not any(p in self.grad_sample for p in layer.parameters())
+        ):
+            self.outer_factors[layer] = (x, g)
         else:
-            self._add_whole(layer, x, g)
+            self._add_grad_sample(layer, x, g)
 
-    def _add_whole(self, layer: nn.Module, x: Tensor, g: Tensor) -> None:
+    def _add_grad_sample(self, layer: nn.Module, x: Tensor, g: Tensor) -> None:
         formula = GradSampleModule.GRAD_SAMPLERS.get(type(layer), _row_by_row)
         if isinstance(layer, nn.LayerNorm) and layer.bias is None:
             formula = _row_by_row
@@ -70,7 +74,9 @@ class PerSampleGradients:
         else:
             found = _of_packed(layer, formula, x, g, self._lengths)
         for parameter, gradient in found.items():
-            self.whole[parameter] = self.whole[parameter] + gradient if parameter in self.whole else gradient
+            self.grad_sample[parameter] = (
+                self.grad_sample[parameter] + gradient if parameter in self.grad_sample else gradient
+            )
 
 
 def trained_layers(module: nn.Module) -> list[nn.Module] | None:
@@ -85,7 +91,7 @@ def trained_layers(module: nn.Module) -> list[nn.Module] | None:
     return layers
 
 
-class _Tap(torch.autograd.Function):
+class _CaptureGradient(torch.autograd.Function):
     """Hands a layer's input and its output's gradient to `receive`. Unlike a hook, it can be checkpointed."""
 
     @staticmethod

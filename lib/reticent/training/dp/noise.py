@@ -11,7 +11,7 @@ from torch import Tensor
 from reticent.models.randomness import keystream
 
 _CHUNK = {"cpu": 2**15, "cuda": 2**19}
-_SUMMED = 4
+_DRAWS_PER_VALUE = 4
 
 
 def poisson_sample(count: int, rate: float) -> NDArray[np.int64]:
@@ -33,8 +33,14 @@ def add_noise(values: Tensor, deviation: float) -> None:
 def _normal(count: int, device: torch.device) -> Tensor:
     """Box–Muller. A pair's cosine and sine go to different values, since their sum would be one draw."""
     pairs = -(-count // 2)
-    first, second = _bits(2 * _SUMMED * pairs, device).double().add_(1).div_(2**53).view(2, _SUMMED, pairs)
-    radius, angle = first.log_().mul_(-2 / _SUMMED).sqrt_(), second.mul_(2 * math.pi)
+    first, second = (
+        _bits(2 * _DRAWS_PER_VALUE * pairs, device)
+        .double()
+        .add_(1)
+        .div_(2**53)
+        .view(2, _DRAWS_PER_VALUE, pairs)
+    )
+    radius, angle = first.log_().mul_(-2 / _DRAWS_PER_VALUE).sqrt_(), second.mul_(2 * math.pi)
     return torch.cat([(radius * angle.cos()).sum(dim=0), (radius * angle.sin()).sum(dim=0)])[:count]
 
 

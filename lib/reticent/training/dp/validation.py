@@ -38,10 +38,13 @@ def supports_per_sample_gradients(
 def _agree(objective: Objective, layers: list[nn.Module]) -> bool:
     rows, parameters = list(range(len(objective))), objective.parameters
     together = PerSampleGradients(objective, layers, rows, parameters[0].new_ones(len(rows)))
-    together.multiply_out()
+    together.materialize()
     for row in rows:
         alone = torch.autograd.grad(objective.losses([row]).sum(), parameters, materialize_grads=True)
-        found = [together.whole[p][row] if p in together.whole else torch.zeros_like(p) for p in parameters]
+        found = [
+            together.grad_sample[p][row] if p in together.grad_sample else torch.zeros_like(p)
+            for p in parameters
+        ]
         errors = torch.stack([(one - other).norm() for one, other in zip(alone, found, strict=True)])
         if not errors.norm() < _TOLERANCE * torch.stack([one.norm() for one in alone]).norm():
             return False
