@@ -107,7 +107,7 @@ peers: [a, b c]
         ("a: \x01", "control character"),
         ("peers: *nowhere", "no finished anchor"),
         ("{[a]: b}", "a key must be text"),
-        ("audit: {<<: a}", "takes a mapping"),
+        ("peers: []\n<<: a", "line 2: << takes a mapping"),
         (f"a: &a {'[' * 20}{']' * 20}\nb: {'[' * 20}*a{']' * 20}", "limit of 32 levels"),
         pytest.param("#" * (2**20 + 1), "limit of 1 MiB", id="large"),
     ],

@@ -138,7 +138,9 @@ class _Composer(yaml.BaseLoader):
         if merged := own.pop("<<", None):
             for source in merged.value if isinstance(merged.value, list) else [merged]:
                 if not isinstance(source.value, dict):
-                    raise self._refusal(node, "<< takes a mapping, or a list of them")
+                    raise InputError(
+                        f"{self._origin}, line {merged.line}: << takes a mapping, or a list of them"
+                    )
                 own = source.value | own
         return Node(line, own)
 
