@@ -41,7 +41,7 @@ def timed(work: Callable[[], object]) -> float:
     return clock() - began
 
 
-def seat_for(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> LoadedExpert:
+def load_expert(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> LoadedExpert:
     """With a network of zeros: neither reading nor speed depends on its weights."""
     if not (folder := work / schema.name / "attachment").exists():
         took = timed(lambda: attach(schema, llm, embedder).write(folder, llm, embedder))
@@ -55,7 +55,7 @@ def seat_for(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, work: Path)
 def reading(llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> None:
     for case in yaml.safe_load(UNPREPARED.read_text()):
         schema, questions = Schema.model_validate(case["schema"]), case["questions"]
-        router = ExpertRouter(llm, embedder, [seat_for(schema, llm, embedder, work)])
+        router = ExpertRouter(llm, embedder, [load_expert(schema, llm, embedder, work)])
         routed = whole = right = invented = 0
         for question, stated in questions.items():
             routed += router.route(question) is not None
@@ -76,8 +76,8 @@ def speed(llm: FrozenLlm, embedder: WordEmbedder, tables: Sequence[str], repeats
     plain = open_model(llm.identity.name, task="instruction")
     for table in tables:
         case = Case.load(table, Settings(test_rows=repeats + 1))
-        seat = seat_for(load_settings(case.schema_file, Schema), llm, embedder, work)
-        router, times = ExpertRouter(llm, embedder, [seat]), []
+        loaded = load_expert(load_settings(case.schema_file, Schema), llm, embedder, work)
+        router, times = ExpertRouter(llm, embedder, [loaded]), []
         for question, row in zip(case.questions, case.rows, strict=True):
             works = (
                 partial(router.consult, question),

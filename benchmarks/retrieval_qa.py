@@ -26,7 +26,7 @@ from reticent.evaluation.reference_files import Case, read_answers
 from reticent.evaluation.result import Estimate
 from reticent.records import read_table
 from reticent.retrieval import Document, Index
-from reticent.retrieval.store.database import Store, is_index
+from reticent.retrieval.store.database import PassageStore, is_index
 from reticent.retrieval.store.extents import Extent
 
 SILOS, STAFF, STARTED = 3, "staff", time.monotonic()
@@ -58,8 +58,8 @@ def index_of(cases: list[Case], held_out: list[Case], out: Path) -> Index:
 
 def check_search(index: Index, cases: list[Case], out: Path, k: int) -> None:
     """Against a plain product with every stored vector."""
-    store, questions = Store(out / "index"), [case.source for case in cases]
-    extents = [Extent(start, size) for slots in store.slots(4096) for start, size, _ in slots]
+    store, questions = PassageStore(out / "index"), [case.source for case in cases]
+    extents = [Extent(start, size) for live in store.live_extents(4096) for start, size, _ in live]
     names = [(passage.id, passage.part) for passage in map(store.extents.passage, extents)]
     products = (
         index.embedder().queries(questions).astype(float)

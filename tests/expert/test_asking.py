@@ -25,7 +25,7 @@ POOR = "Income: 150, Region: north. Was it repaid?"
 
 
 @pytest.fixture(scope="module")
-def seat(loans_attachment, loans_run):
+def loaded(loans_attachment, loans_run):
     expert, provenance = open_expert(loans_run)
     return LoadedExpert(expert, loans_attachment, provenance)
 
@@ -45,25 +45,25 @@ def test_numbers_are_read_as_people_write_them(text, numbers):
     assert [word.number for word in split_words(text) if word.number is not None] == numbers
 
 
-def test_an_answer_shows_what_was_read_and_what_was_missing(frozen, seat):
-    router = ExpertRouter(*frozen, [seat])
+def test_an_answer_shows_what_was_read_and_what_was_missing(frozen, loaded):
+    router = ExpertRouter(*frozen, [loaded])
     rich, poor = router.ask(RICH).details(), router.ask(POOR).details()
     assert (rich["answer"], rich["features"]) == ("yes", {"Income": 4200, "Children": 1, "Region": "south"})
     assert (poor["answer"], poor["expert"], poor["missing"]) == ("no", "loans", ["Children"])
 
 
-def test_a_question_that_grows_when_it_is_normalised_is_refused(frozen, seat):
+def test_a_question_that_grows_when_it_is_normalised_is_refused(frozen, loaded):
     with pytest.raises(InputError, match="2,000 words"):
-        ExpertRouter(*frozen, [seat]).ask("…" * 1000)
+        ExpertRouter(*frozen, [loaded]).ask("…" * 1000)
 
 
-def test_a_reversed_expert_reverses_the_answers_with_no_retraining(frozen, seat, reversed_run):
-    router = ExpertRouter(*frozen, [replace(seat, expert=open_expert(reversed_run)[0])])
+def test_a_reversed_expert_reverses_the_answers_with_no_retraining(frozen, loaded, reversed_run):
+    router = ExpertRouter(*frozen, [replace(loaded, expert=open_expert(reversed_run)[0])])
     assert [router.ask(question).text for question in (RICH, POOR)] == ["no", "yes"]
 
 
-def test_the_answer_is_the_llms_own_next_token(frozen, seat):
-    llm, attachment = frozen[0], seat.attachment
+def test_the_answer_is_the_llms_own_next_token(frozen, loaded):
+    llm, attachment = frozen[0], loaded.attachment
     for label, token in enumerate(attachment.tokens):
         embeddings = attachment.decoder(torch.tensor([label]))
         whole = llm.logits(llm.prompt(RICH), embeddings, attachment.layer)
@@ -72,7 +72,7 @@ def test_the_answer_is_the_llms_own_next_token(frozen, seat):
         torch.testing.assert_close(whole, cached, atol=1e-3, rtol=0)
 
 
-def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, seat, tiny_folder):
+def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, loaded, tiny_folder):
     llm, embedder = frozen
     schema = schema_of(PLANTS)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
@@ -80,7 +80,7 @@ def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, seat, tiny_f
     plants = Expert(Card(schema=schema, privacy=None), weights)
     attachment = attach(schema, llm, embedder, layer=1, steps=80)
     router = ExpertRouter(
-        llm, embedder, [seat, LoadedExpert(plants, attachment, replace(seat.provenance, name="plants"))]
+        llm, embedder, [loaded, LoadedExpert(plants, attachment, replace(loaded.provenance, name="plants"))]
     )
 
     assert router.ask(POOR).expert.name == "loans"
@@ -111,14 +111,14 @@ def test_an_attachment_owes_nothing_to_the_rows(command, frozen, loans_run, reve
     assert made[0] == made[1]
 
 
-def test_a_folder_answers_alike_alone_or_in_a_batch(command, frozen, seat, loans_run, tmp_path):
+def test_a_folder_answers_alike_alone_or_in_a_batch(command, frozen, loaded, loans_run, tmp_path):
     run = shutil.copytree(loans_run, tmp_path / "runs" / "loans")
     with pytest.raises(InputError, match="reticent expert attach"):
         command("ask", run, RICH)
     models = ["--model", frozen[0].identity.name, "--encoder", frozen[1].identity.name]
     assert json.loads(command("attach", run, *models, "--layer", 1, "--steps", 1, "--json"))["layer"] == 1
     assert Attachment.read(run / FOLDER, schema_of(LOANS), *frozen).layer == 1
-    seat.attachment.write(run / FOLDER, *frozen)
+    loaded.attachment.write(run / FOLDER, *frozen)
     (tmp_path / "queries.txt").write_text(f"{POOR}\r\n\r\n{RICH}\r\nHello\r\n")
     many = json.loads(command("ask", run.parent, "--queries", tmp_path / "queries.txt", "--json"))["results"]
     assert [result["answer"] for result in many] == ["no", "yes", None]

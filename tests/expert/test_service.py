@@ -212,7 +212,7 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
     assert publish("bank", "bank", "other").contributors == ("bank", "other")
     Trust(members.pki("host")).drop("other")
     store.review()
-    assert not router.seats
+    assert not router.experts
     with pytest.raises(PolicyError, match="no root is pinned for other"):
         publish("bank", "bank", "other")
 
@@ -233,7 +233,7 @@ def test_one_contributor_neither_takes_a_shared_name_nor_undoes_a_withdrawal(
         restarted.publish(shared, silo_of(consortium, "bank"), silent)
     restarted.publish(shared, silo_of(consortium, "other"), silent)
     restarted.publish(shared, silo_of(consortium, "bank"), silent)
-    assert list(router.seats) == ["loans"]
+    assert list(router.experts) == ["loans"]
 
 
 @pytest.mark.parametrize(("signers", "role"), [((), "silo"), (("bank", "other"), "auditor")])
@@ -244,7 +244,7 @@ def test_an_expert_stops_when_the_certificate_that_vouches_for_it_is_revoked(
     store.publish(request_for(loans_run, consortium.members, signers), silo_of(consortium, "bank"), silent)
     revoke(consortium, "bank", role)
     store.review()
-    assert not router.seats
+    assert not router.experts
 
 
 def test_an_expert_does_not_outlive_its_publishers_root(consortium, frozen, loans_run, tmp_path):
@@ -253,7 +253,7 @@ def test_an_expert_does_not_outlive_its_publishers_root(consortium, frozen, loan
     trust.drop("bank")
     trust.pin(Authority.create(tmp_path / "new", "bank").root)
     store.review()
-    assert not router.seats
+    assert not router.experts
 
 
 @pytest.mark.parametrize("role", ["silo", "auditor"])
@@ -263,7 +263,7 @@ def test_nothing_is_published_for_one_who_is_revoked_while_it_attaches(consortiu
     request, once = request_for(loans_run, consortium.members, ["bank", "other"]), cache(revoke)
     with pytest.raises(PolicyError, match=r"was revoked|no valid verdict of bank"):
         store.publish(request, silo_of(consortium, "bank"), lambda *_: once(consortium, "bank", role))
-    assert not router.seats and not (consortium.config.state / "experts.json").exists()
+    assert not router.experts and not (consortium.config.state / "experts.json").exists()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from reticent.errors import InputError
 from reticent.retrieval import Hit, Index
 from reticent.retrieval.answering import Answerer
 from reticent.retrieval.encoder import Encoder
-from reticent.retrieval.reader.fusion import Fusion
+from reticent.retrieval.reader.fusion import FusionInDecoder
 from reticent.retrieval.reader.opening import open_reader
 from retrieval.history import CALLERS, History
 from retrieval.parts import document, make_index
@@ -58,7 +58,7 @@ def test_an_index_refuses_any_encoder_but_its_own_wherever_that_lies(tiny_encode
 
 @torch.no_grad()
 def test_fusion_equals_transformers_own_scores_over_the_joined_states(tiny_t5):
-    fusion = Fusion(str(tiny_t5), None)
+    fusion = FusionInDecoder(str(tiny_t5), None)
     passages = [Hit("a", 0, "left knee pain 4", "", 1), Hit("b", 0, "fever", "rash", 1)]
     states = fusion.encode("acute pain", passages)
     assert torch.allclose(states[1], fusion.encode("acute pain", passages[1:])[0], atol=1e-5)
@@ -84,7 +84,7 @@ def test_fusion_decodes_greedily_whatever_the_models_files_ask_for(tiny_t5, tmp_
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | stored))
     (folder / "generation_config.json").write_text(json.dumps(stored))
-    fusion = Fusion(str(folder), None)
+    fusion = FusionInDecoder(str(folder), None)
     # With tied embeddings, a random T5 only repeats its start token.
     head = torch.randn(fusion.model.lm_head.weight.shape, generator=torch.Generator().manual_seed(0))
     fusion.model.lm_head.weight = torch.nn.Parameter(head)

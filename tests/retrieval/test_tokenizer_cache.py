@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from reticent.retrieval.encoder import Encoder
-from reticent.retrieval.reader.fusion import Fusion
+from reticent.retrieval.reader.fusion import FusionInDecoder
 
 WORDS, LETTERS = 2000, 200
 CACHING_MODELS = {
@@ -44,7 +44,7 @@ def test_a_tokenizer_keeps_none_of_the_words_that_it_has_read(network, kind, req
     if network == "tiny_encoder":
         encode = Encoder(str(folder)).query.tokens
     else:
-        encode = Fusion(str(folder), None).tokenizer.encode
+        encode = FusionInDecoder(str(folder), None).tokenizer.encode
     assert len(encode("abc")) == 3  # it is the tokenizer that was saved
 
     assert bytes_kept(encode) < WORDS * LETTERS

@@ -15,10 +15,10 @@ from reticent.records.table import Cell
 DECISIONS = ("yes", "no", "maybe")
 # Options in columns of their own. `choice0` counts from 0, and so do the answers beside it.
 _SERIES = [
-    [f"{stem}{mark}" for mark in marks]
+    [f"{stem}{label}" for label in labels]
     for stem in ("op", "option", "choice", "")
-    for marks in (LETTERS, range(26), range(1, 27))
-    if stem or marks == LETTERS
+    for labels in (LETTERS, range(26), range(1, 27))
+    if stem or labels == LETTERS
 ]
 _OPTION = re.compile(r"^Option ([A-Z]):", re.MULTILINE)
 _LETTER = re.compile(r"(?:answer:\s*)?\(?([a-z])[).]?", re.IGNORECASE)
@@ -26,14 +26,14 @@ _NUMBER = re.compile(r"[0-9]{1,2}(\.0)?")
 
 
 @dataclass(frozen=True, repr=False)
-class Question:
+class ChoiceQuestion:
     text: str
     options: tuple[str, ...]  # empty: the answer is one of DECISIONS
     answer: int
     context: str = ""
 
     @property
-    def marks(self) -> tuple[str, ...]:
+    def labels(self) -> tuple[str, ...]:
         """What the model chooses among."""
         return tuple(LETTERS[: len(self.options)]) or DECISIONS
 
@@ -45,7 +45,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _RawQuestion:
     """A question whose answer is still as the file gives it."""
 
     row: Row
@@ -59,7 +59,7 @@ def has_questions(table: Table) -> bool:
     return _reader(table) is not None
 
 
-def read_questions(table: Table, first_option: int | None = None) -> list[Question]:
+def read_questions(table: Table, first_option: int | None = None) -> list[ChoiceQuestion]:
     """`first_option` is 0 or 1: the number of the first option, where answers are numbers."""
     read = _reader(table)
     if read is None:
@@ -73,22 +73,22 @@ def read_questions(table: Table, first_option: int | None = None) -> list[Questi
     others = [entry for entry in entries if not (entry.options and _NUMBER.fullmatch(entry.answer))]
     if others and 2 * len(others) < len(entries) and any(one.answer not in one.options for one in entries):
         raise InputError(f"{others[0].row.where}: the answer is not a number, as most others are; mend it")
-    answers = _spelled(entries) if others else _numbered(table, entries, first_option)
+    answers = _answers_by_name(entries) if others else _answers_by_number(table, entries, first_option)
     return [
-        Question(entry.text, entry.options, answer, entry.context)
+        ChoiceQuestion(entry.text, entry.options, answer, entry.context)
         for entry, answer in zip(entries, answers, strict=True)
     ]
 
 
-def _reader(table: Table) -> Callable[[Row], _Entry] | None:
-    question, together = column(table, "question"), column(table, "options", "choices")
+def _reader(table: Table) -> Callable[[Row], _RawQuestion] | None:
+    question, options_column = column(table, "question"), column(table, "options", "choices")
     # MedQA's `answer` is the option's text, which two options may share.
     answer = column(table, "answer_idx", "cop", "final_decision", "answer", "label")
-    apart, context = _option_columns(table), column(table, "contexts", "context")
+    option_columns, context = _option_columns(table), column(table, "contexts", "context")
 
-    def entry(row: Row, options: Cell = None, abstract: str = "") -> _Entry:
+    def entry(row: Row, options: Cell = None, abstract: str = "") -> _RawQuestion:
         assert question and answer
-        return _Entry(
+        return _RawQuestion(
             row,
             text_of(row, row.cells[question], "the question"),
             () if abstract else _options(row, options),
@@ -96,10 +96,10 @@ def _reader(table: Table) -> Callable[[Row], _Entry] | None:
             abstract,
         )
 
-    if question and answer and together:
-        return lambda row: entry(row, row.cells[together])
-    if question and answer and apart:
-        return lambda row: entry(row, [row.cells[name] for name in apart])
+    if question and answer and options_column:
+        return lambda row: entry(row, row.cells[options_column])
+    if question and answer and option_columns:
+        return lambda row: entry(row, [row.cells[name] for name in option_columns])
     if question and context and column(table, "final_decision"):
         return lambda row: entry(
             row, None, "\n".join(texts_of(row, row.cells[context], "the abstract", "contexts"))
@@ -107,7 +107,7 @@ def _reader(table: Table) -> Callable[[Row], _Entry] | None:
     if (instances := column(table, "instances")) and (first := next(iter(table), None)):
         cell = first.cells[instances]
         if isinstance(cell, dict) and _OPTION.search(str(cell.get("input"))):
-            return lambda row: _recast(row, row.cells[instances])
+            return lambda row: _from_instruction(row, row.cells[instances])
     return None
 
 
@@ -133,11 +133,11 @@ def _options(row: Row, cell: Cell) -> tuple[str, ...]:
     return tuple(text_of(row, option, "an option") for option in options)
 
 
-def _recast(row: Row, instance: Cell) -> _Entry:
+def _from_instruction(row: Row, instance: Cell) -> _RawQuestion:
     """A question that was rewritten as an instruction, with a line `Option A: ...` for each option."""
     fields = instance if isinstance(instance, dict) else {}
     question, *rest = _OPTION.split(text_of(row, fields.get("input"), "the input"))
-    return _Entry(
+    return _RawQuestion(
         row,
         re.sub(r"^question:", "", question, flags=re.IGNORECASE).strip(),
         _options(row, dict(zip(rest[::2], map(str.strip, rest[1::2]), strict=True))),
@@ -145,7 +145,7 @@ def _recast(row: Row, instance: Cell) -> _Entry:
     )
 
 
-def _numbered(table: Table, entries: Sequence[_Entry], first: int | None) -> list[int]:
+def _answers_by_number(table: Table, entries: Sequence[_RawQuestion], first: int | None) -> list[int]:
     """MedMCQA is published both ways, and a wrong guess would shift every answer without a sign."""
     numbers = [int(float(entry.answer)) for entry in entries]
     pairs = list(zip(entries, numbers, strict=True))
@@ -168,7 +168,7 @@ def _numbered(table: Table, entries: Sequence[_Entry], first: int | None) -> lis
     return [number - first for number in numbers]
 
 
-def _spelled(entries: Sequence[_Entry]) -> list[int]:
+def _answers_by_name(entries: Sequence[_RawQuestion]) -> list[int]:
     """The whole file decides between letters and texts, since an option may itself be a letter."""
     letters = [_LETTER.fullmatch(entry.answer) for entry in entries]
     mostly_letters = 2 * sum(map(bool, letters)) > len(entries)

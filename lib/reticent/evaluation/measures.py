@@ -14,7 +14,7 @@ import numpy as np
 
 from reticent.errors import InputError
 from reticent.evaluation.answers import score_answers
-from reticent.evaluation.choice_files import Question
+from reticent.evaluation.choice_files import ChoiceQuestion
 from reticent.evaluation.eval_model import EvalModel, Shot
 from reticent.evaluation.intervals import Totals, bootstrap, proportion
 from reticent.evaluation.reference_files import Case
@@ -25,7 +25,7 @@ from reticent.tasks.prompts import read_chat
 
 _MAX_EXPONENT = 700  # beyond it, exp overflows
 
-_MARK_TOKENS = 8  # more than a letter or "maybe" takes
+_LABEL_TOKENS = 8  # more than a letter or "maybe" takes
 
 
 def perplexity(model: EvalModel, records: Iterable[Record]) -> Evaluation:
@@ -80,26 +80,28 @@ def _perplexity(totals: Totals) -> float:
     return math.exp(min(totals[0] / max(totals[1], 1), _MAX_EXPONENT))
 
 
-def choice(model: EvalModel, questions: Sequence[Question], examples: Sequence[Question]) -> Evaluation:
+def choice(
+    model: EvalModel, questions: Sequence[ChoiceQuestion], examples: Sequence[ChoiceQuestion]
+) -> Evaluation:
     """The model's answer is the mark that it finds likeliest: a letter, or yes, no or maybe."""
-    shots = [(f"{one.wording}\nAnswer:", one.marks[one.answer]) for one in examples]
+    shots = [(f"{one.wording}\nAnswer:", one.labels[one.answer]) for one in examples]
     hits = []
     for batch in model.batches(questions):
         queries = [
             Query(
-                model.prompt(f"{one.wording}\nAnswer:", shots, _MARK_TOKENS),
-                tuple(map(model.continuation, one.marks)),
+                model.prompt(f"{one.wording}\nAnswer:", shots, _LABEL_TOKENS),
+                tuple(map(model.continuation, one.labels)),
             )
             for one in batch
         ]
-        for one, marks in zip(batch, model.inference.score(queries, base=model.base), strict=True):
-            hits.append(int(np.argmax([mark.logprobs.sum() for mark in marks])) == one.answer)
+        for one, labels in zip(batch, model.inference.score(queries, base=model.base), strict=True):
+            hits.append(int(np.argmax([label.logprobs.sum() for label in labels])) == one.answer)
     return Evaluation(
         measure="choice",
         items=len(hits),
         figures={"accuracy": proportion(hits)},
         baselines={
-            "chance": fmean(1 / len(one.marks) for one in questions),
+            "chance": fmean(1 / len(one.labels) for one in questions),
             "majority": max(Counter(one.answer for one in questions).values()) / len(hits),
         },
         details=_details(model, shots),

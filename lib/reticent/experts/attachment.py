@@ -24,7 +24,7 @@ from reticent.storage.files import write_whole
 
 FOLDER = "attachment"  # in a run's folder, beside the audited model/
 
-_TERMS, _WEIGHTS = "attachment.json", "attachment.safetensors"
+_MANIFEST, _WEIGHTS = "attachment.json", "attachment.safetensors"
 _DECODER_QUESTIONS = 10
 _WRITTEN = 200
 _REWRITE = (
@@ -45,9 +45,9 @@ class AttachmentManifest(VersionedJson):
 
     @classmethod
     def of(cls, folder: Path) -> "AttachmentManifest":
-        if (terms := cls.read(folder / _TERMS)) is None:
+        if (manifest := cls.read(folder / _MANIFEST)) is None:
             raise InputError(f"{folder.parent} is not attached to an LLM; run `reticent expert attach` on it")
-        return terms
+        return manifest
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,25 @@ class Attachment:
             layer=self.layer,
             tokens=self.tokens,
             weights_digest=digest(weights).hex(),
-        ).write(folder / _TERMS, mode=0o644)
+        ).write(folder / _MANIFEST, mode=0o644)
 
     @classmethod
     def read(cls, folder: Path, schema: Schema, llm: FrozenLlm, embedder: WordEmbedder) -> "Attachment":
-        terms, again = AttachmentManifest.of(folder), "run `reticent expert attach` again"
-        if terms.schema_digest != schema.digest:
+        manifest, again = AttachmentManifest.of(folder), "run `reticent expert attach` again"
+        if manifest.schema_digest != schema.digest:
             raise InputError(f"{folder} was made for another schema; {again}")
-        for was, now in ((terms.llm, llm.identity), (terms.encoder, embedder.identity)):
-            if (was.weights_digest, was.tokenizer_digest) != (now.weights_digest, now.tokenizer_digest):
-                raise InputError(f"{folder} was made for {was.name}, which {now.name} is not; {again}")
-        attachment = _untrained(schema, llm, embedder, terms.layer)
+        for expected, actual in ((manifest.llm, llm.identity), (manifest.encoder, embedder.identity)):
+            if (expected.weights_digest, expected.tokenizer_digest) != (
+                actual.weights_digest,
+                actual.tokenizer_digest,
+            ):
+                raise InputError(
+                    f"{folder} was made for {expected.name}, which {actual.name} is not; {again}"
+                )
+        attachment = _untrained(schema, llm, embedder, manifest.layer)
         try:
             weights = (folder / _WEIGHTS).read_bytes()
-            if digest(weights).hex() != terms.weights_digest or terms.tokens != attachment.tokens:
+            if digest(weights).hex() != manifest.weights_digest or manifest.tokens != attachment.tokens:
                 raise ValueError
             attachment.modules.requires_grad_(False).load_state_dict(load(weights))
         except (OSError, ValueError, RuntimeError, SafetensorError):
@@ -106,16 +111,16 @@ def attach(
     """Trains on synthetic questions. `writer` rewrites some of them, and `steps` are the encoder's."""
     attachment = _untrained(schema, llm, embedder, max(llm.layers - 2, 0) if layer is None else layer)
     questions = QuestionGenerator(schema, Random(1))
-    asked = [questions.draw().text[:300] for _ in range(_DECODER_QUESTIONS)]
-    train_decoder(attachment.decoder, llm, attachment.layer, attachment.tokens, asked, progress)
-    written = []
+    texts = [questions.draw().text[:300] for _ in range(_DECODER_QUESTIONS)]
+    train_decoder(attachment.decoder, llm, attachment.layer, attachment.tokens, texts, progress)
+    rewritten = []
     for done in range(_WRITTEN if writer else 0):
         assert writer is not None
         progress("writing questions", done, _WRITTEN)
         example = questions.draw()
-        written.append(SyntheticQuestion(writer.reply(_REWRITE.format(example.text), 96), example.row))
+        rewritten.append(SyntheticQuestion(writer.reply(_REWRITE.format(example.text), 96), example.row))
     steps = steps or default_steps(len(schema.features))
-    train_encoder(attachment.encoder, embedder, written, steps, progress)
+    train_encoder(attachment.encoder, embedder, rewritten, steps, progress)
     return attachment
 
 

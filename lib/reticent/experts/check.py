@@ -20,7 +20,7 @@ from reticent.tasks.prompts import row_prompt
 
 ROWS, QUESTIONS = 64, 8
 
-_LABELS_A_ROW, _ROWS_A_CALL = 2, 8
+_LABELS_PER_ROW, _ROWS_PER_CALL = 2, 8
 _TOLERANCE = 1e-5  # both sides compute in 64 bits, and scores travel in 32
 
 
@@ -43,11 +43,13 @@ def check_expert(service: ExpertClient, expert: Expert, provenance: Provenance) 
     if _terms(served) != _terms(provenance):
         return ExpertCheck(same_terms=False, rows_that_differ=0, answers_that_differ=0)
     rows = 0
-    for _ in range(ROWS // _ROWS_A_CALL):
-        prompts = (row_prompt(random_row(schema, rng, 0.1)) for _ in range(_ROWS_A_CALL))
-        queries = [Query(prompt, tuple(rng.sample(schema.label.values, _LABELS_A_ROW))) for prompt in prompts]
+    for _ in range(ROWS // _ROWS_PER_CALL):
+        prompts = (row_prompt(random_row(schema, rng, 0.1)) for _ in range(_ROWS_PER_CALL))
+        queries = [
+            Query(prompt, tuple(rng.sample(schema.label.values, _LABELS_PER_ROW))) for prompt in prompts
+        ]
         theirs = service.inference(schema.name).score(queries)
-        rows += _ROWS_A_CALL - sum(map(_agree, expert.score(queries), theirs))
+        rows += _ROWS_PER_CALL - sum(map(_agree, expert.score(queries), theirs))
     questions, answers = QuestionGenerator(schema, rng), 0
     for _ in range(QUESTIONS):
         answer = service.ask(questions.draw().text, expert=schema.name)

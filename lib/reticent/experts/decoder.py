@@ -12,10 +12,10 @@ from reticent.experts.llm import EMBEDDINGS, FrozenLlm, Prefix
 from reticent.progress import Progress
 
 _HIDDEN = 512
-_LABELS_A_STEP = 8
-_STEPS_A_TRIAL = 20
-_MOST_TRIALS = 15
-_SURE = 0.9  # the chance, among all tokens, that the LLM must give the right one
+_LABELS_PER_STEP = 8
+_STEPS_PER_CHECK = 20
+_MAX_CHECKS = 15
+_MIN_PROBABILITY = 0.9  # the chance, among all tokens, that the LLM must give the right one
 
 
 class ExpertDecoder(nn.Module):
@@ -53,7 +53,7 @@ def train_decoder(
     for done, question in enumerate(questions):
         progress("reading questions", done, len(questions))
         prefixes.append(llm.prefix(llm.prompt(question)))
-    kept_out, prefixes = prefixes[:2], prefixes[2:]
+    held_out, prefixes = prefixes[:2], prefixes[2:]
     decoder.scale.fill_(llm.scale(layer, llm.prompt(questions[0])))
     rng, targets = Random(0), torch.tensor(tokens)
 
@@ -61,19 +61,23 @@ def train_decoder(
         logits = llm.logits_after(prefix, decoder(labels), layer)
         return nn.functional.cross_entropy(logits, targets[labels], reduction="none")
 
-    groups = math.ceil(len(tokens) / _LABELS_A_STEP)
+    groups = math.ceil(len(tokens) / _LABELS_PER_STEP)
     optimizer = torch.optim.Adam(decoder.parameters(), lr=1e-3, fused=True)
-    for trial in range(_MOST_TRIALS):
-        progress("training the decoder", trial, _MOST_TRIALS)
-        for _ in range(_STEPS_A_TRIAL):
+    for check in range(_MAX_CHECKS):
+        progress("training the decoder", check, _MAX_CHECKS)
+        for _ in range(_STEPS_PER_CHECK):
             for labels in torch.tensor(rng.sample(range(len(tokens)), len(tokens))).chunk(groups):
                 optimizer.zero_grad()
                 losses(rng.choice(prefixes), labels).mean().backward()
                 nn.utils.clip_grad_norm_(decoder.parameters(), 1.0)
                 optimizer.step()
         with torch.no_grad():
-            everyone = torch.arange(len(tokens)).chunk(groups)
-            if all(losses(one, labels).max() < -math.log(_SURE) for one in kept_out for labels in everyone):
+            all_labels = torch.arange(len(tokens)).chunk(groups)
+            if all(
+                losses(one, labels).max() < -math.log(_MIN_PROBABILITY)
+                for one in held_out
+                for labels in all_labels
+            ):
                 decoder.requires_grad_(False).zero_grad()
                 return
     raise RunError(f"the LLM did not learn to say the labels from layer {layer}; choose another with --layer")

@@ -17,22 +17,22 @@ from torch import Tensor, nn
 from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
 from reticent.experts.signals import CHANNELS, FORMS, Floats, Matcher, Signals, word_vectors
 from reticent.experts.word_embedder import WordEmbedder
-from reticent.experts.words import QuestionWord, split_words, yes_and_no
+from reticent.experts.words import QuestionWord, binary_values, split_words
 from reticent.progress import Progress
 from reticent.settings.schema import Schema
 
 _HIDDEN = 48
-_LEAST_PADDING = 2
+_MIN_PADDING = 2
 
-_QUESTIONS_A_STEP = 24
-_STEPS_A_DRAW = 8  # drawn together and sorted by length, to spare padding
-_ABSENT_A_QUESTION = 2
+_BATCH_SIZE = 24
+_STEPS_PER_DRAW = 8  # drawn together and sorted by length, to spare padding
+_ABSENT_PER_QUESTION = 2
 _FILLERS = 1500
 _RELATED = 0.55
 
 
 @dataclass(frozen=True)
-class Reading:
+class ExtractedRow:
     features: dict[str, float | str | None]
     evidence: float  # the sum of the confidences in the features that were read
     topic: float
@@ -51,19 +51,19 @@ class Pointer(nn.Module):
 
     def forward(self, signals: Sequence[Signals], asked: Sequence[Sequence[int]], binary: Tensor) -> Tensor:
         """[asked features, 1 + 2 · words] log-probabilities: absent, then each word affirmed and denied."""
-        length = max(len(one.forms) for one in signals) + _LEAST_PADDING
+        length = max(len(one.forms) for one in signals) + _MIN_PADDING
         features = torch.tensor([feature for chosen in asked for feature in chosen])
         channels = np.zeros((len(features), length, CHANNELS), np.float32)
-        offered = np.zeros((len(features), length), bool)
+        has_candidate = np.zeros((len(features), length), bool)
         forms = np.zeros((len(signals), length), np.int64)
         vectors = np.zeros((len(signals), length, self.cues.shape[1]), np.float32)
         questions: list[int] = []
-        for place, (one, chosen) in enumerate(zip(signals, asked, strict=True)):
+        for index, (one, chosen) in enumerate(zip(signals, asked, strict=True)):
             rows, count = slice(len(questions), len(questions) + len(chosen)), len(one.forms)
             channels[rows, :count] = one.channels[list(chosen)]
-            offered[rows, :count] = ~np.isnan(one.offers[list(chosen)])
-            forms[place, :count], vectors[place, :count] = one.forms, one.vectors
-            questions += [place] * len(chosen)
+            has_candidate[rows, :count] = ~np.isnan(one.candidates[list(chosen)])
+            forms[index, :count], vectors[index, :count] = one.forms, one.vectors
+            questions += [index] * len(chosen)
         real = torch.from_numpy(forms > 0)[questions, :, None]
         inputs = (
             torch.from_numpy(channels),
@@ -72,7 +72,7 @@ class Pointer(nn.Module):
             self.identities[features][:, None] * real,
         )
         states = self.context(torch.cat(inputs, dim=2))[0]
-        where = torch.from_numpy(offered)
+        where = torch.from_numpy(has_candidate)
         logits = torch.full((len(features), length, 2), -1e4)
         logits[where] = 4 * self.head(states[where])
         logits[~binary[features], :, 1] = -1e4
@@ -86,11 +86,11 @@ class ExpertEncoder:
         self.pointer = Pointer(len(schema.features), embedder.width)
 
     @torch.no_grad()
-    def read(self, words: Sequence[QuestionWord], vectors: Mapping[str, Floats]) -> Reading:
+    def read(self, words: Sequence[QuestionWord], vectors: Mapping[str, Floats]) -> ExtractedRow:
         """Of this question alone: nothing is batched with it, or kept from it."""
         features: dict[str, float | str | None] = dict.fromkeys(self.schema.features)
         if not words:
-            return Reading(features, 0, 0)
+            return ExtractedRow(features, 0, 0)
         matcher, names = self.matcher, list(features)
         signals = matcher.signals(words, matcher.lexicon.look_up(vectors))
         logprobs = self.pointer([signals], [range(len(names))], torch.from_numpy(matcher.binary)).numpy()
@@ -98,20 +98,20 @@ class ExpertEncoder:
         taken: set[int] = set()
         evidence = 0.0
         # From the surest claim down. A word states one feature, but "no" may deny several.
-        claims = sorted(np.argwhere(odds > 0).tolist(), key=lambda claim: -odds[claim[0], claim[1]])
-        for owner, choice in claims:
-            (place, denied), feature = divmod(choice, 2), matcher.features[owner]
-            if features[names[owner]] is not None or place in taken:
+        choices = sorted(np.argwhere(odds > 0).tolist(), key=lambda at: -odds[at[0], at[1]])
+        for column, choice in choices:
+            (index, denied), feature = divmod(choice, 2), matcher.features[column]
+            if features[names[column]] is not None or index in taken:
                 continue
-            offer = float(signals.offers[owner, place])
-            if pair := yes_and_no(feature):
-                features[names[owner]] = pair[denied]
+            candidate = float(signals.candidates[column, index])
+            if pair := binary_values(feature):
+                features[names[column]] = pair[denied]
             else:
-                features[names[owner]] = feature.values[int(offer)] if feature.values else offer
-                if (words[place].kind, offer) != ("implied", 0):
-                    taken.add(place)
-            evidence += 1 - float(np.exp(logprobs[owner, 0]))
-        return Reading(features, evidence, signals.topic)
+                features[names[column]] = feature.values[int(candidate)] if feature.values else candidate
+                if (words[index].kind, candidate) != ("implied", 0):
+                    taken.add(index)
+            evidence += 1 - float(np.exp(logprobs[column, 0]))
+        return ExtractedRow(features, evidence, signals.topic)
 
 
 def default_steps(features: int) -> int:
@@ -121,15 +121,15 @@ def default_steps(features: int) -> int:
 def train_encoder(
     encoder: ExpertEncoder,
     embedder: WordEmbedder,
-    written: Sequence[SyntheticQuestion],
+    rewritten: Sequence[SyntheticQuestion],
     steps: int,
     progress: Progress,
 ) -> None:
-    """`written` are a language model's questions, which take up to a quarter of each step."""
+    """`rewritten` are a language model's questions, which take up to a quarter of each step."""
     progress("learning the schema's words", 0, 1)
     rng, matcher, pointer = Random(0), encoder.matcher, encoder.pointer
     known = matcher.lexicon.look_up(word_vectors(embedder, embedder.common_words(_FILLERS)))
-    fillers = [word for word, (_, likeness) in known.items() if likeness.max() < _RELATED]
+    fillers = [word for word, (_, similarity) in known.items() if similarity.max() < _RELATED]
     related = _related(matcher, embedder)
     # A word near the schema's may also turn up by chance, and state nothing.
     near = sorted(word for words in related.values() for word in words)
@@ -141,18 +141,18 @@ def train_encoder(
     for step in range(steps):
         progress("training the encoder", step, steps)
         if not batches:
-            count = _QUESTIONS_A_STEP * _STEPS_A_DRAW
-            examples = rng.sample(written, min(len(written) // 8, count // 4) or len(written))
+            count = _BATCH_SIZE * _STEPS_PER_DRAW
+            examples = rng.sample(rewritten, min(len(rewritten) // 8, count // 4) or len(rewritten))
             examples += [questions.draw() for _ in range(count - len(examples))]
             drawn = sorted(_signals(matcher, embedder, examples, known), key=lambda pair: len(pair[0].forms))
-            batches = [drawn[i : i + _QUESTIONS_A_STEP] for i in range(0, len(drawn), _QUESTIONS_A_STEP)]
+            batches = [drawn[i : i + _BATCH_SIZE] for i in range(0, len(drawn), _BATCH_SIZE)]
             rng.shuffle(batches)
         batch = batches.pop()
-        asked = [_asked(example, rng) for _, example in batch]
+        asked = [_trained_features(example, rng) for _, example in batch]
         logprobs = pointer([signals for signals, _ in batch], asked, binary)
-        right = _right_choices(matcher, batch, asked, logprobs.shape[1])
+        targets = _target_mask(matcher, batch, asked, logprobs.shape[1])
         # Any word that offers the true value will do. A writer may have left the value out altogether.
-        losses = -logprobs.masked_fill(~right, -1e4).logsumexp(dim=1)[right.any(dim=1)]
+        losses = -logprobs.masked_fill(~targets, -1e4).logsumexp(dim=1)[targets.any(dim=1)]
         optimizer.zero_grad()
         (losses.sum() / len(logprobs)).backward()
         torch.nn.utils.clip_grad_norm_(pointer.parameters(), 1.0)
@@ -171,9 +171,9 @@ def _related(matcher: Matcher, embedder: WordEmbedder) -> dict[str, list[str]]:
     shortlist |= set([word for word in embedder.common_words(30_000) if word.startswith(stems)][:2000])
     related: dict[str, list[str]] = {}
     known = matcher.lexicon.look_up(word_vectors(embedder, shortlist - set(terms)))
-    for word, (_, likeness) in known.items():
-        if likeness.max() >= _RELATED:
-            related.setdefault(terms[int(likeness.argmax())], []).append(word)
+    for word, (_, similarity) in known.items():
+        if similarity.max() >= _RELATED:
+            related.setdefault(terms[int(similarity.argmax())], []).append(word)
     return related
 
 
@@ -189,29 +189,29 @@ def _signals(
     return [(matcher.signals(words, known), example) for words, example in split]
 
 
-def _asked(example: SyntheticQuestion, rng: Random) -> list[int]:
-    stated = [place for place, value in enumerate(example.row.values()) if value is not None]
-    absent = [place for place in range(len(example.row)) if place not in stated]
-    return stated + rng.sample(absent, min(len(absent), _ABSENT_A_QUESTION))
+def _trained_features(example: SyntheticQuestion, rng: Random) -> list[int]:
+    stated = [index for index, value in enumerate(example.row.values()) if value is not None]
+    absent = [index for index in range(len(example.row)) if index not in stated]
+    return stated + rng.sample(absent, min(len(absent), _ABSENT_PER_QUESTION))
 
 
-def _right_choices(
+def _target_mask(
     matcher: Matcher,
     batch: Sequence[tuple[Signals, SyntheticQuestion]],
     asked: Sequence[Sequence[int]],
     width: int,
 ) -> Tensor:
-    right = np.zeros((sum(map(len, asked)), width), bool)
-    rows = iter(right)
+    targets = np.zeros((sum(map(len, asked)), width), bool)
+    rows = iter(targets)
     for (signals, example), chosen in zip(batch, asked, strict=True):
         values = list(example.row.values())
-        for owner in chosen:
-            row, value, feature = next(rows), values[owner], matcher.features[owner]
+        for column in chosen:
+            row, value, feature = next(rows), values[column], matcher.features[column]
             if value is None:
                 row[0] = True
-            elif pair := yes_and_no(feature):
-                row[1 + 2 * np.flatnonzero(signals.offers[owner] == 0) + pair.index(str(value))] = True
+            elif pair := binary_values(feature):
+                row[1 + 2 * np.flatnonzero(signals.candidates[column] == 0) + pair.index(str(value))] = True
             else:
-                offer = feature.values.index(value) if isinstance(value, str) else value
-                row[1 + 2 * np.flatnonzero(signals.offers[owner] == offer)] = True
-    return torch.from_numpy(right)
+                candidate = feature.values.index(value) if isinstance(value, str) else value
+                row[1 + 2 * np.flatnonzero(signals.candidates[column] == candidate)] = True
+    return torch.from_numpy(targets)

@@ -52,7 +52,7 @@ class FrozenLlm:
             raise InputError(f"the question and its answer exceed the model's {limit} positions; shorten it")
         return tokens
 
-    def mapped(self, text: str) -> str:
+    def map_tokens(self, text: str) -> str:
         """The paper's token mapping, at the only layer where it keeps digits: the LLM's input."""
         return self._tokenizer.decode_continuation([], self._tokenizer.encode(text))
 
@@ -70,7 +70,7 @@ class FrozenLlm:
         if not 1 <= count <= MAX_NEW_TOKENS:
             raise InputError(f"an answer may have from 1 to {MAX_NEW_TOKENS} tokens, not {count}")
         tokens = self.prompt(question, count)
-        return stream_text(self.model, self._chat, tokens, count, decoding, self._reading)
+        return stream_text(self.model, self._chat, tokens, count, decoding, self._inference)
 
     def reply(self, question: Question, count: int, decoding: Decoding = GREEDY) -> str:
         return "".join(piece.text for piece in self.stream(question, count, decoding))
@@ -78,27 +78,30 @@ class FrozenLlm:
     def logits(self, tokens: Sequence[int], embeddings: Tensor | None = None, layer: int = 0) -> Tensor:
         """[vocabulary], for the token after the prompt and any embeddings [1, EMBEDDINGS, width]."""
         row = [*tokens, *self._placeholders] if embeddings is not None else list(tokens)
-        with self._reading(), self._entering(layer, embeddings):
+        with self._inference(), self._injecting(layer, embeddings):
             return self.model.logits(self.model.states(self._tensor([row]))[0, -1]).cpu()
 
     def prefix(self, tokens: Sequence[int]) -> Prefix:
-        with self._reading():
+        with self._inference():
             return self.model.cached_states(self._tensor([tokens]))[1]
 
     def logits_after(self, prefix: Prefix, embeddings: Tensor, layer: int) -> Tensor:
         """As `logits`, for a batch of embeddings after one prompt. Gradients reach the embeddings alone."""
         cache = copy.deepcopy(prefix)
         cache.reorder_cache(self._tensor([0] * len(embeddings)))
-        with self._lock, self._entering(layer, embeddings):
+        with self._lock, self._injecting(layer, embeddings):
             states, _ = self.model.cached_states(self._tensor([self._placeholders] * len(embeddings)), cache)
             return self.model.logits(states[:, -1]).cpu()
 
     def scale(self, layer: int, tokens: Sequence[int]) -> float:
         """The size of a typical token's state as it enters the layer."""
-        seen: list[Tensor] = []
-        with self._reading(), self._blocks[layer].register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+        inputs: list[Tensor] = []
+        with (
+            self._inference(),
+            self._blocks[layer].register_forward_pre_hook(lambda _, x: inputs.append(x[0])),
+        ):
             self.model.states(self._tensor([tokens]))
-        return float(seen[0].square().mean(dim=-1).sqrt().median())
+        return float(inputs[0].square().mean(dim=-1).sqrt().median())
 
     @property
     def _placeholders(self) -> list[int]:
@@ -106,7 +109,7 @@ class FrozenLlm:
         return [self._tokenizer.begin] * EMBEDDINGS
 
     @contextmanager
-    def _entering(self, layer: int, embeddings: Tensor | None) -> Iterator[None]:
+    def _injecting(self, layer: int, embeddings: Tensor | None) -> Iterator[None]:
         def replace(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             if embeddings is None:
                 return inputs
@@ -116,7 +119,7 @@ class FrozenLlm:
             yield
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _inference(self) -> Iterator[None]:
         with self._lock, torch.no_grad():
             yield
 

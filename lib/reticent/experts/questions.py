@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from random import Random
 
 from reticent.experts import templates
-from reticent.experts.words import MEN, WOMEN, content_words, sayings, yes_and_no
+from reticent.experts.words import MEN, WOMEN, binary_values, content_words, phrasings
 from reticent.records.synthetic_rows import random_value
 from reticent.settings.schema import Feature, Schema
 
 Row = dict[str, float | str | None]
 
-_MOST_STATED = 7  # a pointer looks at a value's surroundings, so short questions teach it long ones
+_MAX_STATED = 7  # a pointer looks at a value's surroundings, so short questions teach it long ones
 _PRONOUN, _PERSON = "\x01", "\x02"  # filled last, since they may state a feature
 _PLAIN_WORDS = ("case", "record", "noted", "recent", "entry", "listed", "usually", "morning", "friend")
 
@@ -40,27 +40,27 @@ class QuestionGenerator:
         self._words = {
             name: set(content_words(f"{name} {feature.description}")) for name, feature in features.items()
         }
-        self._uses = Counter(value.lower() for feature in features.values() for value in feature.values)
+        self._counts = Counter(value.lower() for feature in features.values() for value in feature.values)
         self._idioms: dict[str, tuple[str, ...]] = {}
-        for marks, idioms in templates.IDIOMS.items():
-            marked = [name for name in features if features[name].range and self._words[name] & set(marks)]
-            if len(marked) == 1:
-                self._idioms[marked[0]] = idioms
-        said = {word for one in features.values() for value in one.values for word in content_words(value)}
+        for keys, idioms in templates.IDIOMS.items():
+            found = [name for name in features if features[name].range and self._words[name] & set(keys)]
+            if len(found) == 1:
+                self._idioms[found[0]] = idioms
+        stated = {word for one in features.values() for value in one.values for word in content_words(value)}
         self._side_words = sorted(
-            set().union(*self._words.values()) - said - set(content_words(" ".join(features)))
+            set().union(*self._words.values()) - stated - set(content_words(" ".join(features)))
         )
         self._sex = next(
-            (name for name, one in features.items() if any(_kin(one, v) for v in one.values)), None
+            (name for name, one in features.items() if any(_gender_words(one, v) for v in one.values)), None
         )
 
     def draw(self) -> SyntheticQuestion:
         rng, features = self._rng, self._schema.features
-        names = rng.sample(list(features), min(len(features), rng.randint(1, _MOST_STATED)))
+        names = rng.sample(list(features), min(len(features), rng.randint(1, _MAX_STATED)))
         row: Row = dict.fromkeys(features)
-        listed = rng.choice(templates.FIELDS) if rng.random() < 0.2 else None
+        field_form = rng.choice(templates.FIELDS) if rng.random() < 0.2 else None
         clauses = []
-        if not listed and rng.random() < 0.35 and (modifiers := self._modifiers(names, row)):
+        if not field_form and rng.random() < 0.35 and (modifiers := self._modifiers(names, row)):
             clauses.append(self._fill(templates.PHRASES, v=" ".join(modifiers)))
         while names:
             name = names.pop()
@@ -68,22 +68,22 @@ class QuestionGenerator:
                 clauses.append(self._fill(templates.UNKNOWN, n=self._noun(name)))
                 continue
             row[name] = value = random_value(features[name], rng)
-            pair = yes_and_no(features[name])
-            if pair and names and (other := yes_and_no(features[names[-1]])) and rng.random() < 0.5:
+            pair = binary_values(features[name])
+            if pair and names and (other := binary_values(features[names[-1]])) and rng.random() < 0.5:
                 row[names[-1]] = other[pair.index(str(value))]
                 forms = templates.BOTH if value == pair[0] else templates.NEITHER
                 clauses.append(self._fill(forms, n=self._noun(name), m=self._noun(names.pop())))
             else:
-                clauses.append(self._clause(name, value, listed))
+                clauses.append(self._clause(name, value, field_form))
         rng.shuffle(clauses)
         for _ in range(rng.choice((0, 0, 1, 1, 2))):
-            clauses.insert(rng.randint(0, len(clauses)), self._distraction(listed))
+            clauses.insert(rng.randint(0, len(clauses)), self._distraction(field_form))
         text = clauses[0]
         for clause in clauses[1:]:
-            runs_on = not listed and (
+            runs_on = not field_form and (
                 clause.startswith(("with", "who", "in ", "aged")) or rng.random() < 0.04
             )
-            text += (" " if runs_on else rng.choice((", ", "; ") if listed else templates.JOINS)) + clause
+            text += (" " if runs_on else rng.choice((", ", "; ") if field_form else templates.JOINS)) + clause
         ask = self._fill(templates.ASKS)
         return SyntheticQuestion(
             self._with_people(f"{ask} {text}." if rng.random() < 0.2 else f"{text}. {ask}", row), row
@@ -95,7 +95,7 @@ class QuestionGenerator:
         for name in list(names):
             feature = self._schema.features[name]
             is_age = self._idioms.get(name) is templates.IDIOMS[("age",)]
-            if len(words) < 3 and (is_age or (feature.values and not yes_and_no(feature))):
+            if len(words) < 3 and (is_age or (feature.values and not binary_values(feature))):
                 names.remove(name)
                 row[name] = value = random_value(feature, self._rng)
                 tail = "-year-old" if is_age else "" if self._is_distinct(value) else f"-{self._noun(name)}"
@@ -104,7 +104,7 @@ class QuestionGenerator:
 
     def _is_distinct(self, value: float | str) -> bool:
         """Whether it tells its feature by itself."""
-        return isinstance(value, str) and self._uses[value.lower()] == 1 and value[0].isalpha()
+        return isinstance(value, str) and self._counts[value.lower()] == 1 and value[0].isalpha()
 
     def _with_people(self, text: str, row: Row) -> str:
         """Where the schema has a sex, "she" and "a woman" state it, and are put in the row."""
@@ -114,44 +114,44 @@ class QuestionGenerator:
         if gendered and self._sex:
             feature = self._schema.features[self._sex]
             value = str(row[self._sex] or rng.choice(feature.values))
-            if kin := _kin(feature, value):
-                row[self._sex], words = value, kin
+            if gender_words := _gender_words(feature, value):
+                row[self._sex], words = value, gender_words
             else:
                 gendered = False
         text = text.replace(_PRONOUN, words[-1] if gendered else "the " + _PERSON)
         return text.replace(_PERSON, rng.choice(words[1:-1] if gendered else templates.PEOPLE))
 
-    def _clause(self, name: str, value: float | str, listed: str | None) -> str:
+    def _clause(self, name: str, value: float | str, field_form: str | None) -> str:
         rng, feature, noun = self._rng, self._schema.features[name], self._noun(name)
-        pair = yes_and_no(feature)
-        said = str(value) if pair else self._value(name, value)
-        if listed:
-            return self._fill([listed], n=name if rng.random() < 0.7 else noun, v=said)
+        pair = binary_values(feature)
+        phrase = str(value) if pair else self._value(name, value)
+        if field_form:
+            return self._fill([field_form], n=name if rng.random() < 0.7 else noun, v=phrase)
         if pair:
             stated = templates.YES if value == pair[0] else templates.NO
-            return self._fill(stated if rng.random() < 0.8 else templates.STATEMENTS, n=noun, v=said)
+            return self._fill(stated if rng.random() < 0.8 else templates.STATEMENTS, n=noun, v=phrase)
         if name in self._idioms and rng.random() < 0.5:
-            return self._fill(self._idioms[name], v=said)
+            return self._fill(self._idioms[name], v=phrase)
         if value in (0, 1) and rng.random() < 0.5:
             return self._fill(templates.ONE if value else templates.ZERO, n=noun)
         if self._is_distinct(value) and rng.random() < 0.35:
-            return self._fill(templates.BARE, v=said)
+            return self._fill(templates.BARE, v=phrase)
         if len(parts := noun.split()) > 1 and rng.random() < 0.15:
             cut = rng.randrange(1, len(parts))
-            return " ".join([*parts[:cut], said, *parts[cut:]])
+            return " ".join([*parts[:cut], phrase, *parts[cut:]])
         if feature.range and rng.random() < 0.15:
-            return self._fill(templates.AMOUNTS, n=noun, v=said)
+            return self._fill(templates.AMOUNTS, n=noun, v=phrase)
         if rng.random() < 0.4:
-            return self._fill(templates.BEFORE, n=noun, v=said)
+            return self._fill(templates.BEFORE, n=noun, v=phrase)
         if feature.range and rng.random() < 0.3:
-            said = f"${said}" if rng.random() < 0.3 else f"{said} {self._fill(templates.UNITS)}"
-        return self._fill(templates.STATEMENTS, n=noun, v=said)
+            phrase = f"${phrase}" if rng.random() < 0.3 else f"{phrase} {self._fill(templates.UNITS)}"
+        return self._fill(templates.STATEMENTS, n=noun, v=phrase)
 
-    def _distraction(self, listed: str | None) -> str:
+    def _distraction(self, field_form: str | None) -> str:
         """An aside, or a fact that belongs to some other table."""
         if self._rng.random() < 0.5:
             return self._fill(templates.ASIDES)
-        forms = [listed] if listed else templates.STATEMENTS + templates.BEFORE + templates.NO
+        forms = [field_form] if field_form else templates.STATEMENTS + templates.BEFORE + templates.NO
         noun = " ".join(self._rng.choices(self._fillers, k=self._rng.randint(1, 2)))
         return self._fill(forms, n=noun, v=self._fill(["{k}", "{k}", "{w}"]))
 
@@ -166,7 +166,7 @@ class QuestionGenerator:
             # What is left must still tell this feature from the others.
             left = set(content_words(" ".join(kept)))
             named = set(content_words(name)) & set(content_words(text))
-            if named and not named & left and yes_and_no(self._schema.features[name]):
+            if named and not named & left and binary_values(self._schema.features[name]):
                 left = set()  # naming such a feature states it, and "works" is not "works overtime"
             if left and not any(left <= others for key, others in self._words.items() if key != name):
                 words = kept
@@ -177,11 +177,11 @@ class QuestionGenerator:
     def _value(self, name: str, value: float | str) -> str:
         rng = self._rng
         if isinstance(value, str):
-            ways = sayings(self._schema.features[name], value)
-            said = (value if rng.random() < 0.5 else rng.choice(ways)).replace("_", " ")
-            if not said.isdecimal():
-                return " ".join(map(self._vary, said.split()))
-            value = float(said)
+            phrases = phrasings(self._schema.features[name], value)
+            phrase = (value if rng.random() < 0.5 else rng.choice(phrases)).replace("_", " ")
+            if not phrase.isdecimal():
+                return " ".join(map(self._vary, phrase.split()))
+            value = float(phrase)
         if value in range(len(templates.CARDINALS)) and rng.random() < 0.4:
             return (templates.ORDINALS if rng.random() < 0.4 else templates.CARDINALS)[int(value)]
         return f"{value:,.15g}" if rng.random() < 0.5 else f"{value:.15g}"
@@ -213,7 +213,7 @@ class QuestionGenerator:
         return re.sub(r"\{(\w)\}", blank, self._rng.choice(forms))
 
 
-def _kin(feature: Feature, value: str) -> tuple[str, ...] | None:
+def _gender_words(feature: Feature, value: str) -> tuple[str, ...] | None:
     """The words for a man or for a woman, if the value is one of them."""
-    said = sayings(feature, value)
-    return next((words for words in (MEN, WOMEN) if words[-1] in said), None)
+    phrases = phrasings(feature, value)
+    return next((words for words in (MEN, WOMEN) if words[-1] in phrases), None)

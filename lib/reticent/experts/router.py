@@ -9,7 +9,7 @@ import torch
 from reticent.errors import InputError, NotFoundError
 from reticent.experts.answers import ExpertAnswer, Provenance
 from reticent.experts.attachment import Attachment
-from reticent.experts.encoder import Reading
+from reticent.experts.encoder import ExtractedRow
 from reticent.experts.llm import FrozenLlm, Question
 from reticent.experts.signals import word_vectors
 from reticent.experts.word_embedder import WordEmbedder
@@ -19,10 +19,10 @@ from reticent.tables.expert import Expert
 MAX_CHARACTERS = 8000
 MAX_WORDS = 2000  # marks count too; an encoder's memory grows with words times features
 
-_READINGS_AT_ONCE = 2
+_CONCURRENT_READS = 2
 _ON_TOPIC = 0.65
-_SURE = 0.8
-_TOPIC_WORTH = 1.5  # in features read
+_MIN_EVIDENCE = 0.8
+_TOPIC_WEIGHT = 1.5  # in features read
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,17 @@ class LoadedExpert:
 
 
 class ExpertRouter:
-    """Safe to share between threads. To change the experts, assign `seats` anew: a question sees one set."""
+    """Answers each question with the expert that it is about, or else with the LLM alone.
 
-    def __init__(self, llm: FrozenLlm, embedder: WordEmbedder, seats: Sequence[LoadedExpert] = ()) -> None:
+    Safe to share between threads. To change the experts, assign `experts` anew, so that a question sees
+    one whole set of them.
+    """
+
+    def __init__(self, llm: FrozenLlm, embedder: WordEmbedder, experts: Sequence[LoadedExpert] = ()) -> None:
         self.llm, self.embedder = llm, embedder
-        self._reading = threading.Semaphore(_READINGS_AT_ONCE)
-        self.seats: Mapping[str, LoadedExpert] = {seat.provenance.name: seat for seat in seats}
-        if len(self.seats) < len(seats):
+        self._read_slots = threading.Semaphore(_CONCURRENT_READS)
+        self.experts: Mapping[str, LoadedExpert] = {loaded.provenance.name: loaded for loaded in experts}
+        if len(self.experts) < len(experts):
             raise InputError("two experts have one name; give each schema a name of its own")
 
     def ask(self, question: Question, *, expert: str | None = None, max_new_tokens: int = 64) -> ExpertAnswer:
@@ -49,46 +53,46 @@ class ExpertRouter:
         """None if it is for no expert. Of a chat, experts read the last user turn, and the LLM all."""
         if (routed := self.route(_last_turn(question), expert)) is None:
             return None
-        seat, reading = routed
-        labels, attachment = seat.expert.schema.label.values, seat.attachment
-        (decision,) = seat.expert.predict([reading.features])
+        loaded, row = routed
+        labels, attachment = loaded.expert.schema.label.values, loaded.attachment
+        (decision,) = loaded.expert.predict([row.features])
         embeddings = attachment.decoder(torch.tensor([labels.index(decision)]))
         logits = self.llm.logits(self.llm.prompt(question), embeddings, attachment.layer)
         label = labels[int(logits[list(attachment.tokens)].argmax())]
-        return ExpertAnswer(label, seat.provenance, reading.features)
+        return ExpertAnswer(label, loaded.provenance, row.features)
 
-    def route(self, question: str, expert: str | None = None) -> tuple[LoadedExpert, Reading] | None:
+    def route(self, question: str, expert: str | None = None) -> tuple[LoadedExpert, ExtractedRow] | None:
         """Each encoder reads the question, so experts that were attached apart need no training together."""
-        seats = self.seats
-        if expert and expert not in seats:
-            raise NotFoundError(f"no such expert; the experts are: {', '.join(seats) or 'none'}")
+        experts = self.experts
+        if expert and expert not in experts:
+            raise NotFoundError(f"no such expert; the experts are: {', '.join(experts) or 'none'}")
         if len(question) > MAX_CHARACTERS:
             raise InputError(f"a question may have {MAX_CHARACTERS:,} characters; shorten it")
-        if not seats:
+        if not experts:
             return None
-        words = split_words(self.llm.mapped(question))
+        words = split_words(self.llm.map_tokens(question))
         if len(words) > MAX_WORDS:
             raise InputError(f"a question may have {MAX_WORDS:,} words and marks; shorten it")
-        readers = [seats[name] for name in ([expert] if expert else sorted(seats))]
-        with self._reading:
+        asked = [experts[name] for name in ([expert] if expert else sorted(experts))]
+        with self._read_slots:
             vectors = word_vectors(self.embedder, [word.text for word in words])
-            readings = [(seat, seat.attachment.encoder.read(words, vectors)) for seat in readers]
+            rows = [(loaded, loaded.attachment.encoder.read(words, vectors)) for loaded in asked]
         if expert:
-            return readings[0]
-        claims = [(seat, reading) for seat, reading in readings if _claims(reading)]
-        return max(claims, key=lambda claim: _strength(claim[1]), default=None)
+            return rows[0]
+        relevant = [(loaded, row) for loaded, row in rows if _is_relevant(row)]
+        return max(relevant, key=lambda pair: _relevance(pair[1]), default=None)
 
 
-def _claims(reading: Reading) -> bool:
+def _is_relevant(row: ExtractedRow) -> bool:
     """It asks about the label and gives something to go on, or else it gives most of a row."""
-    read = sum(value is not None for value in reading.features.values())
-    if read and reading.topic >= _ON_TOPIC and reading.evidence >= _SURE:
+    read = sum(value is not None for value in row.features.values())
+    if read and row.topic >= _ON_TOPIC and row.evidence >= _MIN_EVIDENCE:
         return True
-    return read >= max(2, len(reading.features) / 2)
+    return read >= max(2, len(row.features) / 2)
 
 
-def _strength(reading: Reading) -> float:
-    return reading.evidence + _TOPIC_WORTH * (reading.topic >= _ON_TOPIC)
+def _relevance(row: ExtractedRow) -> float:
+    return row.evidence + _TOPIC_WEIGHT * (row.topic >= _ON_TOPIC)
 
 
 def _last_turn(question: Question) -> str:

@@ -15,10 +15,10 @@ from reticent.experts.words import (
     FUNCTION_WORDS,
     NEGATIONS,
     QuestionWord,
+    binary_values,
     content_words,
-    sayings,
+    phrasings,
     split_words,
-    yes_and_no,
 )
 from reticent.settings.schema import Schema
 
@@ -31,13 +31,13 @@ FORMS = len(_FORMS) + 2  # 0 pads, and 1 is any other word
 _NEAR = 0.5  # the least likeness at which a word offers a value, or names a feature of yes or no
 _CLEAR = 0.68
 _OUTRANKED = 0.1
-_LONGEST_SAYING = 8
+_MAX_PHRASING = 8
 
 
 @dataclass(frozen=True)
 class Signals:
     channels: Floats  # [features, words, CHANNELS]
-    offers: NDArray[np.float64]  # [features, words]: a number, or a value's index; NaN for none
+    candidates: NDArray[np.float64]  # [features, words]: a number, or a value's index; NaN for none
     forms: NDArray[np.int64]  # [words]
     vectors: Floats  # [words, width]
     topic: float  # how nearly any word names the label or the schema
@@ -46,8 +46,8 @@ class Signals:
 def word_vectors(embedder: WordEmbedder, words: Iterable[str]) -> dict[str, Floats]:
     """Numerals and function words are like nothing but themselves."""
     vectors = dict.fromkeys(sorted(words), np.zeros(embedder.width, np.float32))
-    meant = [word for word in vectors if word[0].isalpha() and word not in _FORMS]
-    return vectors | dict(zip(meant, embedder.vectors(meant), strict=True))
+    content = [word for word in vectors if word[0].isalpha() and word not in _FORMS]
+    return vectors | dict(zip(content, embedder.vectors(content), strict=True))
 
 
 class Lexicon:
@@ -57,21 +57,21 @@ class Lexicon:
         vectors = word_vectors(embedder, terms)
         self.terms, self._vectors = terms, np.stack([vectors[term] for term in terms])
         self._by_start: dict[str, set[int]] = {}  # the terms that a word with these first letters may match
-        for place, term in enumerate(terms):
+        for position, term in enumerate(terms):
             for start in (term[:3], term[1:4]):
-                self._by_start.setdefault(start, set()).add(place)
+                self._by_start.setdefault(start, set()).add(position)
 
     def look_up(self, vectors: Mapping[str, Floats]) -> dict[str, tuple[Floats, Floats]]:
         """Each word's vector, and its likeness to each term."""
         known = {}
         for word, vector in vectors.items():
-            likeness = np.maximum(self._vectors @ vector, 0)
-            for place in self._by_start.get(word[:3], ()):
-                if word == (term := self.terms[place]):
-                    likeness[place] = 1
+            similarity = np.maximum(self._vectors @ vector, 0)
+            for position in self._by_start.get(word[:3], ()):
+                if word == (term := self.terms[position]):
+                    similarity[position] = 1
                 elif word not in _FORMS and term not in _FORMS and _share_a_stem(word, term):
-                    likeness[place] = min(0.95, 0.6 + likeness[place] / 2)
-            known[word] = vector, likeness
+                    similarity[position] = min(0.95, 0.6 + similarity[position] / 2)
+            known[word] = vector, similarity
         return known
 
 
@@ -89,7 +89,7 @@ def _share_a_stem(word: str, term: str) -> bool:
 class Matcher:
     def __init__(self, schema: Schema, embedder: WordEmbedder) -> None:
         self.features = features = list(schema.features.values())
-        self.binary = np.array([yes_and_no(feature) is not None for feature in features])
+        self.binary = np.array([binary_values(feature) is not None for feature in features])
         self.numeric = np.array([feature.type == "number" for feature in features])
         self._bounds = np.array([feature.range or (np.nan, np.nan) for feature in features])
         terms: dict[str, int] = {}
@@ -105,37 +105,37 @@ class Matcher:
         about = f"{schema.name} {schema.description} {schema.label.name} {schema.label.description}"
         self._topic = index([word for word in content_words(about) if len(word) > 2])
         # Each saying of each value: its feature, the value's index, and its terms.
-        phrases = [
-            (owner, place, index(words[:_LONGEST_SAYING]))
-            for owner, feature in enumerate(features)
-            for place, value in enumerate(() if self.binary[owner] else feature.values)
-            for saying in sayings(feature, value)
-            if (words := [word.text for word in split_words(saying) if word.text not in ".,"])
+        entries = [
+            (column, position, index(words[:_MAX_PHRASING]))
+            for column, feature in enumerate(features)
+            for position, value in enumerate(() if self.binary[column] else feature.values)
+            for phrasing in phrasings(feature, value)
+            if (words := [word.text for word in split_words(phrasing) if word.text not in ".,"])
         ]
         self.lexicon = Lexicon(embedder, list(terms))
-        self._owners, self._values = (np.array([one[i] for one in phrases], int) for i in (0, 1))
-        self._sayings = _padded([one[2] for one in phrases])
+        self._columns, self._values = (np.array([one[i] for one in entries], int) for i in (0, 1))
+        self._phrasings = _padded([one[2] for one in entries])
         self._names, self._cues = _padded(names), _padded(cues)
 
     def signals(self, words: Sequence[QuestionWord], known: dict[str, tuple[Floats, Floats]]) -> Signals:
         """`known` holds every word, as the lexicon gave it."""
         # The last column is what padding, at index -1, finds.
-        likeness = np.zeros((len(words), len(self.lexicon.terms) + 1), np.float32)
-        likeness[:, :-1] = [known[word.text][1] for word in words]
-        cue, name = likeness[:, self._cues].max(axis=2).T, likeness[:, self._names].max(axis=2).T
-        match, offers = self._categories(likeness)
+        similarity = np.zeros((len(words), len(self.lexicon.terms) + 1), np.float32)
+        similarity[:, :-1] = [known[word.text][1] for word in words]
+        cue, name = similarity[:, self._cues].max(axis=2).T, similarity[:, self._names].max(axis=2).T
+        match, candidates = self._categories(similarity)
         numbers = np.array([word.number for word in words], np.float64)
         within = (self._bounds[:, :1] <= numbers) & (numbers <= self._bounds[:, 1:])
-        offers[self.numeric] = numbers
-        offers[self.binary] = np.where(cue[self.binary] >= _NEAR, 0, np.nan)
+        candidates[self.numeric] = numbers
+        candidates[self.binary] = np.where(cue[self.binary] >= _NEAR, 0, np.nan)
         rival = _best_other(cue)
         channels = np.empty((*cue.shape, CHANNELS), np.float32)
-        for place, channel in enumerate(
+        for position, channel in enumerate(
             (
                 *(_contrast(one) for one in (cue, name, rival, _best_other(name), match, _best_other(match))),
                 2 * (cue - rival),
                 within,
-                ~np.isnan(offers),
+                ~np.isnan(candidates),
                 self.numeric[:, None],
                 self.binary[:, None],
                 *([word.kind == kind for word in words] for kind in ("cardinal", "ordinal", "implied")),
@@ -143,26 +143,26 @@ class Matcher:
                 [word.text in NEGATIONS for word in words],
             )
         ):
-            channels[:, :, place] = channel
+            channels[:, :, position] = channel
         return Signals(
             channels,
-            offers,
+            candidates,
             forms=np.array([_FORMS.get(word.text, 1) for word in words]),
             vectors=np.stack([known[word.text][0] for word in words]),
-            topic=float(likeness[:, self._topic].max(initial=0)),
+            topic=float(similarity[:, self._topic].max(initial=0)),
         )
 
-    def _categories(self, likeness: Floats) -> tuple[Floats, NDArray[np.float64]]:
+    def _categories(self, similarity: Floats) -> tuple[Floats, NDArray[np.float64]]:
         """[features, words] twice: how well the best saying over each word fits, and its value."""
-        count = len(likeness)
+        count = len(similarity)
         match = np.zeros((len(self.features), count), np.float32)
-        offers = np.full(match.shape, np.nan)
-        if not len(self._sayings):
-            return match, offers
-        real, longest = self._sayings >= 0, self._sayings.shape[1]
+        candidates = np.full(match.shape, np.nan)
+        if not len(self._phrasings):
+            return match, candidates
+        real, longest = self._phrasings >= 0, self._phrasings.shape[1]
         ahead = np.arange(count)[:, None, None] + np.arange(longest)
-        padded = np.concatenate([likeness, np.zeros((longest, likeness.shape[1]), np.float32)])
-        aligned = padded[ahead, self._sayings]  # [first word, saying, term]
+        padded = np.concatenate([similarity, np.zeros((longest, similarity.shape[1]), np.float32)])
+        aligned = padded[ahead, self._phrasings]  # [first word, saying, term]
         lengths, weakest = real.sum(axis=1), np.where(real, aligned, 1).min(axis=2)
         fit = aligned.sum(axis=2) / lengths * (weakest >= _NEAR)
         # "less proper" is not "proper": a longer saying that is all there wins the words that both cover.
@@ -170,16 +170,16 @@ class Matcher:
         fits, ranks = spread = np.zeros_like(starts)
         for offset in range(min(longest, count)):
             spread[:, offset:] = np.maximum(spread[:, offset:], starts[:, : count - offset] * real[:, offset])
-        for owner in np.unique(self._owners):
-            own = np.flatnonzero(self._owners == owner)
+        for column in np.unique(self._columns):
+            own = np.flatnonzero(self._columns == column)
             best = own[ranks[:, own].argmax(axis=1)]
-            match[owner] = fits[np.arange(count), best]
+            match[column] = fits[np.arange(count), best]
             # In "seems high", the first word is a poor fit for "very high" only because the second is "high".
             rank, value = ranks[np.arange(count), best], self._values[best]
             gap = np.diff(rank) * (np.diff(value) != 0)
-            match[owner, :-1][gap > _OUTRANKED] = match[owner, 1:][gap < -_OUTRANKED] = 0
-            offers[owner] = np.where(match[owner] > 0, value, np.nan)
-        return match, offers
+            match[column, :-1][gap > _OUTRANKED] = match[column, 1:][gap < -_OUTRANKED] = 0
+            candidates[column] = np.where(match[column] > 0, value, np.nan)
+        return match, candidates
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> NDArray[np.int64]:
@@ -193,6 +193,6 @@ def _best_other(scores: Floats) -> Floats:
     return np.asarray(np.where(scores >= first, second, first))
 
 
-def _contrast(likeness: Floats) -> Floats:
+def _contrast(similarity: Floats) -> Floats:
     """Unrelated words have a likeness of about 0.3."""
-    return np.asarray(3 * np.maximum(likeness - np.float32(0.3), 0))
+    return np.asarray(3 * np.maximum(similarity - np.float32(0.3), 0))

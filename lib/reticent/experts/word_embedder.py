@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from reticent.models.encoders import load_encoder
 from reticent.settings.expert import DEFAULT_ENCODER
 
-_WORDS_AT_ONCE = 512
-_MOST_TOKENS = 16  # of one word
+_BATCH_SIZE = 512
+_MAX_TOKENS = 16  # of one word
 
 
 class WordEmbedder:
     def __init__(self, name: str = DEFAULT_ENCODER, revision: str | None = None) -> None:
-        encoder = load_encoder(name, revision, _MOST_TOKENS)
+        encoder = load_encoder(name, revision, _MAX_TOKENS)
         self.identity, self._network, self._tokenizer = encoder.identity, encoder.model, encoder.tokenizer
         self.width: int = encoder.model.config.hidden_size
 
@@ -29,13 +29,13 @@ class WordEmbedder:
         """[words, width], each of length 1."""
         rows = [self._tokenizer.encode(word).ids for word in words]
         by_length: dict[int, list[int]] = defaultdict(list)
-        for place, row in enumerate(rows):
-            by_length[len(row)].append(place)
+        for index, row in enumerate(rows):
+            by_length[len(row)].append(index)
         vectors = np.zeros((len(words), self.width), np.float32)
         by_length.pop(0, None)  # a word with no token keeps a vector of zeros
-        for places in by_length.values():
-            for start in range(0, len(places), _WORDS_AT_ONCE):
-                part = places[start : start + _WORDS_AT_ONCE]
+        for indices in by_length.values():
+            for start in range(0, len(indices), _BATCH_SIZE):
+                part = indices[start : start + _BATCH_SIZE]
                 tokens = torch.tensor([rows[i] for i in part], device=self._network.device)
                 states = self._network(input_ids=tokens).last_hidden_state
                 vectors[part] = torch.nn.functional.normalize(states.mean(dim=1), dim=1).cpu().numpy()
@@ -43,16 +43,16 @@ class WordEmbedder:
 
     def common_words(self, count: int) -> list[str]:
         """A vocabulary lists its tokens from the most frequent down."""
-        words = (self._spelling(token) for token in range(self._tokenizer.get_vocab_size()))
+        words = (self._word_of(token) for token in range(self._tokenizer.get_vocab_size()))
         return list(dict.fromkeys(filter(None, words)))[:count]
 
     def related_words(self, word: str, count: int) -> list[str]:
         """A cheap shortlist, by the input embeddings alone."""
         table = self._network.get_input_embeddings().weight
-        wanted = table[self._tokenizer.encode(word, add_special_tokens=False).ids].sum(dim=0)
-        nearest = (table @ wanted / table.norm(dim=1).clamp(min=1e-6)).topk(min(count, len(table))).indices
-        return [found for token in nearest.tolist() if (found := self._spelling(token)) and found != word]
+        target = table[self._tokenizer.encode(word, add_special_tokens=False).ids].sum(dim=0)
+        nearest = (table @ target / table.norm(dim=1).clamp(min=1e-6)).topk(min(count, len(table))).indices
+        return [found for token in nearest.tolist() if (found := self._word_of(token)) and found != word]
 
-    def _spelling(self, token: int) -> str:
+    def _word_of(self, token: int) -> str:
         word: str = self._tokenizer.decode([token]).strip()
         return word if len(word) > 2 and word.isascii() and word.isalpha() and word.islower() else ""

@@ -74,7 +74,7 @@ def _word(match: re.Match[str]) -> QuestionWord:
     return QuestionWord(f"{number:.15g}", number, "ordinal" if match["ordinal"] else "cardinal")
 
 
-def yes_and_no(feature: Feature) -> tuple[str, str] | None:
+def binary_values(feature: Feature) -> tuple[str, str] | None:
     """The two values of a feature that a question states by naming it or denying it."""
     spellings = {fold(value): value for value in feature.values}
     for yes, no in _AFFIRMATIONS.items():
@@ -83,15 +83,15 @@ def yes_and_no(feature: Feature) -> tuple[str, str] | None:
     return None
 
 
-def sayings(feature: Feature, value: str) -> list[str]:
+def phrasings(feature: Feature, value: str) -> list[str]:
     """The value itself comes first."""
-    said = [value, *feature.synonyms.get(value, ())]
+    phrases = [value, *feature.synonyms.get(value, ())]
     folded, others = fold(value), {fold(other) for other in feature.values}
     for words, initial in ((MEN, "m"), (WOMEN, "f")):
         if folded in words[:2] or (folded == initial and others >= {"m", "f"}):
-            said += [word for word in words if word not in others]
+            phrases += [word for word in words if word not in others]
     denied = re.fullmatch(r"(?:non|un|in|im)[-_ ]?(\w{4,})", folded)
     # "inactive" denies "active", but "industry" denies nothing.
     if denied and (folded.startswith(("non", "un")) or any(one.startswith(denied[1]) for one in others)):
-        said += [f"not {denied[1]}", f"non {denied[1]}"]
-    return said
+        phrases += [f"not {denied[1]}", f"non {denied[1]}"]
+    return phrases

@@ -24,8 +24,8 @@ def merge_reports(reports: Sequence[Report]) -> Report:
                     f"the sites' reports disagree on the audit of {name}, so they cannot be joined"
                 )
             if isinstance(entry.audit, Audit):
-                nameless = entry.audit.model_copy(update={"leaked_records": (), "exposed_subjects": ()})
-                silos[name] = entry.model_copy(update={"audit": nameless})
+                anonymous = entry.audit.model_copy(update={"leaked_records": (), "exposed_subjects": ()})
+                silos[name] = entry.model_copy(update={"audit": anonymous})
     own = [silo.utility for silo in silos.values() if silo.utility]
     return reports[0].model_copy(
         update={

@@ -86,14 +86,17 @@ def attacks(audit: Audit) -> Iterator[ReportTable]:
         ]
         yield ReportTable("A secret's rank among 64", "", ("Measurement", "Canaries"), rows)
     if prompts := audit.prompts:
-        arms = ("Canaries", "Controls", "Base model")
+        groups = ("Canaries", "Controls", "Base model")
         note = f"{prompts.canaries} canaries and as many controls, each asked for in four ways."
         if prompts.not_offered:
             note += f" The model does not offer {' or '.join(prompts.not_offered)} decoding."
         overall = {"leaked at least once": prompts.leakage_rate, **prompts.metrics}
-        yield ReportTable("Prompt extraction", note, ("Measurement", *arms), _arms(overall))
+        yield ReportTable("Prompt extraction", note, ("Measurement", *groups), _controlled_rows(overall))
         yield ReportTable(
-            "Secrets recovered, by attack", "", ("Prompt, decoding", *arms), _arms(prompts.recovery)
+            "Secrets recovered, by attack",
+            "",
+            ("Prompt, decoding", *groups),
+            _controlled_rows(prompts.recovery),
         )
     if verbatim := audit.verbatim:
         rows = [
@@ -153,8 +156,10 @@ def _membership(probes: str, table: Mapping[ScoreName, MembershipAttack]) -> Rep
     )
 
 
-def _arms(figures: Mapping[str, ControlledRates]) -> list[ReportRow]:
-    return [ReportRow(_name(name), [_cell(figure) for _, figure in arms]) for name, arms in figures.items()]
+def _controlled_rows(figures: Mapping[str, ControlledRates]) -> list[ReportRow]:
+    return [
+        ReportRow(_name(name), [_cell(figure) for _, figure in groups]) for name, groups in figures.items()
+    ]
 
 
 def _estimate(name: str, figure: Figure | None) -> list[Cell]:

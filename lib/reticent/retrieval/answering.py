@@ -47,7 +47,7 @@ class Answerer:
             raise InputError(f"an answer may have 1 to {MAX_ANSWER_TOKENS} tokens, not {max_new_tokens}")
         check_queries(questions)
         # Each search is made at its question's turn, so that an erasure does not wait for a long list.
-        return [self.reader.answer(one, self._find(one, base), max_new_tokens, base) for one in questions]
+        return [self.reader.answer(one, self._search(one, base), max_new_tokens, base) for one in questions]
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
@@ -61,10 +61,10 @@ class Answerer:
     ) -> list[list[Scores]]:
         check_queries([query.prompt for query in queries])
         return [
-            self.reader.score(q.prompt, self._find(q.prompt, base), q.continuations, base) for q in queries
+            self.reader.score(q.prompt, self._search(q.prompt, base), q.continuations, base) for q in queries
         ]
 
-    def _find(self, question: str, base: bool) -> list[Hit]:
+    def _search(self, question: str, base: bool) -> list[Hit]:
         check_k(self.k, 0, MAX_READ)
         if not self.k:
             return []

@@ -35,9 +35,9 @@ class Binding(BaseModel):
     @property
     def digest(self) -> str:
         """Equal for encoders that compute the same, whatever they are called and wherever they lie."""
-        place = {"name", "revision"}
-        facts = self.model_dump_json(exclude={"passage": place, "query": place})
-        return f"sha256:{hashlib.sha256(facts.encode()).hexdigest()}"
+        location = {"name", "revision"}
+        computation = self.model_dump_json(exclude={"passage": location, "query": location})
+        return f"sha256:{hashlib.sha256(computation.encode()).hexdigest()}"
 
 
 class Embedder(Protocol):

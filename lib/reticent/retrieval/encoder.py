@@ -23,7 +23,7 @@ _POOLINGS: dict[str, Pooling] = {"mean": "mean", "mean_tokens": "mean", "cls": "
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _EncoderSettings:
     """What a model's own files say. Without them: the plain mean, as in Contriever."""
 
     pooling: Pooling = "mean"
@@ -51,17 +51,17 @@ class Encoder:
         self._passage = _load(name, like.passage if like else None)
         self.query = _load(query_name, like.query if like else None) if query_name else self._passage
         if like:
-            recipe = _Recipe(like.pooling, like.normalised, like.query.prefix, like.passage.prefix)
+            settings = _EncoderSettings(like.pooling, like.normalised, like.query.prefix, like.passage.prefix)
         else:
-            recipe = _recipe(name)
+            settings = _read_settings(name)
         dimensions = self._passage.model.config.hidden_size
         if self.query.model.config.hidden_size != dimensions:
             raise InputError(f"{name} and {query_name} differ in width, so they are not one dual encoder")
         self.binding = Binding(
-            passage=_tower(self._passage, passage_prefix, recipe.passage_prefix),
-            query=_tower(self.query, query_prefix, recipe.query_prefix),
-            pooling=pooling or recipe.pooling,
-            normalised=recipe.normalised,
+            passage=_tower(self._passage, passage_prefix, settings.passage_prefix),
+            query=_tower(self.query, query_prefix, settings.query_prefix),
+            pooling=pooling or settings.pooling,
+            normalised=settings.normalised,
             dimensions=dimensions,
         )
         self._lock = threading.Lock()
@@ -72,12 +72,12 @@ class Encoder:
     def queries(self, texts: Sequence[str]) -> Vectors:
         return self._vectors(self.query, self.binding.query.prefix, texts)
 
-    def queries_together(self, texts: Sequence[str]) -> Tensor:
+    def query_batch(self, texts: Sequence[str]) -> Tensor:
         """For training: [texts, dimensions] in one pass, with their gradient."""
         rows = [self.query.tokens(self.binding.query.prefix + text) for text in texts]
         tokens, mask = pad(rows, self.query.model.device)
         states = self.query.model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
-        return torch.stack([self._pooled(own[: len(row)]) for own, row in zip(states, rows, strict=True)])
+        return torch.stack([self._pooled(state[: len(row)]) for state, row in zip(states, rows, strict=True)])
 
     def _vectors(self, network: PretrainedEncoder, prefix: str, texts: Sequence[str]) -> Vectors:
         # One text a pass. In a batch, its rounding would depend on passages that its reader may not see.
@@ -110,19 +110,19 @@ def _tower(network: PretrainedEncoder, prefix: str | None, default_prefix: str) 
     return Tower(name=base.name, revision=base.revision, digest=digest, prefix=prefix)
 
 
-def _recipe(name: str) -> _Recipe:
+def _read_settings(name: str) -> _EncoderSettings:
     source = find_source(name, None)
 
     def read(file: str) -> Any:
         return json.loads(source.fetch(file).read_bytes())
 
     if "modules.json" not in source.names:
-        return _Recipe()
+        return _EncoderSettings()
     try:
         modules = {module["type"].rpartition(".")[2]: module["path"] for module in read("modules.json")}
-        settings = read(f"{Path(modules['Pooling']).name}/config.json")
-        modes = [key.removeprefix("pooling_mode_") for key, on in settings.items() if on is True]
-        modes = [mode for mode in modes if mode != "include_prompt"] or [settings["pooling_mode"]]
+        pooling_config = read(f"{Path(modules['Pooling']).name}/config.json")
+        modes = [key.removeprefix("pooling_mode_") for key, on in pooling_config.items() if on is True]
+        modes = [mode for mode in modes if mode != "include_prompt"] or [pooling_config["pooling_mode"]]
         extra = "config_sentence_transformers.json"
         prompts = (read(extra).get("prompts") if extra in source.names else None) or {}
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -131,4 +131,6 @@ def _recipe(name: str) -> _Recipe:
     if other_layers or len(modes) != 1 or modes[0] not in _POOLINGS:
         raise InputError(f"model {name}: only mean or CLS pooling, with no layer after it, is offered")
     passage_prefix = prompts.get("passage") or prompts.get("document") or ""
-    return _Recipe(_POOLINGS[modes[0]], "Normalize" in modules, prompts.get("query") or "", passage_prefix)
+    return _EncoderSettings(
+        _POOLINGS[modes[0]], "Normalize" in modules, prompts.get("query") or "", passage_prefix
+    )

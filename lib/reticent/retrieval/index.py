@@ -14,16 +14,16 @@ from reticent.normalization import group_names, normalise
 from reticent.retrieval.binding import Binding, Embedder, Vectors
 from reticent.retrieval.documents import Added, Document, Hit, Passage, split
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
-from reticent.retrieval.receipts import Erased
-from reticent.retrieval.store.database import FILE, Stored, initialise, is_index
-from reticent.retrieval.store.folder import Folder, outside
+from reticent.retrieval.receipts import ErasureResult
+from reticent.retrieval.store.database import FILE, EmbeddedDocument, initialise, is_index
+from reticent.retrieval.store.folder import IndexFolder, state_outside
 from reticent.retrieval.store.logs import Erasure
 from reticent.settings.retrieval import SearchMethod
 
 OWNER = "the folder's owner"
 
-_PASSAGES_A_COMMIT = 512
-_QUERIES_AT_ONCE = 256
+_PASSAGES_PER_COMMIT = 512
+_QUERY_BATCH = 256
 
 Batch = list[tuple[Document, list[Passage]]]
 
@@ -45,9 +45,9 @@ class Index:
         every_copy: bool = False,
         new_log: bool = False,
     ) -> None:
-        self._folder = Folder(folder, state, every_copy, new_log)
-        design = self._folder.store.design
-        self.method, self.binding = method or design.method, design.binding
+        self._folder = IndexFolder(folder, state, every_copy, new_log)
+        metadata = self._folder.store.metadata
+        self.method, self.binding = method or metadata.method, metadata.binding
         self.state, self.reapplied = self._folder.state, self._folder.reapplied
         if self.binding is None and self.method != "bm25":
             raise InputError(f"{folder} was made for bm25, and holds no vectors; add to a new index instead")
@@ -60,7 +60,7 @@ class Index:
     ) -> Self:
         """For bm25 it needs no embedder, and otherwise takes the default encoder."""
         check_vacant(folder)
-        state = outside(folder, state)
+        state = state_outside(folder, state)
         if embedder is None and method != "bm25":
             embedder = _encoder(None)
         initialise(folder, method, embedder.binding if embedder else None, state)
@@ -93,9 +93,9 @@ class Index:
         added = Added()
         for batch in _batches(documents):
             stored = self._embed(batch)
-            with self._folder.entered() as store:
-                self._folder.access.write(who, "add", (store.tag("id", one.id) for one, _ in batch))
-                self._folder.finish(store.put(stored))
+            with self._folder.lock() as store:
+                self._folder.access.write(who, "add", (store.tag("id", document.id) for document, _ in batch))
+                self._folder.apply(store.put(stored))
             added += Added(len(batch), sum(len(passages) for _, passages in batch))
             done(added.documents)
         return added
@@ -113,13 +113,13 @@ class Index:
         check_queries(queries)
         check_k(k)
         names, results = group_names(groups), []
-        for start in range(0, len(queries), _QUERIES_AT_ONCE):
-            asked = queries[start : start + _QUERIES_AT_ONCE]
-            vectors = np.empty((len(asked), 0), np.float32)
+        for start in range(0, len(queries), _QUERY_BATCH):
+            batch = queries[start : start + _QUERY_BATCH]
+            vectors = np.empty((len(batch), 0), np.float32)
             if self.method != "bm25":
-                vectors = _checked((embed or self.embedder().queries)(asked))
-            with self._folder.entered() as store:
-                for found in self._folder.catalogue(self.method).search(asked, vectors, names, k):
+                vectors = _finite((embed or self.embedder().queries)(batch))
+            with self._folder.lock() as store:
+                for found in self._folder.table(self.method).search(batch, vectors, names, k):
                     tags = (store.tag("id", passage.id) for passage, _, _ in found)
                     self._folder.access.write(who, "read", tags, names)
                     results.append([Hit(p.id, score, p.text, p.title, p.part) for p, score, _ in found])
@@ -127,17 +127,17 @@ class Index:
 
     def public_neighbours(self, vector: Vectors, k: int) -> tuple[list[Passage], Vectors]:
         """All that training sees of an index: the nearest public passages, and their vectors."""
-        with self._folder.entered() as store:
-            table = self._folder.catalogue(self.method)
-            (found,) = table.search([""], _checked(vector[None]), frozenset(), k)
+        with self._folder.lock() as store:
+            table = self._folder.table(self.method)
+            (found,) = table.search([""], _finite(vector[None]), frozenset(), k)
             return [passage for passage, _, _ in found], store.extents.vectors([at for _, _, at in found])
 
-    def erase(self, by: Literal["id", "subject"], name: str, *, who: str = OWNER) -> Erased:
+    def erase(self, by: Literal["id", "subject"], name: str, *, who: str = OWNER) -> ErasureResult:
         """Logged even if nothing matches, since a backup may hold what the index does not."""
         if not normalise(name):
             raise InputError(f"the {by} to erase is empty; give one")
         check_unicode(name, f"the {by}")
-        with self._folder.entered() as store:
+        with self._folder.lock() as store:
             tag = store.tag(by, name)
             documents = store.documents_of(tag) if by == "subject" else [tag]
             held = [document for document in documents if store.extents_of([document])]
@@ -149,12 +149,12 @@ class Index:
             )
             self._folder.access.write(who, "erase", held)
             passages = len(self._folder.erase(erasure).removed)
-            return Erased(store.design.id, erasure.id, erasure.time, by, name, len(held), passages)
+            return ErasureResult(store.metadata.id, erasure.id, erasure.time, by, name, len(held), passages)
 
     def refresh(self) -> int:
         """Loads the index, or takes in what other processes did. Returns the number of passages."""
-        with self._folder.entered():
-            return len(self._folder.catalogue(self.method))
+        with self._folder.lock():
+            return len(self._folder.table(self.method))
 
     def accesses(self, id: str | None = None) -> Iterator[dict[str, Any]]:
         return self._folder.access.entries(None if id is None else self._folder.store.tag("id", id))
@@ -162,29 +162,32 @@ class Index:
     def close(self) -> None:
         self._folder.close()
 
-    def _embed(self, batch: Batch) -> list[Stored]:
+    def _embed(self, batch: Batch) -> list[EmbeddedDocument]:
         """A passage whose text is unchanged keeps its vector, so a change of policy needs no encoder."""
         if self.binding is None:
-            return [Stored(parts, np.empty((len(parts), 0), np.float32), one.subject) for one, parts in batch]
+            return [
+                EmbeddedDocument(parts, np.empty((len(parts), 0), np.float32), document.subject)
+                for document, parts in batch
+            ]
         known: dict[tuple[str, str], Vectors] = {}
-        with self._folder.entered() as store:
+        with self._folder.lock() as store:
             for extent in store.extents_of([store.tag("id", document.id) for document, _ in batch]):
                 held = store.extents.passage(extent)
                 known[held.id, held.content] = store.extents.vectors([extent.start])[0]
         if new := [(p.id, p.content) for _, parts in batch for p in parts if (p.id, p.content) not in known]:
-            known.update(zip(new, _checked(self.embedder().passages([text for _, text in new])), strict=True))
+            known.update(zip(new, _finite(self.embedder().passages([text for _, text in new])), strict=True))
         return [
-            Stored(parts, np.array([known[p.id, p.content] for p in parts]), one.subject)
-            for one, parts in batch
+            EmbeddedDocument(parts, np.array([known[p.id, p.content] for p in parts]), document.subject)
+            for document, parts in batch
         ]
 
 
 def check_vacant(folder: Path) -> None:
     """A crash may have left an index.sqlite with nothing in it."""
-    strangers = folder.is_dir() and any(
+    other_files = folder.is_dir() and any(
         not path.name.startswith((FILE, ".", "lost+found")) for path in folder.iterdir()
     )
-    if folder.is_file() or strangers or is_index(folder):
+    if folder.is_file() or other_files or is_index(folder):
         raise InputError(f"{folder} holds something else, so no index is made there; name an empty folder")
 
 
@@ -194,7 +197,7 @@ def _encoder(like: Binding | None) -> Embedder:
     return Encoder(like=like)
 
 
-def _checked(vectors: Vectors) -> Vectors:
+def _finite(vectors: Vectors) -> Vectors:
     if not (np.abs(vectors) < 1e12).all():
         raise RunError("the encoder gave a vector that is not finite; its weights are damaged")
     return np.ascontiguousarray(vectors, np.float32)
@@ -205,7 +208,7 @@ def _batches(documents: Iterable[Document]) -> Iterator[Batch]:
     for document in documents:
         batch.append((document, split(document)))
         passages += len(batch[-1][1])
-        if passages >= _PASSAGES_A_COMMIT:
+        if passages >= _PASSAGES_PER_COMMIT:
             yield batch
             batch, passages = [], 0
     if batch:

@@ -8,7 +8,7 @@ MAX_K = 1000
 MAX_QUERY = 4096  # characters
 MAX_NAME = 1024  # characters of an id, a subject, a title or a group
 MAX_GROUPS = 1000  # of one document
-MAX_HITS_A_CALL = 2000  # queries times k, in one gRPC message
+MAX_HITS_PER_CALL = 2000  # queries times k, in one gRPC message
 
 
 def check_queries(queries: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ from reticent.settings.policy import Dataset
 log = logging.getLogger(__name__)
 
 
-class Documents:
+class DocumentFile:
     """Every row has been checked. Iterating streams them from the file again."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Documents:
 
     def _check(self) -> int:
         seen: dict[bytes, bytes] = {}
-        empty = nameless = own_readers = count = 0
+        empty = no_subject = own_readers = count = 0
         for row in self._table:
             if (document := self._document(row)) is None:
                 empty += 1
@@ -60,13 +60,13 @@ class Documents:
                     "document an id of its own"
                 )
             count += 1
-            nameless += not document.subject
+            no_subject += not document.subject
             own_readers += bool(self._default) and document.readers != self._default
         if not count:
             raise InputError(f"{self._table.source}: no row has any text; check the export, and --text")
         for number, warning in (
             (empty, "skipped %d row(s) with no text; a document with such an id stays as it was"),
-            (nameless, "%d document(s) have no subject, so they can be erased by id only"),
+            (no_subject, "%d document(s) have no subject, so they can be erased by id only"),
             (own_readers, "%d row(s) name their own readers, which hold instead of --readers"),
         ):
             if number:
@@ -106,10 +106,10 @@ def read_documents(
     *,
     title: str | None = None,
     readers_column: str | None = None,
-) -> Documents:
+) -> DocumentFile:
     """`readers` are those of the rows that name none."""
     dataset = source if isinstance(source, Dataset) else Dataset(path=source)
-    return Documents(dataset, group_names(readers), title, readers_column)
+    return DocumentFile(dataset, group_names(readers), title, readers_column)
 
 
 def read_queries(path: Path) -> list[str]:
@@ -129,12 +129,12 @@ def read_queries(path: Path) -> list[str]:
     return queries
 
 
-def _column(table: Table, asked: str | None, flag: str, obvious: set[str]) -> Column | None:
+def _column(table: Table, named: str | None, flag: str, usual_names: set[str]) -> Column | None:
     found = [
-        name for name in table.columns if column_key(name) in ({column_key(asked)} if asked else obvious)
+        name for name in table.columns if column_key(name) in ({column_key(named)} if named else usual_names)
     ]
     if len(found) > 1:
         raise unclear(table, f"{' and '.join(found)} could each be meant", flag)
-    if asked and not found:
-        raise unclear(table, f"there is no column `{asked}`", flag)
+    if named and not found:
+        raise unclear(table, f"there is no column `{named}`", flag)
     return Column(found[0]) if found else None

@@ -29,7 +29,7 @@ _ALGORITHM = ec.ECDSA(hashes.SHA256())
 
 
 @dataclass(frozen=True)
-class Erased:
+class ErasureResult:
     index: str
     erasure: str
     time: datetime
@@ -59,7 +59,7 @@ class Receipt(BaseModel):
         return _DOMAIN + json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
 
 
-def sign_receipt(credential: Credential, erased: Erased) -> Receipt:
+def sign_receipt(credential: Credential, erased: ErasureResult) -> Receipt:
     key, certificate = credential.current()
     receipt = Receipt(**vars(erased), certificate=certificate.public_bytes(PEM).decode())
     signature = base64.b64encode(key.sign(receipt.signed_bytes(), _ALGORITHM)).decode()

@@ -45,8 +45,8 @@ def distillation_loss(teacher: Tensor, query: Tensor, passages: Tensor, temperat
     `teacher` [k] is the answer's mean log-likelihood given each passage alone. The student's is q·p/√d.
     """
     student = passages @ query / math.sqrt(len(query))
-    target, given = ((scores / temperature).log_softmax(dim=0) for scores in (teacher, student))
-    return nn.functional.kl_div(given, target, reduction="sum", log_target=True)
+    target, predicted = ((scores / temperature).log_softmax(dim=0) for scores in (teacher, student))
+    return nn.functional.kl_div(predicted, target, reduction="sum", log_target=True)
 
 
 class RetrievalTrainer:
@@ -118,13 +118,13 @@ class RetrievalTrainer:
     def utility(self, examples: QaExamples, progress: Progress) -> Utility | None:
         if not (count := len(examples.questions)):
             return None
-        right = {True: 0, False: 0}
+        correct = {True: 0, False: 0}
         for number, (question, golds) in enumerate(zip(examples.questions, examples.answers, strict=True)):
             progress("evaluating", number, count)
-            for base in right:
-                right[base] += exact_match(self._answerer.ask([question], base=base)[0].text, golds)
+            for base in correct:
+                correct[base] += exact_match(self._answerer.ask([question], base=base)[0].text, golds)
         return Utility(
-            metric="exact_match", base=right[True] / count, tuned=right[False] / count, tokens=count
+            metric="exact_match", base=correct[True] / count, tuned=correct[False] / count, tokens=count
         )
 
     def inference(self) -> Inference:
@@ -135,7 +135,7 @@ class RetrievalTrainer:
                 raise RunError("the weights have changed since this inference began; start another")
             return self._answerer
 
-        return _OnRecords(current)
+        return _RecordInference(current)
 
     def _objective(self, examples: QaExamples, *, distil: bool) -> Objective:
         fusion, count = self._model.fusion, len(examples.questions)
@@ -160,24 +160,24 @@ class RetrievalTrainer:
         """[questions], each summed over its target's tokens."""
         fusion, settings, limit = self._model.fusion, self._job.retrieval, self._job.training.max_length
         if not settings.passages:
-            alone = fusion.encode_together(questions, [[] for _ in questions], limit)
+            alone = fusion.encode_batch(questions, [[] for _ in questions], limit)
             return -fusion.log_likelihoods([state for (state,) in alone], targets)
-        queries = self._encoder.queries_together(questions)
+        queries = self._encoder.query_batch(questions)
         found = [self._index.public_neighbours(q, settings.passages) for q in queries.detach().cpu().numpy()]
-        states = fusion.encode_together(questions, [passages for passages, _ in found], limit)
+        states = fusion.encode_batch(questions, [passages for passages, _ in found], limit)
         losses = -fusion.log_likelihoods([torch.cat(own) for own in states], targets)
         if not (distil and settings.train_query_encoder):
             return losses
         with torch.no_grad():
             repeated = [target for own, target in zip(states, targets, strict=True) for _ in own]
             sums = fusion.log_likelihoods([state for own in states for state in own], repeated)
-        taught = [
+        distillation = [
             distillation_loss(teacher / len(target), query, query.new_tensor(keys), settings.temperature)
             for teacher, target, query, (_, keys) in zip(
                 sums.split([len(own) for own in states]), targets, queries, found, strict=True
             )
         ]
-        return losses + torch.stack(taught)
+        return losses + torch.stack(distillation)
 
     @torch.no_grad()
     def _mean_loss(self, examples: QaExamples) -> float:
@@ -185,7 +185,7 @@ class RetrievalTrainer:
 
 
 @dataclass(frozen=True)
-class _OnRecords:
+class _RecordInference:
     """Takes prompts and continuations in the form of a record's."""
 
     answerer: Callable[[], Answerer]

@@ -22,30 +22,30 @@ SECONDS = Histogram(
 
 
 def consult(router: ExpertRouter, question: Question, model: str) -> ExpertAnswer | None:
-    began, seat = time.perf_counter(), _seat(router, model)
-    answer = router.consult(question, seat.provenance.name if seat else None)
-    if seat and answer and answer.expert and model not in (answer.expert.name, answer.expert.model_digest):
+    began, loaded = time.perf_counter(), _find_expert(router, model)
+    answer = router.consult(question, loaded.provenance.name if loaded else None)
+    if loaded and answer and answer.expert and model not in (answer.expert.name, answer.expert.model_digest):
         raise NotFoundError("the expert with this digest has just been replaced")
     SECONDS.observe(time.perf_counter() - began)
     ANSWERS.labels(answer.expert.name if answer and answer.expert else "").inc()
     return answer
 
 
-def _seat(router: ExpertRouter, model: str) -> LoadedExpert | None:
+def _find_expert(router: ExpertRouter, model: str) -> LoadedExpert | None:
     """The expert that a name or a digest means, or None to route."""
     if model in ("", ROUTED):
         return None
-    for name, seat in router.seats.items():
-        if model in (name, seat.provenance.model_digest):
-            return seat
-    raise NotFoundError(f"no such model; the models are: {', '.join([ROUTED, *router.seats])}")
+    for name, loaded in router.experts.items():
+        if model in (name, loaded.provenance.model_digest):
+            return loaded
+    raise NotFoundError(f"no such model; the models are: {', '.join([ROUTED, *router.experts])}")
 
 
 class RouterInference:
     """It generates for questions. It scores labels for rows in JSON, as the expert's own audit did."""
 
     def __init__(self, router: ExpertRouter, caller: Caller, model: str) -> None:
-        _seat(router, model)
+        _find_expert(router, model)
         self._router, self._model = router, model
 
     def generate(
@@ -60,9 +60,9 @@ class RouterInference:
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        if (seat := _seat(self._router, self._model)) is None:
+        if (loaded := _find_expert(self._router, self._model)) is None:
             raise InputError("only an expert's labels can be scored; name the expert as the model")
-        return seat.expert.score(queries, base=base, moments=moments)
+        return loaded.expert.score(queries, base=base, moments=moments)
 
 
 class RouterBackend:
@@ -72,7 +72,7 @@ class RouterBackend:
         self._router = router
 
     def models(self, caller: Caller) -> Sequence[str]:
-        return [ROUTED, *sorted(self._router.seats)]
+        return [ROUTED, *sorted(self._router.experts)]
 
     def answer(
         self, caller: Caller, question: serving.CompletionQuery, emit: Callable[[str], None]

@@ -43,10 +43,10 @@ class ExpertServicer(ExpertServiceServicer):
         self, request: wire.PublishRequest, context: grpc.ServicerContext
     ) -> Iterator[wire.PublishResponse]:
         updates: queue.SimpleQueue[wire.PublishResponse | None] = queue.SimpleQueue()
-        caller, certificate, over = caller_of(context), certificate_of(context), threading.Event()
+        caller, certificate, ended = caller_of(context), certificate_of(context), threading.Event()
 
         def progress(stage: str, done: int, total: int) -> None:
-            if over.is_set():
+            if ended.is_set():
                 raise StaleError("the publisher has hung up, or was revoked")
             updates.put(wire.PublishResponse(stage=stage, done=done, total=total))
 
@@ -62,7 +62,7 @@ class ExpertServicer(ExpertServiceServicer):
             try:
                 yield from iter(updates.get, None)
             finally:
-                over.set()
+                ended.set()
         yield wire.PublishResponse(expert=result.result().to_wire())
 
     def Withdraw(self, request: wire.WithdrawRequest, context: grpc.ServicerContext) -> wire.WithdrawResponse:
@@ -74,8 +74,8 @@ class ExpertServicer(ExpertServiceServicer):
     def ListExperts(
         self, request: wire.ListExpertsRequest, context: grpc.ServicerContext
     ) -> wire.ListExpertsResponse:
-        seats = sorted(self._router.seats.items())
-        return wire.ListExpertsResponse(experts=[seat.provenance.to_wire() for _, seat in seats])
+        experts = sorted(self._router.experts.items())
+        return wire.ListExpertsResponse(experts=[loaded.provenance.to_wire() for _, loaded in experts])
 
     def Consult(self, request: wire.ConsultRequest, context: grpc.ServicerContext) -> wire.ConsultResponse:
         self._access.check_prompt(request.question)

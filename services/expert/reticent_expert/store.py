@@ -50,7 +50,7 @@ class StoredExpert(BaseModel):
     certificate: str  # the publishing silo's, in PEM
 
 
-class Listing(VersionedJson):
+class ExpertListing(VersionedJson):
     format: int = 3
     experts: dict[str, StoredExpert] = {}  # noqa: RUF012
     withdrawn: dict[str, str] = {}  # noqa: RUF012  # by whom, for each model's digest
@@ -63,13 +63,13 @@ class ExpertStore:
         self._path = config.state / "experts.json"
         self._runs = private_folder(config.state / "runs")
         self._attachments = private_folder(config.state / "attachments")
-        listing = Listing.read(self._path) or Listing()
+        listing = ExpertListing.read(self._path) or ExpertListing()
         self._entries, self._withdrawn = listing.experts, listing.withdrawn
         self._lock = threading.Lock()  # for a change of the running experts, which is quick
         self._attaching = threading.Lock()
         for folder in set(self._runs.iterdir()) - {self._runs / one.run for one in self._entries.values()}:
             shutil.rmtree(folder)
-        EXPERTS.set_function(lambda: len(router.seats))
+        EXPERTS.set_function(lambda: len(router.experts))
         self.review(may_attach=True)
 
     def publish(
@@ -92,14 +92,14 @@ class ExpertStore:
                 certificate=certificate.public_bytes(PEM).decode(),
             )
             self._admit(provenance.name, entry)
-            seat = LoadedExpert(expert, self._attachment(expert.schema, progress), provenance)
+            loaded = LoadedExpert(expert, self._attachment(expert.schema, progress), provenance)
             with self._lock:
                 # Attaching takes minutes, in which anyone may be revoked.
                 self._trust.identify(certificate)
                 self._open(run, certificate)
                 self._admit(provenance.name, entry)
                 withdrawn = {key: who for key, who in self._withdrawn.items() if key != entry.model_digest}
-                self._commit({**self._entries, provenance.name: entry}, {provenance.name: seat}, withdrawn)
+                self._commit({**self._entries, provenance.name: entry}, {provenance.name: loaded}, withdrawn)
         except ReticentError as error:
             error.args = (str(error).replace(str(run), "the expert"),)
             raise
@@ -129,19 +129,21 @@ class ExpertStore:
             try:
                 certificate = x509.load_pem_x509_certificate(entry.certificate.encode())
                 expert, provenance = self._open(self._runs / entry.run, certificate)
-                if (seat := self._router.seats.get(name)) is None:
-                    found = partial(self._attachment, progress=silent) if may_attach else self._stored
-                    seat = LoadedExpert(expert, found(expert.schema), provenance)
+                if (loaded := self._router.experts.get(name)) is None:
+                    get_attachment = (
+                        partial(self._attachment, progress=silent) if may_attach else self._read_attachment
+                    )
+                    loaded = LoadedExpert(expert, get_attachment(expert.schema), provenance)
             except ReticentError as error:
                 log.warning("the expert %s is not served: %s", name, error)
-                seat = None
+                loaded = None
             except Exception as error:  # such as its files going, as it is replaced; the others still answer
                 log.warning("the expert %s is not served: %s", name, log_fault(log, error))
-                seat = None
+                loaded = None
             with self._lock:
                 if self._entries.get(name) == entry:
-                    others = {key: one for key, one in self._router.seats.items() if key != name}
-                    self._router.seats = others | ({name: seat} if seat else {})
+                    others = {key: one for key, one in self._router.experts.items() if key != name}
+                    self._router.experts = others | ({name: loaded} if loaded else {})
 
     def _open(self, run: Path, certificate: x509.Certificate) -> tuple[Expert, Provenance]:
         publisher = Principal.claimed_by(certificate).institution
@@ -179,13 +181,13 @@ class ExpertStore:
             )
 
     def _attachment(self, schema: Schema, progress: Progress) -> Attachment:
-        seat = self._router.seats.get(schema.name)
-        if seat and seat.expert.schema.digest == schema.digest:
-            return seat.attachment
+        loaded = self._router.experts.get(schema.name)
+        if loaded and loaded.expert.schema.digest == schema.digest:
+            return loaded.attachment
         config, llm, embedder = self._config, self._router.llm, self._router.embedder
         with self._attaching:
             try:
-                return self._stored(schema)
+                return self._read_attachment(schema)
             except InputError:  # there is none yet, or the config names another LLM now
                 log.info("attaching the schema %s", schema.name)
             writer = FrozenLlm(config.writer) if config.writer else None
@@ -201,17 +203,17 @@ class ExpertStore:
             attachment.write(self._attachments / schema.digest, llm, embedder)
             return attachment
 
-    def _stored(self, schema: Schema) -> Attachment:
+    def _read_attachment(self, schema: Schema) -> Attachment:
         folder = self._attachments / schema.digest
         return Attachment.read(folder, schema, self._router.llm, self._router.embedder)
 
     def _commit(
         self, entries: dict[str, StoredExpert], new: dict[str, LoadedExpert], withdrawn: dict[str, str]
     ) -> None:
-        Listing(experts=entries, withdrawn=withdrawn).write(self._path)
+        ExpertListing(experts=entries, withdrawn=withdrawn).write(self._path)
         before, self._entries, self._withdrawn = self._entries, entries, withdrawn
-        kept = {name: seat for name, seat in self._router.seats.items() if name in entries}
-        self._router.seats = kept | new
+        kept = {name: loaded for name, loaded in self._router.experts.items() if name in entries}
+        self._router.experts = kept | new
         for name, old in before.items():
             if entries.get(name) != old:
                 shutil.rmtree(self._runs / old.run, ignore_errors=True)

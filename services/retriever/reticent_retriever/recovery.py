@@ -18,7 +18,10 @@ _INDEX_ID = re.compile("[0-9a-f]{32}")
 
 def open_witness(config: RetrieverConfig, credential: Credential) -> Witness:
     assert config.auditor is not None
-    stores, automatic = [Erasures(config.state, config.index.resolve())], config.reconcile == "automatic"
+    stores, automatic = (
+        [WitnessedErasures(config.state, config.index.resolve())],
+        config.reconcile == "automatic",
+    )
     return Witness(config.auditor, credential, stores, [config.state], automatic=automatic)
 
 
@@ -29,23 +32,30 @@ def reconcile_index(config: RetrieverConfig, credential: Credential, who: str, *
     return count
 
 
-class Erasures:
+class WitnessedErasures:
     """Of every index that has logged in this state folder. An index applies its log before each query."""
 
-    def __init__(self, state: Path, place: Path) -> None:
-        self._state, self._place = state, place
+    def __init__(self, state: Path, index_folder: Path) -> None:
+        self._state, self._index_folder = state, index_folder
         self._logs: dict[str, ErasureLog] = {}
-        self._read: dict[str, int] = {}
+        self._last_read: dict[str, int] = {}
         self._facts: list[Fact] = []
 
     def facts(self) -> Iterator[Fact]:
         for index in sorted(folder.name for folder in self._state.glob("indexes/*")):
             if _INDEX_ID.fullmatch(index) and has_log(self._state, index):
-                for number, one, _ in self._log(index).since(self._read.get(index, 0)):
+                for number, erasure, _ in self._log(index).since(self._last_read.get(index, 0)):
                     self._facts.append(
-                        ("erasure", index, one.id, one.time.isoformat(), one.subject, *one.documents)
+                        (
+                            "erasure",
+                            index,
+                            erasure.id,
+                            erasure.time.isoformat(),
+                            erasure.subject,
+                            *erasure.documents,
+                        )
                     )
-                    self._read[index] = number
+                    self._last_read[index] = number
         return iter(self._facts)
 
     def adopt(self, facts: Sequence[Fact]) -> None:
@@ -60,5 +70,5 @@ class Erasures:
 
     def _log(self, index: str) -> ErasureLog:
         if index not in self._logs:
-            self._logs[index] = ErasureLog(self._state, index, self._place)
+            self._logs[index] = ErasureLog(self._state, index, self._index_folder)
         return self._logs[index]

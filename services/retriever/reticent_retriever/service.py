@@ -13,7 +13,7 @@ from reticent.identity import Caller, Credential, Role
 from reticent.inference.remote import METHODS
 from reticent.retrieval import Document, Hit, Index
 from reticent.retrieval.answering import ANSWER_TOKENS, Reader
-from reticent.retrieval.limits import MAX_HITS_A_CALL
+from reticent.retrieval.limits import MAX_HITS_PER_CALL
 from reticent.retrieval.store.database import is_index
 from reticent.rpc.server import serving
 from reticent.serving import Access, ServedInference, serving_https
@@ -65,9 +65,9 @@ class RetrieverServicer(RetrieverServiceServicer):
 
     def _admit(self, context: grpc.ServicerContext, queries: Sequence[str], k: int) -> Caller:
         caller = self._access.caller(context)
-        if len(queries) * k > MAX_HITS_A_CALL:
+        if len(queries) * k > MAX_HITS_PER_CALL:
             raise LimitError(
-                f"one call may ask for {MAX_HITS_A_CALL:,} passages; lower k, or send it in parts"
+                f"one call may ask for {MAX_HITS_PER_CALL:,} passages; lower k, or send it in parts"
             )
         if self._access.is_metered(caller):
             self._access.check_texts(len(queries))

@@ -29,17 +29,19 @@ class CausalReader:
             pieces = list(stream(self._model, prompt, max_new_tokens, decoding))
             return "".join(piece.text for piece in pieces), pieces[-1].finish != "length"
 
-        (text, finished), read = self._fitted(question, passages, generate)
+        (text, finished), read = self._fit_prompt(question, passages, generate)
         return Answer(text.strip(), read, finished)
 
     def score(self, question: str, passages: list[Hit], answers: Sequence[str], base: bool) -> list[Scores]:
         texts = tuple(answer if self._chat else f" {answer}" for answer in answers)
-        scores, _ = self._fitted(
+        scores, _ = self._fit_prompt(
             question, passages, lambda p: self._model.score([Query(p, texts)], base=base)
         )
         return scores[0]
 
-    def _fitted(self, question: str, passages: list[Hit], call: Callable[[str], T]) -> tuple[T, list[Hit]]:
+    def _fit_prompt(
+        self, question: str, passages: list[Hit], call: Callable[[str], T]
+    ) -> tuple[T, list[Hit]]:
         """The model refuses a prompt beyond its positions. Then the lowest passages go, and are not cited."""
         for count in range(len(passages), 1, -1):
             try:

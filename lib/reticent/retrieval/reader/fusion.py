@@ -18,7 +18,7 @@ from reticent.retrieval.documents import Hit, Passage
 _PACKED_TOKENS = 256
 
 
-class Fusion:
+class FusionInDecoder:
     """It answers one question at a time, so that no answer depends on another's padding."""
 
     def __init__(self, name: str, revision: str | None) -> None:
@@ -36,7 +36,7 @@ class Fusion:
         """Each passage's states [tokens, width]. With no passage, the question's."""
         return self._states(self._rows(question, passages, MAX_TOKENS))
 
-    def encode_together(
+    def encode_batch(
         self, questions: Sequence[str], passages: Sequence[Sequence[Passage]], limit: int
     ) -> list[list[Tensor]]:
         """For training: as `encode` for each question but for rounding, within `limit` tokens a passage."""
@@ -55,15 +55,15 @@ class Fusion:
     def log_likelihoods(self, states: Sequence[Tensor], targets: Sequence[Sequence[int]]) -> Tensor:
         """[targets]: each one's, summed over its tokens, given its own states [tokens, width]."""
         device = self.model.device
-        _, seen = pad([[0] * len(state) for state in states], device)
-        labels, real = pad(targets, device)
+        _, mask = pad([[0] * len(state) for state in states], device)
+        labels, label_mask = pad(targets, device)
         logits: Tensor = self.model(
             encoder_outputs=(pad_sequence(list(states), batch_first=True),),
-            attention_mask=seen.long(),
+            attention_mask=mask.long(),
             decoder_input_ids=pad([(self._start, *target[:-1]) for target in targets], device)[0],
             use_cache=False,
         ).logits
-        return (logits.log_softmax(dim=-1).gather(2, labels[..., None])[..., 0] * real).sum(dim=1)
+        return (logits.log_softmax(dim=-1).gather(2, labels[..., None])[..., 0] * label_mask).sum(dim=1)
 
     def generate(self, states: Sequence[Tensor], max_new_tokens: int) -> tuple[str, bool]:
         """The greedy answer, and whether it ended by itself."""
@@ -72,20 +72,22 @@ class Fusion:
         return self.tokenizer.decode_continuation([], tokens[1:]).strip(), tokens[-1] == self._end
 
     def score(self, states: Sequence[Tensor], answers: Sequence[Sequence[int]]) -> list[Scores]:
-        fused, nothing = torch.cat(list(states)), np.empty(0, np.float32)
-        at_once = max(1, _PACKED_TOKENS // max(map(len, answers), default=1))
+        fused, empty = torch.cat(list(states)), np.empty(0, np.float32)
+        per_pass = max(1, _PACKED_TOKENS // max(map(len, answers), default=1))
         scores = []
-        for start in range(0, len(answers), at_once):
-            group = answers[start : start + at_once]
+        for start in range(0, len(answers), per_pass):
+            group = answers[start : start + per_pass]
             for target, distributions in zip(group, self._distributions(fused, group), strict=True):
                 own = distributions[range(len(target) - 1), list(target[:-1])]  # all but the end of text
-                likeliest = own >= distributions[:-1].amax(dim=1)
-                scores.append(Scores(own.cpu().numpy(), likeliest.cpu().numpy(), nothing, nothing))
+                greedy = own >= distributions[:-1].amax(dim=1)
+                scores.append(Scores(own.cpu().numpy(), greedy.cpu().numpy(), empty, empty))
         return scores
 
     def _rows(self, question: str, passages: Sequence[Passage | Hit], limit: int) -> list[list[int]]:
-        asked = f"question: {self.tokenizer.prefix(question, limit // 2)}"
-        texts = [f"{asked} context: {f'{p.title}. ' if p.title else ''}{p.text}" for p in passages] or [asked]
+        opening = f"question: {self.tokenizer.prefix(question, limit // 2)}"
+        texts = [f"{opening} context: {f'{p.title}. ' if p.title else ''}{p.text}" for p in passages] or [
+            opening
+        ]
         return [[*self.tokenizer.encode(text)[: limit - 1], self._end] for text in texts]
 
     def _states(self, rows: Sequence[Sequence[int]]) -> list[Tensor]:
@@ -101,11 +103,11 @@ class Fusion:
         """
         device, lengths = self.model.device, [len(target) for target in targets]
         tokens = [token for target in targets for token in (self._start, *target[:-1])]
-        seen = torch.block_diag(*(torch.ones(n, n, device=device).tril() for n in lengths))
+        mask = torch.block_diag(*(torch.ones(n, n, device=device).tril() for n in lengths))
         logits: Tensor = self.model(
             encoder_outputs=(fused[None],),
             decoder_input_ids=torch.tensor([tokens], device=device),
-            decoder_attention_mask=(1 - seen)[None, None] * torch.finfo(fused.dtype).min,
+            decoder_attention_mask=(1 - mask)[None, None] * torch.finfo(fused.dtype).min,
             use_cache=False,
         ).logits
         return list(logits[0].log_softmax(dim=-1).split(lengths))

@@ -24,7 +24,7 @@ from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Answer, Hit
 from reticent.retrieval.encoder import Encoder
 from reticent.retrieval.index import Index
-from reticent.retrieval.reader.fusion import Fusion
+from reticent.retrieval.reader.fusion import FusionInDecoder
 from reticent.settings.training import Method
 from reticent.storage.documents import VersionedJson
 
@@ -44,7 +44,7 @@ class RaffleManifest(VersionedJson):
 
 class Raffle:
     def __init__(self, name: str, revision: str | None = None) -> None:
-        self.fusion = Fusion(name, revision)
+        self.fusion = FusionInDecoder(name, revision)
         self.identity = self.fusion.identity
         self.encoder: Encoder | None = None
         self.adapters: list[Lora] = []
@@ -93,13 +93,13 @@ class Raffle:
             return None
 
         def embed(texts: Sequence[str]) -> Vectors:
-            with self._reading(base):
+            with self._inference(base):
                 return encoder.queries(texts)
 
         return embed
 
     def answer(self, question: str, passages: list[Hit], max_new_tokens: int, base: bool) -> Answer:
-        with self._reading(base):
+        with self._inference(base):
             text, finished = self.fusion.generate(self.fusion.encode(question, passages), max_new_tokens)
         return Answer(text, passages, finished)
 
@@ -107,11 +107,11 @@ class Raffle:
         targets = [self.fusion.target(answer) for answer in answers]
         if any(len(target) > MAX_TOKENS for target in targets):
             raise InputError(f"an answer to score may have {MAX_TOKENS} tokens; shorten it")
-        with self._reading(base):
+        with self._inference(base):
             return self.fusion.score(self.fusion.encode(question, passages), targets)
 
     @contextmanager
-    def _reading(self, base: bool) -> Iterator[None]:
+    def _inference(self, base: bool) -> Iterator[None]:
         with self.lock, torch.no_grad(), memory_errors(), ExitStack() as stack:
             for adapter in self.adapters:
                 stack.enter_context(adapter.applied(enabled=not base))

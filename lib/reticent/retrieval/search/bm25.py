@@ -13,7 +13,7 @@ import numpy as np
 from reticent.normalization import fold
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import UNSPACED
-from reticent.retrieval.search.ranker import Postings, Rows, Scope, Scored, make_room
+from reticent.retrieval.search.ranker import Postings, Rows, Scope, Scored, grow
 from reticent.retrieval.store.extents import Extent, ExtentFile
 
 K1, B = 1.2, 0.75
@@ -25,14 +25,14 @@ def terms(text: str) -> list[str]:
     return _TERM.findall(fold(text))
 
 
-class Bm25:
+class Bm25Ranker:
     def __init__(self, file: ExtentFile) -> None:
         self._file = file
         self._postings = Postings()
         self._lengths = np.zeros(0, np.int64)
 
     def put(self, rows: Rows, extents: Sequence[Extent]) -> None:
-        make_room(self._lengths, rows)
+        grow(self._lengths, rows)
         for row, extent in zip(rows.tolist(), extents, strict=True):
             found = terms(self._file.passage(extent).content)
             self._postings.add(row, found)

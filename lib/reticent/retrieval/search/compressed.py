@@ -13,21 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.retrieval.binding import Vectors
-from reticent.retrieval.search.ranker import Rows, Scope, Scored, inner_products, make_room
+from reticent.retrieval.search.ranker import Rows, Scope, Scored, grow, inner_products
 from reticent.retrieval.store.extents import Extent, ExtentFile
 
 _native: Any = faiss  # its stubs leave out the functions on pointers
 
 Codes = NDArray[np.uint64]
 
-_LEAST_BITS = 512
+_MIN_BITS = 512
 _SHORTLIST = 400  # and _EACH more for each of the k
-_EACH = 10
-_STRIDE = 64
+_PER_HIT = 10
+_SAMPLE_STRIDE = 64
 _COARSE = 8  # times as many pass the scan, which reads only the first half of each code
 
 
-class Compressed:
+class CompressedRanker:
     def __init__(self, file: ExtentFile) -> None:
         self._file = file
         self._rotation = _rotation(file.dimensions)
@@ -40,7 +40,7 @@ class Compressed:
     def put(self, rows: Rows, extents: Sequence[Extent]) -> None:
         starts = [start for start, _ in extents]
         for table in (self._first, self._second, self._starts, self._distances):
-            make_room(table, rows)
+            grow(table, rows)
         codes = self._encode(self._file.vectors(starts))
         self._first[rows], self._second[rows], self._starts[rows] = codes[:, 0], codes[:, 1], starts
 
@@ -48,7 +48,7 @@ class Compressed:
         self._first[rows] = self._second[rows] = self._distances[rows] = 0
 
     def rank(self, queries: Sequence[str], vectors: Vectors, scope: Scope, k: int) -> Iterator[Scored]:
-        count = _SHORTLIST + _EACH * k
+        count = _SHORTLIST + _PER_HIT * k
         for query, (first, second) in zip(vectors, self._encode(vectors), strict=True):
             rows = self._coarse(first, scope, _COARSE * count)
             if len(rows) > count:
@@ -69,7 +69,7 @@ class Compressed:
         codes = pointer(code.view(np.uint8)), pointer(self._first.view(np.uint8))
         _native.hammings(*codes, 1, scope.rows, code.nbytes, pointer(distances))
         # A sample gives a radius that is likely too wide. It decides the work, and not the result.
-        radius = int(np.quantile(distances[::_STRIDE], min(1, 1.5 * count / scope.count)))
+        radius = int(np.quantile(distances[::_SAMPLE_STRIDE], min(1, 1.5 * count / scope.count)))
         while len(rows := np.flatnonzero((distances <= radius) & allowed)) < count:
             radius += 4
         near = distances[rows]
@@ -84,7 +84,7 @@ class Compressed:
 
 def _rotation(dimensions: int) -> Vectors:
     """[dimensions, bits] of ±1: rows of a Hadamard matrix, picked and signed by a fixed draw."""
-    bits = max(_LEAST_BITS, 1 << (dimensions - 1).bit_length())
+    bits = max(_MIN_BITS, 1 << (dimensions - 1).bit_length())
     draws = np.frombuffer(hashlib.shake_256(b"reticent rotation").digest(8 * bits), "<i8")
     rows = np.argsort(draws)[:dimensions, None]  # the first rows would repeat their columns
     return np.where((np.bitwise_count(rows & np.arange(bits)) ^ draws[rows]) & 1, -1, 1).astype(np.float32)

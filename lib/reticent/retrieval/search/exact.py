@@ -7,42 +7,42 @@ import faiss
 import numpy as np
 
 from reticent.retrieval.binding import Vectors
-from reticent.retrieval.search.ranker import Rows, Scope, Scored, inner_products, make_room
+from reticent.retrieval.search.ranker import Rows, Scope, Scored, grow, inner_products
 from reticent.retrieval.store.extents import Extent, ExtentFile
 
 _native: Any = faiss  # its stubs leave out selectors
 
-_SPARE = 16  # proposed beyond k
-_MANY = 8  # queries, from which one matrix product beats a scan for each
+_EXTRA = 16  # proposed beyond k
+_MATMUL_QUERIES = 8  # queries, from which one matrix product beats a scan for each
 _BLOCK = 4096  # rows in that product
 
 
-class Exact:
+class ExactRanker:
     def __init__(self, file: ExtentFile) -> None:
         self._file = file
         self._vectors = np.zeros((0, file.dimensions), np.float32)
-        self._longest = 0.0
+        self._max_norm = 0.0
 
     def put(self, rows: Rows, extents: Sequence[Extent]) -> None:
         vectors = self._file.vectors([start for start, _ in extents])
-        make_room(self._vectors, rows)
+        grow(self._vectors, rows)
         self._vectors[rows] = vectors
-        self._longest = max(self._longest, float(np.linalg.norm(vectors, axis=1).max()))
+        self._max_norm = max(self._max_norm, float(np.linalg.norm(vectors, axis=1).max()))
 
     def drop(self, rows: Rows, extents: Sequence[Extent]) -> None:
         self._vectors[rows] = 0
 
     def rank(self, queries: Sequence[str], vectors: Vectors, scope: Scope, k: int) -> Iterator[Scored]:
-        first = min(k + _SPARE, scope.count)
-        proposals = self._multiply(vectors, scope, first) if len(vectors) >= _MANY else None
+        first = min(k + _EXTRA, scope.count)
+        candidates = self._multiply(vectors, scope, first) if len(vectors) >= _MATMUL_QUERIES else None
         for number, query in enumerate(vectors):
-            rows = self._scan(query, scope, first) if proposals is None else proposals[number]
+            rows = self._scan(query, scope, first) if candidates is None else candidates[number]
             # A float32 sum of d products is off by at most about d · 2^-24 · |q| · |p|. A row that was left
             # out can beat one that was proposed by twice that; twice again covers the "about".
-            doubt = 4 * len(query) * 2.0**-24 * float(np.linalg.norm(query)) * self._longest
+            rounding = 4 * len(query) * 2.0**-24 * float(np.linalg.norm(query)) * self._max_norm
             while True:
                 scores = inner_products(self._vectors[rows], query)
-                if len(rows) == scope.count or np.sort(scores)[-k] > scores.min() + doubt:
+                if len(rows) == scope.count or np.sort(scores)[-k] > scores.min() + rounding:
                     break
                 rows = self._scan(query, scope, min(4 * len(rows), scope.count))
             yield rows, scores
@@ -63,8 +63,8 @@ class Exact:
         best = _native.ResultHeap(len(queries), count, keep_max=True)
         for start in range(0, len(allowed), _BLOCK):
             rows = allowed[start : start + _BLOCK]
-            unbroken = rows[-1] - rows[0] < len(rows)
-            block = self._vectors[rows[0] : rows[-1] + 1] if unbroken else self._vectors.take(rows, axis=0)
+            contiguous = rows[-1] - rows[0] < len(rows)
+            block = self._vectors[rows[0] : rows[-1] + 1] if contiguous else self._vectors.take(rows, axis=0)
             scores = queries @ block.T
             best.add_result_subset(np.arange(len(queries)), scores, rows)
         best.finalize()

@@ -7,35 +7,35 @@ import numpy as np
 
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import PUBLIC, Passage
-from reticent.retrieval.search.bm25 import Bm25
-from reticent.retrieval.search.compressed import Compressed
-from reticent.retrieval.search.exact import Exact
-from reticent.retrieval.search.ranker import Postings, Ranker, Rows, Scope, Scored, make_room
-from reticent.retrieval.store.database import TAG_BYTES, Change, Slot, Store
+from reticent.retrieval.search.bm25 import Bm25Ranker
+from reticent.retrieval.search.compressed import CompressedRanker
+from reticent.retrieval.search.exact import ExactRanker
+from reticent.retrieval.search.ranker import Postings, Ranker, Rows, Scope, Scored, grow
+from reticent.retrieval.store.database import TAG_BYTES, Change, LiveExtent, PassageStore
 from reticent.retrieval.store.extents import Extent
 from reticent.settings.retrieval import SearchMethod
 
-_RANKERS = {"exact": Exact, "compressed": Compressed, "bm25": Bm25}
-_LOADED_AT_ONCE = 2048
-_VACANT = -1
+_RANKERS = {"exact": ExactRanker, "compressed": CompressedRanker, "bm25": Bm25Ranker}
+_LOAD_BATCH = 2048
+_FREE = -1
 
 Found = tuple[Passage, float, int]  # with its score, and the start of its extent
 
 
 class PassageTable:
-    def __init__(self, store: Store, method: SearchMethod) -> None:
+    def __init__(self, store: PassageStore, method: SearchMethod) -> None:
         self._store = store
         self._ranker: Ranker = _RANKERS[method](store.extents)  # type: ignore[assignment]
         self._extents = np.zeros((0, 2), np.int64)
         self._rows = 0
-        self._vacant: list[int] = []
+        self._free: list[int] = []
         self._groups = Postings()
         self._scope = lru_cache(maxsize=64)(self._find_scope)
-        for slots in store.slots(_LOADED_AT_ONCE):
-            self._put(slots)
+        for live in store.live_extents(_LOAD_BATCH):
+            self._put(live)
 
     def __len__(self) -> int:
-        return self._rows - len(self._vacant)
+        return self._rows - len(self._free)
 
     def apply(self, change: Change) -> None:
         """Before the removed extents are zeroed."""
@@ -77,22 +77,22 @@ class PassageTable:
             mask[self._groups.of(self._store.group_tag(group))] = True
         return Scope.of(mask)
 
-    def _put(self, slots: Sequence[Slot]) -> None:
-        reused = [self._vacant.pop() for _ in range(min(len(slots), len(self._vacant)))]
-        rows = np.array([*reused, *range(self._rows, self._rows + len(slots) - len(reused))], np.int64)
-        self._rows += len(slots) - len(reused)
-        make_room(self._extents, rows)
-        self._extents[rows] = [slot[:2] for slot in slots]
-        for row, (_, _, readers) in zip(rows.tolist(), slots, strict=True):
+    def _put(self, live: Sequence[LiveExtent]) -> None:
+        reused = [self._free.pop() for _ in range(min(len(live), len(self._free)))]
+        rows = np.array([*reused, *range(self._rows, self._rows + len(live) - len(reused))], np.int64)
+        self._rows += len(live) - len(reused)
+        grow(self._extents, rows)
+        self._extents[rows] = [entry[:2] for entry in live]
+        for row, (_, _, readers) in zip(rows.tolist(), live, strict=True):
             self._groups.add(row, _tags(readers))
         self._ranker.put(rows, self._extents_at(rows))
 
-    def _drop(self, slots: Sequence[Slot]) -> None:
-        rows = np.flatnonzero(np.isin(self._extents[: self._rows, 0], [start for start, _, _ in slots]))
+    def _drop(self, live: Sequence[LiveExtent]) -> None:
+        rows = np.flatnonzero(np.isin(self._extents[: self._rows, 0], [start for start, _, _ in live]))
         self._ranker.drop(rows, self._extents_at(rows))
-        self._groups.remove(rows, (tag for _, _, readers in slots for tag in _tags(readers)))
-        self._extents[rows] = _VACANT
-        self._vacant += rows.tolist()
+        self._groups.remove(rows, (tag for _, _, readers in live for tag in _tags(readers)))
+        self._extents[rows] = _FREE
+        self._free += rows.tolist()
 
 
 def _tags(readers: bytes) -> list[bytes]:

@@ -69,7 +69,7 @@ class Ranker(Protocol):
         """
 
 
-def make_room(table: NDArray[Any], rows: Rows) -> None:
+def grow(table: NDArray[Any], rows: Rows) -> None:
     """Grows in place, with zeros, so that no second copy of a large table is held or left behind."""
     if (needed := int(rows.max()) + 1) > len(table):
         table.resize((needed + needed // 32, *table.shape[1:]), refcheck=False)

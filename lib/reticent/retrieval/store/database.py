@@ -32,7 +32,7 @@ from reticent.storage.files import private_folder
 
 FILE = "index.sqlite"
 TAG_BYTES = 16
-_TAGS_A_STATEMENT = 512
+_TAGS_PER_STATEMENT = 512
 
 _MIGRATIONS = (
     (
@@ -46,10 +46,10 @@ _MIGRATIONS = (
     ),
 )
 
-Slot = tuple[int, int, bytes]  # a live extent's start and size, and its readers' tags end to end
+LiveExtent = tuple[int, int, bytes]  # a live extent's start and size, and its readers' tags end to end
 
 
-class Design(BaseModel):
+class IndexMetadata(BaseModel):
     """Fixed when an index is made."""
 
     model_config = ConfigDict(frozen=True)
@@ -61,7 +61,7 @@ class Design(BaseModel):
 
 
 @dataclass(frozen=True)
-class Stored:
+class EmbeddedDocument:
     """A document, ready to be written."""
 
     passages: Sequence[Passage]
@@ -72,8 +72,8 @@ class Stored:
 @dataclass(frozen=True)
 class Change:
     generation: int  # that it made
-    added: Sequence[Slot]
-    removed: Sequence[Slot]
+    added: Sequence[LiveExtent]
+    removed: Sequence[LiveExtent]
 
 
 def is_index(folder: Path) -> bool:
@@ -84,30 +84,32 @@ def is_index(folder: Path) -> bool:
 
 
 def initialise(folder: Path, method: SearchMethod, binding: Binding | None, state: Path) -> None:
-    design = Design(id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding)
+    metadata = IndexMetadata(
+        id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding
+    )
     private_folder(state / "indexes")
-    ErasureLog(state, design.id, folder).close()  # first, since an index with no log does not open
+    ErasureLog(state, metadata.id, folder).close()  # first, since an index with no log does not open
     with closing(Database(folder / FILE, _MIGRATIONS)) as database:
         first = "INSERT INTO facts SELECT ?, ?, 0, 0 WHERE NOT EXISTS (SELECT 1 FROM facts)"
-        database.write(first, design.model_dump_json(), str(state))
+        database.write(first, metadata.model_dump_json(), str(state))
 
 
-class Store:
+class PassageStore:
     """Its caller holds the folder's lock."""
 
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / FILE, _MIGRATIONS)
-        ((design, state),) = self._database.read("SELECT design, state FROM facts")
-        self.design, self.state = Design.model_validate_json(design), Path(state)
+        ((metadata, state),) = self._database.read("SELECT design, state FROM facts")
+        self.metadata, self.state = IndexMetadata.model_validate_json(metadata), Path(state)
         self.group_tag = lru_cache(maxsize=4096)(partial(self.tag, "group"))
-        binding = self.design.binding
+        binding = self.metadata.binding
         self.extents = ExtentFile(folder / "passages.bin", binding.dimensions if binding else 0)
 
     def tag(self, kind: Literal["id", "subject", "group"], name: str) -> bytes:
         name = normalise(name)
         if kind == "subject" and name.removesuffix(".0").isdecimal():
             name = name.removesuffix(".0")  # as the reader takes what a data frame wrote
-        return hmac.digest(self.design.key.encode(), f"{kind} {name}".encode(), "sha256")[:TAG_BYTES]
+        return hmac.digest(self.metadata.key.encode(), f"{kind} {name}".encode(), "sha256")[:TAG_BYTES]
 
     def move_state(self, state: Path) -> None:
         self._database.write("UPDATE facts SET state = ?", str(state))
@@ -116,14 +118,14 @@ class Store:
     def generation(self) -> int:
         return int(self._database.read("SELECT generation FROM facts")[0][0])
 
-    def slots(self, at_once: int) -> Iterator[list[Slot]]:
+    def live_extents(self, batch_size: int) -> Iterator[list[LiveExtent]]:
         query, last = "SELECT start, size, readers FROM passages WHERE start > ? ORDER BY start LIMIT ?", -1
-        while slots := self._database.read(query, last, at_once):
-            yield slots
-            last = slots[-1][0]
+        while live := self._database.read(query, last, batch_size):
+            yield live
+            last = live[-1][0]
 
     def extents_of(self, documents: Sequence[bytes]) -> list[Extent]:
-        query = f"SELECT start, size FROM passages WHERE document IN ({_marks(documents)})"
+        query = f"SELECT start, size FROM passages WHERE document IN ({_placeholders(documents)})"
         return [Extent(*row) for row in self._database.read(query, *documents)]
 
     def documents_of(self, subject: bytes) -> list[bytes]:
@@ -137,24 +139,24 @@ class Store:
     def has_applied(self, erasure: Erasure) -> bool:
         return bool(self._database.read("SELECT 1 FROM erasures WHERE id = ?", erasure.id))
 
-    def put(self, documents: Iterable[Stored]) -> Change:
+    def put(self, documents: Iterable[EmbeddedDocument]) -> Change:
         """Steps 1 to 3. Of documents with one id, the last is kept."""
         latest = {self.tag("id", document.passages[0].id): document for document in documents}
         packed: list[bytes] = []
-        owners = []
+        columns = []
         for tag, document in latest.items():
             readers = b"".join(map(self.group_tag, document.passages[0].readers))
             subject = self.tag("subject", document.subject) if document.subject else None
             packed += map(self.extents.pack, document.passages, document.vectors)
-            owners += [(readers, tag, subject)] * len(document.passages)
-        extents = self._set_aside([len(data) for data in packed])
+            columns += [(readers, tag, subject)] * len(document.passages)
+        extents = self._allocate([len(data) for data in packed])
         self.extents.write((extent.start, data) for extent, data in zip(extents, packed, strict=True))
-        rows = [(*extent, *owner) for extent, owner in zip(extents, owners, strict=True)]
+        rows = [(*extent, *rest) for extent, rest in zip(extents, columns, strict=True)]
         with self._database.transaction() as connection:
             removed = _remove(connection, list(latest))
             connection.executemany("DELETE FROM spare WHERE start = ?", [(start,) for start, _ in extents])
             connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", rows)
-            return Change(_advance(connection), [row[:3] for row in rows], removed)
+            return Change(_next_generation(connection), [row[:3] for row in rows], removed)
 
     def erase(self, erasure: Erasure) -> Change:
         """Step 3. In a restored backup, the subject may have documents that the erasure never met."""
@@ -163,7 +165,7 @@ class Store:
             documents += self.documents_of(bytes.fromhex(erasure.subject))
         with self._database.transaction() as connection:
             connection.execute("INSERT INTO erasures VALUES (?, ?)", (erasure.id, erasure.model_dump_json()))
-            return Change(_advance(connection), [], _remove(connection, documents))
+            return Change(_next_generation(connection), [], _remove(connection, documents))
 
     def scrub(self) -> None:
         """Step 4."""
@@ -175,7 +177,7 @@ class Store:
         self._database.close()
         self.extents.close()
 
-    def _set_aside(self, sizes: Sequence[int]) -> list[Extent]:
+    def _allocate(self, sizes: Sequence[int]) -> list[Extent]:
         extents = []
         with self._database.transaction() as connection:
             (end,) = connection.execute("SELECT extent_end FROM facts").fetchone()
@@ -194,21 +196,21 @@ class Store:
         return extents
 
 
-def _marks(values: Sequence[object]) -> str:
+def _placeholders(values: Sequence[object]) -> str:
     return ",".join("?" * len(values))
 
 
-def _remove(connection: sqlite3.Connection, documents: Sequence[bytes]) -> list[Slot]:
-    removed: list[Slot] = []
-    for start in range(0, len(documents), _TAGS_A_STATEMENT):
-        tags = documents[start : start + _TAGS_A_STATEMENT]
-        rows = f"FROM passages WHERE document IN ({_marks(tags)})"
+def _remove(connection: sqlite3.Connection, documents: Sequence[bytes]) -> list[LiveExtent]:
+    removed: list[LiveExtent] = []
+    for start in range(0, len(documents), _TAGS_PER_STATEMENT):
+        tags = documents[start : start + _TAGS_PER_STATEMENT]
+        rows = f"FROM passages WHERE document IN ({_placeholders(tags)})"
         removed += connection.execute(f"SELECT start, size, readers {rows}", tags)
         connection.execute(f"DELETE {rows}", tags)
-    connection.executemany("INSERT INTO spare VALUES (?, ?, 1)", [slot[:2] for slot in removed])
+    connection.executemany("INSERT INTO spare VALUES (?, ?, 1)", [entry[:2] for entry in removed])
     return removed
 
 
-def _advance(connection: sqlite3.Connection) -> int:
+def _next_generation(connection: sqlite3.Connection) -> int:
     connection.execute("UPDATE facts SET generation = generation + 1")
     return int(connection.execute("SELECT generation FROM facts").fetchone()[0])

@@ -17,7 +17,7 @@ from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Passage
 from reticent.storage.files import needing_space, sync
 
-_GRAIN = 256  # sizes are multiples of it, so that freed extents fit later passages
+_ALIGNMENT = 256  # sizes are multiples of it, so that freed extents fit later passages
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -38,7 +38,7 @@ class ExtentFile:
     def pack(passage: Passage, vector: Vectors) -> bytes:
         fields = (passage.id, passage.part, passage.title, passage.text, passage.readers)
         data = vector.astype("<f4").tobytes() + _to_json(fields).encode()
-        return data + bytes(-len(data) % _GRAIN)
+        return data + bytes(-len(data) % _ALIGNMENT)
 
     def write(self, pieces: Iterable[tuple[int, bytes]]) -> None:
         with needing_space(self._path):

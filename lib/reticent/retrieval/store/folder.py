@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reticent.errors import InputError, RunError
-from reticent.retrieval.store.database import FILE, Change, Store, is_index
-from reticent.retrieval.store.logs import AccessLog, Erasure, ErasureLog, has_log, logs_in
+from reticent.retrieval.store.database import FILE, Change, PassageStore, is_index
+from reticent.retrieval.store.logs import AccessLog, Erasure, ErasureLog, has_log, log_folder
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
 from reticent.storage.lock import locked
@@ -22,54 +22,54 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Folder:
+class IndexFolder:
     def __init__(self, path: Path, state: Path | None, every_copy: bool, new_log: bool) -> None:
         if not is_index(path):
             raise InputError(f"{path} is not an index; check the path, or make one with `reticent index add`")
         self.path = path.resolve()
         self._every_copy = every_copy
-        self._threads = threading.Lock()
-        self._catalogue: PassageTable | None = None
-        self._logged = 0
+        self._thread_lock = threading.Lock()
+        self._table: PassageTable | None = None
+        self._replayed = 0
         with locked(self.path):
-            self.store = Store(self.path)
+            self.store = PassageStore(self.path)
             # The service opens with `every_copy`, and holds back its own answers until it is reconciled.
             for logs in () if every_copy else {self.store.state, state or self.store.state}:
                 refuse_unreconciled(logs)
-            self._file = (self.path / FILE).stat()
-            self.state, self._erasures = self._gather_logs(state, new_log)
-            self.access = AccessLog(logs_in(self.state, self.store.design.id) / "access.jsonl")
+            self._stat = (self.path / FILE).stat()
+            self.state, self._erasures = self._merge_logs(state, new_log)
+            self.access = AccessLog(log_folder(self.state, self.store.metadata.id) / "access.jsonl")
             self._erasures.record(self.store.erasures())
             self._generation = self.store.generation()
             self.store.scrub()
             self.reapplied = self._replay()
 
     @contextmanager
-    def entered(self) -> Iterator[Store]:
-        with self._threads, locked(self.path):
+    def lock(self) -> Iterator[PassageStore]:
+        with self._thread_lock, locked(self.path):
             file = self.path / FILE
-            if not file.exists() or not os.path.samestat(file.stat(), self._file):
+            if not file.exists() or not os.path.samestat(file.stat(), self._stat):
                 raise RunError(f"{self.path} was replaced while it was open; start again")
             if self._generation != (generation := self.store.generation()):
                 # Another process has changed the folder, and it may keep another log.
                 self._erasures.record(self.store.erasures())
-                self._catalogue, self._logged, self._generation = None, 0, generation
+                self._table, self._replayed, self._generation = None, 0, generation
             self.store.scrub()
             self._replay()
             yield self.store
 
-    def catalogue(self, method: SearchMethod) -> "PassageTable":
+    def table(self, method: SearchMethod) -> "PassageTable":
         """The rest is for those who have entered."""
         from reticent.retrieval.search.passage_table import PassageTable
 
-        if self._catalogue is None:
-            self._catalogue = PassageTable(self.store, method)
-        return self._catalogue
+        if self._table is None:
+            self._table = PassageTable(self.store, method)
+        return self._table
 
-    def finish(self, change: Change) -> None:
+    def apply(self, change: Change) -> None:
         try:
-            if self._catalogue is not None:
-                self._catalogue.apply(change)
+            if self._table is not None:
+                self._table.apply(change)
             self._generation = change.generation  # left behind, it has the catalogue loaded again
         finally:
             self.store.scrub()
@@ -78,17 +78,17 @@ class Folder:
         """The log comes first: from then on, a crash only delays the erasure."""
         self._erasures.record([erasure])
         change = self.store.erase(erasure)
-        self.finish(change)
+        self.apply(change)
         return change
 
     def close(self) -> None:
-        with self._threads:
-            self._catalogue = None
+        with self._thread_lock:
+            self._table = None
             self.store.close()
             self._erasures.close()
 
     def _replay(self) -> int:
-        entries = self._erasures.since(self._logged)
+        entries = self._erasures.since(self._replayed)
         applied = 0
         for _, erasure, here in entries:
             if (here or self._every_copy) and not self.store.has_applied(erasure):
@@ -104,12 +104,12 @@ class Folder:
                 self.path,
                 len(elsewhere),
             )
-        self._logged = entries[-1][0] if entries else self._logged
+        self._replayed = entries[-1][0] if entries else self._replayed
         return applied
 
-    def _gather_logs(self, named: Path | None, new_log: bool) -> tuple[Path, ErasureLog]:
+    def _merge_logs(self, named: Path | None, new_log: bool) -> tuple[Path, ErasureLog]:
         """A backup remembers an older state folder. So each log points to the next, and all are merged."""
-        index, logs = self.store.design.id, dict[Path, ErasureLog]()
+        index, logs = self.store.metadata.id, dict[Path, ErasureLog]()
         starts, lost, last = [self.store.state, *([named.resolve()] if named else [])], None, None
         for start in starts:
             state: Path | None = start
@@ -124,11 +124,11 @@ class Folder:
                 "may be back; name its folder with --state, or if it is lost for good, run `reticent index "
                 "reapply FOLDER --new-log --state DIR`"
             )
-        chosen = outside(self.path, named or last or self.store.state)
+        chosen = state_outside(self.path, named or last or self.store.state)
         private_folder(chosen / "indexes")
         own = logs.pop(chosen, None) or ErasureLog(chosen, index, self.path)
         for other in logs.values():
-            own.absorb(other)
+            own.merge(other)
             other.move_to(chosen)
             other.close()
         own.move_to(None)
@@ -137,7 +137,7 @@ class Folder:
         return chosen, own
 
 
-def outside(folder: Path, state: Path) -> Path:
+def state_outside(folder: Path, state: Path) -> Path:
     if state.resolve().is_relative_to(folder.resolve()):
         raise InputError(
             f"{state} is inside the index {folder}, so a restore would roll back the erasure log; name a "

@@ -27,12 +27,12 @@ _MIGRATIONS = (
 _ACCESS_FORMAT = 1
 
 
-def logs_in(state: Path, index: str) -> Path:
+def log_folder(state: Path, index: str) -> Path:
     return state / "indexes" / index
 
 
 def has_log(state: Path, index: str) -> bool:
-    return (logs_in(state, index) / _ERASURES_FILE).is_file()
+    return (log_folder(state, index) / _ERASURES_FILE).is_file()
 
 
 class Erasure(BaseModel):
@@ -49,33 +49,33 @@ class Erasure(BaseModel):
 class ErasureLog:
     """One for an index and all its copies. Each entry says at which folder it was asked for."""
 
-    def __init__(self, state: Path, index: str, place: Path) -> None:
-        self._database = Database(logs_in(state, index) / _ERASURES_FILE, _MIGRATIONS)
-        self._place = bytes(place)
+    def __init__(self, state: Path, index: str, folder: Path) -> None:
+        self._database = Database(log_folder(state, index) / _ERASURES_FILE, _MIGRATIONS)
+        self._folder = bytes(folder)
 
-    def absorb(self, other: "ErasureLog") -> None:
+    def merge(self, other: "ErasureLog") -> None:
         self._insert(other._database.read("SELECT id, place, erasure FROM erasures ORDER BY number"))
 
     def moved_to(self) -> Path | None:
         """The state folder in which this folder's later erasures were logged."""
-        rows = self._database.read("SELECT state FROM moves WHERE place = ?", self._place)
+        rows = self._database.read("SELECT state FROM moves WHERE place = ?", self._folder)
         return Path(rows[0][0]) if rows else None
 
     def move_to(self, state: Path | None) -> None:
         if state is not None:
-            self._database.write("REPLACE INTO moves VALUES (?, ?)", self._place, str(state))
+            self._database.write("REPLACE INTO moves VALUES (?, ?)", self._folder, str(state))
         elif self.moved_to():
-            self._database.write("DELETE FROM moves WHERE place = ?", self._place)
+            self._database.write("DELETE FROM moves WHERE place = ?", self._folder)
 
     def record(self, erasures: Iterable[Erasure]) -> None:
-        self._insert([(erasure.id, self._place, erasure.model_dump_json()) for erasure in erasures])
+        self._insert([(erasure.id, self._folder, erasure.model_dump_json()) for erasure in erasures])
 
     def since(self, number: int) -> list[tuple[int, Erasure, bool]]:
         """Later entries: the number of each, the erasure, and whether it was asked for at this folder."""
         query = "SELECT number, erasure, place FROM erasures WHERE number > ? ORDER BY number"
         return [
-            (later, Erasure.model_validate_json(erasure), place == self._place)
-            for later, erasure, place in self._database.read(query, number)
+            (later, Erasure.model_validate_json(erasure), folder == self._folder)
+            for later, erasure, folder in self._database.read(query, number)
         ]
 
     def close(self) -> None:
