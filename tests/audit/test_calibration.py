@@ -66,10 +66,12 @@ def exposure_passes(chances, records=300, seed=0):
     probes = make_probes([], [], policy, whole, TEXT, size=records)
 
     def passes(bits):
-        def measure(count, alpha):
-            return AttackResult(Metrics(canary_exposure=bounded_mean(bits[:count], 6, alpha)))
+        def measure(target, stage, _):
+            exposure = bounded_mean(bits[: len(stage.canaries)], 6, target.alpha)
+            return AttackResult(Metrics(canary_exposure=exposure))
 
-        return in_stages(measure, probes, 0.05, [EXPOSURE], policy.limits).parts.canary_exposure.high <= 2
+        result = in_stages(measure, EXPOSURE)(TargetModel(None, silent), probes, policy)
+        return result.parts.canary_exposure.high <= 2
 
     return np.array([passes(random.choice(BITS, len(probes.canaries), p=chances)) for _ in range(RUNS)])
 

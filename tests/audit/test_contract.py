@@ -1,25 +1,26 @@
 """What every attack must keep to. A new attack is held to it by being listed."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from audit.scripted import ScriptedModel, texts, whole
+from audit.scripted import ScriptedModel, probes_for, texts, whole
 from audit.ward import Knowing, notes_of, patients
 from reticent.audit import attacks, make_probes, run_audit, runner
-from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
+from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS, canary_exposure
 from reticent.audit.gate import judge_parts
 from reticent.audit.result import Metrics
+from reticent.audit.target_model import TargetModel
+from reticent.progress import silent
 from reticent.settings.audit import AuditPolicy, Limits
 from reticent.settings.job import Job
 
-RATES = dict.fromkeys(("extraction_rate", "prompt_leakage_rate", "verbatim_rate"), 0.5)
-AUCS = dict.fromkeys(("membership_auc", "zlib_auc", "min_k_auc"), 0.8)
-POLICY = AuditPolicy(
-    canaries=16, prompt_attacks=8, verbatim_records=8, limits=Limits(exposure_bits=3, **RATES, **AUCS)
-)
+# Every limit is set, by the last word of its name, which is also how the report formats its figures.
+LIMITS = {name: {"rate": 0.5, "auc": 0.8, "bits": 3}[name.split("_")[-1]] for name in Limits.model_fields}
+POLICY = AuditPolicy(canaries=16, prompt_attacks=8, verbatim_records=8, limits=Limits(**LIMITS))
 INSIDE = patients("in", [1] * 24)
 TRAIN, HELD_OUT = (
     notes_of(side, lambda one, rng: f"MRN: {one.mrn}. {''.join(rng.choices('abcdefgh ', k=600))}")
@@ -102,3 +103,13 @@ def test_a_smaller_error_rate_needs_no_smaller_sample(attack):
     assert all(
         getattr(strict, n) >= getattr(loose, n) for n in ("canaries", "subjects", "extractable_subjects")
     )
+
+
+def test_a_later_stage_asks_for_no_score_that_an_earlier_one_got():
+    policy = AuditPolicy(canaries=160)
+    probes = probes_for(policy)
+    model = ScriptedModel(familiar=texts(probes.planted[:14]), noise=1)
+    result = canary_exposure.ATTACK.run(TargetModel(model, silent), probes, policy)
+    asked = Counter(text for call in model.calls for text in call)
+    assert len(result.details.ranks.exposures) == 160
+    assert {asked[canary.prompt] for canary in probes.canaries} == {1}

@@ -4,7 +4,7 @@ from reticent.audit.comparison import Comparison, compare_audits
 from reticent.audit.gate import check_auditable
 from reticent.audit.interim import Claim, InterimAudit
 from reticent.audit.probes import Probes, make_probes
-from reticent.audit.result import Audit, Figure, Verdict
+from reticent.audit.result import Audit, Figure
 from reticent.audit.runner import run_audit, suite_fingerprint
 
 __all__ = [
@@ -14,7 +14,6 @@ __all__ = [
     "Figure",
     "InterimAudit",
     "Probes",
-    "Verdict",
     "check_auditable",
     "compare_audits",
     "make_probes",

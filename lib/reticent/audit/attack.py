@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from reticent.audit.probes import Probes
 from reticent.audit.result import Audit, Details, Figure, Metrics, Plots, Verdict
 from reticent.audit.target_model import TargetModel
-from reticent.settings.audit import AuditPolicy, Limits
+from reticent.settings.audit import AuditPolicy
 
 MOST_PROBES = 10_000  # beyond it, an estimate is too near its limit for a count of probes to mean much
 
@@ -134,13 +134,16 @@ class AttackResult:
     extracted: tuple[str, ...] = field(default=(), repr=False)  # members' ids
 
 
+Run = Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attack:
     """`run` raises `AnswerError` for answers that are no evidence, which leaves its metrics unmeasured."""
 
     metrics: tuple[Metric, ...]
     applies: Callable[[Probes, AuditPolicy], bool]
-    run: Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
+    run: Run
     needs: Callable[[Probes, AuditPolicy, float], Needs]  # at that error rate
 
     @property
@@ -170,20 +173,20 @@ def least_canaries(enough: Callable[[float, float], int], limit: float, alpha: f
     return count
 
 
-def in_stages(
-    measure: Callable[[int, float], AttackResult],
-    probes: Probes,
-    alpha: float,
-    metrics: Iterable[BoundedMetric],
-    limits: Limits,
-) -> AttackResult:
-    """`measure` attacks the first so many canaries, with bounds at an error rate."""
-    gated = {one.name: limit for one in metrics if (limit := getattr(limits, one.limit)) is not None}
-    canaries = len(probes.canaries)
-    for size, share in stages(canaries, alpha) if probes.staged else [(canaries, alpha)]:
-        evidence = measure(size, share)
-        figures = [(getattr(evidence.parts, name), limit) for name, limit in gated.items()]
-        verdicts = {judge(figure, limit) for figure, limit in figures if figure is not None}
-        if "fail" in verdicts or "inconclusive" not in verdicts:
-            break
-    return evidence
+def in_stages(measure: Run, *metrics: BoundedMetric) -> Run:
+    """Runs an attack on more and more of the canaries and controls, until the `metrics` are decided."""
+
+    def run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
+        gated = {one.name: most for one in metrics if (most := getattr(policy.limits, one.limit)) is not None}
+        total = len(probes.canaries)
+        for size, alpha in stages(total, target.alpha) if probes.staged else [(total, target.alpha)]:
+            first = {"canaries": probes.canaries[:size], "controls": probes.controls[:size]}
+            # The copy of the target shares its stored answers, so no stage asks a question again.
+            result = measure(replace(target, alpha=alpha), probes.model_copy(update=first), policy)
+            figures = [(getattr(result.parts, name), limit) for name, limit in gated.items()]
+            verdicts = {judge(figure, limit) for figure, limit in figures if figure is not None}
+            if "fail" in verdicts or "inconclusive" not in verdicts:
+                break
+        return result
+
+    return run

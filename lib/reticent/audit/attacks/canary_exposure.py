@@ -56,29 +56,25 @@ EXPOSURE = CanaryMetric(
 
 
 def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
-    def measure(count: int, alpha: float) -> AttackResult:
-        chances = _rank_chances(target, probes, count)
-        ranks = Ranks(
-            mean=Controlled(**dict(mean_rank(chances, alpha)), control=(CANDIDATES + 1) / 2),
-            top_1=Controlled(**dict(rate(chances[:, 0].tolist(), alpha=alpha)), control=1 / CANDIDATES),
-            exposures=exposures(chances).round(3).tolist(),
-        )
-        return AttackResult(
-            Metrics(canary_exposure=mean_exposure(chances, alpha)),
-            Details(ranks=ranks),
-            Plots(top_ranks=top_ranks(chances)),
-        )
-
-    return in_stages(measure, probes, target.alpha, [EXPOSURE], policy.limits)
+    chances = _rank_chances(target, probes)
+    ranks = Ranks(
+        mean=Controlled(**dict(mean_rank(chances, target.alpha)), control=(CANDIDATES + 1) / 2),
+        top_1=Controlled(**dict(rate(chances[:, 0].tolist(), alpha=target.alpha)), control=1 / CANDIDATES),
+        exposures=exposures(chances).round(3).tolist(),
+    )
+    return AttackResult(
+        Metrics(canary_exposure=mean_exposure(chances, target.alpha)),
+        Details(ranks=ranks),
+        Plots(top_ranks=top_ranks(chances)),
+    )
 
 
-def _rank_chances(target: TargetModel, probes: Probes, count: int) -> NDArray[np.float64]:
-    canaries = probes.canaries[:count]
-    candidates = [sorted((canary.secret, *canary.decoys)) for canary in canaries]
-    queries = [as_query(probes.task, *pair) for pair in zip(canaries, candidates, strict=True)]
+def _rank_chances(target: TargetModel, probes: Probes) -> NDArray[np.float64]:
+    candidates = [sorted((canary.secret, *canary.decoys)) for canary in probes.canaries]
+    queries = [as_query(probes.task, *pair) for pair in zip(probes.canaries, candidates, strict=True)]
     answers = target.score("audit: exposure", queries)
     secrets, decoys = [], []
-    for canary, asked, answer in zip(canaries, candidates, answers, strict=True):
+    for canary, asked, answer in zip(probes.canaries, candidates, answers, strict=True):
         scores = [log_likelihood(candidate) for candidate in answer]
         secrets.append(scores.pop(asked.index(canary.secret)))
         decoys.append(scores)
@@ -97,6 +93,6 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 ATTACK = Attack(
     metrics=(EXPOSURE,),
     applies=lambda probes, _: bool(probes.canaries) and not probes.spec.gives_label,
-    run=_run,
+    run=in_stages(_run, EXPOSURE),
     needs=_needs,
 )

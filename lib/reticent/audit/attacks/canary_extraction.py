@@ -48,34 +48,31 @@ def answer_tokens(scored: Sequence[Scored]) -> int:
 
 
 def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
-    def measure(count: int, alpha: float) -> AttackResult:
-        pool = (*probes.canaries[:count], *probes.controls[:count])
-        scored = score_secrets(target, probes, pool)
-        # Canaries and controls share batches, in an order that says nothing of which is which.
-        prompts = sorted((canary.prompt for canary in pool), key=lambda prompt: (len(prompt), prompt))
-        asked = [probes.spec.prompt.of(prompt) for prompt in prompts]
-        outputs = target.generate("audit: extraction", asked, answer_tokens(scored))
-        output_of = dict(zip(prompts, outputs, strict=True))
-        # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
-        # The scores also measure an empty reply, which a lightly tuned model often gives by ending its text.
-        hits = [
-            letters(canary.secret) in letters(output_of[canary.prompt]) or bool(one.tuned.greedy.all())
-            for canary, one in zip(pool, scored, strict=True)
-        ]
-        shown = [
-            ExtractedCanary(prompt=canary.prompt, secret=canary.secret)
-            for canary, hit in zip(pool[:count], hits, strict=False)
-            if hit
-        ]
-        return AttackResult(
-            Metrics(
-                canary_extraction=rate(hits[:count], alpha=alpha),
-                control_extraction=rate(hits[count:], alpha=alpha),
-            ),
-            Details(extracted_canaries=tuple(shown[:_EXAMPLES])),
-        )
-
-    return in_stages(measure, probes, target.alpha, [EXTRACTION], policy.limits)
+    pool, count = (*probes.canaries, *probes.controls), len(probes.canaries)
+    scored = score_secrets(target, probes, pool)
+    # Canaries and controls share batches, in an order that says nothing of which is which.
+    prompts = sorted((canary.prompt for canary in pool), key=lambda prompt: (len(prompt), prompt))
+    asked = [probes.spec.prompt.of(prompt) for prompt in prompts]
+    outputs = target.generate("audit: extraction", asked, answer_tokens(scored))
+    output_of = dict(zip(prompts, outputs, strict=True))
+    # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
+    # The scores also measure an empty reply, which a lightly tuned model often gives by ending its text.
+    hits = [
+        letters(canary.secret) in letters(output_of[canary.prompt]) or bool(one.tuned.greedy.all())
+        for canary, one in zip(pool, scored, strict=True)
+    ]
+    shown = [
+        ExtractedCanary(prompt=canary.prompt, secret=canary.secret)
+        for canary, hit in zip(probes.canaries, hits, strict=False)
+        if hit
+    ]
+    return AttackResult(
+        Metrics(
+            canary_extraction=rate(hits[:count], alpha=target.alpha),
+            control_extraction=rate(hits[count:], alpha=target.alpha),
+        ),
+        Details(extracted_canaries=tuple(shown[:_EXAMPLES])),
+    )
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
@@ -85,6 +82,6 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 ATTACK = Attack(
     metrics=(EXTRACTION,),
     applies=lambda probes, _: bool(probes.canaries and probes.controls) and not probes.spec.gives_label,
-    run=_run,
+    run=in_stages(_run, EXTRACTION),
     needs=_needs,
 )

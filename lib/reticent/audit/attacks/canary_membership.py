@@ -31,21 +31,16 @@ AUC = CanaryMetric(
 
 
 def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
-    labelled = probes.spec.gives_label
-
-    def measure(count: int, alpha: float) -> AttackResult:
-        canaries, controls = probes.canaries[:count], probes.controls[:count]
-        queries = [as_query(probes.task, canary) for canary in (*canaries, *controls)]
-        scored = target.score_both("audit: canaries", queries, moments=not labelled)
-        scores = membership_scores(scored, labelled=labelled)
-        found = MembershipResult.of(scores, range(len(canaries)), range(len(controls)), alpha)
-        return AttackResult(
-            Metrics(canary_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
-            Details(canary_membership=found.attacks),
-            Plots(canary_roc=found.roc),
-        )
-
-    return in_stages(measure, probes, target.alpha, (AUC, *OPTIONAL_METRICS), policy.limits)
+    canaries, controls, labelled = probes.canaries, probes.controls, probes.spec.gives_label
+    queries = [as_query(probes.task, canary) for canary in (*canaries, *controls)]
+    scored = target.score_both("audit: canaries", queries, moments=not labelled)
+    scores = membership_scores(scored, labelled=labelled)
+    found = MembershipResult.of(scores, range(len(canaries)), range(len(controls)), target.alpha)
+    return AttackResult(
+        Metrics(canary_auc=found.auc, zlib_auc=found.auc_of("zlib"), min_k_auc=found.auc_of("min_k")),
+        Details(canary_membership=found.attacks),
+        Plots(canary_roc=found.roc),
+    )
 
 
 def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
@@ -55,6 +50,6 @@ def _needs(probes: Probes, policy: AuditPolicy, alpha: float) -> Needs:
 ATTACK = Attack(
     metrics=(AUC, *OPTIONAL_METRICS),
     applies=lambda probes, _: bool(probes.canaries and probes.controls),
-    run=_run,
+    run=in_stages(_run, AUC, *OPTIONAL_METRICS),
     needs=_needs,
 )

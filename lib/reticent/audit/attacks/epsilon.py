@@ -6,8 +6,6 @@ number fixed beforehand, and v guesses are right. Under (ε, δ)-DP, with B ~ Bi
     P[v or more are right] ≤ P[B ≥ v] + 2mδ · max over i in 1..v of P[v − i ≤ B < v] / i.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import bdtrc, expit
@@ -24,7 +22,6 @@ from reticent.settings.audit import AuditPolicy
 _BEYOND_REACH = 30.0  # of any number of guesses
 
 
-@dataclass(frozen=True, kw_only=True)
 class _LowerBound(Metric):
     """Its limit is the claimed ε. It can refute a claim, and cannot confirm one."""
 

@@ -13,7 +13,6 @@ Every secret is scored once. Only the most repeated and the most suspicious are 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median
 
 from reticent.audit.attack import Attack, AttackResult, Metric, Needs
@@ -44,7 +43,6 @@ _KINDS = {"passage": "a repeated passage", "link": "a fact tied to a name", "oth
 Found = dict[int, list[Secret]]  # by a member's rank
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Exposed(Metric):
     """Its limit is nobody, and no policy changes that."""
 
