@@ -27,6 +27,8 @@ _NUMBER = re.compile(r"[0-9]{1,2}(\.0)?")
 
 @dataclass(frozen=True, repr=False)
 class ChoiceQuestion:
+    """A multiple-choice question. `answer` is the index of the right one among `labels`."""
+
     text: str
     options: tuple[str, ...]  # empty: the answer is one of DECISIONS
     answer: int
@@ -34,7 +36,7 @@ class ChoiceQuestion:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """What the model chooses among."""
+        """What the model chooses among: letters, or yes, no and maybe."""
         return tuple(LETTERS[: len(self.options)]) or DECISIONS
 
     @property

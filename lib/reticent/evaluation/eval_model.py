@@ -21,6 +21,8 @@ _PLAIN_TURN, _CHAT_TURN, _CHAT_OPENING = 3, 8, 48
 
 @dataclass(frozen=True)
 class EvalModel:
+    """The model being evaluated, with what is needed to build prompts that fit it."""
+
     inference: Inference
     max_length: int  # tokens of a prompt and its answer together
     chat: bool = False
@@ -34,11 +36,11 @@ class EvalModel:
         return token_ends(self.inference, [text])[0]
 
     def room(self, turns: int) -> int:
-        """For the texts of this many turns."""
+        """How many tokens are left for the texts of this many turns."""
         return self.max_length - (_CHAT_OPENING + turns * _CHAT_TURN if self.chat else turns * _PLAIN_TURN)
 
     def prompt(self, asked: str, shots: Sequence[Shot], answer_tokens: int) -> str:
-        """To fit, it loses examples from the first on, and then the start of the question."""
+        """If it is too long, the first examples are dropped, and then the start of the question."""
         ends, kept = self.ends(asked), list(shots)
         sizes = [len(self.ends(question)) + len(self.ends(answer)) for question, answer in shots]
         while kept and sum(sizes) + len(ends) + answer_tokens > self.room(2 * len(kept) + 1):

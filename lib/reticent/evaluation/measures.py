@@ -83,7 +83,7 @@ def _perplexity(totals: Totals) -> float:
 def choice(
     model: EvalModel, questions: Sequence[ChoiceQuestion], examples: Sequence[ChoiceQuestion]
 ) -> Evaluation:
-    """The model's answer is the mark that it finds likeliest: a letter, or yes, no or maybe."""
+    """The model's answer is the label that it finds likeliest: a letter, or yes, no or maybe."""
     shots = [(f"{one.wording}\nAnswer:", one.labels[one.answer]) for one in examples]
     hits = []
     for batch in model.batches(questions):

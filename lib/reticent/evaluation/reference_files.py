@@ -12,12 +12,16 @@ from reticent.tasks.prompts import read_chat
 
 @dataclass(frozen=True, repr=False)
 class ContextPassage:
+    """A passage that a benchmark gives with a question."""
+
     title: str
     text: str
 
 
 @dataclass(frozen=True, repr=False)
 class Case:
+    """An input or a question, with every output that counts as right."""
+
     source: str
     references: tuple[str, ...]
     passages: tuple[ContextPassage, ...] = ()

@@ -1,4 +1,4 @@
-"""What `reticent evaluate` prints. It holds no record's text."""
+"""The results of evaluating a model. They hold no record's text."""
 
 from typing import Literal
 
@@ -18,6 +18,8 @@ class Estimate(BaseModel):
 
 
 class Evaluation(BaseModel):
+    """What `reticent evaluate` prints for one measure."""
+
     model_config = ConfigDict(frozen=True)
 
     format: Literal[1] = 1

@@ -38,7 +38,7 @@ _OPTIONS: dict[Measure, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Options:
-    """None: not given."""
+    """The flags of `reticent evaluate`. None means that a flag was not given."""
 
     measure: Measure | None = None
     examples: Dataset | None = None

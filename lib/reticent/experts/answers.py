@@ -9,6 +9,8 @@ from reticent.v1 import expert_pb2 as wire
 
 @dataclass(frozen=True)
 class Provenance:
+    """Which expert answered: its digest, its privacy guarantee, and who trained it."""
+
     name: str
     model_digest: str
     epsilon: float | None
@@ -29,6 +31,8 @@ class Provenance:
 
 @dataclass(frozen=True)
 class ExpertAnswer:
+    """An answer, with the expert that gave it and the features that were read from the question."""
+
     text: str  # a label, or without an expert the LLM's own answer
     expert: Provenance | None = None
     features: Features = field(default_factory=dict, repr=False)

@@ -34,7 +34,7 @@ _REWRITE = (
 
 
 class AttachmentManifest(VersionedJson):
-    """What an attachment was made for."""
+    """attachment.json: the schema, the LLM and the word embedder that an attachment was trained for."""
 
     schema_digest: str
     llm: BaseIdentity
@@ -52,6 +52,8 @@ class AttachmentManifest(VersionedJson):
 
 @dataclass(frozen=True)
 class Attachment:
+    """What joins an expert to an LLM. Its decoder's output enters at `layer`, to produce one of `tokens`."""
+
     encoder: ExpertEncoder
     decoder: ExpertDecoder
     layer: int

@@ -1,4 +1,4 @@
-"""Whether the expert that a service answers with is the one that was passed.
+"""Whether a service answers with the very expert that passed the audit.
 
 The service is not the institution's own, so it is sent only rows drawn from the public schema. They are
 drawn afresh, and cannot be answered without the weights.
@@ -26,6 +26,8 @@ _TOLERANCE = 1e-5  # both sides compute in 64 bits, and scores travel in 32
 
 @dataclass(frozen=True)
 class ExpertCheck:
+    """Where a served expert differed from the local one."""
+
     same_terms: bool  # the digest, privacy terms and waiver that the service reports
     rows_that_differ: int
     answers_that_differ: int  # from the expert's label for the features that the service says it read

@@ -19,7 +19,10 @@ _MIN_PROBABILITY = 0.9  # the chance, among all tokens, that the LLM must give t
 
 
 class ExpertDecoder(nn.Module):
-    """It is given the expert's likeliest label, and not its odds, so no wording can tip a close call."""
+    """A SwiGLU network from a label to embeddings.
+
+    It is given the expert's likeliest label, and not its odds, so no wording can tip a close call.
+    """
 
     scale: Tensor
 

@@ -1,8 +1,8 @@
-"""The expert encoder: from a question's words to a row of the schema.
+"""The expert encoder, from a question's words to a row of the schema, and its training.
 
 The paper regresses each feature from one vector, which blurs numbers and cannot say that one is absent.
-This points at the word that states each feature, or at none, and copies the value from there. It is trained
-on synthetic questions alone.
+This points at the word that states each feature, or at none, and copies the value from there. It is
+trained on synthetic questions alone.
 """
 
 import math
@@ -33,13 +33,18 @@ _RELATED = 0.55
 
 @dataclass(frozen=True)
 class ExtractedRow:
+    """The features that a question states, and how strongly it points to this schema."""
+
     features: dict[str, float | str | None]
     evidence: float  # the sum of the confidences in the features that were read
-    topic: float
+    topic: float  # the highest similarity of any word to the label or the schema
 
 
 class Pointer(nn.Module):
-    """One network for all features, so that it learns how English ties a value to a name, and not a name."""
+    """A pointer network that picks, for each feature, the word that states its value.
+
+    All features share its weights, so it learns how English ties a value to a name, whatever the name.
+    """
 
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
@@ -80,6 +85,8 @@ class Pointer(nn.Module):
 
 
 class ExpertEncoder:
+    """Reads a row of one schema out of a question."""
+
     def __init__(self, schema: Schema, embedder: WordEmbedder) -> None:
         self.schema = schema
         self.matcher = Matcher(schema, embedder)
@@ -87,7 +94,7 @@ class ExpertEncoder:
 
     @torch.no_grad()
     def read(self, words: Sequence[QuestionWord], vectors: Mapping[str, Floats]) -> ExtractedRow:
-        """Of this question alone: nothing is batched with it, or kept from it."""
+        """The result depends on this question alone: nothing is batched with it, or kept from it."""
         features: dict[str, float | str | None] = dict.fromkeys(self.schema.features)
         if not words:
             return ExtractedRow(features, 0, 0)
@@ -97,7 +104,7 @@ class ExpertEncoder:
         odds = logprobs[:, 1:] - logprobs[:, :1]
         taken: set[int] = set()
         evidence = 0.0
-        # From the surest claim down. A word states one feature, but "no" may deny several.
+        # From the likeliest choice down. A word states one feature, but "no" may deny several.
         choices = sorted(np.argwhere(odds > 0).tolist(), key=lambda at: -odds[at[0], at[1]])
         for column, choice in choices:
             (index, denied), feature = divmod(choice, 2), matcher.features[column]
@@ -125,7 +132,7 @@ def train_encoder(
     steps: int,
     progress: Progress,
 ) -> None:
-    """`rewritten` are a language model's questions, which take up to a quarter of each step."""
+    """`rewritten` are questions that a language model rephrased. They fill up to a quarter of a batch."""
     progress("learning the schema's words", 0, 1)
     rng, matcher, pointer = Random(0), encoder.matcher, encoder.pointer
     known = matcher.lexicon.look_up(word_vectors(embedder, embedder.common_words(_FILLERS)))
@@ -151,7 +158,7 @@ def train_encoder(
         asked = [_trained_features(example, rng) for _, example in batch]
         logprobs = pointer([signals for signals, _ in batch], asked, binary)
         targets = _target_mask(matcher, batch, asked, logprobs.shape[1])
-        # Any word that offers the true value will do. A writer may have left the value out altogether.
+        # Any word whose candidate is the true value will do. A writer may have left the value out altogether.
         losses = -logprobs.masked_fill(~targets, -1e4).logsumexp(dim=1)[targets.any(dim=1)]
         optimizer.zero_grad()
         (losses.sum() / len(logprobs)).backward()

@@ -29,7 +29,10 @@ Question = str | Sequence[Message]
 
 
 class FrozenLlm:
-    """Safe to share between threads, which take turns one pass at a time."""
+    """A causal model that is never trained, and that can take embeddings at one of its layers.
+
+    Safe to share between threads, which take turns at each forward pass.
+    """
 
     def __init__(self, name: str = DEFAULT_LLM, revision: str | None = None) -> None:
         base = load_base_model(name, revision, device_of())

@@ -20,12 +20,17 @@ _PLAIN_WORDS = ("case", "record", "noted", "recent", "entry", "listed", "usually
 
 @dataclass(frozen=True)
 class SyntheticQuestion:
+    """A generated question, with the row that an encoder should read from it."""
+
     text: str
     row: Row  # what the text states
 
 
 class QuestionGenerator:
-    """`related` gives words that may stand for each of the schema's, and `fillers` mean nothing to it."""
+    """Draws random rows of a schema, and words them with the templates.
+
+    `related` gives words that may replace each of the schema's. `fillers` are words unrelated to it.
+    """
 
     def __init__(
         self,
@@ -103,7 +108,7 @@ class QuestionGenerator:
         return words
 
     def _is_distinct(self, value: float | str) -> bool:
-        """Whether it tells its feature by itself."""
+        """Whether the value alone shows which feature it belongs to."""
         return isinstance(value, str) and self._counts[value.lower()] == 1 and value[0].isalpha()
 
     def _with_people(self, text: str, row: Row) -> str:

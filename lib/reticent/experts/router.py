@@ -27,6 +27,8 @@ _TOPIC_WEIGHT = 1.5  # in features read
 
 @dataclass(frozen=True)
 class LoadedExpert:
+    """An expert that is ready to answer through one LLM."""
+
     expert: Expert
     attachment: Attachment
     provenance: Provenance
@@ -50,7 +52,7 @@ class ExpertRouter:
         return self.consult(question, expert) or ExpertAnswer(self.llm.reply(question, max_new_tokens))
 
     def consult(self, question: Question, expert: str | None = None) -> ExpertAnswer | None:
-        """None if it is for no expert. Of a chat, experts read the last user turn, and the LLM all."""
+        """An expert's answer, or None. In a chat, experts read the last user turn, and the LLM all turns."""
         if (routed := self.route(_last_turn(question), expert)) is None:
             return None
         loaded, row = routed
@@ -62,7 +64,7 @@ class ExpertRouter:
         return ExpertAnswer(label, loaded.provenance, row.features)
 
     def route(self, question: str, expert: str | None = None) -> tuple[LoadedExpert, ExtractedRow] | None:
-        """Each encoder reads the question, so experts that were attached apart need no training together."""
+        """Every expert's encoder reads the question, so there is no routing network to train."""
         experts = self.experts
         if expert and expert not in experts:
             raise NotFoundError(f"no such expert; the experts are: {', '.join(experts) or 'none'}")
@@ -84,7 +86,7 @@ class ExpertRouter:
 
 
 def _is_relevant(row: ExtractedRow) -> bool:
-    """It asks about the label and gives something to go on, or else it gives most of a row."""
+    """Whether the question asks about the label and states a feature, or else states half a row."""
     read = sum(value is not None for value in row.features.values())
     if read and row.topic >= _ON_TOPIC and row.evidence >= _MIN_EVIDENCE:
         return True

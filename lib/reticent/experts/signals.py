@@ -1,7 +1,7 @@
-"""What each word of a question has to do with each feature of a schema.
+"""The pointer network's inputs: how each word of a question relates to each feature of a schema.
 
-A word may be a cue, which names a feature, and it may offer a value: a number, or one of a category's.
-The reader then only has to point, for each feature, at the offer that is meant.
+A word may be a cue, which names a feature, and it may give a candidate value: a number, or a category. The
+network then only has to pick, for each feature, the candidate that is meant.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ CHANNELS = 16
 _FORMS = {word: form for form, word in enumerate((*FUNCTION_WORDS, "yes", "true", "y", "0", "1", "no"), 2)}
 FORMS = len(_FORMS) + 2  # 0 pads, and 1 is any other word
 
-_NEAR = 0.5  # the least likeness at which a word offers a value, or names a feature of yes or no
+_NEAR = 0.5  # the least similarity at which a word gives a candidate, or names a feature of yes or no
 _CLEAR = 0.68
 _OUTRANKED = 0.1
 _MAX_PHRASING = 8
@@ -36,6 +36,8 @@ _MAX_PHRASING = 8
 
 @dataclass(frozen=True)
 class Signals:
+    """The pointer network's inputs for one question."""
+
     channels: Floats  # [features, words, CHANNELS]
     candidates: NDArray[np.float64]  # [features, words]: a number, or a value's index; NaN for none
     forms: NDArray[np.int64]  # [words]
@@ -44,14 +46,14 @@ class Signals:
 
 
 def word_vectors(embedder: WordEmbedder, words: Iterable[str]) -> dict[str, Floats]:
-    """Numerals and function words are like nothing but themselves."""
+    """Numerals and function words get zeros, so that they match only themselves."""
     vectors = dict.fromkeys(sorted(words), np.zeros(embedder.width, np.float32))
     content = [word for word in vectors if word[0].isalpha() and word not in _FORMS]
     return vectors | dict(zip(content, embedder.vectors(content), strict=True))
 
 
 class Lexicon:
-    """The words of a schema."""
+    """The words of a schema, called terms, and how similar any other word is to each."""
 
     def __init__(self, embedder: WordEmbedder, terms: Sequence[str]) -> None:
         vectors = word_vectors(embedder, terms)
@@ -62,7 +64,7 @@ class Lexicon:
                 self._by_start.setdefault(start, set()).add(position)
 
     def look_up(self, vectors: Mapping[str, Floats]) -> dict[str, tuple[Floats, Floats]]:
-        """Each word's vector, and its likeness to each term."""
+        """Each word's vector, and its similarity to each term."""
         known = {}
         for word, vector in vectors.items():
             similarity = np.maximum(self._vectors @ vector, 0)
@@ -87,6 +89,8 @@ def _share_a_stem(word: str, term: str) -> bool:
 
 
 class Matcher:
+    """Computes a question's `Signals` for one schema. Nothing in it is trained."""
+
     def __init__(self, schema: Schema, embedder: WordEmbedder) -> None:
         self.features = features = list(schema.features.values())
         self.binary = np.array([binary_values(feature) is not None for feature in features])
@@ -104,7 +108,7 @@ class Matcher:
         ]
         about = f"{schema.name} {schema.description} {schema.label.name} {schema.label.description}"
         self._topic = index([word for word in content_words(about) if len(word) > 2])
-        # Each saying of each value: its feature, the value's index, and its terms.
+        # Each phrasing of each value: its feature, the value's index, and its terms.
         entries = [
             (column, position, index(words[:_MAX_PHRASING]))
             for column, feature in enumerate(features)
@@ -153,7 +157,7 @@ class Matcher:
         )
 
     def _categories(self, similarity: Floats) -> tuple[Floats, NDArray[np.float64]]:
-        """[features, words] twice: how well the best saying over each word fits, and its value."""
+        """[features, words] twice: how well the best phrasing over each word fits, and its value."""
         count = len(similarity)
         match = np.zeros((len(self.features), count), np.float32)
         candidates = np.full(match.shape, np.nan)
@@ -162,10 +166,10 @@ class Matcher:
         real, longest = self._phrasings >= 0, self._phrasings.shape[1]
         ahead = np.arange(count)[:, None, None] + np.arange(longest)
         padded = np.concatenate([similarity, np.zeros((longest, similarity.shape[1]), np.float32)])
-        aligned = padded[ahead, self._phrasings]  # [first word, saying, term]
+        aligned = padded[ahead, self._phrasings]  # [first word, phrasing, term]
         lengths, weakest = real.sum(axis=1), np.where(real, aligned, 1).min(axis=2)
         fit = aligned.sum(axis=2) / lengths * (weakest >= _NEAR)
-        # "less proper" is not "proper": a longer saying that is all there wins the words that both cover.
+        # "less proper" is not "proper": a longer phrasing that matches in full wins the shared words.
         starts = np.stack([fit, fit * (1 + 0.25 * (lengths - 1) * (weakest >= _CLEAR))])
         fits, ranks = spread = np.zeros_like(starts)
         for offset in range(min(longest, count)):
@@ -194,5 +198,5 @@ def _best_other(scores: Floats) -> Floats:
 
 
 def _contrast(similarity: Floats) -> Floats:
-    """Unrelated words have a likeness of about 0.3."""
+    """Unrelated words have a similarity of about 0.3."""
     return np.asarray(3 * np.maximum(similarity - np.float32(0.3), 0))

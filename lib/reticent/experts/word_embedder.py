@@ -19,6 +19,8 @@ _MAX_TOKENS = 16  # of one word
 
 
 class WordEmbedder:
+    """Unit vectors for single words, and the words of the encoder's vocabulary."""
+
     def __init__(self, name: str = DEFAULT_ENCODER, revision: str | None = None) -> None:
         encoder = load_encoder(name, revision, _MAX_TOKENS)
         self.identity, self._network, self._tokenizer = encoder.identity, encoder.model, encoder.tokenizer

@@ -41,6 +41,8 @@ MEN, WOMEN = ("male", "man", "boy", "gentleman", "he"), ("female", "woman", "gir
 
 @dataclass(frozen=True, slots=True)
 class QuestionWord:
+    """A word or a punctuation mark, and the number that it states, if any."""
+
     text: str
     number: float | None = None
     kind: Literal["word", "cardinal", "ordinal", "implied"] = "word"  # implied: "no children", "a child"
@@ -75,7 +77,7 @@ def _word(match: re.Match[str]) -> QuestionWord:
 
 
 def binary_values(feature: Feature) -> tuple[str, str] | None:
-    """The two values of a feature that a question states by naming it or denying it."""
+    """(yes, no), for a feature that a question states by naming it or denying it. Otherwise None."""
     spellings = {fold(value): value for value in feature.values}
     for yes, no in _AFFIRMATIONS.items():
         if spellings.keys() == {yes, no} and not feature.synonyms:
@@ -84,7 +86,7 @@ def binary_values(feature: Feature) -> tuple[str, str] | None:
 
 
 def phrasings(feature: Feature, value: str) -> list[str]:
-    """The value itself comes first."""
+    """The ways to say a category's value, beginning with the value itself."""
     phrases = [value, *feature.synonyms.get(value, ())]
     folded, others = fold(value), {fold(other) for other in feature.values}
     for words, initial in ((MEN, "m"), (WOMEN, "f")):

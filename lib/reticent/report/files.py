@@ -1,4 +1,4 @@
-"""report.json and report.html in a run's folder."""
+"""report.json and report.html. The page is one file, with no script and nothing fetched."""
 
 import json
 from pathlib import Path

@@ -15,6 +15,8 @@ class _Entry(BaseModel):
 
 
 class RoundReport(_Entry):
+    """Who took part in one round, and what it cost."""
+
     round: int
     silos: list[str]
     seconds: float
@@ -32,6 +34,8 @@ class PeerAudit(_Entry):
 
 
 class DataReport(_Entry):
+    """Counts of what preparation did to one site's records."""
+
     declared_size: int
     training_records: int
     held_out_records: int
@@ -84,6 +88,8 @@ class RoundAudit(_Entry):
 
 
 class SiloReport(_Entry):
+    """One site's part of a report. In another site's report, it holds only the verdict."""
+
     privacy: PrivacyReport | None = None
     audit: Audit | PeerAudit = Field(union_mode="left_to_right")
     utility: Utility | None = None
@@ -93,6 +99,8 @@ class SiloReport(_Entry):
 
 
 class Report(_Entry):
+    """The outcome of a run: its verdict, its utility, and each site's audit."""
+
     format: Literal[1] = 1
     verdict: Literal["released", "withheld", "unenforced"]
     model_digest: str

@@ -21,6 +21,8 @@ from reticent.report.model import RoundAudit
 
 @dataclass(frozen=True)
 class Cell:
+    """A figure as text, with a line of small print or a verdict's badge."""
+
     value: str
     note: str = ""
     verdict: Verdict | None = None
@@ -28,6 +30,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class ReportRow:
+    """A labelled row. `comparison` marks a control's, which is shown dimmed."""
+
     label: str
     cells: Sequence[Cell]
     comparison: bool = False
@@ -35,6 +39,8 @@ class ReportRow:
 
 @dataclass(frozen=True)
 class ReportTable:
+    """A table as the page's templates take it."""
+
     title: str
     note: str
     headings: Sequence[str]

@@ -1,4 +1,4 @@
-"""Answers with sources. The reader is shown only what the caller's own search gave."""
+"""Retrieval-augmented answers. The reader is shown only what the caller's own search returned."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,10 +18,13 @@ MAX_ANSWER_TOKENS = 1024
 
 
 class Reader(Protocol):
-    """Safe to share between threads. With `base`, it is as it was before any training of Reticent's."""
+    """A model that answers a question from passages. It must be safe to share between threads.
+
+    With `base`, each method uses the model as it was before Reticent trained it.
+    """
 
     def query_encoder(self, base: bool) -> Callable[[Sequence[str]], Vectors] | None:
-        """None: the index's own."""
+        """The reader's trained query encoder, or None to search with the index's own."""
 
     def answer(self, question: str, passages: list[Hit], max_new_tokens: int, base: bool) -> Answer: ...
 
@@ -32,7 +35,10 @@ class Reader(Protocol):
 
 @dataclass(frozen=True)
 class Answerer:
-    """An index and a reader, as one caller sees them. It is an `Inference` whose prompts are questions."""
+    """Searches an index with one caller's groups, and gives the hits to a reader.
+
+    It is an `Inference` whose prompts are questions.
+    """
 
     index: Index
     reader: Reader
@@ -46,7 +52,7 @@ class Answerer:
         if not 1 <= max_new_tokens <= MAX_ANSWER_TOKENS:
             raise InputError(f"an answer may have 1 to {MAX_ANSWER_TOKENS} tokens, not {max_new_tokens}")
         check_queries(questions)
-        # Each search is made at its question's turn, so that an erasure does not wait for a long list.
+        # One search for each answer, so that a passage erased meanwhile reaches no later answer.
         return [self.reader.answer(one, self._search(one, base), max_new_tokens, base) for one in questions]
 
     def generate(

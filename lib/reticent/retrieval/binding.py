@@ -13,7 +13,7 @@ Vectors = NDArray[np.float32]  # [texts, dimensions]
 
 
 class Tower(BaseModel):
-    """One side of a dual encoder."""
+    """The model on one side of a dual encoder: that of passages, or that of queries."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -24,6 +24,8 @@ class Tower(BaseModel):
 
 
 class Binding(BaseModel):
+    """All that decides a text's vector. An index stores it, and refuses an encoder with another."""
+
     model_config = ConfigDict(frozen=True)
 
     passage: Tower
@@ -41,7 +43,11 @@ class Binding(BaseModel):
 
 
 class Embedder(Protocol):
-    """A text's vector must not depend on the other texts of the call, even in its last bit."""
+    """Turns texts into vectors for an index.
+
+    A text's vector must not depend on the other texts of the call, even in its last bit, since those may be
+    passages that its reader may not see.
+    """
 
     @property
     def binding(self) -> Binding: ...

@@ -1,4 +1,4 @@
-"""The corner of an index that the auditor may write to. No other caller can read it."""
+"""The ids and groups kept for the auditor's canary documents. No other caller can read those."""
 
 from reticent.retrieval.documents import Document
 

@@ -1,4 +1,4 @@
-"""A document, the passages that it is split into, and what a search gives back. No repr holds any of it."""
+"""Documents, the passages that they are split into, and search results. No repr shows their text."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,10 @@ _SENTENCE_END = re.compile(r"[.!?。！？][\"'”’)]*$")
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Document:
-    """`readers` are group names. `subject` is the person, if any, by whom it can be erased."""
+    """A text to index, and who may read it.
+
+    `readers` are group names. `subject` is the person, if any, by whom it can be erased.
+    """
 
     id: str
     text: str
@@ -40,7 +43,7 @@ class Document:
                 "`public`, in a `readers` column or with --readers"
             )
         if any(group.startswith(("cn=", "ou=", "dc=")) for group in self.readers):
-            # Commas part groups, so every group of the directory would share `dc=example` with it.
+            # Commas separate groups, so `dc=example` would become a group that everyone is in.
             raise InputError("a reader is written as an LDAP name, whose commas would part it; use its CN")
         if len(self.readers) > MAX_GROUPS:
             raise InputError(f"the document passes the limit of {MAX_GROUPS:,} reader groups; merge some")
@@ -54,6 +57,8 @@ class Document:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Passage:
+    """A part of a document, of at most 200 words. It is the unit that is stored and searched."""
+
     id: str  # its document's
     part: int  # from 1
     title: str
@@ -62,12 +67,14 @@ class Passage:
 
     @property
     def content(self) -> str:
-        """What is searched."""
+        """The text that is embedded and searched."""
         return f"{self.title}\n{self.text}" if self.title else self.text
 
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A passage that a search found. `id` is its document's, and `part` counts from 1."""
+
     id: str = field(repr=False)
     score: float
     text: str = field(repr=False)
@@ -77,6 +84,8 @@ class Hit:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Answer:
+    """A reader's answer, with the passages that it was shown."""
+
     text: str
     passages: list[Hit]
     finished: bool = True  # false: it may have been cut at the limit of new tokens
@@ -84,6 +93,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Added:
+    """How many documents and passages one call stored."""
+
     documents: int = 0
     passages: int = 0
 

@@ -1,4 +1,4 @@
-"""A Hugging Face dual encoder."""
+"""A Hugging Face dual encoder, pooled and prefixed as its sentence-transformers files say."""
 
 import json
 import threading
@@ -24,7 +24,7 @@ _POOLINGS: dict[str, Pooling] = {"mean": "mean", "mean_tokens": "mean", "cls": "
 
 @dataclass(frozen=True)
 class _EncoderSettings:
-    """What a model's own files say. Without them: the plain mean, as in Contriever."""
+    """From a model's sentence-transformers files. Without those: mean pooling, as in Contriever."""
 
     pooling: Pooling = "mean"
     normalised: bool = False
@@ -33,7 +33,10 @@ class _EncoderSettings:
 
 
 class Encoder:
-    """An option that is None is taken from `like`, or else from the model's sentence-transformers files."""
+    """Embeds passages and queries, with one model for both unless `query_name` names a second.
+
+    An option that is None is taken from `like`, an index's binding, or else from the model's own files.
+    """
 
     def __init__(
         self,
@@ -73,14 +76,14 @@ class Encoder:
         return self._vectors(self.query, self.binding.query.prefix, texts)
 
     def query_batch(self, texts: Sequence[str]) -> Tensor:
-        """For training: [texts, dimensions] in one pass, with their gradient."""
+        """For training: [texts, dimensions] from one forward pass, with gradients."""
         rows = [self.query.tokens(self.binding.query.prefix + text) for text in texts]
         tokens, mask = pad(rows, self.query.model.device)
         states = self.query.model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
         return torch.stack([self._pooled(state[: len(row)]) for state, row in zip(states, rows, strict=True)])
 
     def _vectors(self, network: PretrainedEncoder, prefix: str, texts: Sequence[str]) -> Vectors:
-        # One text a pass. In a batch, its rounding would depend on passages that its reader may not see.
+        # No batching: a vector's rounding would then depend on passages that its reader may not see.
         vectors = np.empty((len(texts), self.binding.dimensions), np.float32)
         for row, text in enumerate(texts):
             with self._lock, torch.no_grad():
@@ -95,7 +98,7 @@ class Encoder:
 
 
 def _load(name: str, like: Tower | None) -> PretrainedEncoder:
-    """An index keeps the commit that it was made with, whatever the hub publishes later."""
+    """At the revision that the index was made with, whatever the hub has published since."""
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
     revision = like.revision if like and like.name == name else ""
     network = load_encoder(name, revision or None)

@@ -1,4 +1,4 @@
-"""The front door to an index in a folder. The retriever service is this, behind gRPC."""
+"""An index in a folder: add, search and erase. The retriever service serves one over gRPC."""
 
 import secrets
 import threading
@@ -29,11 +29,13 @@ Batch = list[tuple[Document, list[Passage]]]
 
 
 class Index:
-    """Safe to share between threads, and a folder may be open in several processes.
+    """Passages that each caller searches within their own groups, and that can be erased from the disk.
 
-    `state` is the folder of the erasure and access logs; unset, the one last named for this index. Without
-    its erasure log it opens only with `new_log`. With `every_copy`, erasures made in copies at other paths
-    apply too.
+    It is safe to share between threads, and a folder may be open in several processes.
+
+    `state` is the folder of the erasure and access logs; by default, the one last named for this index. If
+    the erasure log is missing, the index opens only with `new_log`. With `every_copy`, erasures that were
+    made in copies of the folder at other paths are applied here too.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class Index:
     def create(
         cls, folder: Path, state: Path, method: SearchMethod = "exact", embedder: Embedder | None = None
     ) -> Self:
-        """For bm25 it needs no embedder, and otherwise takes the default encoder."""
+        """Makes an empty index. Except for bm25, the default encoder is loaded if no `embedder` is given."""
         check_vacant(folder)
         state = state_outside(folder, state)
         if embedder is None and method != "bm25":
@@ -70,7 +72,7 @@ class Index:
         return index
 
     def use(self, embedder: Embedder) -> Embedder:
-        """Takes an encoder that is already loaded, or that lies elsewhere now. It must be the index's own."""
+        """Uses an encoder that is already loaded, or has moved. It must compute the index's own vectors."""
         if self.binding is None:
             raise InputError(f"{self._folder.path} was made for bm25, and takes no encoder")
         if embedder.binding.digest != self.binding.digest:
@@ -83,6 +85,7 @@ class Index:
         return embedder
 
     def embedder(self) -> Embedder:
+        """The index's encoder, which is loaded on first use."""
         with self._loading:
             return self._embedder or self.use(_encoder(self.binding))
 
@@ -133,7 +136,10 @@ class Index:
             return [passage for passage, _, _ in found], store.extents.vectors([at for _, _, at in found])
 
     def erase(self, by: Literal["id", "subject"], name: str, *, who: str = OWNER) -> ErasureResult:
-        """Logged even if nothing matches, since a backup may hold what the index does not."""
+        """Overwrites a document, or all of a subject's.
+
+        It is logged even if nothing matches, since a backup may hold what the index does not.
+        """
         if not normalise(name):
             raise InputError(f"the {by} to erase is empty; give one")
         check_unicode(name, f"the {by}")
@@ -157,6 +163,7 @@ class Index:
             return len(self._folder.table(self.method))
 
     def accesses(self, id: str | None = None) -> Iterator[dict[str, Any]]:
+        """The entries of the access log, oldest first. With `id`, only those that name that document."""
         return self._folder.access.entries(None if id is None else self._folder.store.tag("id", id))
 
     def close(self) -> None:
@@ -183,7 +190,7 @@ class Index:
 
 
 def check_vacant(folder: Path) -> None:
-    """A crash may have left an index.sqlite with nothing in it."""
+    """Refuses a folder that holds anything but the empty index.sqlite that a crash may leave."""
     other_files = folder.is_dir() and any(
         not path.name.startswith((FILE, ".", "lost+found")) for path in folder.iterdir()
     )

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class DocumentFile:
-    """Every row has been checked. Iterating streams them from the file again."""
+    """The documents of a file whose rows have all been checked. Iterating reads the file again."""
 
     def __init__(
         self, dataset: Dataset, readers: frozenset[str], title: str | None, column: str | None

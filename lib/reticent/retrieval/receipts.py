@@ -30,6 +30,8 @@ _ALGORITHM = ec.ECDSA(hashes.SHA256())
 
 @dataclass(frozen=True)
 class ErasureResult:
+    """What one erasure removed, before it is signed. `index` and `erasure` are ids."""
+
     index: str
     erasure: str
     time: datetime
@@ -40,6 +42,8 @@ class ErasureResult:
 
 
 class Receipt(BaseModel):
+    """An erasure's result, with the certificate and the signature of the retriever that did it."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal[1] = 1
@@ -74,7 +78,7 @@ def parse_receipt(data: bytes | str, origin: str) -> Receipt:
 
 
 def verify_receipt(receipt: Receipt, trust: Trust) -> Principal:
-    """Its signer. A receipt outlives the certificate that signed it, unless that was revoked."""
+    """Returns the signer. A receipt stays valid after its certificate expires, unless that is revoked."""
     try:
         certificate = x509.load_pem_x509_certificate(receipt.certificate.encode())
         signer, key = Principal.claimed_by(certificate), certificate.public_key()
@@ -98,7 +102,7 @@ def local_pki(state: Path) -> Path:
 
 
 def local_signer(state: Path) -> Credential:
-    """Signs for folders, which have no service's certificate. Its root is made once."""
+    """The credential that signs receipts where no service runs. Its root is made on first use."""
     pki = local_pki(state)
     with sole_use(pki):
         authority = Authority(pki) if (pki / "root.key").exists() else Authority.create(pki, "local")

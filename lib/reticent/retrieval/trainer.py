@@ -32,6 +32,8 @@ from reticent.training.sequences import LongRecords
 
 @dataclass(frozen=True, repr=False)
 class QaExamples:
+    """Questions with their answers. Passages are retrieved at each step, since the query encoder changes."""
+
     questions: list[str]
     answers: list[list[str]]  # the first is trained on, and any is right
     subjects: NDArray[np.int64]
@@ -50,6 +52,8 @@ def distillation_loss(teacher: Tensor, query: Tensor, passages: Tensor, temperat
 
 
 class RetrievalTrainer:
+    """Trains a reader on answers, and its query encoder by distillation from the reader."""
+
     def __init__(self, job: Job, index: Path | None) -> None:
         if index is None:
             raise InputError("retrieval_qa needs the site's index; give --index, or the data set's `index`")
@@ -186,7 +190,7 @@ class RetrievalTrainer:
 
 @dataclass(frozen=True)
 class _RecordInference:
-    """Takes prompts and continuations in the form of a record's."""
+    """Unwraps prompts and continuations, which a record holds as lists of texts."""
 
     answerer: Callable[[], Answerer]
 

@@ -1,4 +1,4 @@
-"""The panel behind each of the service's three faces. Nothing here logs a question or what was read in it."""
+"""The router, as gRPC and HTTPS call it. Nothing here logs a question or the features read from it."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +22,7 @@ SECONDS = Histogram(
 
 
 def consult(router: ExpertRouter, question: Question, model: str) -> ExpertAnswer | None:
+    """The answer of the expert that `model` names, or that the router picks. None if there is none."""
     began, loaded = time.perf_counter(), _find_expert(router, model)
     answer = router.consult(question, loaded.provenance.name if loaded else None)
     if loaded and answer and answer.expert and model not in (answer.expert.name, answer.expert.model_digest):
@@ -42,7 +43,10 @@ def _find_expert(router: ExpertRouter, model: str) -> LoadedExpert | None:
 
 
 class RouterInference:
-    """It generates for questions. It scores labels for rows in JSON, as the expert's own audit did."""
+    """The router as an `Inference`.
+
+    It generates answers to questions, and scores labels for rows in JSON, as the expert's audit did.
+    """
 
     def __init__(self, router: ExpertRouter, caller: Caller, model: str) -> None:
         _find_expert(router, model)
@@ -66,7 +70,7 @@ class RouterInference:
 
 
 class RouterBackend:
-    """An expert's answer is never sampled. The LLM's own is, if the request says so."""
+    """The router behind the OpenAI-compatible endpoint. Only the LLM's own answers are ever sampled."""
 
     def __init__(self, router: ExpertRouter) -> None:
         self._router = router

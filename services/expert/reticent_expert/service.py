@@ -36,6 +36,8 @@ _NEW_TOKENS = 64
 
 
 class ExpertServicer(ExpertServiceServicer):
+    """The calls that publish, withdraw, list and consult experts."""
+
     def __init__(self, access: Access, router: ExpertRouter, store: ExpertStore, actions: ActionLog) -> None:
         self._access, self._router, self._store, self._actions = access, router, store, actions
 

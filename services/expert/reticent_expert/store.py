@@ -42,6 +42,8 @@ EXPERTS = Gauge("reticent_experts", "Experts that are answering")
 
 
 class StoredExpert(BaseModel):
+    """Where a published expert's files lie, who published it, and who may change it."""
+
     run: str
     publisher: str
     owners: tuple[str, ...]  # who may replace or withdraw it
@@ -51,12 +53,16 @@ class StoredExpert(BaseModel):
 
 
 class ExpertListing(VersionedJson):
+    """experts.json: the published experts by name, and the withdrawn ones by digest."""
+
     format: int = 3
     experts: dict[str, StoredExpert] = {}  # noqa: RUF012
     withdrawn: dict[str, str] = {}  # noqa: RUF012  # by whom, for each model's digest
 
 
 class ExpertStore:
+    """Checks and keeps published experts, and has the router serve those whose evidence holds."""
+
     def __init__(self, config: ExpertConfig, credential: Credential, router: ExpertRouter) -> None:
         self._config, self._trust, self._router = config, credential.trust, router
         self._host = credential.principal.institution

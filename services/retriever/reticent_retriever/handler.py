@@ -29,6 +29,8 @@ from_zero(CHANGES, ("add", "erase"))
 
 
 class RetrieverHandler:
+    """Applies a caller's role and groups to each request, and counts it in the metrics."""
+
     def __init__(
         self, index: Index, reader: Reader | None, k: int, credential: Credential, confirm: Callable[[], None]
     ) -> None:

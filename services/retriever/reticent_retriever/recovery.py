@@ -33,7 +33,10 @@ def reconcile_index(config: RetrieverConfig, credential: Credential, who: str, *
 
 
 class WitnessedErasures:
-    """Of every index that has logged in this state folder. An index applies its log before each query."""
+    """The erasures of every index that logs in a state folder, as facts for the auditor to keep.
+
+    Adopting one only logs it, since an index applies its log before each query.
+    """
 
     def __init__(self, state: Path, index_folder: Path) -> None:
         self._state, self._index_folder = state, index_folder

@@ -1,4 +1,4 @@
-"""The retriever's gRPC face, and its start."""
+"""The retriever's gRPC servicer, and the function that runs the service."""
 
 import logging
 import threading
@@ -36,6 +36,8 @@ _REFRESH_SECONDS = 2.0
 
 
 class RetrieverServicer(RetrieverServiceServicer):
+    """Identifies the caller, checks the size of a request, and passes it to the handler."""
+
     def __init__(self, handler: RetrieverHandler, access: Access, k: int) -> None:
         self._handler, self._access, self._k = handler, access, k
 

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class CausalReader:
+    """A `Reader` over any model that writes text. `chat` says whether it takes turns of a chat."""
+
     def __init__(self, model: Inference, *, chat: bool) -> None:
         self._model, self._chat = model, chat
 
@@ -42,7 +44,7 @@ class CausalReader:
     def _fit_prompt(
         self, question: str, passages: list[Hit], call: Callable[[str], T]
     ) -> tuple[T, list[Hit]]:
-        """The model refuses a prompt beyond its positions. Then the lowest passages go, and are not cited."""
+        """Drops the lowest-ranked passages until the model takes the prompt. Also returns those kept."""
         for count in range(len(passages), 1, -1):
             try:
                 return call(self._prompt(question, passages[:count])), passages[:count]

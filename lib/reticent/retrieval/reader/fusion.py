@@ -1,4 +1,4 @@
-"""Fusion-in-Decoder (Izacard and Grave, 2020): passages are encoded apart, and decoded together."""
+"""Fusion-in-Decoder (Izacard and Grave, 2020): passages are encoded one by one, and decoded together."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,10 @@ _PACKED_TOKENS = 256
 
 
 class FusionInDecoder:
-    """It answers one question at a time, so that no answer depends on another's padding."""
+    """A T5 whose decoder attends to the encoder states of all passages at once.
+
+    It answers one question at a time, so that no answer depends on another's padding.
+    """
 
     def __init__(self, name: str, revision: str | None) -> None:
         network = load_t5(name, revision)
@@ -33,13 +36,13 @@ class FusionInDecoder:
         )
 
     def encode(self, question: str, passages: Sequence[Passage | Hit]) -> list[Tensor]:
-        """Each passage's states [tokens, width]. With no passage, the question's."""
+        """Encoder states [tokens, width] of the question with each passage, or alone if there is none."""
         return self._states(self._rows(question, passages, MAX_TOKENS))
 
     def encode_batch(
         self, questions: Sequence[str], passages: Sequence[Sequence[Passage]], limit: int
     ) -> list[list[Tensor]]:
-        """For training: as `encode` for each question but for rounding, within `limit` tokens a passage."""
+        """For training: `encode` for each question, up to rounding, with `limit` tokens a passage."""
         each = [self._rows(*pair, limit) for pair in zip(questions, passages, strict=True)]
         rows = [row for own in each for row in own]
         slack = SLACK[self.model.device.type]
@@ -53,7 +56,7 @@ class FusionInDecoder:
         return [*self.tokenizer.encode(answer), self._end]
 
     def log_likelihoods(self, states: Sequence[Tensor], targets: Sequence[Sequence[int]]) -> Tensor:
-        """[targets]: each one's, summed over its tokens, given its own states [tokens, width]."""
+        """[targets]: the log-likelihood of each target, given its own states [tokens, width]."""
         device = self.model.device
         _, mask = pad([[0] * len(state) for state in states], device)
         labels, label_mask = pad(targets, device)

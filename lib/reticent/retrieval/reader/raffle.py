@@ -33,7 +33,7 @@ _QUERY_WEIGHTS = "query_encoder.safetensors"
 
 
 class RaffleManifest(VersionedJson):
-    """It names the encoder by digest alone, since each site may keep it at another path."""
+    """retrieval.json. It names the encoder by digest alone, since each site may keep it at another path."""
 
     reader: str
     revision: str
@@ -43,6 +43,8 @@ class RaffleManifest(VersionedJson):
 
 
 class Raffle:
+    """The `Reader` that `retrieval_qa` trains. Until `adapt` is called, it is a plain T5."""
+
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.fusion = FusionInDecoder(name, revision)
         self.identity = self.fusion.identity
@@ -52,7 +54,7 @@ class Raffle:
 
     @classmethod
     def load(cls, folder: Path, index: Index) -> Self:
-        """What `save` wrote. The caller has checked its verdicts."""
+        """Opens what `save` wrote. The caller must have checked its verdicts."""
         manifest = RaffleManifest.read(folder / MANIFEST)
         assert manifest is not None
         wanted = manifest.trained_query_encoder and index.method != "bm25"
@@ -67,7 +69,10 @@ class Raffle:
         return model
 
     def adapt(self, method: Method, seed: int, encoder_digest: str, encoder: Encoder | None) -> None:
-        """From here on, the base's identity covers the encoder too, so silos with different ones part."""
+        """Adds LoRA to the reader, and to the query encoder if one is given.
+
+        The identity then covers the encoder too, so silos with different encoders do not train together.
+        """
         base, self.encoder = self.fusion.identity, encoder
         networks = [self.fusion.model, *([encoder.query.model] if encoder else [])]
         self.adapters = [Lora(network, method, seed) for network in networks]

@@ -26,6 +26,8 @@ def terms(text: str) -> list[str]:
 
 
 class Bm25Ranker:
+    """Ranks by shared words. It needs no encoder."""
+
     def __init__(self, file: ExtentFile) -> None:
         self._file = file
         self._postings = Postings()

@@ -28,6 +28,8 @@ _COARSE = 8  # times as many pass the scan, which reads only the first half of e
 
 
 class CompressedRanker:
+    """Shortlists by Hamming distance, on half of each code and then on all, and scores those exactly."""
+
     def __init__(self, file: ExtentFile) -> None:
         self._file = file
         self._rotation = _rotation(file.dimensions)

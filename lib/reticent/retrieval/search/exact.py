@@ -1,4 +1,4 @@
-"""Exact search. FAISS proposes, in float32, and the few that it proposes are scored again in float64."""
+"""Exact search. FAISS finds candidates in float32, and those few are scored again in float64."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +12,14 @@ from reticent.retrieval.store.extents import Extent, ExtentFile
 
 _native: Any = faiss  # its stubs leave out selectors
 
-_EXTRA = 16  # proposed beyond k
+_EXTRA = 16  # candidates beyond k
 _MATMUL_QUERIES = 8  # queries, from which one matrix product beats a scan for each
 _BLOCK = 4096  # rows in that product
 
 
 class ExactRanker:
+    """Ranks by inner product, with every vector in memory."""
+
     def __init__(self, file: ExtentFile) -> None:
         self._file = file
         self._vectors = np.zeros((0, file.dimensions), np.float32)
@@ -38,7 +40,7 @@ class ExactRanker:
         for number, query in enumerate(vectors):
             rows = self._scan(query, scope, first) if candidates is None else candidates[number]
             # A float32 sum of d products is off by at most about d · 2^-24 · |q| · |p|. A row that was left
-            # out can beat one that was proposed by twice that; twice again covers the "about".
+            # out can beat a candidate by twice that; twice again covers the "about".
             rounding = 4 * len(query) * 2.0**-24 * float(np.linalg.norm(query)) * self._max_norm
             while True:
                 scores = inner_products(self._vectors[rows], query)

@@ -23,6 +23,8 @@ Found = tuple[Passage, float, int]  # with its score, and the start of its exten
 
 
 class PassageTable:
+    """Finds the rows that a caller's groups may read, has them ranked, and reads the best from disk."""
+
     def __init__(self, store: PassageStore, method: SearchMethod) -> None:
         self._store = store
         self._ranker: Ranker = _RANKERS[method](store.extents)  # type: ignore[assignment]
@@ -38,7 +40,7 @@ class PassageTable:
         return self._rows - len(self._free)
 
     def apply(self, change: Change) -> None:
-        """Before the removed extents are zeroed."""
+        """Must be called before the removed extents are zeroed, since BM25 reads their words."""
         self._scope.cache_clear()
         if change.removed:
             self._drop(change.removed)

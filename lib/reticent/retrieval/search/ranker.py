@@ -17,6 +17,8 @@ Scored = tuple[Rows, NDArray[np.float64]]
 
 
 class Postings:
+    """An inverted index: the rows that have each key, which is a group or a word."""
+
     def __init__(self) -> None:
         self._rows: dict[Hashable, array[int]] = {}
 
@@ -57,10 +59,12 @@ class Scope:
 
 
 class Ranker(Protocol):
+    """One way to score the rows of a `PassageTable` against queries."""
+
     def put(self, rows: Rows, extents: Sequence[Extent]) -> None: ...
 
     def drop(self, rows: Rows, extents: Sequence[Extent]) -> None:
-        """The extents still hold the passages."""
+        """Forgets these rows. Their extents have not been zeroed yet."""
 
     def rank(self, queries: Sequence[str], vectors: Vectors, scope: Scope, k: int) -> Iterator[Scored]:
         """For each query, its best k rows in scope and all that tie with the last, among any others.
@@ -76,5 +80,5 @@ def grow(table: NDArray[Any], rows: Rows) -> None:
 
 
 def inner_products(vectors: Vectors, query: Vectors) -> NDArray[np.float64]:
-    """A matrix product's rounding depends on where a row lies, and this sum's does not."""
+    """Row by row, because the rounding of a matrix product depends on where a row lies."""
     return np.multiply(vectors, query, dtype=np.float64).sum(axis=1)  # type: ignore[no-any-return]

@@ -2,7 +2,7 @@
 
 A change has four steps, and a crash after any of them leaves a whole index:
 
-1. Extents for the new passages are set aside, as dirty.
+1. Extents for the new passages are allocated, and marked dirty.
 2. The passages are written there.
 3. One transaction makes them live, and makes the extents that they replace dirty.
 4. Dirty extents are zeroed, and become free. Whoever next takes the lock finishes this step.
@@ -50,19 +50,19 @@ LiveExtent = tuple[int, int, bytes]  # a live extent's start and size, and its r
 
 
 class IndexMetadata(BaseModel):
-    """Fixed when an index is made."""
+    """What is fixed when an index is made."""
 
     model_config = ConfigDict(frozen=True)
 
     id: str
-    key: str  # of the tags
+    key: str  # the tags' HMAC key
     method: SearchMethod
     binding: Binding | None  # None: the index holds no vectors
 
 
 @dataclass(frozen=True)
 class EmbeddedDocument:
-    """A document, ready to be written."""
+    """A document's passages with their vectors, ready to be written."""
 
     passages: Sequence[Passage]
     vectors: Vectors
@@ -71,7 +71,9 @@ class EmbeddedDocument:
 
 @dataclass(frozen=True)
 class Change:
-    generation: int  # that it made
+    """The passages that one transaction added and removed, so that the table in memory can follow."""
+
+    generation: int  # the count of changes, with this one
     added: Sequence[LiveExtent]
     removed: Sequence[LiveExtent]
 
@@ -95,7 +97,7 @@ def initialise(folder: Path, method: SearchMethod, binding: Binding | None, stat
 
 
 class PassageStore:
-    """Its caller holds the folder's lock."""
+    """An index's two files, index.sqlite and passages.bin. The caller must hold the folder's lock."""
 
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / FILE, _MIGRATIONS)
@@ -106,9 +108,10 @@ class PassageStore:
         self.extents = ExtentFile(folder / "passages.bin", binding.dimensions if binding else 0)
 
     def tag(self, kind: Literal["id", "subject", "group"], name: str) -> bytes:
+        """The keyed hash that stands for a name in the database and the logs."""
         name = normalise(name)
         if kind == "subject" and name.removesuffix(".0").isdecimal():
-            name = name.removesuffix(".0")  # as the reader takes what a data frame wrote
+            name = name.removesuffix(".0")  # a data frame writes 7 as 7.0; files are read the same way
         return hmac.digest(self.metadata.key.encode(), f"{kind} {name}".encode(), "sha256")[:TAG_BYTES]
 
     def move_state(self, state: Path) -> None:

@@ -22,11 +22,15 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Extent(NamedTuple):
+    """A range of bytes in passages.bin."""
+
     start: int
     size: int
 
 
 class ExtentFile:
+    """Reads, writes and zeroes extents. Each holds a float32 vector, the passage as JSON, and padding."""
+
     def __init__(self, path: Path, dimensions: int) -> None:
         self._path = path
         self.dimensions = dimensions

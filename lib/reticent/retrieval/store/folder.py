@@ -1,4 +1,4 @@
-"""An index's folder, shared between threads and processes, and brought up to date for each who enters."""
+"""An index's folder, shared between threads and processes."""
 
 import logging
 import os
@@ -23,6 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class IndexFolder:
+    """Keeps an index's store, its logs and its table in memory in step with each other.
+
+    `table`, `apply` and `erase` may be called only inside `lock`.
+    """
+
     def __init__(self, path: Path, state: Path | None, every_copy: bool, new_log: bool) -> None:
         if not is_index(path):
             raise InputError(f"{path} is not an index; check the path, or make one with `reticent index add`")
@@ -46,6 +51,7 @@ class IndexFolder:
 
     @contextmanager
     def lock(self) -> Iterator[PassageStore]:
+        """Takes the lock, and first catches up with other processes' changes and with the erasure log."""
         with self._thread_lock, locked(self.path):
             file = self.path / FILE
             if not file.exists() or not os.path.samestat(file.stat(), self._stat):
@@ -59,7 +65,7 @@ class IndexFolder:
             yield self.store
 
     def table(self, method: SearchMethod) -> "PassageTable":
-        """The rest is for those who have entered."""
+        """Loaded on first use, since adding and erasing need neither it nor FAISS."""
         from reticent.retrieval.search.passage_table import PassageTable
 
         if self._table is None:
@@ -70,7 +76,7 @@ class IndexFolder:
         try:
             if self._table is not None:
                 self._table.apply(change)
-            self._generation = change.generation  # left behind, it has the catalogue loaded again
+            self._generation = change.generation  # if this is not reached, `lock` loads the table again
         finally:
             self.store.scrub()
 
@@ -108,7 +114,7 @@ class IndexFolder:
         return applied
 
     def _merge_logs(self, named: Path | None, new_log: bool) -> tuple[Path, ErasureLog]:
-        """A backup remembers an older state folder. So each log points to the next, and all are merged."""
+        """A restored backup names an older state folder, so each log points to the next. Merges them all."""
         index, logs = self.store.metadata.id, dict[Path, ErasureLog]()
         starts, lost, last = [self.store.state, *([named.resolve()] if named else [])], None, None
         for start in starts:
@@ -138,6 +144,7 @@ class IndexFolder:
 
 
 def state_outside(folder: Path, state: Path) -> Path:
+    """Makes the state folder, unless it would lie inside the index's."""
     if state.resolve().is_relative_to(folder.resolve()):
         raise InputError(
             f"{state} is inside the index {folder}, so a restore would roll back the erasure log; name a "

@@ -36,7 +36,7 @@ def has_log(state: Path, index: str) -> bool:
 
 
 class Erasure(BaseModel):
-    """It names documents and subjects by their tags."""
+    """One request to erase. `documents` and `subject` are tags, in hex."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -47,7 +47,7 @@ class Erasure(BaseModel):
 
 
 class ErasureLog:
-    """One for an index and all its copies. Each entry says at which folder it was asked for."""
+    """The erasures of an index and of all its copies. Each entry names the folder where it was made."""
 
     def __init__(self, state: Path, index: str, folder: Path) -> None:
         self._database = Database(log_folder(state, index) / _ERASURES_FILE, _MIGRATIONS)
@@ -88,7 +88,10 @@ class ErasureLog:
 
 
 class AccessLog:
-    """One JSON object a line. The file is opened for each write, so it may be rotated at any time."""
+    """Who added, read or erased which documents, as one JSON object a line.
+
+    The file is opened for each write, so it may be rotated at any time.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
