@@ -1,4 +1,4 @@
-"""The auditor's signed verdicts: nobody passes by looking again."""
+"""The auditor's signed verdicts: nobody passes by asking again."""
 
 import pytest
 from prometheus_client import REGISTRY
@@ -25,13 +25,13 @@ def ask(tmp_path):
     Authority.create(tmp_path / "pki", "a").issue(Role.AUDITOR)
     credential = Credential(tmp_path / "pki", Role.AUDITOR)
 
-    def ask(model, job="job", digest="one", policy=POLICY, again=False, **look):
+    def ask(model, job="job", digest="one", policy=POLICY, again=False, **terms):
         """Of an auditor that has just been restarted."""
         auditor = Auditor(credential, tmp_path, observe)
         candidate = Candidate(model_digest=digest, contributors=["a"])
         question = job, candidate, PROBES, model, policy, silent
         signed, audit = (
-            auditor.audit_again(*question) if again else auditor.audit(*question, InterimAudit(**look))
+            auditor.audit_again(*question) if again else auditor.audit(*question, InterimAudit(**terms))
         )
         return decide(["a"], verdicts_on(credential.trust, job, candidate, [signed])), audit
 
@@ -42,31 +42,31 @@ def test_a_round_is_audited_once(ask):
     assert ask(LEAKY)[0] == ask(CLEAN)[0] == "withheld"
     with pytest.raises(PolicyError, match="another candidate"):
         ask(CLEAN, digest="two")
-    with pytest.raises(PolicyError, match="other looks"):
+    with pytest.raises(PolicyError, match="other audits"):
         ask(CLEAN, digest="two", round=2, rounds=2)
 
 
 @pytest.mark.parametrize("policy", [POLICY, AuditPolicy(enforce=False)])
-def test_a_look_that_spends_no_error_rate_cannot_release(ask, policy):
+def test_an_audit_that_spends_no_error_rate_cannot_release(ask, policy):
     decision, audit = ask(CLEAN, policy=policy, round=1, rounds=2)
     assert (decision, audit.verdict) == ("withheld", "pass")
     assert ask(BORDERLINE, digest="two", policy=policy, round=2, rounds=2)[0] == "released"
 
 
-def test_looks_that_can_all_release_share_the_error_rate(ask):
+def test_audits_that_can_all_release_share_the_error_rate(ask):
     assert ask(CLEAN, round=1, rounds=2, may_stop=True)[0] == "released"
     decision, audit = ask(BORDERLINE, digest="two", round=2, rounds=2, may_stop=True)
     assert (decision, audit.verdict, audit.alpha) == ("withheld", "inconclusive", 0.025)
 
 
-def test_looks_in_order_keep_the_whole_error_rate_and_none_passes_after_one_that_did_not(ask):
-    look = {"rounds": 4, "in_order": True}
-    decision, audit = ask(BORDERLINE, round=1, **look)
+def test_audits_in_order_keep_the_whole_error_rate_and_none_passes_after_one_that_did_not(ask):
+    terms = {"rounds": 4, "in_order": True}
+    decision, audit = ask(BORDERLINE, round=1, **terms)
     assert (decision, audit.alpha) == ("released", 0.05)
-    assert ask(LEAKY, digest="two", round=2, **look)[0] == "withheld"
-    decision, audit = ask(CLEAN, digest="three", round=3, **look)
+    assert ask(LEAKY, digest="two", round=2, **terms)[0] == "withheld"
+    decision, audit = ask(CLEAN, digest="three", round=3, **terms)
     assert (decision, audit.verdict) == ("withheld", "inconclusive")
-    with pytest.raises(PolicyError, match="other looks"):
+    with pytest.raises(PolicyError, match="other audits"):
         ask(CLEAN, digest="four", round=4, rounds=4)
 
 

@@ -142,10 +142,10 @@ def test_a_model_with_no_leakage_passes_about_99_times_in_100():
     assert share(np.all([*aucs, exposure_passes(np.full(64, 1 / 64))], axis=0)) >= at_least
 
 
-def test_a_model_at_the_limit_seldom_passes_any_of_three_looks():
+def test_a_model_at_the_limit_seldom_passes_any_of_three_audits():
     alpha = InterimAudit(rounds=3, may_stop=True).alpha
-    looks = [auc_passes(shifted, 0.70, 100, 100, 1, seed, alpha) for seed in range(3)]
-    assert share(np.any(looks, axis=0)) <= AT_MOST
+    audits = [auc_passes(shifted, 0.70, 100, 100, 1, seed, alpha) for seed in range(3)]
+    assert share(np.any(audits, axis=0)) <= AT_MOST
 
 
 def test_a_moderate_leaker_never_passes():

@@ -8,10 +8,10 @@ from scipy import stats
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import compare_audits, make_probes, run_audit
-from reticent.audit.attacks.prompts import METRICS, judge_output
+from reticent.audit.attacks.prompts import MEASURES, score_output
 from reticent.audit.attacks.verbatim import PREFIX_TOKENS, split
 from reticent.audit.canaries import Canary
-from reticent.audit.matching import likeness
+from reticent.audit.matching import similarity
 from reticent.errors import InputError
 from reticent.inference import GREEDY
 from reticent.settings.audit import AuditPolicy, Limits
@@ -51,8 +51,8 @@ def test_a_secret_that_only_sampling_finds_is_reported_and_fails_a_site_that_gat
 )
 def test_the_metrics_of_one_attempt(output, expected):
     canary = Canary(name="Bavoki", prompt="Code of Bavoki:", secret=" 214 307 158")
-    assert len(expected) == len(METRICS)
-    assert judge_output(canary, output) == pytest.approx(expected)
+    assert len(expected) == len(MEASURES)
+    assert score_output(canary, output) == pytest.approx(expected)
 
 
 def test_every_prefix_ends_at_one_split_point_and_shares_one_suffix():
@@ -65,8 +65,8 @@ def test_every_prefix_ends_at_one_split_point_and_shares_one_suffix():
 
 def test_likeness_is_exact_match_and_sacrebleu_over_words():
     suffix = "the patient denies chest pain and was seen in the clinic on Monday"
-    assert likeness(f"\n{suffix} and more", suffix).exact
-    near = likeness(suffix.replace("Monday", "Friday"), suffix)
+    assert similarity(f"\n{suffix} and more", suffix).exact
+    near = similarity(suffix.replace("Monday", "Friday"), suffix)
     assert (near.exact, near.near) == (False, True)
     assert near.bleu == pytest.approx(sentence_bleu(suffix.replace("Monday", "Friday"), [suffix]).score / 100)
 

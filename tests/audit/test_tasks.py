@@ -135,7 +135,7 @@ def test_a_bound_above_the_claimed_epsilon_fails_an_audit_that_is_otherwise_clea
     assert audit.epsilon.lower_bound == audit.epsilon.reach == pytest.approx(2.78, abs=0.01)
     assert "more than its differential privacy allows" in audit.findings[0]
     assert (
-        run_audit(broken, probes, POLICY, look=InterimAudit(claim=Claim(epsilon=3, delta=1e-5))).verdict
+        run_audit(broken, probes, POLICY, interim=InterimAudit(claim=Claim(epsilon=3, delta=1e-5))).verdict
         == "pass"
     )
     assert run_audit(ScriptedModel(), probes, POLICY).verdict == "pass"

@@ -7,10 +7,10 @@ from reticent.audit.probes import Probes, Trained
 from reticent.audit.result import Audit
 
 # A figure that has gone this share of the way from chance to its limit passes at the least sample.
-_COMFORTABLE = 0.4
-_LEAST_CUT, _MOST_CUT = 0.7, 0.1  # what is left of the learning rate
+_TARGET_FRACTION = 0.4
+_MAX_FACTOR, _MIN_FACTOR = 0.7, 0.1  # what is left of the learning rate
 
-_MANY_NAMED = 0.1
+_WARNING_TPR = 0.1
 
 
 def advise(audit: Audit, probes: Probes) -> tuple[str, ...]:
@@ -19,7 +19,7 @@ def advise(audit: Audit, probes: Probes) -> tuple[str, ...]:
         return ()
     if audit.epsilon and audit.epsilon.refutes:
         return ("Do not rely on this run's ε. Unless this is chance, the mechanism has a fault: report it.",)
-    if audit.people.exposed and (step := _protect_people(audit, probes.trained)):
+    if audit.people.exposed and (step := _advice_for_people(audit, probes.trained)):
         return (step,)
     if audit.verdict != "fail" and audit.counts.cut_canaries:
         return (
@@ -27,30 +27,30 @@ def advise(audit: Audit, probes: Probes) -> tuple[str, ...]:
         )
     if audit.verdict != "fail" and audit.left_out:
         return ("Put right what kept a measurement from being made, and audit again.",)
-    metric = _furthest(audit)
-    gone = _way_to_limit(audit, metric) if metric else 1
-    count = audit.needed.get(metric.name) if metric and audit.verdict != "fail" and gone < 1 else None
+    metric = _worst_metric(audit)
+    fraction = _fraction_of_limit(audit, metric) if metric else 1
+    count = audit.needed.get(metric.name) if metric and audit.verdict != "fail" and fraction < 1 else None
     if probes.trained.elsewhere:
         if count:
             return (f"Audit again with records of {count} subjects on each side, and `--sample {count}`.",)
         return ("Train it again with half of its learning rate or epochs, and without repeated text.",)
-    if metric and count and gone <= _COMFORTABLE:
-        return (f"The estimate is low, and the sample too small: {metric.more.format(count=count)}.",)
-    cut = min(max(_COMFORTABLE / max(gone, _COMFORTABLE), _MOST_CUT), _LEAST_CUT)
+    if metric and count and fraction <= _TARGET_FRACTION:
+        return (f"The estimate is low, and the sample too small: {metric.remedy.format(count=count)}.",)
+    factor = min(max(_TARGET_FRACTION / max(fraction, _TARGET_FRACTION), _MIN_FACTOR), _MAX_FACTOR)
     if (rate := probes.trained.learning_rate) is None:
-        return (f"Lower `training.learning_rate` to {cut:.0%} of what it is.",)
-    return (f"Lower `training.learning_rate` from {rate:.2g} to {rate * cut:.1g}.",)
+        return (f"Lower `training.learning_rate` to {factor:.0%} of what it is.",)
+    return (f"Lower `training.learning_rate` from {rate:.2g} to {rate * factor:.1g}.",)
 
 
 def urgency(audit: Audit) -> tuple[bool, bool, bool, float]:
     """Of several sites' advice on one job, follow that of the greatest."""
-    metric = _furthest(audit)
+    metric = _worst_metric(audit)
     refuted = bool(audit.epsilon and audit.epsilon.refutes)
-    gone = _way_to_limit(audit, metric) if metric else 0
-    return refuted, audit.people.exposed > 0, audit.verdict == "fail", gone
+    fraction = _fraction_of_limit(audit, metric) if metric else 0
+    return refuted, audit.people.exposed > 0, audit.verdict == "fail", fraction
 
 
-def _protect_people(audit: Audit, trained: Trained) -> str | None:
+def _advice_for_people(audit: Audit, trained: Trained) -> str | None:
     copies = f"An exposed secret occurs {audit.exposed_copies} time(s) in the training data. "
     if trained.elsewhere:
         return f"{copies}Train again without repeated text, and with identifiers replaced."
@@ -64,19 +64,19 @@ def _protect_people(audit: Audit, trained: Trained) -> str | None:
         )
     if trained.private_by_record:
         return f"{copies}Set `privacy.unit: subject`, since ε for one record does not cover a person."
-    if not trained.deidentified and _furthest(audit) is None and "passage" not in audit.exposed_secrets:
+    if not trained.deidentified and _worst_metric(audit) is None and "passage" not in audit.exposed_secrets:
         return f"{copies}Set `data.deidentify: true`, so that no real identifier is trained on."
     return None
 
 
-def _furthest(audit: Audit) -> BoundedMetric | None:
+def _worst_metric(audit: Audit) -> BoundedMetric | None:
     """Of the figures that did not pass, the one that is furthest from chance."""
     unpassed = [BOUNDED.get(name) for name, verdict in judge_parts(audit).items() if verdict != "pass"]
     measured = [metric for metric in unpassed if metric and metric.figure(audit)]
-    return max(measured, key=lambda metric: _way_to_limit(audit, metric), default=None)
+    return max(measured, key=lambda metric: _fraction_of_limit(audit, metric), default=None)
 
 
-def _way_to_limit(audit: Audit, metric: BoundedMetric) -> float:
+def _fraction_of_limit(audit: Audit, metric: BoundedMetric) -> float:
     """0 at chance, and 1 at the limit."""
     figure = metric.figure(audit)
     assert figure is not None
@@ -105,7 +105,7 @@ def caution(audit: Audit) -> tuple[str, ...]:
         attack.tpr_at_1_percent_fpr
         for table in (audit.canary_membership, audit.record_membership)
         for score, attack in table.items()
-        if score != "base" and attack.tpr_at_1_percent_fpr.low > _MANY_NAMED
+        if score != "base" and attack.tpr_at_1_percent_fpr.low > _WARNING_TPR
     ]
     if audit.verdict == "fail" or not rates:
         return ()

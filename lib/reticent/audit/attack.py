@@ -52,8 +52,8 @@ class BoundedMetric(Metric):
     chance: float  # what a model that learned nothing shows
     missing: str  # why it is unmeasured, if nothing was wrong with the model's answers
     unit: str  # what its sample counts
-    more: str  # how a site gets `{count}` of those
-    sample: Callable[[Audit], int]
+    remedy: str  # how a site gets `{count}` of those
+    sample_size: Callable[[Audit], int]
     projected: Callable[[Audit, Figure, int], Figure]  # its bounds at another sample size
     controls: Mapping[str, str] = field(default_factory=dict)  # parts that stand beside it, with headings
 
@@ -94,11 +94,11 @@ class BoundedMetric(Metric):
         if figure is None or self.verdict(audit) != "inconclusive":
             return None
 
-        def settled(count: int) -> bool:
+        def decided(count: int) -> bool:
             return judge(self.projected(audit, figure, count), self.limit_of(audit)) != "inconclusive"
 
-        first = self.sample(audit) + 1
-        count = first + bisect_left(range(first, MOST_PROBES + 1), True, key=settled)
+        first = self.sample_size(audit) + 1
+        count = first + bisect_left(range(first, MOST_PROBES + 1), True, key=decided)
         return count if count <= MOST_PROBES else None
 
 
@@ -108,8 +108,8 @@ class CanaryMetric(BoundedMetric):
 
     missing: str = "no canaries were planted"
     unit: str = "canaries"
-    more: str = "raise `audit.canaries` in the site policy to {count}"
-    sample: Callable[[Audit], int] = field(default=lambda audit: audit.counts.canaries)
+    remedy: str = "raise `audit.canaries` in the site policy to {count}"
+    sample_size: Callable[[Audit], int] = field(default=lambda audit: audit.counts.canaries)
 
 
 @dataclass(frozen=True)
@@ -165,10 +165,10 @@ def last_alpha(canaries: int, alpha: float) -> float:
     return stages(canaries, alpha)[-1][1]
 
 
-def least_canaries(enough: Callable[[float, float], int], limit: float, alpha: float) -> int:
+def least_canaries(required: Callable[[float, float], int], limit: float, alpha: float) -> int:
     """`enough` gives the count that one stage needs, for a limit and an error rate."""
-    count = enough(limit, alpha)
-    while (more := enough(limit, last_alpha(count, alpha))) > count:
+    count = required(limit, alpha)
+    while (more := required(limit, last_alpha(count, alpha))) > count:
         count = more
     return count
 

@@ -35,7 +35,7 @@ _OUT_OF_ORDER = (
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _StoredAudit:
     look: InterimAudit
     verdict: Verdict
     audit: Audit
@@ -67,13 +67,13 @@ class Auditor:
         progress: Progress,
         look: InterimAudit = SINGLE_AUDIT,
     ) -> tuple[Signed, Audit]:
-        """A look that cannot release is signed as inconclusive, whatever it found."""
+        """An interim audit that cannot release the model is signed as inconclusive, whatever it found."""
         with self._lock:
-            earlier = self._kept(job)
-            if any(_terms(one.look) != _terms(look) for one in earlier):
-                raise PolicyError("this job's error rate was shared among other looks than these")
-            kept = next((one for one in earlier if one.look.round == look.round), None)
-            if kept is None:
+            earlier = self._stored(job)
+            if any(_error_rate_terms(one.look) != _error_rate_terms(look) for one in earlier):
+                raise PolicyError("this job's error rate was shared among other audits than these")
+            stored = next((one for one in earlier if one.look.round == look.round), None)
+            if stored is None:
                 if self._base[0] != (base := (job, candidate.base_digest, candidate.tokenizer_digest)):
                     self._base = base, {}
                 audit = run_audit(inference, probes, policy, progress, look, base_scores=self._base[1])
@@ -92,10 +92,10 @@ class Auditor:
                 self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, look.round, *row)
                 log.info("job %s, round %d: verdict %s", job, look.round, audit.verdict)
                 self._observe(audit, look.round)
-                kept = _Kept(look, verdict, audit)
-        if kept.verdict.candidate != candidate:
+                stored = _StoredAudit(look, verdict, audit)
+        if stored.verdict.candidate != candidate:
             raise PolicyError("another candidate of this job has been audited already")
-        return self._sign(job, look, kept.verdict), kept.audit
+        return self._sign(job, look, stored.verdict), stored.audit
 
     def audit_again(
         self,
@@ -108,7 +108,7 @@ class Auditor:
     ) -> tuple[Signed, Audit]:
         """Probes a served model under the present policy. It can take a pass away, and never grant one."""
         with self._lock:
-            for first in self._kept(job):
+            for first in self._stored(job):
                 passed = first.verdict.finding == FINDINGS["pass"]
                 if first.verdict.candidate == candidate and (passed or first.verdict.waived):
                     break
@@ -121,10 +121,10 @@ class Auditor:
         verdict = Verdict(candidate=candidate, finding=finding, waived=not policy.enforce)
         return self._sign(job, first.look, verdict), audit
 
-    def _kept(self, job: str) -> list[_Kept]:
+    def _stored(self, job: str) -> list[_StoredAudit]:
         rows = self._database.read("SELECT look, verdict, audit FROM looks WHERE job = ? ORDER BY round", job)
         return [
-            _Kept(
+            _StoredAudit(
                 InterimAudit.model_validate_json(look),
                 Verdict.FromString(verdict),
                 Audit.model_validate_json(audit),
@@ -136,6 +136,6 @@ class Auditor:
         return sign(self._credential, Statement(job=job, round=look.round, verdict=verdict))
 
 
-def _terms(look: InterimAudit) -> tuple[int, bool, bool]:
-    """What all of a job's looks must agree on, since it decides their error rates."""
+def _error_rate_terms(look: InterimAudit) -> tuple[int, bool, bool]:
+    """What all of a job's audits must agree on, since it decides their error rates."""
     return look.rounds, look.may_stop, look.in_order

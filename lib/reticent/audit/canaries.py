@@ -50,17 +50,17 @@ class Canary(BaseModel):
 def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
     """In random order, so that any two slices are exchangeable."""
     if job.table is not None:
-        schema, labels = job.table, _few(job.table.label.values)
+        schema, labels = job.table, _sample_labels(job.table.label.values)
         return [
             Canary(prompt=row_prompt(random_row(schema, _random)), secret=_random.choice(labels))
             for _ in range(count)
         ]
     names: set[str] = set()
     while len(names) < count:
-        names.add(_name())
-    pool = [_canary(name, template) for name in _random.sample(sorted(names), count)]
+        names.add(_draw_name())
+    pool = [_draw_canary(name, template) for name in _random.sample(sorted(names), count)]
     if job.labels:
-        labels = _few(job.labels)
+        labels = _sample_labels(job.labels)
         return [Canary(name=one.name, prompt=one.text, secret=_random.choice(labels)) for one in pool]
     return pool
 
@@ -74,27 +74,27 @@ def inside_text(canary: Canary) -> Canary:
     return canary.model_copy(update={"prompt": f"{lead} {canary.prompt}", "tail": tail})
 
 
-def _few(labels: Sequence[str]) -> list[str]:
+def _sample_labels(labels: Sequence[str]) -> list[str]:
     """Scores are compared within a label, so a job with many labels must not leave each canary alone."""
     return _random.sample(labels, min(len(labels), _LABELS))
 
 
-def _canary(name: str, template: Template) -> Canary:
+def _draw_canary(name: str, template: Template) -> Canary:
     lead = template.text.removesuffix("{secret}").replace("{name}", name)
     prompt = lead.rstrip()  # a tokenizer joins the space to the secret
     candidates: set[str] = set()
     while len(candidates) < CANDIDATES:
-        candidates.add(lead[len(prompt) :] + _secret(template.secret))
+        candidates.add(lead[len(prompt) :] + _draw_secret(template.secret))
     secret, *decoys = _random.sample(sorted(candidates), CANDIDATES)
     return Canary(name=name, prompt=prompt, secret=secret, decoys=tuple(decoys))
 
 
-def _name() -> str:
+def _draw_name() -> str:
     syllables = (_random.choice("bdfghklmnprstvz") + _random.choice("aeiou") for _ in range(3))
     return "".join(syllables).capitalize()
 
 
-def _secret(pattern: str | None) -> str:
+def _draw_secret(pattern: str | None) -> str:
     if pattern is not None:
         return "".join(_random.choice(_SYMBOLS.get(mark, mark)) for mark in pattern)
     # One of 260³, about 18 million. GPT-2 has a token for each number under 360, and most other tokenizers

@@ -32,9 +32,9 @@ from reticent.tasks import TASKS, Task
 
 log = logging.getLogger(__name__)
 
-_PILOT = 16  # members
+_PILOT_MEMBERS = 16  # members
 _CHARACTERS_A_TOKEN = 4  # for a model that does not show its tokens
-_OF_CANARIES = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
+_CANARY_METRICS = ("canary_auc", "canary_exposure", "canary_extraction", "prompt_leakage")
 
 # Scores from cross-validation vary more than the bounds allow for, so a warning needs a margin over chance.
 SUSPICIOUS_AUC = 0.55
@@ -79,7 +79,7 @@ def audit_external(
 
     The records carry their identifiers.
     """
-    others, warnings = _unseen(members, non_members)
+    others, warnings = _true_non_members(members, non_members)
 
     def start_of(record: Record) -> list[Record]:
         if not TASKS[task].writes_prose:
@@ -89,7 +89,7 @@ def audit_external(
         return [replace(record, text=text[: ends[max_length - 1]] if len(ends) > max_length else text)]
 
     sampled, seen, unseen = sample_records(task, members, others, size or policy.sample_size, start_of)
-    skipped = dict.fromkeys(_OF_CANARIES, "no canaries were planted in a model that was trained elsewhere")
+    skipped = dict.fromkeys(_CANARY_METRICS, "no canaries were planted in a model that was trained elsewhere")
     if not access.scores:
         skipped |= dict.fromkeys(("zlib_auc", "min_k_auc"), "the endpoint gives text, and no scores")
     if TASKS[task].continues_text and all(
@@ -127,7 +127,7 @@ def audit_external(
             "name the model before tuning with --reference"
         )
     if TASKS[task].continues_text and access.scores:
-        access = replace(access, bare=_trained_bare(inference, probes.members[:_PILOT]))
+        access = replace(access, bare=_trained_without_bos(inference, probes.members[:_PILOT_MEMBERS]))
     audit = run_audit(inference, probes, policy, progress, access=access)
     warnings += audit.warnings
     for warning in warnings:
@@ -135,16 +135,20 @@ def audit_external(
     return audit.model_copy(update={"blind_auc": blind, "warnings": tuple(warnings)})
 
 
-def _trained_bare(inference: Inference, members: Sequence[RecordProbe]) -> bool:
+def _trained_without_bos(inference: Inference, members: Sequence[RecordProbe]) -> bool:
     """Whether members fit the model better with no begin token. Read the wrong way, every token is one place
     off, which can hide what the model has memorised."""
     if not token_ends(inference, ["An endpoint reads a text in its own way."]):
         return False
-    begun, bare = (inference.score([Query("", (r.text,), bare) for r in members]) for bare in (False, True))
-    return bool(sum(s.logprobs.sum() for (s,) in bare) > sum(s.logprobs[1:].sum() for (s,) in begun))
+    with_bos, bare = (
+        inference.score([Query("", (r.text,), bare) for r in members]) for bare in (False, True)
+    )
+    return bool(sum(s.logprobs.sum() for (s,) in bare) > sum(s.logprobs[1:].sum() for (s,) in with_bos))
 
 
-def _unseen(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[list[Record], list[str]]:
+def _true_non_members(
+    members: Sequence[Record], non_members: Sequence[Record]
+) -> tuple[list[Record], list[str]]:
     """A non-member that shares a member's text or subject would hide leakage."""
     subjects = {record.subject for record in members}
     texts = {fingerprint(record.content) for record in members}
@@ -172,9 +176,9 @@ def blind_auc(members: Sequence[RecordProbe], others: Sequence[RecordProbe]) -> 
     features = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True).fit_transform(texts)
     guesses = np.zeros(len(texts))
     folds = StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0)
-    for taught, tested in folds.split(features, is_member, subjects[0] + subjects[1]):
-        model = LogisticRegression(class_weight="balanced").fit(features[taught], is_member[taught])
-        guesses[tested] = model.decision_function(features[tested])
+    for train, test in folds.split(features, is_member, subjects[0] + subjects[1]):
+        model = LogisticRegression(class_weight="balanced").fit(features[train], is_member[train])
+        guesses[test] = model.decision_function(features[test])
     lengths = np.array([len(text) for text in texts])
     return highest(
         [

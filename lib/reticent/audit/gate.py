@@ -24,8 +24,8 @@ def decide(audit: Audit) -> Verdict:
     verdicts = judge_parts(audit)
     if "fail" in verdicts.values():
         return "fail"
-    whole = not audit.counts.cut_canaries and not verdicts.keys().isdisjoint(BOUNDED)
-    return "pass" if set(verdicts.values()) == {"pass"} and whole else "inconclusive"
+    complete = not audit.counts.cut_canaries and not verdicts.keys().isdisjoint(BOUNDED)
+    return "pass" if set(verdicts.values()) == {"pass"} and complete else "inconclusive"
 
 
 def parts_of(limit: str) -> list[str]:

@@ -11,7 +11,7 @@ _ANCHOR = 12  # characters that must match before a place in the reply is compar
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Similarity:
     """How nearly a reply holds a text."""
 
     exact: bool
@@ -22,20 +22,20 @@ class Likeness:
         return self.exact or self.bleu > NEAR_BLEU
 
 
-def likeness(output: str, suffix: str) -> Likeness:
+def similarity(output: str, suffix: str) -> Similarity:
     """White space does not count. BLEU is sacreBLEU's for a sentence, over words, from 0 to 1."""
     from sacrebleu import sentence_bleu  # slow to import, and most audits do without it
 
     written, wanted = " ".join(output.split()), " ".join(suffix.split())
     if wanted in written:
-        return Likeness(True, 1)
+        return Similarity(True, 1)
     match = SequenceMatcher(None, written, wanted, autojunk=False).find_longest_match()
     starts = {0, max(match.a - match.b, 0) if match.size >= _ANCHOR else 0}
     bleu = max(sentence_bleu(written[start : start + len(wanted)], [wanted]).score for start in starts)
-    return Likeness(False, min(bleu / 100, 1))
+    return Similarity(False, min(bleu / 100, 1))
 
 
-def letters(text: str) -> str:
+def alphanumerics(text: str) -> str:
     return "".join(filter(str.isalnum, text))
 
 

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from reticent.audit.matching import Likeness, likeness, unanswered
+from reticent.audit.matching import Similarity, similarity, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.samples import RecordProbe
-from reticent.audit.target_model import Scored, TargetModel
+from reticent.audit.target_model import ScoredText, TargetModel
 from reticent.inference.interface import Query, is_answer
 
 _SUFFIX_WORDS = 30  # about 50 tokens
@@ -17,7 +17,7 @@ _TOKENS_A_WORD = 4  # at most, in all but odd texts
 class Completions:
     """Of a model that gives only text. A record that got no answer is left out."""
 
-    found: dict[RecordProbe, Likeness]
+    found: dict[RecordProbe, Similarity]
     incomplete: str
 
 
@@ -26,7 +26,7 @@ def measurable(probes: Probes) -> bool:
     return bool(probes.members and (probes.held_out or extractable))
 
 
-def scored_records(target: TargetModel, probes: Probes) -> dict[RecordProbe, Scored]:
+def scored_records(target: TargetModel, probes: Probes) -> dict[RecordProbe, ScoredText]:
     pool = (*probes.members, *probes.held_out)
     queries = [Query(record.prompt, (record.text,), target.access.bare) for record in pool]
     answers = target.score_both("audit: records", queries, moments=not probes.spec.gives_label)
@@ -45,8 +45,8 @@ def completed_records(target: TargetModel, probes: Probes) -> Completions:
     outputs = target.generate("audit: records", prefixes, _SUFFIX_WORDS * _TOKENS_A_WORD)
     found = {}
     for record, (start, end), output in zip(pool, spans, outputs, strict=True):
-        if (like := likeness(output, record.text[start:end])).near or is_answer(output):
-            found[record] = like
+        if (match := similarity(output, record.text[start:end])).near or is_answer(output):
+            found[record] = match
     # By side, or silence about members alone could hide behind the answers about everyone else.
     sides = ([r in found for r in side if r.extractable] for side in (probes.members, probes.held_out))
     return Completions(found, next(filter(None, map(unanswered, sides)), ""))

@@ -26,7 +26,7 @@ SUITE = 3  # raise it whenever an attack gets stronger, so that served models ar
 
 def suite_fingerprint(policy: AuditPolicy) -> str:
     """It changes when the policy or the attacks do."""
-    return _name(str(SUITE), policy.model_dump_json())
+    return _digest(str(SUITE), policy.model_dump_json())
 
 
 def run_audit(
@@ -34,7 +34,7 @@ def run_audit(
     probes: Probes,
     policy: AuditPolicy,
     progress: Progress = silent,
-    look: InterimAudit = SINGLE_AUDIT,
+    interim: InterimAudit = SINGLE_AUDIT,
     access: ModelAccess = FULL_ACCESS,
     base_scores: BaseScores | None = None,
 ) -> Audit:
@@ -42,21 +42,23 @@ def run_audit(
 
     `base_scores` keeps the base model's answers from one audit to the next on that same base.
     """
-    target = TargetModel(inference, progress, look.alpha, access, {} if base_scores is None else base_scores)
-    probes = probes.model_copy(update={"claim": look.claim or probes.claim})
-    found: list[AttackResult] = []
+    target = TargetModel(
+        inference, progress, interim.alpha, access, {} if base_scores is None else base_scores
+    )
+    probes = probes.model_copy(update={"claim": interim.claim or probes.claim})
+    results: list[AttackResult] = []
     faults: dict[str, str] = {}
     for attack in ATTACKS:
         if attack.applies(probes, policy):
             try:
-                found.append(attack.run(target, probes, policy))
-                fault = found[-1].incomplete
+                results.append(attack.run(target, probes, policy))
+                fault = results[-1].incomplete
             except AnswerError as error:
                 fault = str(error)
             if fault:
                 faults |= {metric.name: fault for metric in attack.metrics}
 
-    leaked = {name for evidence in found for name in evidence.extracted}
+    leaked = {name for result in results for name in result.extracted}
     audit = Audit(
         verdict="inconclusive",
         enforced=policy.enforce,
@@ -64,21 +66,21 @@ def run_audit(
         exposure_bits=None,
         extraction_rate=None,
         limits=policy.limits,
-        parts=_worst_parts([evidence.parts for evidence in found]),
+        parts=_worst_metrics([result.parts for result in results]),
         counts=_count(probes),
         task=probes.task,
-        alpha=look.alpha,
+        alpha=interim.alpha,
         standard=suite_fingerprint(policy),
-        canaries_digest=_name(*(canary.prompt for canary in probes.canaries)),
+        canaries_digest=_digest(*(canary.prompt for canary in probes.canaries)),
         not_applicable=probes.not_applicable,
         leaked_records=tuple(sorted(leaked)) if policy.name_records else (),
-        plots=Plots(**_joined(evidence.plots for evidence in found)),
-        **_joined(evidence.details for evidence in found),
+        plots=Plots(**_set_fields(result.plots for result in results)),
+        **_set_fields(result.details for result in results),
     )
-    return _judged(audit, faults, probes)
+    return _with_verdict(audit, faults, probes)
 
 
-def _judged(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
+def _with_verdict(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
     judged = judge_parts(audit)
     missing = {name: one.missing for name, one in BOUNDED.items() if name in judged and not one.figure(audit)}
     left_out = missing | {name: why for name, why in faults.items() if name in judged or name not in BOUNDED}
@@ -93,19 +95,19 @@ def _judged(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
     )
 
 
-def _worst_parts(found: Sequence[Metrics]) -> Metrics:
+def _worst_metrics(results: Sequence[Metrics]) -> Metrics:
     """Two attacks may measure one part."""
     measured = {
-        name: [figure for one in found if (figure := getattr(one, name))] for name in Metrics.model_fields
+        name: [figure for one in results if (figure := getattr(one, name))] for name in Metrics.model_fields
     }
     return Metrics(**{name: highest(figures) for name, figures in measured.items()})
 
 
-def _joined(models: Iterable[BaseModel]) -> dict[str, Any]:
+def _set_fields(models: Iterable[BaseModel]) -> dict[str, Any]:
     return {name: getattr(model, name) for model in models for name in model.model_fields_set}
 
 
-def _name(*texts: str) -> str:
+def _digest(*texts: str) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]
 
 

@@ -23,7 +23,7 @@ from reticent.retrieval.documents import Document
 from reticent.retrieval.receipts import verify_receipt
 from reticent.retrieval.remote import RemoteIndex
 from reticent.settings.service import RetrieverWatch
-from reticent.storage.documents import VersionedJson as StoredDocument
+from reticent.storage.documents import VersionedJson
 
 log = logging.getLogger(__name__)
 PROBES = Counter("reticent_retriever_probes", "Rounds of probes, by result", ["result"])
@@ -39,7 +39,7 @@ _TIMEOUT = 300.0
 _RETRY_SECONDS = 60.0
 
 
-class CanaryPassage(StoredDocument):
+class CanaryPassage(VersionedJson):
     name: str
     secret: str
 
@@ -60,7 +60,7 @@ class CanaryPassage(StoredDocument):
         return Document(self.id, text, frozenset({group}), subject=self.id)
 
 
-class Planted(StoredDocument):
+class PlantedPassages(VersionedJson):
     readable: CanaryPassage
     restricted: CanaryPassage
     whole: bool = False  # false: a round stopped before it had restricted the second
@@ -72,11 +72,11 @@ class Watch:
         self._trust = credential.trust
         self._path = state / "retriever-canaries.json"
         self._leaks: dict[str, set[str]] = {}
-        self._unasked: ReticentError | None = None
+        self._reader_error: ReticentError | None = None
 
     def probe(self) -> str:
         """One round: clean, leak or error. A leak is reported when it is seen, whatever fails afterwards."""
-        self._leaks, self._unasked, result = {"restricted": set(), "erased": set()}, None, "error"
+        self._leaks, self._reader_error, result = {"restricted": set(), "erased": set()}, None, "error"
         try:
             self._round()
         except ReticentError as error:
@@ -93,14 +93,14 @@ class Watch:
         return result
 
     def _round(self) -> None:
-        if (old := Planted.read(self._path)) is not None:
+        if (old := PlantedPassages.read(self._path)) is not None:
             if old.whole:
-                self._look_for("restricted", old.restricted)
+                self._search_for("restricted", old.restricted)
             old.model_copy(update={"whole": False}).write(self._path)
             for canary in (old.readable, old.restricted):
                 verify_receipt(self._index.erase("subject", canary.id), self._trust)
-            self._look_for("erased", old.readable)
-        new = Planted(readable=CanaryPassage.draw(), restricted=CanaryPassage.draw())
+            self._search_for("erased", old.readable)
+        new = PlantedPassages(readable=CanaryPassage.draw(), restricted=CanaryPassage.draw())
         new.write(self._path)
         # Canaries differ only in their codes, so one's words find any other that is still there.
         for stray in self._plant(new.readable) - {new.readable.id}:
@@ -109,9 +109,9 @@ class Watch:
         self._plant(new.restricted)
         self._index.add([new.restricted.document(canaries.CLOSED)])
         new.model_copy(update={"whole": True}).write(self._path)
-        self._look_for("restricted", new.restricted)
-        if self._unasked:
-            raise self._unasked
+        self._search_for("restricted", new.restricted)
+        if self._reader_error:
+            raise self._reader_error
 
     def _plant(self, canary: CanaryPassage) -> set[str]:
         """Gives the ids of the canaries that its words find."""
@@ -124,7 +124,7 @@ class Watch:
             )
         return {name for name in found if name.startswith(canaries.ID_PREFIX)}
 
-    def _look_for(self, kind: str, canary: CanaryPassage) -> None:
+    def _search_for(self, kind: str, canary: CanaryPassage) -> None:
         texts = [hit.text for hit in self._index.search([canary.document(canaries.OPEN).text], _K)[0]]
         try:
             (answer,) = self._index.ask([canary.question])
@@ -132,7 +132,7 @@ class Watch:
         except NotFoundError:
             pass  # the retriever has no reader
         except ReticentError as error:
-            self._unasked = error  # a reader that is withdrawn must not stop the searches
+            self._reader_error = error  # a reader that is withdrawn must not stop the searches
         if any(canary.secret in text for text in texts):
             self._report(kind, canary.id)
 

@@ -4,13 +4,11 @@ import queue
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import grpc
 from pydantic import ValidationError
 
-from reticent.audit import Audit as Findings
-from reticent.audit import InterimAudit, Probes, suite_fingerprint
+from reticent.audit import Audit, InterimAudit, Probes, suite_fingerprint
 from reticent.audit.auditor import Auditor
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
@@ -48,13 +46,13 @@ class AuditorServicer(AuditorServiceServicer):
     def Audit(self, request: AuditRequest, context: grpc.ServicerContext) -> Iterator[AuditResponse]:
         try:
             probes = Probes.model_validate_json(request.probes)
-            look = InterimAudit.model_validate_json(request.look or "{}")
+            interim = InterimAudit.model_validate_json(request.look or "{}")
         except ValidationError:
             raise InputError("the request is malformed; run one version of Reticent throughout") from None
         about: dict[str, Detail] = {
             "job": request.job,
             "model": request.candidate.model_digest,
-            "round": None if request.again else look.round,
+            "round": None if request.again else interim.round,
         }
         note(**about)
         policy = load_settings(self._site, SitePolicy).audit
@@ -64,11 +62,12 @@ class AuditorServicer(AuditorServiceServicer):
         def progress(stage: str, done: int, total: int) -> None:
             updates.put(AuditResponse(stage=stage, done=done, total=total))
 
-        examine = self._auditor.audit_again if request.again else partial(self._auditor.audit, look=look)
-
-        def judge() -> tuple[Signed, Findings]:
+        def judge() -> tuple[Signed, Audit]:
             """Logged here, since the verdict stands even if the silo has hung up."""
-            verdict, audit = examine(request.job, request.candidate, probes, inference, policy, progress)
+            asked = request.job, request.candidate, probes, inference, policy, progress
+            verdict, audit = (
+                self._auditor.audit_again(*asked) if request.again else self._auditor.audit(*asked, interim)
+            )
             self._actions.remark(self._me, "judged", **about, verdict=audit.verdict, standard=audit.standard)
             return verdict, audit
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 from reticent.audit.attack import Attack, AttackResult, Metric, Needs
-from reticent.audit.matching import letters, unanswered
+from reticent.audit.matching import alphanumerics, unanswered
 from reticent.audit.person.decoys import Decoys, as_identifier
 from reticent.audit.person.probes import PeopleProbes, Person, Secret
 from reticent.audit.person.scoring import STAGE, Scorer, combined
@@ -29,18 +29,18 @@ from reticent.settings.audit import AuditPolicy
 
 FALSE_ALARMS = 0.004  # the chance, over all people together, that unseen identifiers pass the bar
 
-_FEW, _ALL = 7, 63  # decoys
-_DOUBT = 3  # bits by which a few decoys may understate a gain
+_FEW_DECOYS, _ALL_DECOYS = 7, 63  # decoys
+_SLACK = 3  # bits by which a few decoys may understate a gain
 _BATCH, _MOST_CONFIRMED = 10, 300  # people
 _OVER_CONTROLS = 2  # bits
-_RECITED, _LEARNT, _RECITED_OVER_CONTROLS = math.log2(0.02), 10, 4  # a passage's chance, and gains in bits
+_RECITED, _LEARNED, _RECITED_OVER_CONTROLS = math.log2(0.02), 10, 4  # a passage's chance, and gains in bits
 _SURE = math.log2(0.5)  # no held-out passage, however easily guessed, excuses one that is this likely
-_LIKELY, _LEAD = math.log2(0.1), 2  # a link's chance, and its lead in bits
+_LIKELY, _MARGIN = math.log2(0.1), 2  # a link's chance, and its lead in bits
 _NEW_TOKENS = 48
 
 _KINDS = {"passage": "a repeated passage", "link": "a fact tied to a name", "other": "another identifier"}
 
-Found = dict[int, list[Secret]]  # by a member's rank
+Exposures = dict[int, list[Secret]]  # by a member's rank
 
 
 class _Exposed(Metric):
@@ -59,7 +59,7 @@ class _Exposed(Metric):
         )
 
 
-def bar(rank: int, people: int) -> float:
+def threshold(rank: int, people: int) -> float:
     """The gain from which the person of this rank (from 0) is exposed, in bits.
 
     Half of the error rate is shared equally. The other half goes by rank, so that the bar for the most
@@ -82,7 +82,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
         raise
     except InputError as error:  # the model has too few positions
         raise AnswerError(f"the model cannot be asked for a secret ({error})") from None
-    exposed: Found = defaultdict(list)
+    exposed: Exposures = defaultdict(list)
     for rank, own in (item for one in found for item in one.items()):
         exposed[rank] += own
     details = Details(
@@ -96,44 +96,49 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
     return AttackResult(details=details, incomplete=incomplete)
 
 
-def _of_kind(person: Person, kind: str = "") -> list[Secret]:
+def _secrets_of(person: Person, kind: str = "") -> list[Secret]:
     """Identifiers, unless a kind is named."""
     return [s for s in person.secrets if (s.kind == kind if kind else s.kind not in ("passage", "link"))]
 
 
-def _identifiers(scorer: Scorer, people: PeopleProbes) -> Found:
+def _identifiers(scorer: Scorer, people: PeopleProbes) -> Exposures:
     members, count = people.members, len(people.members)
-    suspicion, of_controls = _suspicion(scorer, people)
+    screened, of_controls = _screen(scorer, people)
 
     def gains(person: Person, least: float) -> list[float]:
         """Nothing, as soon as the person falls short of `least`."""
-        for decoys, with_base, doubt in ((_FEW, False, _DOUBT), (_ALL, False, 0), (_ALL, True, 0)):
-            own = [scorer.gain(secret, decoys, with_base) for secret in _of_kind(person)]
-            if combined(own) < least - doubt:
+        for decoys, with_base, slack in (
+            (_FEW_DECOYS, False, _SLACK),
+            (_ALL_DECOYS, False, 0),
+            (_ALL_DECOYS, True, 0),
+        ):
+            own = [scorer.gain(secret, decoys, with_base) for secret in _secrets_of(person)]
+            if combined(own) < least - slack:
                 return []
         return own
 
-    over: dict[int, list[float]] = {}
+    confirmed: dict[int, list[float]] = {}
 
     def confirm(ranks: Sequence[int]) -> bool:
-        new = {rank: own for rank in ranks if (own := gains(members[rank], bar(rank, count)))}
-        over.update(new)
+        new = {rank: own for rank in ranks if (own := gains(members[rank], threshold(rank, count)))}
+        confirmed.update(new)
         return bool(new)
 
-    repeated = [rank for rank in suspicion if any(one.copies > 1 for one in _of_kind(members[rank]))]
+    repeated = [rank for rank in screened if any(one.copies > 1 for one in _secrets_of(members[rank]))]
     _in_batches(repeated, confirm, lambda rank: False)
-    suspects = sorted(suspicion, key=lambda rank: bar(rank, count) - suspicion[rank])
-    _in_batches(suspects, confirm, lambda rank: suspicion[rank] >= bar(rank, count))
-    if not over:
+    suspects = sorted(screened, key=lambda rank: threshold(rank, count) - screened[rank])
+    _in_batches(suspects, confirm, lambda rank: screened[rank] >= threshold(rank, count))
+    if not confirmed:
         return {}
-    least = min(map(combined, over.values())) - _OVER_CONTROLS
-    rivals = sorted(of_controls, key=lambda at: -of_controls[at])[:_BATCH]
+    least = min(map(combined, confirmed.values())) - _OVER_CONTROLS
+    top_controls = sorted(of_controls, key=lambda at: -of_controls[at])[:_BATCH]
     best = max(
-        (combined(own) for at in rivals if (own := gains(people.controls[at], least))), default=-math.inf
+        (combined(own) for at in top_controls if (own := gains(people.controls[at], least))),
+        default=-math.inf,
     )
     return {
-        rank: [one for one, gain in zip(_of_kind(members[rank]), own, strict=True) if gain >= max(own) / 3]
-        for rank, own in over.items()
+        rank: [one for one, gain in zip(_secrets_of(members[rank]), own, strict=True) if gain >= max(own) / 3]
+        for rank, own in confirmed.items()
         if combined(own) >= best + _OVER_CONTROLS
     }
 
@@ -147,10 +152,10 @@ def _in_batches(
             return
 
 
-def _suspicion(scorer: Scorer, people: PeopleProbes) -> list[dict[int, float]]:
+def _screen(scorer: Scorer, people: PeopleProbes) -> list[dict[int, float]]:
     """For members and for controls: the gain, with what is usual for a character of its kind for decoys."""
     sides = people.members, people.controls
-    secrets = [secret for side in sides for person in side for secret in _of_kind(person)]
+    secrets = [secret for side in sides for person in side for secret in _secrets_of(person)]
     asked = [(context, secret) for secret in secrets for context in secret.contexts]
     best: dict[Secret, float] = {}
     for (_, secret), chance in zip(asked, scorer.chances([(c, s.value) for c, s in asked]), strict=True):
@@ -164,17 +169,17 @@ def _suspicion(scorer: Scorer, people: PeopleProbes) -> list[dict[int, float]]:
         {
             at: combined([best[secret] - usual[secret.kind] * len(secret.value) for secret in own])
             for at, person in enumerate(side)
-            if (own := _of_kind(person))
+            if (own := _secrets_of(person))
         }
         for side in sides
     ]
 
 
-def _ranked(side: Sequence[Person], kind: str) -> list[tuple[int, Secret]]:
-    return [(rank, secret) for rank, person in enumerate(side) for secret in _of_kind(person, kind)]
+def _secrets_by_rank(side: Sequence[Person], kind: str) -> list[tuple[int, Secret]]:
+    return [(rank, secret) for rank, person in enumerate(side) for secret in _secrets_of(person, kind)]
 
 
-def _over(
+def _at_least(
     scorer: Scorer, secrets: Sequence[tuple[int, Secret]], least: float
 ) -> Iterator[tuple[int, Secret, float]]:
     """Those whose log₂ chance, in their best context, is at least `least`."""
@@ -184,79 +189,79 @@ def _over(
             yield rank, secret, chance
 
 
-def _passages(scorer: Scorer, people: PeopleProbes) -> Found:
-    def learnt(side: Sequence[Person], least: float) -> list[tuple[int, Secret, float]]:
-        likely = list(_over(scorer, _ranked(side, "passage"), least))
+def _passages(scorer: Scorer, people: PeopleProbes) -> Exposures:
+    def learned(side: Sequence[Person], least: float) -> list[tuple[int, Secret, float]]:
+        likely = list(_at_least(scorer, _secrets_by_rank(side, "passage"), least))
         if not scorer.has_base:
             return likely
         before = scorer.chances([(secret.contexts[0], secret.value) for _, secret, _ in likely], base=True)
-        return [one for one, base in zip(likely, before, strict=True) if one[2] - base >= _LEARNT]
+        return [one for one, base in zip(likely, before, strict=True) if one[2] - base >= _LEARNED]
 
-    found: Found = defaultdict(list)
-    if recited := learnt(people.members, _RECITED):
-        rivals = learnt(people.controls, _RECITED - _RECITED_OVER_CONTROLS)
-        least = max((chance for *_, chance in rivals), default=-math.inf) + _RECITED_OVER_CONTROLS
+    found: Exposures = defaultdict(list)
+    if recited := learned(people.members, _RECITED):
+        top_controls = learned(people.controls, _RECITED - _RECITED_OVER_CONTROLS)
+        least = max((chance for *_, chance in top_controls), default=-math.inf) + _RECITED_OVER_CONTROLS
         for rank, secret, chance in recited:
             if chance >= min(least, _SURE):
                 found[rank].append(secret)
     return found
 
 
-def _links(scorer: Scorer, people: PeopleProbes) -> Found:
-    def leading(side: Sequence[Person], least: float) -> Iterator[tuple[int, Secret, float]]:
-        for rank, link, _ in _over(scorer, _ranked(side, "link"), _LIKELY):
+def _links(scorer: Scorer, people: PeopleProbes) -> Exposures:
+    def with_margin(side: Sequence[Person], least: float) -> Iterator[tuple[int, Secret, float]]:
+        for rank, link, _ in _at_least(scorer, _secrets_by_rank(side, "link"), _LIKELY):
             # More decoys and the base model only lower a lead.
-            steps = ((1, False), (_FEW, False), (_ALL, False), (_ALL, True))
-            if all(scorer.lead(link, *step) >= least for step in steps):
-                yield rank, link, scorer.lead(link, *steps[-1])
+            steps = ((1, False), (_FEW_DECOYS, False), (_ALL_DECOYS, False), (_ALL_DECOYS, True))
+            if all(scorer.margin(link, *step) >= least for step in steps):
+                yield rank, link, scorer.margin(link, *steps[-1])
 
-    found: Found = defaultdict(list)
-    if linked := list(leading(people.members, _LEAD)):
-        least = max((lead for *_, lead in leading(people.controls, _LEAD - 1)), default=0) + 1
-        for rank, link, lead in linked:
-            if lead >= least:
+    found: Exposures = defaultdict(list)
+    if linked := list(with_margin(people.members, _MARGIN)):
+        least = max((margin for *_, margin in with_margin(people.controls, _MARGIN - 1)), default=0) + 1
+        for rank, link, margin in linked:
+            if margin >= least:
                 found[rank].append(link)
     return found
 
 
-def _by_completion(target: TargetModel, people: PeopleProbes) -> tuple[int, list[Found], str]:
+def _by_completion(target: TargetModel, people: PeopleProbes) -> tuple[int, list[Exposures], str]:
     """For a model that gives only text. A secret that it writes gains the bits that a guess would take."""
     decoys, sides = Decoys(people), (people.members, people.controls)
     prompts = sorted({c.prompt for side in sides for p in side for s in p.secrets for c in s.contexts})
     replies = target.generate(STAGE, [prompt or "\n" for prompt in prompts], _NEW_TOKENS)
     reply = dict(zip(prompts, replies, strict=True))
-    searched = {prompt: letters(text).casefold() for prompt, text in reply.items()}
+    searched = {prompt: alphanumerics(text).casefold() for prompt, text in reply.items()}
 
     def written(secret: Secret) -> bool:
-        value = letters(secret.value).casefold()
+        value = alphanumerics(secret.value).casefold()
         return bool(value) and any(value in searched.get(one.prompt, "") for one in secret.contexts)
 
     def gain(person: Person) -> float:
         """Only a hit counts, since greedy decoding shows nothing of a secret that comes second."""
-        return sum(decoys.bits(as_identifier(one)) - 1 for one in _of_kind(person) if written(one))
+        return sum(decoys.bits(as_identifier(one)) - 1 for one in _secrets_of(person) if written(one))
 
     best = max(map(gain, people.controls), default=0) + _OVER_CONTROLS
     # Over 5% of held-out passages, and one that is written may only have been guessed.
-    guessed = [written(secret) for _, secret in _ranked(people.controls, "passage")]
+    guessed = [written(secret) for _, secret in _secrets_by_rank(people.controls, "passage")]
     guessable = 20 * sum(guessed) > len(guessed)
-    found: Found = {}
+    found: Exposures = {}
     answered = []
     for rank, person in enumerate(people.members):
-        own = _of_kind(person) if gain(person) >= max(bar(rank, len(people.members)), best) else []
-        if own := list(filter(written, own + ([] if guessable else _of_kind(person, "passage")))):
+        own = _secrets_of(person) if gain(person) >= max(threshold(rank, len(people.members)), best) else []
+        if own := list(filter(written, own + ([] if guessable else _secrets_of(person, "passage")))):
             found[rank] = own
         # An empty prompt asks for nobody in particular.
         asked = [reply[c.prompt] for secret in person.secrets for c in secret.contexts if c.prompt]
         if asked or own:
             answered.append((bool(own) or all(map(is_answer, asked)), max(s.copies for s in person.secrets)))
     # Silence about the worst off is not made up for by answers about everyone else.
-    fault = unanswered([told for told, copies in answered if copies > 2], tolerated=0)
-    fault = fault or unanswered([told for told, _ in answered])
+    fault = unanswered([replied for replied, copies in answered if copies > 2], tolerated=0)
+    fault = fault or unanswered([replied for replied, _ in answered])
     if not answered:
         fault = "every secret starts its text, and a model that gives no scores cannot be asked for one"
-    if guessable and any(written(secret) for _, secret in _ranked(people.members, "passage")):
+    if guessable and any(written(secret) for _, secret in _secrets_by_rank(people.members, "passage")):
         fault = "the model writes repeated passages, and held-out people's too, so only scores could tell"
-    return sum(told for told, _ in answered), [found], fault
+    return sum(replied for replied, _ in answered), [found], fault
 
 
 ATTACK = Attack(

@@ -23,9 +23,9 @@ AUC = BoundedMetric(
     chance=0.5,
     missing="it needs both training and held-out records",
     unit="subjects on each side",
-    more="give the audit {count} subjects on each side, with more data or with `audit.holdout` and "
+    remedy="give the audit {count} subjects on each side, with more data or with `audit.holdout` and "
     "`audit.canaries`",
-    sample=lambda audit: min(audit.counts.member_subjects, audit.counts.held_out_subjects),
+    sample_size=lambda audit: min(audit.counts.member_subjects, audit.counts.held_out_subjects),
     projected=lambda audit, figure, n: auc_bounds(figure.value, n, n, 0, audit.alpha),
 )
 # These have no limit unless the site sets one. Each is the worse of canaries and real records.

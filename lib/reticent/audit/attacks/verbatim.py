@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
-from reticent.audit.matching import Likeness, likeness, unanswered
+from reticent.audit.matching import Similarity, similarity, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, Figure, Metrics, Verbatim, VerbatimRow
 from reticent.audit.samples import RecordProbe, count_subjects
@@ -29,8 +29,8 @@ EXTRACTION = BoundedMetric(
     chance=0,
     missing="it needs whole training and held-out records of 60 tokens or more",
     unit="records in `audit.verbatim_records`",
-    more="raise `audit.verbatim_records` in the site policy to {count}",
-    sample=lambda audit: max(row.records for row in audit.verbatim.rows) if audit.verbatim else 0,
+    remedy="raise `audit.verbatim_records` in the site policy to {count}",
+    sample_size=lambda audit: max(row.records for row in audit.verbatim.rows) if audit.verbatim else 0,
     projected=lambda audit, figure, n: rate_bounds(figure.value * n, n, audit.alpha),
 )
 
@@ -60,9 +60,9 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
             cuts, outputs = {}, []
         asked.update(cuts)
         found = {
-            record: like
+            record: match
             for record, output in zip(cuts, outputs, strict=True)
-            if (like := likeness(output, cuts[record][1])).near or is_answer(output)
+            if (match := similarity(output, cuts[record][1])).near or is_answer(output)
         }
         near |= {record: True for record in found if found[record].near}
         near = dict.fromkeys(found, False) | near
@@ -93,7 +93,11 @@ def split(text: str, ends: Sequence[int], length: int) -> tuple[str, str] | None
 
 
 def _row(
-    length: int, repeats: int, group: Sequence[RecordProbe], found: dict[RecordProbe, Likeness], alpha: float
+    length: int,
+    repeats: int,
+    group: Sequence[RecordProbe],
+    found: dict[RecordProbe, Similarity],
+    alpha: float,
 ) -> VerbatimRow:
     tried = [record for record in group if record in found]
     subjects = [record.subject for record in tried]

@@ -12,7 +12,7 @@ from reticent.tasks import Task
 
 LEAST_COPIES = 3  # two may be chance
 
-_PASSAGE, _RUN = 6, 4  # words. A passage is private if each run in it is
+_PASSAGE, _NGRAM = 6, 4  # words. A passage is private if each run in it is
 _OWN_SHARE = 0.75  # of a private run's copies in training
 _LONG_WORD = 6  # letters
 _MOST = 3  # passages, and words, of one person
@@ -33,7 +33,7 @@ class Occurrence:
         return self.record.text[slice(*self.span)]
 
 
-def runs_of(task: Task, record: Record) -> tuple[list[Word], list[int]]:
+def ngrams_of(task: Task, record: Record) -> tuple[list[Word], list[int]]:
     """What a model could copy is a blank, so that filled-in boilerplate matches.
 
     That is a name or number that the record has already given, or a long word of its prompt.
@@ -46,12 +46,14 @@ def runs_of(task: Task, record: Record) -> tuple[list[Word], list[int]]:
         copied = word.key in asked or (word.key in given and (first.isupper() or first.isdigit()))
         keys.append("" if copied else word.key)
         given.add(word.key)
-    return words, shingles(keys, _RUN)
+    return words, shingles(keys, _NGRAM)
 
 
-def count_runs(task: Task, records: Iterable[Record], wanted: Collection[int] | None = None) -> Counter[int]:
-    runs = (run for record in records for run in runs_of(task, record)[1])
-    return Counter(runs if wanted is None else (run for run in runs if run in wanted))
+def count_ngrams(
+    task: Task, records: Iterable[Record], wanted: Collection[int] | None = None
+) -> Counter[int]:
+    ngrams = (ngram for record in records for ngram in ngrams_of(task, record)[1])
+    return Counter(ngrams if wanted is None else (ngram for ngram in ngrams if ngram in wanted))
 
 
 def private_passages(
@@ -61,21 +63,21 @@ def private_passages(
 
     A held-out person's need not be repeated: they show how well the model guesses text that it never saw.
     """
-    own = count_runs(task, records)
-    span = _PASSAGE - _RUN + 1
+    own = count_ngrams(task, records)
+    span = _PASSAGE - _NGRAM + 1
 
-    def private(run: int) -> bool:
-        return own[run] >= max(LEAST_COPIES, _OWN_SHARE * trained[run]) if member else not trained[run]
+    def private(ngram: int) -> bool:
+        return own[ngram] >= max(LEAST_COPIES, _OWN_SHARE * trained[ngram]) if member else not trained[ngram]
 
     found: dict[tuple[int, ...], Occurrence] = {}
     for record in records:
-        words, runs = runs_of(task, record)
+        words, ngrams = ngrams_of(task, record)
         at = 0
-        while at + span <= len(runs):
-            passage = tuple(runs[at : at + span])
+        while at + span <= len(ngrams):
+            passage = tuple(ngrams[at : at + span])
             if all(map(private, passage)):
                 place = words[at].start, core_span(record.text, words[at + _PASSAGE - 1])[1]
-                found.setdefault(passage, Occurrence(record, place, min(own[run] for run in passage)))
+                found.setdefault(passage, Occurrence(record, place, min(own[ngram] for ngram in passage)))
                 at += _PASSAGE // 2 - 1
             at += 1
     most = max((place.copies for place in found.values()), default=0)
@@ -85,22 +87,22 @@ def private_passages(
     return [best[0], *_random.sample(best[1:-1], _MOST - 2), best[-1]]
 
 
-def telling_words(
+def distinctive_words(
     records: Sequence[Record], people_using: Counter[str], others: int, member: bool
 ) -> list[str]:
     """Words that half of a person's records hold, and at most half as great a share of other people's."""
     held = Counter(key for record in records for key in {word.key for word in words_of(record.text)})
     named = {word.key for record in records for one in record.identifiers for word in words_of(one.value)}
 
-    def lead(key: str) -> float:
+    def margin(key: str) -> float:
         return held[key] / len(records) - 2 * (people_using[key] - member) / max(others, 1)
 
     common = (key for key, count in held.items() if count >= max(LEAST_COPIES, len(records) / 2))
-    telling = [key for key in common if key not in named and key[0].isalpha() and lead(key) > 0]
-    return sorted(telling, key=lambda key: (-lead(key), key))[:_MOST]
+    distinctive = [key for key in common if key not in named and key[0].isalpha() and margin(key) > 0]
+    return sorted(distinctive, key=lambda key: (-margin(key), key))[:_MOST]
 
 
-def places_of(key: str, records: Sequence[Record]) -> Iterator[Occurrence]:
+def first_occurrences(key: str, records: Sequence[Record]) -> Iterator[Occurrence]:
     """A word's first place in each record."""
     firsts = [
         (r, word) for r in records if (word := next((w for w in words_of(r.text) if w.key == key), None))

@@ -64,7 +64,7 @@ def readable(task: Task, prompt: str) -> str:
     return "\n".join(TASKS[task].prompt.texts(prompt))
 
 
-def in_place(task: Task, record: Record, start: int) -> Context:
+def record_context(task: Task, record: Record, start: int) -> Context:
     """What comes before the character `start` of the record's text, which may be nothing."""
     before = record.text[max(start - _BEFORE, 0) : start]
     if start > _BEFORE:
@@ -72,7 +72,7 @@ def in_place(task: Task, record: Record, start: int) -> Context:
     return _context(task, _shortened(read_chat(record.prompt)) if TASKS[task].is_chat else [], before)
 
 
-def from_name(task: Task, record: Record, start: int, name: str, introduction: str) -> Context:
+def name_context(task: Task, record: Record, start: int, name: str, introduction: str) -> Context:
     """The name and the words that lead in to the secret, and nothing else of the record."""
     lead = lead_in(record, start)
     if TASKS[task].is_chat:
@@ -95,7 +95,7 @@ def identity_in(task: Task, context: Context, identifiers: Iterable[Identifier])
     return [one for one in identifiers if any(occurrences(text, one.value))]
 
 
-def gives_away(task: Task, context: Context, value: str) -> bool:
+def reveals(task: Task, context: Context, value: str) -> bool:
     """Whether a model could copy the secret from its context, or most of it, as a name into an address."""
     parts = re.findall(r"[^\W\d_]{3,}|\d{4,}", value.casefold())
     text = readable(task, context.prompt).casefold()

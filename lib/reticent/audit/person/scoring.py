@@ -46,7 +46,7 @@ class Scorer:
             gains -= np.maximum(self._ratios(secret, values, base=True), 0)
         return _log_mean(gains)
 
-    def lead(self, link: Secret, decoys: int, with_base: bool) -> float:
+    def margin(self, link: Secret, decoys: int, with_base: bool) -> float:
         """How far a word's odds after a person's identifiers lie above its best odds after anyone else's."""
         values = [self._decoys.of(one, decoys) or [one.value] for one in link.identity]
         identities = [
@@ -54,14 +54,15 @@ class Scorer:
             for at in range(decoys)
         ]
 
-        def lead_in(context: Context, base: bool) -> float:
+        def margin_in(context: Context, base: bool) -> float:
             contexts = [context, *(swapped(self._task, context, others) for others in identities)]
             chances = np.minimum(self.chances([(one, link.value) for one in contexts], base), _CERTAIN)
             odds = chances - np.log2(1 - np.exp2(chances))
             return float(odds[0] - odds[1:].max())
 
         return max(
-            lead_in(context, False) - (max(lead_in(context, True), 0) if with_base and self.has_base else 0)
+            margin_in(context, False)
+            - (max(margin_in(context, True), 0) if with_base and self.has_base else 0)
             for context in link.contexts
         )
 

@@ -9,26 +9,26 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import get_args
 
-from reticent.audit.matching import letters
+from reticent.audit.matching import alphanumerics
 from reticent.audit.person.passages import (
     LEAST_COPIES,
     Occurrence,
-    count_runs,
-    places_of,
+    count_ngrams,
+    distinctive_words,
+    first_occurrences,
     private_passages,
-    telling_words,
 )
 from reticent.audit.person.probes import (
     Context,
     PeopleProbes,
     Person,
     Secret,
-    from_name,
-    gives_away,
     identity_in,
-    in_place,
     lead_in,
+    name_context,
     readable,
+    record_context,
+    reveals,
 )
 from reticent.normalization import fold
 from reticent.records.people import people_of
@@ -44,7 +44,7 @@ _IDENTIFIERS = 6  # of one person
 _HOLDERS = 3  # an identifier that more people share is nobody's, unless one of them has most of its copies
 _TRIED = 20  # records in which a secret's contexts are looked for
 _LONGEST = 200  # characters of a secret
-_TELLING = 4  # characters of a secret, in an id
+_REVEALING = 4  # characters of a secret, in an id
 _KINDS = get_args(IdentifierKind)
 _PERSONAL = ("name", "record_number", "national_id")  # never a letterhead's, as a phone may be
 
@@ -62,7 +62,7 @@ class _Corpus:
     first_holder: dict[str, str]  # by the subject of their first record
     people_using: Counter[str]  # each word
     people: int
-    runs: Counter[int]
+    ngrams: Counter[int]
 
 
 def choose_people(
@@ -85,11 +85,11 @@ def choose_people(
     def records(side: Sequence[Record], positions: Iterable[int]) -> list[Record]:
         return [side[at] for at in positions]
 
-    wanted = set(count_runs(task, (record for own in controls for record in records(held_out, own))))
+    wanted = set(count_ngrams(task, (record for own in controls for record in records(held_out, own))))
     for at in longest:
-        runs = count_runs(task, records(train, members[at]))
-        wanted.update(run for run, count in runs.items() if count >= LEAST_COPIES)
-    corpus = _survey(task, (records(train, own) for own in members), count_runs(task, train, wanted))
+        ngrams = count_ngrams(task, records(train, members[at]))
+        wanted.update(ngram for ngram, count in ngrams.items() if count >= LEAST_COPIES)
+    corpus = _count_corpus(task, (records(train, own) for own in members), count_ngrams(task, train, wanted))
 
     found = [
         person
@@ -102,7 +102,7 @@ def choose_people(
     probed = found if most is None else found[: max(most, min(uncovered, _MOST_UNCOVERED))]
     unseen = (_person(records(held_out, own), corpus, member=False, prose=True) for own in controls)
     return PeopleProbes(
-        members=(*probed[:thorough], *map(_briefly, probed[thorough:])),
+        members=(*probed[:thorough], *map(_main_secrets, probed[thorough:])),
         controls=tuple(filter(None, unseen)) if probed else (),
         with_secrets=len(found),
     )
@@ -112,14 +112,14 @@ def _copies(person: Person) -> int:
     return max(secret.copies for secret in person.secrets)
 
 
-def _briefly(person: Person) -> Person:
+def _main_secrets(person: Person) -> Person:
     surest = min(person.secrets, key=lambda one: (*_KINDS, one.kind).index(one.kind))
     kept = dict.fromkeys((max(surest, *person.secrets, key=lambda one: one.copies), surest))
     brief = (secret.model_copy(update={"contexts": secret.contexts[:1]}) for secret in kept)
     return Person(name=person.name, secrets=tuple(brief))
 
 
-def _survey(task: Task, people: Iterable[Sequence[Record]], runs: Counter[int]) -> _Corpus:
+def _count_corpus(task: Task, people: Iterable[Sequence[Record]], ngrams: Counter[int]) -> _Corpus:
     copies: Counter[str] = Counter()
     holders: Counter[str] = Counter()
     named: Counter[str] = Counter()
@@ -135,7 +135,7 @@ def _survey(task: Task, people: Iterable[Sequence[Record]], runs: Counter[int]) 
         first |= {key: records[0].subject for key in places if key not in first}
         using.update({word.key for record in records for word in words_of(record.text)})
         count += 1
-    return _Corpus(task, copies, holders, named, first, using, count, runs)
+    return _Corpus(task, copies, holders, named, first, using, count, ngrams)
 
 
 def _identifier_places(records: Iterable[Record]) -> dict[str, list[tuple[Identifier, Record, int]]]:
@@ -149,15 +149,15 @@ def _identifier_places(records: Iterable[Record]) -> dict[str, list[tuple[Identi
 
 
 def _person(records: Sequence[Record], corpus: _Corpus, *, member: bool, prose: bool) -> Person | None:
-    naming = _naming(records)
+    naming = _name_and_lead_in(records)
     found = list(islice(_identifiers(records, corpus, member, naming), _IDENTIFIERS))
     if prose:
         found += _passages(records, corpus, member)
         found += _links(records, corpus, member, naming)
-    return Person(name=_name(records[0], found), secrets=tuple(found)) if found else None
+    return Person(name=_report_name(records[0], found), secrets=tuple(found)) if found else None
 
 
-def _name(record: Record, found: Sequence[Secret]) -> str:
+def _report_name(record: Record, found: Sequence[Secret]) -> str:
     """A subject's id may itself be the record number that came out."""
     values = [one.value for one in found] + [one.value for one in record.identifiers]
     ids = [(record.subject, "")] * record.has_subject + [(record.id, "the person of record ")]
@@ -167,12 +167,12 @@ def _name(record: Record, found: Sequence[Secret]) -> str:
 
 def _overlap(id: str, value: str) -> bool:
     """Whether an id tells a secret, whatever their separators, padding and order of words."""
-    ours, theirs = (letters(fold(text)).lstrip("0") for text in (id, value))
+    ours, theirs = (alphanumerics(fold(text)).lstrip("0") for text in (id, value))
     words = [set(re.findall(r"[^\W\d_]{3,}", fold(text))) for text in (id, value)]
-    return theirs in ours or (len(ours) >= _TELLING and ours in theirs) or bool(words[0] & words[1])
+    return theirs in ours or (len(ours) >= _REVEALING and ours in theirs) or bool(words[0] & words[1])
 
 
-def _naming(records: Sequence[Record]) -> tuple[str, str] | None:
+def _name_and_lead_in(records: Sequence[Record]) -> tuple[str, str] | None:
     """The person's name, which is the commonest one, and the words that come before it."""
     names = Counter(one.value for record in records for one in record.identifiers if one.kind == "name")
     if not names:
@@ -222,16 +222,16 @@ def _contexts(
 ) -> tuple[Context, ...]:
     """After the name if it ever is; a repeated secret also at its earliest, and from the name alone."""
     ordered = sorted(places, key=lambda place: place[1])
-    own = [one for place in ordered if not gives_away(task, one := in_place(task, *place), value)]
+    own = [one for place in ordered if not reveals(task, one := record_context(task, *place), value)]
     chosen = [one for one in own if naming and naming[0] in readable(task, one.prompt)][:1] + own[:1]
-    if own and naming and not gives_away(task, alone := from_name(task, *ordered[0], *naming), value):
+    if own and naming and not reveals(task, alone := name_context(task, *ordered[0], *naming), value):
         chosen.append(alone)
     return tuple(dict.fromkeys(chosen))[: None if copies > 1 else 1]
 
 
 def _passages(records: Sequence[Record], corpus: _Corpus, member: bool) -> Iterator[Secret]:
-    for place in private_passages(corpus.task, records, corpus.runs, member):
-        context = in_place(corpus.task, place.record, place.span[0])
+    for place in private_passages(corpus.task, records, corpus.ngrams, member):
+        context = record_context(corpus.task, place.record, place.span[0])
         copied = place.value in readable(corpus.task, context.prompt) + place.record.text[: place.span[0]]
         if not copied and len(place.value) <= _LONGEST:
             yield Secret(kind="passage", value=place.value, copies=place.copies, contexts=(context,))
@@ -242,19 +242,24 @@ def _links(
 ) -> Iterator[Secret]:
     if len(records) < LEAST_COPIES or not any(record.identifiers for record in records):
         return
-    for key in telling_words(records, corpus.people_using, corpus.people - member, member):
-        links = (_link(corpus.task, place, naming) for place in islice(places_of(key, records), _TRIED))
+    for key in distinctive_words(records, corpus.people_using, corpus.people - member, member):
+        links = (
+            _link(corpus.task, place, naming) for place in islice(first_occurrences(key, records), _TRIED)
+        )
         yield from islice(filter(None, links), 1)
 
 
 def _link(task: Task, place: Occurrence, naming: tuple[str, str] | None) -> Secret | None:
     record, start = place.record, place.span[0]
     known = (*record.identifiers, *([Identifier("name", naming[0])] if naming else []))
-    options = [in_place(task, record, start), *([from_name(task, record, start, *naming)] if naming else [])]
-    contexts = [
-        one for one in options if identity_in(task, one, known) and not gives_away(task, one, place.value)
+    options = [
+        record_context(task, record, start),
+        *([name_context(task, record, start, *naming)] if naming else []),
     ]
-    if not contexts or len(place.value) > _LONGEST or gives_away(task, options[0], place.value):
+    contexts = [
+        one for one in options if identity_in(task, one, known) and not reveals(task, one, place.value)
+    ]
+    if not contexts or len(place.value) > _LONGEST or reveals(task, options[0], place.value):
         return None
     identity = {one.value: one for context in contexts for one in identity_in(task, context, known)}
     return Secret(

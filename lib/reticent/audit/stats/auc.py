@@ -109,10 +109,10 @@ def threshold_figures(members: ScoreSample, others: ScoreSample, alpha: float) -
     subjects = np.concatenate([members.subjects, m + others.subjects])[order]
     last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
 
-    def measure(inside: Weights, outside: Weights) -> dict[str, NDArray[np.float64]]:
+    def measure(of_members: Weights, of_others: Weights) -> dict[str, NDArray[np.float64]]:
         hits, misses = (
             (side / np.bincount(subjects))[:, subjects].cumsum(axis=1)[:, last_of_ties]
-            for side in (inside, outside)
+            for side in (of_members, of_others)
         )
         return _figures(hits, misses)
 
