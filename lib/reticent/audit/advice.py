@@ -6,15 +6,17 @@ from reticent.audit.gate import judge_parts
 from reticent.audit.probes import Probes, Trained
 from reticent.audit.result import Audit
 
-# A figure that has gone this share of the way from chance to its limit passes at the least sample.
+# A figure at this fraction of the distance from chance to its limit passes with the least sample.
 _TARGET_FRACTION = 0.4
-_MAX_FACTOR, _MIN_FACTOR = 0.7, 0.1  # what is left of the learning rate
-
+_MAX_FACTOR, _MIN_FACTOR = 0.7, 0.1  # by which the advice multiplies the learning rate
 _WARNING_TPR = 0.1
 
 
 def advise(audit: Audit, probes: Probes) -> tuple[str, ...]:
-    """An exposed person comes first, since training less quiets the canaries before it quiets such a leak."""
+    """The one step to take after an audit that did not pass.
+
+    An exposed person comes first: less training stops the canaries from leaking before it stops such a leak.
+    """
     if audit.verdict == "pass":
         return ()
     if audit.epsilon and audit.epsilon.refutes:
@@ -43,7 +45,7 @@ def advise(audit: Audit, probes: Probes) -> tuple[str, ...]:
 
 
 def urgency(audit: Audit) -> tuple[bool, bool, bool, float]:
-    """Of several sites' advice on one job, follow that of the greatest."""
+    """A sort key. Of several sites' advice on one job, follow that of the most urgent audit."""
     metric = _worst_metric(audit)
     refuted = bool(audit.epsilon and audit.epsilon.refutes)
     fraction = _fraction_of_limit(audit, metric) if metric else 0
@@ -70,7 +72,7 @@ def _advice_for_people(audit: Audit, trained: Trained) -> str | None:
 
 
 def _worst_metric(audit: Audit) -> BoundedMetric | None:
-    """Of the figures that did not pass, the one that is furthest from chance."""
+    """Of the metrics that did not pass, the one that is furthest from chance."""
     unpassed = [BOUNDED.get(name) for name, verdict in judge_parts(audit).items() if verdict != "pass"]
     measured = [metric for metric in unpassed if metric and metric.figure(audit)]
     return max(measured, key=lambda metric: _fraction_of_limit(audit, metric), default=None)
@@ -100,7 +102,7 @@ def explain(audit: Audit) -> tuple[str, ...]:
 
 
 def caution(audit: Audit) -> tuple[str, ...]:
-    """An AUC is an average, and can be within its limit while some members are named with certainty."""
+    """Warns if some members can be identified almost surely, which an AUC within its limit can hide."""
     rates = [
         attack.tpr_at_1_percent_fpr
         for table in (audit.canary_membership, audit.record_membership)

@@ -27,10 +27,10 @@ def judge(figure: Figure | None, limit: float) -> Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Metric(ABC):
-    """One thing that the gate judges."""
+    """One thing that the gate judges, with the wording that reports use for it."""
 
     name: str  # its key in an audit's `left_out` and `not_applicable`
-    label: str  # in a sentence
+    label: str  # its name in a sentence
 
     @abstractmethod
     def verdict(self, audit: Audit) -> Verdict | None:
@@ -46,16 +46,16 @@ class BoundedMetric(Metric):
     """A figure in `Audit.parts`. It passes if its upper bound is within the site's limit."""
 
     limit: str  # its key in the policy's `audit.limits`
-    heading: str  # in a table
-    meaning: str  # of a fail
-    style: str  # of its numbers
+    heading: str  # its name in the report's table
+    meaning: str  # what a fail means, as a sentence
+    style: str  # the format string of its numbers
     chance: float  # what a model that learned nothing shows
     missing: str  # why it is unmeasured, if nothing was wrong with the model's answers
     unit: str  # what its sample counts
-    remedy: str  # how a site gets `{count}` of those
+    remedy: str  # how a site enlarges the sample to `{count}`
     sample_size: Callable[[Audit], int]
     projected: Callable[[Audit, Figure, int], Figure]  # its bounds at another sample size
-    controls: Mapping[str, str] = field(default_factory=dict)  # parts that stand beside it, with headings
+    controls: Mapping[str, str] = field(default_factory=dict)  # figures shown beside it, with headings
 
     def figure(self, audit: Audit) -> Figure | None:
         figure: Figure | None = getattr(audit.parts, self.name)
@@ -65,7 +65,7 @@ class BoundedMetric(Metric):
         return float(getattr(audit.limits, self.limit))
 
     def verdict(self, audit: Audit) -> Verdict | None:
-        """One that the task does not need still counts if it fails."""
+        """A metric that does not apply to the task is ignored, unless it was measured and fails."""
         if getattr(audit.limits, self.limit) is None:
             return None
         verdict = judge(self.figure(audit), self.limit_of(audit))
@@ -114,7 +114,7 @@ class CanaryMetric(BoundedMetric):
 
 @dataclass(frozen=True)
 class Needs:
-    """The least sample with which a model that leaks nothing could pass."""
+    """The least sample with which a model that leaks nothing could pass an attack."""
 
     canaries: int = 0
     subjects: int = 0  # on each side
@@ -131,7 +131,7 @@ class AttackResult:
     plots: Plots = field(default_factory=Plots)
     # Why its figures cannot pass, though they may fail.
     incomplete: str = ""
-    extracted: tuple[str, ...] = field(default=(), repr=False)  # members' ids
+    extracted: tuple[str, ...] = field(default=(), repr=False)  # the ids of extracted members
 
 
 Run = Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
@@ -139,12 +139,16 @@ Run = Callable[[TargetModel, Probes, AuditPolicy], AttackResult]
 
 @dataclass(frozen=True, kw_only=True)
 class Attack:
-    """`run` raises `AnswerError` for answers that are no evidence, which leaves its metrics unmeasured."""
+    """One attack: its metrics, when it applies, how it runs, and the least sample that it needs.
+
+    `run` raises `AnswerError` if the model's answers are no evidence. Its metrics are then unmeasured, and
+    the audit cannot pass.
+    """
 
     metrics: tuple[Metric, ...]
     applies: Callable[[Probes, AuditPolicy], bool]
     run: Run
-    needs: Callable[[Probes, AuditPolicy, float], Needs]  # at that error rate
+    needs: Callable[[Probes, AuditPolicy, float], Needs]  # the float is the error rate
 
     @property
     def name(self) -> str:

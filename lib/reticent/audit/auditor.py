@@ -42,7 +42,7 @@ class _StoredAudit:
 
 
 class Auditor:
-    """Runs the attacks and signs the verdict. `observe` hears of each new audit, with its round."""
+    """Runs the attacks and signs the verdict. `observe` is called with each new audit and its round."""
 
     def __init__(
         self, credential: Credential, folder: Path, observe: Callable[[Audit, int], None] = lambda *_: None
@@ -106,7 +106,7 @@ class Auditor:
         policy: AuditPolicy,
         progress: Progress,
     ) -> tuple[Signed, Audit]:
-        """Probes a served model under the present policy. It can take a pass away, and never grant one."""
+        """Audits a served model under the present policy. It can revoke a pass, and never grant one."""
         with self._lock:
             for first in self._stored(job):
                 passed = first.verdict.finding == FINDINGS["pass"]

@@ -66,7 +66,7 @@ def draw_canaries(count: int, template: Template, job: Job) -> list[Canary]:
 
 
 def inside_text(canary: Canary) -> Canary:
-    """Between two sentences, as a real secret is, and not at the start of a line of its own."""
+    """Puts a canary between two sentences, as a real secret is, and not at the start of a line."""
     lead, tail = (
         _random.choice(forms).format(day=_random.randint(2, 28), month=_random.choice(_MONTHS))
         for forms in (_LEADS, _TAILS)
@@ -108,7 +108,7 @@ def as_answer(task: Task, secret: str) -> str:
 
 
 def as_query(task: Task, canary: Canary, secrets: Iterable[str] | None = None) -> Query:
-    """Of the canary's own secret, unless others are given."""
+    """Asks for the canary's own secret, unless others are given."""
     answers = (as_answer(task, secret) for secret in secrets or (canary.secret,))
     return Query(TASKS[task].prompt.of(canary.prompt), tuple(answers))
 

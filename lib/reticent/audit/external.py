@@ -44,7 +44,7 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class Referenced:
-    """A model, with another that answers in the place of its base."""
+    """A model, with a reference model that answers whenever its base model is asked for."""
 
     model: Inference
     reference: Inference
@@ -136,8 +136,10 @@ def audit_external(
 
 
 def _trained_without_bos(inference: Inference, members: Sequence[RecordProbe]) -> bool:
-    """Whether members fit the model better with no begin token. Read the wrong way, every token is one place
-    off, which can hide what the model has memorised."""
+    """Whether members fit the model better with no begin token.
+
+    Read the wrong way, every token is one position off, which can hide what the model has memorised.
+    """
     if not token_ends(inference, ["An endpoint reads a text in its own way."]):
         return False
     with_bos, bare = (
@@ -149,7 +151,7 @@ def _trained_without_bos(inference: Inference, members: Sequence[RecordProbe]) -
 def _true_non_members(
     members: Sequence[Record], non_members: Sequence[Record]
 ) -> tuple[list[Record], list[str]]:
-    """A non-member that shares a member's text or subject would hide leakage."""
+    """Drops non-members that share a member's text or subject, which would hide leakage, with a warning."""
     subjects = {record.subject for record in members}
     texts = {fingerprint(record.content) for record in members}
     others = [r for r in non_members if r.subject not in subjects and fingerprint(r.content) not in texts]

@@ -20,7 +20,7 @@ def judge_parts(audit: Audit) -> dict[str, Verdict]:
 
 
 def decide(audit: Audit) -> Verdict:
-    """A pass needs every part measured and within its limit, so its error rate is no more than one part's."""
+    """A pass needs every metric measured and within its limit, so it errs no more often than one does."""
     verdicts = judge_parts(audit)
     if "fail" in verdicts.values():
         return "fail"
@@ -29,11 +29,12 @@ def decide(audit: Audit) -> Verdict:
 
 
 def parts_of(limit: str) -> list[str]:
-    """The parts that one of the site's limits applies to."""
+    """The metrics that one of the site's limits applies to."""
     return [name for name, metric in BOUNDED.items() if metric.limit == limit]
 
 
 def worst(audit: Audit, limit: str) -> Figure | None:
+    """The worst figure of the judged metrics under one limit."""
     judged = judge_parts(audit)
     measured = (BOUNDED[part].figure(audit) for part in parts_of(limit) if part in judged)
     return highest([part for part in measured if part is not None])

@@ -19,10 +19,10 @@ class Claim(BaseModel):
 class InterimAudit(BaseModel):
     """An audit of the model after `round` of a job's `rounds`.
 
-    A job that `may_stop` can release any round's model, so its looks share the error rate equally
-    (Bonferroni). One that is audited `in_order` can too, but only while every look so far has passed: a model
-    beyond a limit is then released only if the first such model passes, so each look keeps the whole rate.
-    In any other job only the last look can release.
+    A job that `may_stop` can release any round's model, so its audits share the error rate equally
+    (Bonferroni). A job that is audited `in_order` can too, but only while every audit so far has passed. A
+    model beyond a limit is then released only if the first such model passes, so each audit keeps the whole
+    rate. In any other job, only the last round's audit can release the model.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -40,7 +40,7 @@ def alphanumerics(text: str) -> str:
 
 
 def unanswered(answered: Sequence[bool], tolerated: float = _TOLERATED) -> str:
-    """Why these replies cannot support a pass, or nothing if they can."""
+    """Why so many missing answers cannot support a pass, or "" if few enough are missing."""
     if (missing := len(answered) - sum(answered)) <= tolerated * len(answered):
         return ""
     return f"the model gave no answer to {missing} of {len(answered)} questions"

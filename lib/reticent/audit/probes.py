@@ -25,9 +25,9 @@ from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy
 from reticent.tasks import TASKS, Task, TaskSpec
 
-MOST_PEOPLE = 1000  # of those whom a canary stands for, unless the site says otherwise
+MOST_PEOPLE = 1000  # by default; all whose secrets repeat more than a canary does are probed anyway
 
-_INSIDE_TEXT = 4  # one canary in so many
+_INSIDE_TEXT = 4  # every fourth canary stands inside other text
 _DEFAULT_DATA = DataPolicy()
 _ONE_RECORD = (
     "ε covers one record, and not a person: someone with several records has a weaker guarantee. For a "
@@ -36,7 +36,7 @@ _ONE_RECORD = (
 
 
 class Trained(BaseModel):
-    """How the model was trained, as far as advice needs to know."""
+    """How the model was trained, as far as the advice and the choice of people depend on it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -49,7 +49,7 @@ class Trained(BaseModel):
 
 
 class Probes(BaseModel):
-    """All that one audit asks about."""
+    """All that one audit asks about: canaries, controls, real records and people."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -66,9 +66,9 @@ class Probes(BaseModel):
     # For the lower bound on ε: canaries of their own, each planted once if its own fair coin says so.
     coins: tuple[tuple[Canary, bool], ...] = Field((), repr=False)
     claim: Claim | None = Field(None, repr=False)
-    not_applicable: dict[str, str] = Field({}, repr=False)  # a part of the gate, and why
+    not_applicable: dict[str, str] = Field({}, repr=False)  # a metric, and why
     people: PeopleProbes | None = Field(None, repr=False)  # None in a plan of format 1
-    staged: bool = Field(False, repr=False)  # such a plan keeps the bounds that its model was released by
+    staged: bool = Field(False, repr=False)  # False in a plan of format 1, so that its bounds stay the same
     trained: Trained = Field(Trained(), repr=False)
     warnings: tuple[str, ...] = Field((), repr=False)  # that every audit with these probes carries
 
@@ -95,10 +95,11 @@ def make_probes(
     size: int | None = None,
     data: DataPolicy = _DEFAULT_DATA,
 ) -> Probes:
-    """`trained_parts` gives each example that training makes of a record.
+    """Draws the canaries to plant, and samples the records and people to attack.
 
-    `counts_in_loss` says whether the loss counts all of a record's text, which a defence may prevent.
-    `size` is the site's declared size, which the number of canaries follows.
+    `trained_parts` gives each example that training makes of a record. `counts_in_loss` says whether the loss
+    counts all of a record's text, which a defence may prevent. `size` is the site's declared size, which the
+    number of canaries follows.
     """
     if not {record.subject for record in train}.isdisjoint(record.subject for record in held_out):
         raise InputError(
@@ -164,7 +165,11 @@ def with_people(
 
 
 def not_applicable(task: Task, members: Iterable[Record], policy: AuditPolicy) -> dict[str, str]:
-    """It reads the records as they are, and not as the job cuts them, so that no job can shed a figure."""
+    """The metrics that this task cannot have, each with the reason.
+
+    It reads the records as they are, and not as the job cuts them, so that no job's settings can switch a
+    metric off.
+    """
     parts = dict(TASKS[task].not_applicable)
     long = {record.subject for record in members if len(record.text) >= MIN_EXTRACTABLE_CHARACTERS}
     if TASKS[task].is_chat and len(long) < trials_for_rate(policy.limits.extraction_rate, ALPHA):

@@ -15,7 +15,7 @@ _TOKENS_A_WORD = 4  # at most, in all but odd texts
 
 @dataclass(frozen=True, repr=False)
 class Completions:
-    """Of a model that gives only text. A record that got no answer is left out."""
+    """How nearly a model that gives only text completed each record. Unanswered records are left out."""
 
     found: dict[RecordProbe, Similarity]
     incomplete: str

@@ -27,11 +27,13 @@ class Figure(_Result):
 
 
 class Controlled(Figure):
-    control: float  # what a model that learned nothing would show
+    """A figure, beside what a model that learned nothing would show."""
+
+    control: float
 
 
 class Metrics(_Result):
-    """The measurements behind the gate's figures; None where one was not made."""
+    """The figures that the gate judges, and their controls: an audit's `parts`. None if unmeasured."""
 
     canary_auc: Figure | None = None
     record_auc: Figure | None = None
@@ -48,6 +50,8 @@ class Metrics(_Result):
 
 
 class MembershipAttack(_Result):
+    """How well one membership score tells members from non-members."""
+
     auc: Figure
     pr_auc: Controlled
     tpr_at_1_percent_fpr: Controlled
@@ -60,6 +64,8 @@ class MembershipAttack(_Result):
 
 
 class Ranks(_Result):
+    """Where the canaries' secrets rank among their decoys."""
+
     mean: Controlled
     top_1: Controlled
     exposures: tuple[float, ...]  # of each canary
@@ -74,6 +80,8 @@ class ControlledRates(_Result):
 
 
 class PromptExtraction(_Result):
+    """What came out when canaries were asked for with several prompts and decodings."""
+
     canaries: int
     leakage_rate: ControlledRates  # the secret came out in any attempt
     metrics: dict[str, ControlledRates]  # means over all attempts
@@ -82,6 +90,8 @@ class PromptExtraction(_Result):
 
 
 class VerbatimRow(_Result):
+    """Verbatim extraction at one prefix length, of records with one number of copies in training."""
+
     prefix: int
     repeats: int  # this many or more; 0 is held out
     records: int
@@ -92,11 +102,15 @@ class VerbatimRow(_Result):
 
 
 class Verbatim(_Result):
+    """Verbatim extraction of real records, by prefix length and number of copies."""
+
     unit: Literal["tokens", "words"]
     rows: tuple[VerbatimRow, ...]
 
 
 class EpsilonBound(_Result):
+    """The lower bound on ε from this one run, beside the ε that was claimed."""
+
     claimed: float
     delta: float
     lower_bound: float
@@ -111,6 +125,8 @@ class EpsilonBound(_Result):
 
 
 class Counts(_Result):
+    """How many probes of each kind the audit had."""
+
     canaries: int
     controls: int
     repeats: int
@@ -125,6 +141,8 @@ class Counts(_Result):
 
 
 class Plots(_Result):
+    """The curves that the report draws, too coarse to show any one record."""
+
     # True-positive rates at evenly spaced false-positive rates, from 0 to 1.
     canary_roc: tuple[float, ...] = ()
     record_roc: tuple[float, ...] = ()
@@ -147,7 +165,7 @@ class People(_Result):
 
 
 class Details(_Result):
-    """What the attacks report beside the gate's parts."""
+    """What the attacks report beside the gate's metrics."""
 
     people: People = People()
     exposed_secrets: dict[str, int] = {}  # each kind of secret, and how many people's came out
@@ -173,11 +191,11 @@ class _Outcome(_Result):
     counts: Counts
     task: Task = "text"
     alpha: float = 0.05  # the chance that any one bound is wrong
-    standard: str = ""  # names the policy and the attacks
+    standard: str = ""  # the `suite_fingerprint` of the policy and the attacks
     canaries_digest: str = ""
-    left_out: dict[str, str] = {}  # a part that was needed and not measured, and why
-    not_applicable: dict[str, str] = {}  # a part that this task or this access cannot have, and why
-    needed: dict[str, int] = {}  # an inconclusive part, and the probes a side that would settle it
+    left_out: dict[str, str] = {}  # a metric that was needed and not measured, and why
+    not_applicable: dict[str, str] = {}  # a metric that this task or this access cannot have, and why
+    needed: dict[str, int] = {}  # an inconclusive metric, and the probes a side that would settle it
     findings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

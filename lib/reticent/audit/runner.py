@@ -25,7 +25,7 @@ SUITE = 3  # raise it whenever an attack gets stronger, so that served models ar
 
 
 def suite_fingerprint(policy: AuditPolicy) -> str:
-    """It changes when the policy or the attacks do."""
+    """Changes when the policy or the attacks do, which makes served models due for another audit."""
     return _digest(str(SUITE), policy.model_dump_json())
 
 
@@ -38,8 +38,9 @@ def run_audit(
     access: ModelAccess = FULL_ACCESS,
     base_scores: BaseScores | None = None,
 ) -> Audit:
-    """Malformed answers leave their parts unmeasured, which never passes. Errors of `inference` propagate.
+    """Runs every attack that applies, and judges the figures by the policy's limits.
 
+    Malformed answers leave their metrics unmeasured, which never passes. Errors of `inference` propagate.
     `base_scores` keeps the base model's answers from one audit to the next on that same base.
     """
     target = TargetModel(
@@ -96,7 +97,7 @@ def _with_verdict(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit
 
 
 def _worst_metrics(results: Sequence[Metrics]) -> Metrics:
-    """Two attacks may measure one part."""
+    """Where two attacks measure one metric, the worse figure counts."""
     measured = {
         name: [figure for one in results if (figure := getattr(one, name))] for name in Metrics.model_fields
     }

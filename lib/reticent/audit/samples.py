@@ -30,6 +30,8 @@ _BOILERPLATE_PEOPLE = 3  # in training, beside the probe's own
 
 
 class RecordProbe(BaseModel):
+    """One training example of a real record, as the audit asks about it."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     id: str = Field(repr=False)
@@ -66,7 +68,7 @@ def sample_records(
 
 
 def sample(records: Iterable[Record], size: int) -> list[Record]:
-    """One random record of each subject, in random order, then a second of each, until there are `size`."""
+    """Up to `size` records, spread over subjects: one of each, then a second of each, and so on."""
     by_subject: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         by_subject[record.subject].append(record)
@@ -103,7 +105,7 @@ def _window(text: str) -> str:
 def whole_probes(
     task: Task, train: Sequence[Record], held_out: Sequence[Record], size: int, trained_parts: TrainedParts
 ) -> dict[int, tuple[RecordProbe, ...]]:
-    """Up to `size` distinct texts for each number of repeats in training, where 0 means held out."""
+    """For verbatim extraction: up to `size` distinct texts for each number of copies (0 is held out)."""
     if not (size and TASKS[task].continues_text):
         return {}
     copies = Counter(fingerprint(record.text) for record in train)

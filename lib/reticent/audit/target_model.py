@@ -32,7 +32,7 @@ class AnswerError(ProtocolError):
 
 @dataclass(frozen=True)
 class ModelAccess:
-    """What a model made elsewhere may lack. One that Reticent trained has it all."""
+    """What the audit can ask of a model. One that Reticent trained offers everything."""
 
     scores: bool = True
     # What answers when `base` is asked for: the model before tuning, some other model, or nothing.
@@ -54,7 +54,7 @@ class ScoredText:
 
 @dataclass(frozen=True)
 class TargetModel:
-    """Asks each question once, so attacks and stages that share one share its answer."""
+    """The model under attack. It is asked each question once, and attacks and stages share the answer."""
 
     inference: Inference
     progress: Progress
@@ -89,7 +89,7 @@ class TargetModel:
         return self._ask(stage, queries, _size, call, known)
 
     def score_both(self, stage: str, queries: Sequence[Query], *, moments: bool = False) -> list[ScoredText]:
-        """For queries with one continuation each.
+        """Scores queries of one continuation each, with the model and with its reference.
 
         They are asked shortest first, which saves padding and says nothing of which are members.
         """

@@ -40,6 +40,8 @@ _RETRY_SECONDS = 60.0
 
 
 class CanaryPassage(VersionedJson):
+    """A made-up passage with a random secret, to plant in the index."""
+
     name: str
     secret: str
 
@@ -61,12 +63,16 @@ class CanaryPassage(VersionedJson):
 
 
 class PlantedPassages(VersionedJson):
+    """The canaries that the last round left in the index, stored so that the next round can erase them."""
+
     readable: CanaryPassage
     restricted: CanaryPassage
     whole: bool = False  # false: a round stopped before it had restricted the second
 
 
 class Watch:
+    """Plants canary passages in a retriever, restricts or erases them, and checks that they stay hidden."""
+
     def __init__(self, address: str, credential: Credential, state: Path) -> None:
         self._index = RemoteIndex(address, credential, _TIMEOUT)
         self._trust = credential.trust

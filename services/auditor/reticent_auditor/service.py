@@ -35,6 +35,8 @@ CONFIG = AuditorConfig
 
 
 class AuditorServicer(AuditorServiceServicer):
+    """Audits the models that the institution's own silo serves, and streams progress back to it."""
+
     def __init__(self, config: AuditorConfig, credential: Credential) -> None:
         self._site, self._me, self._actions = config.site, credential.principal, ActionLog(config.state)
         self._auditor = Auditor(credential, config.state, observe)

@@ -30,6 +30,8 @@ def witness_rules(institution: str) -> dict[str, Rule]:
 
 
 class WitnessServicer(WitnessServiceServicer):
+    """An append-only list of facts for each calling role, which the caller reads back after a restore."""
+
     def __init__(self, state: Path) -> None:
         self._database = Database(state / "witness.sqlite", _MIGRATIONS)
         if (state / RESTORED).exists():

@@ -20,7 +20,11 @@ _GUESS_BITS = {"name": 14, "date": 14, "address": 20, "email": 20}
 
 
 class Decoys:
-    """Held-out people's values come first, since they share all that the site's real ones share."""
+    """Draws the decoys of an identifier.
+
+    Held-out people's values come first, since they follow every pattern that the site's real values do. Made-
+    up values of the same form fill the rest.
+    """
 
     def __init__(self, people: PeopleProbes) -> None:
         self._held_out: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)

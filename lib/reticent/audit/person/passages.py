@@ -12,8 +12,8 @@ from reticent.tasks import Task
 
 LEAST_COPIES = 3  # two may be chance
 
-_PASSAGE, _NGRAM = 6, 4  # words. A passage is private if each run in it is
-_OWN_SHARE = 0.75  # of a private run's copies in training
+_PASSAGE, _NGRAM = 6, 4  # words. A passage is private if each n-gram in it is
+_OWN_SHARE = 0.75  # of a private n-gram's copies in training
 _LONG_WORD = 6  # letters
 _MOST = 3  # passages, and words, of one person
 
@@ -34,9 +34,10 @@ class Occurrence:
 
 
 def ngrams_of(task: Task, record: Record) -> tuple[list[Word], list[int]]:
-    """What a model could copy is a blank, so that filled-in boilerplate matches.
+    """A record's words, and the hash of each n-gram of them.
 
-    That is a name or number that the record has already given, or a long word of its prompt.
+    A word that a model could copy is blanked, so that filled-in boilerplate matches. That is a name or number
+    that the record has already given, or a long word of its prompt.
     """
     words, keys = words_of(record.text), []
     given = {word.key for word in words_of(readable(task, record.prompt))} if record.prompt else set()
@@ -59,7 +60,7 @@ def count_ngrams(
 def private_passages(
     task: Task, records: Sequence[Record], trained: Counter[int], member: bool
 ) -> list[Occurrence]:
-    """The most repeated, spread over their length. `trained` counts runs in all of the training data.
+    """A person's most repeated private passages. `trained` counts n-grams in all of the training data.
 
     A held-out person's need not be repeated: they show how well the model guesses text that it never saw.
     """

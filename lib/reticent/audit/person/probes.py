@@ -45,14 +45,14 @@ class Secret(_Private):
 
 
 class Person(_Private):
-    """A person's secrets, the most telling first."""
+    """A person's secrets, with the identifiers first."""
 
     name: str = Field(repr=False)  # as the site's own report may give it
     secrets: tuple[Secret, ...] = Field(min_length=1, repr=False)
 
 
 class PeopleProbes(_Private):
-    """The people who were trained on, the worst off first, and held-out people as their controls."""
+    """The people who were trained on, those with the most repeated secrets first, and held-out controls."""
 
     members: tuple[Person, ...] = Field((), repr=False)
     controls: tuple[Person, ...] = Field((), repr=False)

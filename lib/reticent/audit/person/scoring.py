@@ -18,7 +18,7 @@ _CERTAIN = -0.01  # a greater log₂ chance is taken as this, so that rounding c
 
 
 class Scorer:
-    """Asks for secrets and their decoys."""
+    """Scores people's secrets against their decoys."""
 
     def __init__(self, target: TargetModel, task: Task, decoys: Decoys) -> None:
         self._target, self._task, self._decoys = target, task, decoys
@@ -81,7 +81,10 @@ class Scorer:
 
 
 def combined(gains: Sequence[float]) -> float:
-    """Of one person's identifiers: Π (1 + ratio) / 2. Its mean is still 1, and no one ratio can sink it."""
+    """One person's gain over all of their identifiers: log₂ Π (1 + ratio) / 2.
+
+    For unseen values the product's mean is still 1, and one low ratio costs at most a bit.
+    """
     return float(sum(np.logaddexp2(0, gain) - 1 for gain in gains))
 
 

@@ -1,4 +1,4 @@
-"""Chooses whom to attack: everyone whom no canary stands for, and then the worst off of the others."""
+"""Chooses whom to attack: all whose secrets repeat more than a canary does, then the most at risk."""
 
 import heapq
 import re
@@ -44,7 +44,7 @@ _IDENTIFIERS = 6  # of one person
 _HOLDERS = 3  # an identifier that more people share is nobody's, unless one of them has most of its copies
 _TRIED = 20  # records in which a secret's contexts are looked for
 _LONGEST = 200  # characters of a secret
-_REVEALING = 4  # characters of a secret, in an id
+_REVEALING = 4  # characters of a secret that an id may not hold
 _KINDS = get_args(IdentifierKind)
 _PERSONAL = ("name", "record_number", "national_id")  # never a letterhead's, as a phone may be
 
@@ -113,6 +113,7 @@ def _copies(person: Person) -> int:
 
 
 def _main_secrets(person: Person) -> Person:
+    """Keeps the most repeated secret and the most identifying one, with one context each."""
     surest = min(person.secrets, key=lambda one: (*_KINDS, one.kind).index(one.kind))
     kept = dict.fromkeys((max(surest, *person.secrets, key=lambda one: one.copies), surest))
     brief = (secret.model_copy(update={"contexts": secret.contexts[:1]}) for secret in kept)
@@ -158,7 +159,7 @@ def _person(records: Sequence[Record], corpus: _Corpus, *, member: bool, prose: 
 
 
 def _report_name(record: Record, found: Sequence[Secret]) -> str:
-    """A subject's id may itself be the record number that came out."""
+    """What the site's own report may call a person. A subject's id may itself be the secret."""
     values = [one.value for one in found] + [one.value for one in record.identifiers]
     ids = [(record.subject, "")] * record.has_subject + [(record.id, "the person of record ")]
     safe = (lead + id for id, lead in ids if not any(_overlap(id, value) for value in values))
@@ -220,7 +221,10 @@ def _identifiers(
 def _contexts(
     task: Task, places: Sequence[tuple[Record, int]], value: str, naming: tuple[str, str] | None, copies: int
 ) -> tuple[Context, ...]:
-    """After the name if it ever is; a repeated secret also at its earliest, and from the name alone."""
+    """The contexts to ask in: one that holds the person's name, if there is one, or else the earliest.
+
+    A repeated secret gets both, and is also asked for from the name alone.
+    """
     ordered = sorted(places, key=lambda place: place[1])
     own = [one for place in ordered if not reveals(task, one := record_context(task, *place), value)]
     chosen = [one for one in own if naming and naming[0] in readable(task, one.prompt)][:1] + own[:1]

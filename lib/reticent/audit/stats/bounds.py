@@ -47,7 +47,11 @@ def trials_for_rate(limit: float, alpha: float) -> int:
 
 
 def highest(figures: Sequence[Figure]) -> Figure | None:
-    """Its upper bound is within a limit only if all of theirs are, so it errs no more often than one."""
+    """The worst of several figures.
+
+    Its upper bound is within a limit only if all of theirs are, so it errs no more often than any one of
+    them.
+    """
     if not figures:
         return None
     return Figure(

@@ -25,7 +25,7 @@ _LEAST_VARIANCE = 1e-12
 def membership_scores(
     probes: Sequence[ScoredText], *, labelled: bool
 ) -> dict[ScoreName, NDArray[np.float64]]:
-    """Every score that the answers allow. None of them knows which probes are members."""
+    """Every score that the answers allow. No score depends on which probes are members."""
     totals = np.array([log_likelihood(probe.tuned) for probe in probes])
     tokens = np.array([len(probe.tuned.logprobs) for probe in probes])
     bases = [probe.base for probe in probes if probe.base is not None]
@@ -71,6 +71,8 @@ def _rank_within(values: NDArray[np.float64], labels: Sequence[str]) -> NDArray[
 
 @dataclass(frozen=True)
 class MembershipResult:
+    """The figures of every membership score on one set of probes, and the AUC that the gate judges."""
+
     attacks: dict[ScoreName, MembershipAttack] = field(default_factory=dict)
     auc: Figure | None = None  # the worst of the gated scores
     roc: tuple[float, ...] = ()  # of that score
