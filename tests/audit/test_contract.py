@@ -76,6 +76,14 @@ def test_every_attack_is_listed_and_each_metric_and_limit_is_declared_once():
     assert BOUNDED.keys() <= Metrics.model_fields.keys()
 
 
+def test_a_new_limit_that_is_not_set_changes_no_fingerprint():
+    """Give it the default None and `exclude_if`. Otherwise finished runs read as other jobs."""
+    assert list(Limits().model_dump()) == [
+        *("membership_auc", "exposure_bits", "extraction_rate"),
+        *("zlib_auc", "min_k_auc", "prompt_leakage_rate", "verbatim_rate"),
+    ]
+
+
 def test_it_passes_a_model_that_learnt_nothing(attack):
     audit = run_audit(ScriptedModel(), PROBES, POLICY)
     assert verdicts(attack, audit) <= {"pass", None}
