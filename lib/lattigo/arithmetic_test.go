@@ -37,9 +37,6 @@ func TestResiduesOfQOrMoreAreRefusedInEveryPlace(t *testing.T) {
 				poly.Coeffs[j][at] = residue
 				pack(poly, packed)
 				expect(t, check(packed, 1), want)
-				if limbInRange(limb(packed, j), q) != (want == ok) {
-					t.Fatal("the portable check disagrees")
-				}
 			}
 		}
 	}

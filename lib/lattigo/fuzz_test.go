@@ -41,10 +41,13 @@ func FuzzSum(f *testing.F) {
 		want := ok
 		if len(input) != polyBytes {
 			want = wrongLength
-		}
-		for j, q := range primes {
-			if want == ok && !limbInRange(limb(input, j), q) {
-				want = residueTooLarge
+		} else {
+			poly := ringQ.NewPoly()
+			unpack(input, poly)
+			for j, q := range primes {
+				if slices.Max(poly.Coeffs[j]) >= q {
+					want = residueTooLarge
+				}
 			}
 		}
 		if expect(t, check(input, 1), want); want == ok {

@@ -47,60 +47,23 @@ func block(packed []byte, index int) []byte {
 	return packed[index*polyBytes : (index+1)*polyBytes]
 }
 
-func packLimb(residues *[degree]uint64, out *[limbBytes]byte) {
-	for g := range degree / groupSize {
-		writeGroup((*[groupSize]uint64)(residues[g*groupSize:]), group(out, g))
-	}
-}
-
-func unpackLimb(in *[limbBytes]byte, residues *[degree]uint64) {
-	for g := range degree / groupSize {
-		readGroup(group(in, g), (*[groupSize]uint64)(residues[g*groupSize:]))
-	}
-}
-
-func limbInRange(in *[limbBytes]byte, q uint64) bool {
-	var r [groupSize]uint64
-	for g := range degree / groupSize {
-		readGroup(group(in, g), &r)
-		if max(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7]) >= q {
-			return false
-		}
-	}
-	return true
-}
-
-func accumulateLimb(total, term *[limbBytes]byte, q uint64) {
-	var a, b [groupSize]uint64
-	for g := range degree / groupSize {
-		readGroup(group(total, g), &a)
-		readGroup(group(term, g), &b)
-		for k := range a {
-			a[k] = reduceOnce(a[k]+b[k], q)
-		}
-		writeGroup(&a, group(total, g))
-	}
-}
-
-// kernels does the work on one limb. A processor with AVX-512 swaps in faster twins as the library loads.
-var kernels = struct {
-	pack       func(*[degree]uint64, *[limbBytes]byte)
-	unpack     func(*[limbBytes]byte, *[degree]uint64)
-	inRange    func(*[limbBytes]byte, uint64) bool
-	accumulate func(total, term *[limbBytes]byte, q uint64)
-}{packLimb, unpackLimb, limbInRange, accumulateLimb}
-
 // pack needs every residue of poly below its prime.
 func pack(poly ring.Poly, out []byte) {
 	for j, residues := range poly.Coeffs {
-		kernels.pack((*[degree]uint64)(residues), limb(out, j))
+		packed := limb(out, j)
+		for g := range degree / groupSize {
+			writeGroup((*[groupSize]uint64)(residues[g*groupSize:]), group(packed, g))
+		}
 	}
 }
 
 // unpack needs bytes that passed check.
 func unpack(in []byte, poly ring.Poly) {
 	for j, residues := range poly.Coeffs {
-		kernels.unpack(limb(in, j), (*[degree]uint64)(residues))
+		packed := limb(in, j)
+		for g := range degree / groupSize {
+			readGroup(group(packed, g), (*[groupSize]uint64)(residues[g*groupSize:]))
+		}
 	}
 }
 
@@ -109,9 +72,14 @@ func check(packed []byte, blocks int) status {
 	if blocks < 1 || len(packed)%polyBytes != 0 || len(packed)/polyBytes != blocks {
 		return wrongLength
 	}
+	var r [groupSize]uint64
 	for l := range blocks * limbs {
-		if !kernels.inRange(limb(packed, l), primes[l%limbs]) {
-			return residueTooLarge
+		in, q := limb(packed, l), primes[l%limbs]
+		for g := range degree / groupSize {
+			readGroup(group(in, g), &r)
+			if max(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7]) >= q {
+				return residueTooLarge
+			}
 		}
 	}
 	return ok
@@ -119,8 +87,17 @@ func check(packed []byte, blocks int) status {
 
 // accumulate adds checked polynomials to total. Both stay packed, which is what keeps the aggregator small.
 func accumulate(total, term []byte) {
+	var a, b [groupSize]uint64
 	for l := range len(total) / limbBytes {
-		kernels.accumulate(limb(total, l), limb(term, l), primes[l%limbs])
+		sum, addend, q := limb(total, l), limb(term, l), primes[l%limbs]
+		for g := range degree / groupSize {
+			readGroup(group(sum, g), &a)
+			readGroup(group(addend, g), &b)
+			for k := range a {
+				a[k] = reduceOnce(a[k]+b[k], q)
+			}
+			writeGroup(&a, group(sum, g))
+		}
 	}
 }
 
