@@ -135,8 +135,8 @@ def passages(demo):
     return {one["id"] for one in result["passages"]}
 
 
-def consult(demo):
-    question = "Income: 4400, Region: north. Was it repaid?"
+def consult(demo, income=4400):
+    question = f"Income: {income}, Region: north. Was it repaid?"
     (result,) = ask(demo, HOST, "expert", 7441, "expert ask", question, "--expert=loans")["results"]
     return result
 
@@ -228,7 +228,8 @@ def test_the_expert_answers_once_a_silo_has_published_it(demo, jobs):
     inside(demo, FIRST, "silo", *publish, "--institution", HOST)
     answer = consult(demo)
     assert (answer["expert"], answer["features"]["Income"]) == ("loans", 4400)
-    assert answer["answer"] in ("yes", "no")
+    # In the table, those who earn over 2,500 repay. Only an expert that learned it gives both answers.
+    assert (answer["answer"], consult(demo, income=300)["answer"]) == ("yes", "no")
 
 
 def test_renewals_and_revocations_reach_running_pods(demo, jobs):
