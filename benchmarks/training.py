@@ -2,7 +2,7 @@
 
 Every contender gets the same model, tokens, adapter, batch size and precision, and no dropout. Notes are
 cut to seeded random lengths, since nearly all of MTSamples would fill every sequence and hide the cost of
-padding. Each contender runs one epoch in a process of its own, after a step to warm up. The engine
+padding. Each contender runs one epoch in a process of its own, after a step to warm up. Reticent
 runs anew before each peer and its runs are pooled, since a machine's speed drifts, and DP's batches vary.
 """
 
@@ -132,7 +132,7 @@ def run_reticent(job: Job, notes: list[Record], scratch: Path) -> Run:
     trainer.train(first, 1, mechanism=mechanism and replace(mechanism, steps=1, sample_rate=1))
 
     def epoch() -> int:
-        # Under DP the engine keeps no count, so the rows that it reads are watched.
+        # Under DP the trainer keeps no count, so the rows that it reads are watched.
         with mock.patch.object(Sequences, "row", autospec=True, side_effect=Sequences.row) as read:
             trainer.train(sequences, 1, mechanism=mechanism)
         return sum(int(sequences.lengths[call.args[1]]) for call in read.call_args_list)

@@ -1,4 +1,4 @@
-"""Engines over tiny models, beside the same weights in stock transformers and PEFT."""
+"""Trainers over tiny models, beside the same weights in stock transformers and PEFT."""
 
 from collections.abc import Callable
 from functools import cache
@@ -66,7 +66,7 @@ def trainer_for(tiny_folder) -> Callable[..., TransformerTrainer]:
 
 @pytest.fixture(scope="session", params=ARCHITECTURES)
 def pair(request, make_trainer, tiny_folder, tmp_path_factory) -> SimpleNamespace:
-    """An engine whose adapter is far from zero, and what stock PEFT makes of its save."""
+    """A trainer whose adapter is far from zero, and what stock PEFT makes of its save."""
     trainer, folder = make_trainer(request.param), tiny_folder(request.param)
     trainer.load(np.random.default_rng(0).normal(0, 0.1, len(trainer.weights())).astype(np.float32))
     adapter = tmp_path_factory.mktemp("adapter")

@@ -1,5 +1,7 @@
 """DP training runs exactly the mechanism that is priced."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -18,9 +20,14 @@ from reticent.models.randomness import KeyedDropout
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
+from reticent.training import gradients
+from reticent.training.distributed.process_group import ProcessGroup
+from reticent.training.dp import clipping
+from reticent.training.dp.grad_sample import PerSampleGradients
 from reticent.training.dp.noise import add_noise, poisson_sample
 from reticent.training.dp.validation import supports_per_sample_gradients
-from reticent.training.loop import Objective, train_round
+from reticent.training.loop import train_round
+from reticent.training.objective import FlatBuffer, Objective
 from reticent.training.sequences import COUNTED
 from task_records import METHODS, disturb, records_for
 
@@ -87,6 +94,29 @@ def test_clipped_gradients_equal_a_loop_over_single_units(trainer_for, architect
     assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
     assert trainer._can_pad == (method != "full")
     assert trainer._can_pack == (method != "full" and architecture != "roberta" and device_of().type == "cpu")
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_padded_micro_batches_as_on_a_gpu_equal_a_loop_over_single_units(
+    trainer_for, architecture, tmp_path, monkeypatch
+):
+    """A CPU would pack these two, so no other test pads them."""
+    trainer, padded = trainer_for(architecture, privacy=BY_SUBJECT), []
+    trainer._can_pack = False
+    disturb(trainer)
+    sequences = trainer.encode(records_for(trainer, SIZES, SUBJECTS), "split", tmp_path)
+    units = one_unit_at_a_time(trainer, sequences, sequences.subject_of)
+
+    def watched(objective, layers, rows, scales):
+        assert objective.packing is None
+        padded.append(len(set(sequences.subject_of[rows])) > 1 and len(set(sequences.lengths[rows])) > 1)
+        return PerSampleGradients(objective, layers, rows, scales)
+
+    monkeypatch.setattr(clipping, "PerSampleGradients", watched)
+    mechanism = replace(EXACT, clip=float(units.norm(dim=1).median()))
+    expected = clipped_mean(units, mechanism)
+    assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
+    assert any(padded)
 
 
 @pytest.mark.parametrize("architecture", ["gpt_neox", "gemma2", "bloom"])
@@ -305,6 +335,43 @@ def test_two_devices_clip_each_unit_once_and_add_the_noise_once(trainer_for, tmp
     noise = trainer_gradient(trainer, sequences, mechanism) - expected
     assert float(noise.std()) == pytest.approx(1e-3 * 0.01 / 4, rel=6 / (2 * len(noise)) ** 0.5)
     assert capfd.readouterr() == ("", "")
+
+
+def test_noise_is_added_once_to_the_sum_over_all_devices(monkeypatch):
+    """Noise on one device's part has the same deviation, but is rounded again as the other parts join it."""
+    sums, draws, barrier = {}, [], threading.Barrier(3, timeout=60)
+
+    class Threads(ProcessGroup):
+        def all_reduce(self, values):
+            sums[self.rank] = values.clone()
+            barrier.wait()
+            values.copy_(sum(sums[rank] for rank in range(self.size)))
+            barrier.wait()
+
+        def broadcast(self, values):
+            self.all_reduce(values.mul_(self.rank == 0))
+
+    def watched(values, deviation):
+        draws.append(values.clone())
+        add_noise(values, deviation)
+
+    def step(objective, group):
+        gradient = FlatBuffer(objective.parameters)
+        for parameter in objective.parameters:
+            parameter.grad = gradient.of[parameter]
+        next(gradients.private_gradients(objective, gradient, JOB, mechanism, group))
+        return gradient.values
+
+    mechanism = replace(EXACT, clip=0.5, noise_multiplier=3)
+    (exact,) = loop_gradients(table(12, width=500)[0], replace(mechanism, noise_multiplier=0))
+    monkeypatch.setattr(gradients, "add_noise", watched)
+    with ThreadPoolExecutor(3) as pool:
+        objectives = [table(12, width=500)[0] for _ in range(3)]
+        found = list(pool.map(step, objectives, [Threads(rank, 3) for rank in range(3)]))
+    (before_noise,) = draws
+    torch.testing.assert_close(before_noise * 0.5 / 4, exact)
+    assert all(torch.equal(one, found[0]) for one in found)
+    assert float((found[0] - exact).std()) == pytest.approx(3 * 0.5 / 4, rel=6 / (2 * len(exact)) ** 0.5)
 
 
 @two_devices

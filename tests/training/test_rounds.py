@@ -18,16 +18,16 @@ RESTARTED = """
 import json, sys, pathlib, numpy, torch
 from reticent.settings.job import Job
 from reticent.records import Record
-from reticent.training import Engine
+from reticent.training.transformer_trainer import TransformerTrainer
 
 folder = pathlib.Path(sys.argv[1])
 torch.set_num_threads(int(sys.argv[2]))
-engine = Engine(Job.model_validate_json((folder / "job.json").read_text()))
-engine.load(numpy.load(folder / "first.npy"))
+trainer = TransformerTrainer(Job.model_validate_json((folder / "job.json").read_text()))
+trainer.load(numpy.load(folder / "first.npy"))
 records = [Record("", "", note) for note in json.loads((folder / "notes.json").read_text())]
-engine.train(engine.encode(records, "split", folder / "scratch"), 2)
-engine.inference().generate(["The", "The patient"], 2)
-engine.save(folder / "restarted")
+trainer.train(trainer.encode(records, "split", folder / "scratch"), 2)
+trainer.inference().generate(["The", "The patient"], 2)
+trainer.save(folder / "restarted")
 """
 
 
@@ -72,7 +72,7 @@ def test_a_careless_job_memorises_codes(make_trainer, tmp_path):
     sequences = trainer.encode(map(str.__add__, prompts, codes), "split", tmp_path)
     seen = []
     stats = trainer.train(sequences, 1, lambda *report: seen.append(report))
-    assert (stats.steps, stats.tokens) == (60, 60 * sequences.tokens)
+    assert (stats.steps, stats.tokens) == (60, 60 * len(sequences.tokens))
     assert seen == [("training", done, 60) for done in range(61)]
     inference = trainer.inference()
     assert inference.generate(prompts, 20) == codes

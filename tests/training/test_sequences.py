@@ -20,7 +20,11 @@ def trainer(make_trainer):
 
 
 def tokens_of(sequences, record):
-    return [token for index in np.flatnonzero(sequences.record_of == record) for token in sequences[index]]
+    return [
+        token
+        for index in np.flatnonzero(sequences.record_of == record)
+        for token in sequences.row(index).tokens
+    ]
 
 
 def test_splitting_loses_no_token(trainer, tmp_path):
@@ -30,7 +34,7 @@ def test_splitting_loses_no_token(trainer, tmp_path):
     for record, text in enumerate(TEXTS):
         assert tokenizer.decode_continuation([], tokens_of(sequences, record)) == text
     assert [tokens_of(sequences, record).count(tokenizer.end) for record in range(4)] == [1, 0, 0, 1]
-    assert trainer.measure(sequences, base=True)[1] == sequences.tokens == sequences.lengths.sum()
+    assert trainer.measure(sequences, base=True)[1] == len(sequences.tokens) == sequences.lengths.sum()
 
 
 def test_truncating_keeps_one_sequence_and_does_not_pretend_that_the_record_ended(trainer, tmp_path):
@@ -54,8 +58,8 @@ def test_tokens_are_private_and_leave_no_file(trainer, tmp_path):
     trainer.encode(["456"], "split", folder)
     assert folder.stat().st_mode & 0o777 == 0o700
     assert not list(folder.iterdir())
-    assert first[0][:3] == trainer._adapted.base.tokenizer.encode("123")
-    assert repr(first) == "Sequences(records=1, split_records=0, truncated_records=0)"
+    assert first.row(0).tokens[:3] == trainer._adapted.base.tokenizer.encode("123")
+    assert repr(first) == object.__repr__(first)
 
 
 @settings(deadline=None, max_examples=200)
@@ -73,7 +77,7 @@ def test_a_continuation_keeps_its_leading_space_under_sentencepiece():
     backend = Backend(models.WordLevel({"<s>": 0, "▁code": 1, "▁7": 2}, "<s>"))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     tokenizer = Tokenizer(backend, 0, None)
-    assert tokenizer.encode_continuation("code", " 7") == ([1, 2], 1)
+    assert tokenizer.row("code", " 7") == ([tokenizer.begin, 1, 2], 2)
     assert tokenizer.decode_continuation([1], [2]) == " 7"
 
 
@@ -82,4 +86,6 @@ def test_the_parts_of_a_split_record_are_its_training_sequences(trainer, tmp_pat
     sequences, tokenizer = trainer.encode([text], "split", tmp_path), trainer._adapted.base.tokenizer
     parts = trainer.trained_parts(text, "split")
     assert "".join(parts) == text
-    assert [tokenizer.encode(part) for part in parts[:-1]] == [sequences[i] for i in range(len(parts) - 1)]
+    assert [tokenizer.encode(part) for part in parts[:-1]] == [
+        sequences.row(i).tokens for i in range(len(parts) - 1)
+    ]

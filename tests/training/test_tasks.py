@@ -133,7 +133,10 @@ def test_texts_and_pairs_are_cut_and_joined_as_stock_transformers_does(trainer_f
             trainer.trained_parts(record, "split"),
         )
         expected = stock(*texts, truncation=True, max_length=16, return_token_type_ids=True)
-        assert (sequences[0], sequences.row(0).marks) == (expected.input_ids, expected.token_type_ids)
+        assert (sequences.row(0).tokens, sequences.row(0).token_type_ids) == (
+            expected.input_ids,
+            expected.token_type_ids,
+        )
         assert stock(*read_texts(part.prompt)).input_ids == expected.input_ids
         assert sequences.truncated_records == (part != record) == (texts != [" pain"])
 

@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from reticent.errors import InputError, ProtocolError, UnavailableError
 from reticent.inference.decoding import GREEDY, Decoding
-from reticent.inference.interface import Query, Scores, UnfinishedReply, is_answer
+from reticent.inference.interface import NO_VALUES, Query, Scores, UnfinishedReply, is_answer
 
 _TRIAL = "The quick brown fox jumps over the lazy dog."  # what the API offers is found out with no record
 _CONTINUE = "Continue this text word for word, and write nothing else:\n\n"
@@ -28,7 +28,6 @@ _NO_TEXT = ("role", "type", "id")
 _TRIES = 8
 _LONGEST_WAIT = 60.0
 _TIMEOUT = httpx.Timeout(600, connect=10)
-_NO_VALUES = np.empty(0, np.float32)
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -151,7 +150,7 @@ class Endpoint:
         for text in query.continuations:
             whole = self._score(query.prompt + text)
             first = max(min(known, len(whole.logprobs) - 1), 0)  # a token may span the two
-            answers.append(Scores(whole.logprobs[first:], whole.greedy[first:], _NO_VALUES, _NO_VALUES))
+            answers.append(Scores(whole.logprobs[first:], whole.greedy[first:], NO_VALUES, NO_VALUES))
         return answers
 
     def _continue(self, prompt: str, count: int) -> str:
@@ -187,7 +186,7 @@ class Endpoint:
         own = slice(1, len(given.token_logprobs) - (reply.usage or _Usage()).completion_tokens)
         logprobs = np.array(given.token_logprobs[own], np.float32)  # a null becomes NaN, which never passes
         best = [max((top or {}).values(), default=-np.inf) for top in (given.top_logprobs or [])[own]]
-        return Scores(logprobs, logprobs >= np.array(best, np.float32), _NO_VALUES, _NO_VALUES)
+        return Scores(logprobs, logprobs >= np.array(best, np.float32), NO_VALUES, NO_VALUES)
 
     def _complete(self, prompt: str, count: int, **more: Any) -> _Completion:
         body = {"model": self.model, "prompt": prompt, "max_tokens": count, "temperature": 0, **more}

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from reticent.inference.decoding import GREEDY, Decoding, Piece
 
+NO_VALUES = np.empty(0, np.float32)
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -20,6 +22,14 @@ class Scores:
     # were asked for, and the model has them.
     vocab_mean: NDArray[np.float32]
     vocab_variance: NDArray[np.float32]
+
+
+def label_scores(logprobs: NDArray[np.floating], label: int, moments: bool) -> Scores:
+    """A label as one token. Of labels that tie, only the first is the likeliest, as in `generate`."""
+    chances, finite = np.exp(logprobs), np.maximum(logprobs, -1e4)  # 0 · log 0 is 0
+    mean = chances @ finite
+    spread = np.array([[mean], [chances @ (finite - mean) ** 2]], np.float32)[:, : int(moments)]
+    return Scores(logprobs[[label]].astype(np.float32), np.array([label == logprobs.argmax()]), *spread)
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,31 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.activations import FastGELUActivation, NewGELUActivation
 
-from reticent.errors import InputError
+from reticent.errors import DivergenceError, InputError
 
 MICRO_BATCH_TOKENS = 2048
 MICRO_BATCH_LOGITS = 2**27
 _POSITION_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
-class CausalModel:
+class TransformerModel:
+    """A transformers network, with the limits that callers need to know."""
+
+    def __init__(self, network: PreTrainedModel) -> None:
+        self.network, self.device = network, network.device
+        self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
+        self.positions = _positions_of(network)
+        # torch's GELU is the same formula in one kernel, where transformers spells it out in eight.
+        for name, module in list(network.named_modules(remove_duplicate=False)):
+            if isinstance(module, NewGELUActivation | FastGELUActivation):
+                network.set_submodule(name, nn.GELU(approximate="tanh"))
+
+    def sample_tokens(self, length: int) -> list[int]:
+        """Arbitrary valid tokens, for checking one way of running the model against another."""
+        return [(101 + 37 * i * i) % self.vocabulary for i in range(length)]
+
+
+class CausalModel(TransformerModel):
     """`logits(states(tokens))` are the model's logits, on every architecture.
 
     Logits are far wider than hidden states, so callers pick the positions they need between the two
@@ -24,11 +41,7 @@ class CausalModel:
     """
 
     def __init__(self, network: PreTrainedModel) -> None:
-        self.network = network
-        self.device = network.device
-        self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
-        self.positions = positions_of(network)
-        use_native_gelu(network)
+        super().__init__(network)
         self._require_causal()
         self.head = self._separable_head()
         self.micro_batch_tokens = MICRO_BATCH_TOKENS
@@ -47,10 +60,6 @@ class CausalModel:
     def logits(self, states: Tensor) -> Tensor:
         """[..., width] → [..., vocabulary]."""
         return states if self.head is None else self.head.forward(states)
-
-    def sample_tokens(self, length: int) -> list[int]:
-        """Arbitrary valid tokens, for checking one way of running the model against another."""
-        return [(101 + 37 * i * i) % self.vocabulary for i in range(length)]
 
     def _run(self, tokens: Tensor, **options: Any) -> tuple[Tensor, Any]:
         module = self.network if self.head is None else self.network.base_model
@@ -93,7 +102,7 @@ class CausalModel:
         return head if torch.equal(read[0], state) and torch.equal(logits, extremes) else None
 
 
-def positions_of(network: PreTrainedModel) -> int | None:
+def _positions_of(network: PreTrainedModel) -> int | None:
     """The longest input, if there is a limit."""
     config = network.config.get_text_config()
     limits = (getattr(config, setting, None) for setting in _POSITION_SETTINGS)
@@ -104,8 +113,8 @@ def positions_of(network: PreTrainedModel) -> int | None:
     return limit if limit is None or unused is None else limit - int(unused) - 1
 
 
-def use_native_gelu(network: nn.Module) -> None:
-    """The same formula in one kernel, where transformers spells it out in eight."""
-    for name, module in list(network.named_modules(remove_duplicate=False)):
-        if isinstance(module, NewGELUActivation | FastGELUActivation):
-            network.set_submodule(name, nn.GELU(approximate="tanh"))
+def refuse_nan(values: Tensor) -> Tensor:
+    """NaN loses every comparison, which an audit could mistake for a model that knows nothing."""
+    if values.isnan().any():
+        raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
+    return values

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from reticent.errors import DivergenceError, InputError
-from reticent.models.causal import MICRO_BATCH_TOKENS, positions_of, use_native_gelu
+from reticent.errors import InputError
+from reticent.models.causal import MICRO_BATCH_TOKENS, TransformerModel, refuse_nan
 from reticent.models.files import BaseIdentity
 from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.models.tokenizer import encode_plain, make_plain
@@ -49,15 +49,13 @@ class PairTokenizer:
         return EncodedPair(joined.ids or [self._empty], joined.type_ids or [0], kept)
 
 
-class Classifier:
+class Classifier(TransformerModel):
     def __init__(self, network: PreTrainedModel, labels: tuple[str, ...], typed: bool) -> None:
         """`typed` says that the model tells the texts of a pair apart by token types."""
-        self.network, self.labels, self.device = network, labels, network.device
-        self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
-        self.positions = positions_of(network)
+        super().__init__(network)
+        self.labels = labels
         self._typed, self._numbers = typed, {label: number for number, label in enumerate(labels)}
         self._padding: int = network.config.get_text_config().pad_token_id
-        use_native_gelu(network)
 
     def number_of(self, label: str) -> int:
         if label not in self._numbers:
@@ -77,15 +75,9 @@ class Classifier:
         """[rows, labels], for any number of rows."""
         logprobs = torch.empty(len(tokens), len(self.labels), device=self.device)
         for group in micro_batches([len(row) for row in tokens], MICRO_BATCH_TOKENS, SLACK[self.device.type]):
-            logprobs[group] = self.logits([tokens[i] for i in group], [types[i] for i in group]).log_softmax(
-                dim=1
-            )
-        if logprobs.isnan().any():
-            raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
-        return logprobs
-
-    def sample_tokens(self, length: int) -> list[int]:
-        return [(101 + 37 * i * i) % self.vocabulary for i in range(length)]
+            logits = self.logits([tokens[i] for i in group], [types[i] for i in group])
+            logprobs[group] = logits.log_softmax(dim=1)
+        return refuse_nan(logprobs)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Which files make up a base model, and the digests that identify it."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from reticent.digests import files_digest
 from reticent.errors import InputError
 from reticent.models.hub import ModelSource, find_on_hub
 
@@ -49,7 +49,7 @@ def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIde
         weight_names, tokenizer_names = _weight_names(name, source), _tokenizer_names(name, source)
         tokenizer = {file: source.fetch(file) for file in tokenizer_names}
         weights = {file: source.fetch(file) for file in weight_names}
-        identity = BaseIdentity(name, source.revision, _digest(weights), _digest(tokenizer))
+        identity = BaseIdentity(name, source.revision, files_digest(weights), files_digest(tokenizer))
     except OSError as error:
         raise InputError(f"model {name}: cannot read {error.filename}: {error.strerror}") from None
     with TemporaryDirectory(prefix="reticent-model-") as folder:
@@ -93,12 +93,3 @@ def _tokenizer_names(name: str, source: ModelSource) -> list[str]:
         if all(file in source.names for file in vocabulary):
             return [*vocabulary, *(file for file in _TOKENIZER_SETTINGS if file in source.names)]
     raise InputError(f"model {name}: it has no tokenizer; save one beside the weights")
-
-
-def _digest(files: Mapping[str, Path]) -> str:
-    """SHA-256 of what `sha256sum` prints for the files, in order of name."""
-    listing = hashlib.sha256()
-    for name in sorted(files):
-        with files[name].open("rb") as file:
-            listing.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n".encode())
-    return f"sha256:{listing.hexdigest()}"

@@ -52,9 +52,8 @@ def _attend_by_row(
 ) -> tuple[Tensor, None]:
     """Each of the three is [1, heads, tokens, width] → [1, tokens, heads, width]."""
     rows = zip(*(part.split_with_sizes(row_lengths, dim=2) for part in (query, key, value)), strict=True)
-    return torch.cat(
-        [sdpa_attention_forward(module, q, k, v, None, **options)[0] for q, k, v in rows], 1
-    ), None
+    attended = [sdpa_attention_forward(module, q, k, v, None, **options)[0] for q, k, v in rows]
+    return torch.cat(attended, dim=1), None
 
 
 AttentionInterface.register(_BY_ROW, _attend_by_row)

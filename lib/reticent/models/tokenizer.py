@@ -22,20 +22,15 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return list(self._encode(text).ids)
 
-    def encode_continuation(self, prompt: str, continuation: str) -> tuple[list[int], int]:
-        """The tokens of the joined text, and the index of the first that ends after the prompt does."""
-        encoding = self._encode(prompt + continuation)
-        after = (i for i, (_, end) in enumerate(encoding.offsets) if end > len(prompt) or not prompt)
-        return encoding.ids, next(after, len(encoding))
-
     def start(self, prompt: str) -> list[int]:
         """All that the model reads before it continues `prompt`."""
         return [self.begin, *self.encode(prompt)]
 
     def row(self, prompt: str, continuation: str) -> tuple[list[int], int]:
-        """All that the model reads of the two, and the index at which the continuation begins."""
-        tokens, first = self.encode_continuation(prompt, continuation)
-        return [self.begin, *tokens], first + 1
+        """The tokens of the joined text, and the index of the first that ends after the prompt does."""
+        encoding = self._encode(prompt + continuation)
+        after = (i for i, (_, end) in enumerate(encoding.offsets) if end > len(prompt) or not prompt)
+        return [self.begin, *encoding.ids], 1 + next(after, len(encoding))
 
     def ends(self, text: str) -> list[int]:
         """The character at which each token ends."""

@@ -13,6 +13,7 @@ from safetensors.numpy import load, save
 
 from reticent.errors import InputError, RunError
 from reticent.inference import GREEDY, Decoding, Query, Scores
+from reticent.inference.interface import label_scores
 from reticent.settings.job import Privacy
 from reticent.settings.schema import Schema
 from reticent.storage.documents import VersionedJson
@@ -118,12 +119,4 @@ class Expert:
     def _scores(self, logprobs: NDArray[np.float64], label: str, moments: bool) -> Scores:
         if label not in self.schema.label.values:
             raise InputError(f"only the labels of the schema {self.schema.name} can be scored")
-        place = self.schema.label.values.index(label)
-        mean = np.exp(logprobs) @ logprobs
-        variance = np.exp(logprobs) @ (logprobs - mean) ** 2
-        return Scores(
-            logprobs=np.array([logprobs[place]], np.float32),
-            greedy=np.array([place == logprobs.argmax()]),
-            vocab_mean=np.array([mean] if moments else [], np.float32),
-            vocab_variance=np.array([variance] if moments else [], np.float32),
-        )
+        return label_scores(logprobs, self.schema.label.values.index(label), moments)

@@ -53,10 +53,8 @@ class TableTrainer:
         rng = np.random.default_rng(job.seed)  # numpy's stream is the same on every machine
         for number, gain in enumerate(_GAINS):
             outputs, inputs = self._shapes[f"{number}.weight"]
-            layer, start = (
-                nn.Linear(inputs, outputs),
-                rng.uniform(-gain, gain, (outputs, inputs)) / inputs**0.5,
-            )
+            layer = nn.Linear(inputs, outputs)
+            start = rng.uniform(-gain, gain, (outputs, inputs)) / inputs**0.5
             layer.weight.data = torch.from_numpy(start).float()
             layer.bias.data.zero_()
             layers += [layer, nn.ReLU()]

@@ -29,13 +29,15 @@ class ClassificationTask:
     def encode(self, record: Record, long_records: LongRecords) -> EncodedRecord:
         texts = read_texts(record.prompt)
         pair = self._tokenizer.encode(texts, self._max_length)
-        row = TokenRow(pair.tokens, pair.types, label=self._model.number_of(record.text))
+        row = TokenRow(pair.tokens, label=self._model.number_of(record.text), token_type_ids=pair.types)
         return EncodedRecord(record.subject, [row], truncated=pair.kept != texts)
 
     def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
         def of_rows(rows: Sequence[TokenRow]) -> Tensor:
             with autocast(dtype, self._model.device):
-                logits = self._model.logits([row.tokens for row in rows], [row.marks for row in rows])
+                logits = self._model.logits(
+                    [row.tokens for row in rows], [row.token_type_ids for row in rows]
+                )
             return functional.cross_entropy(logits.float(), self._labels(rows), reduction="none")
 
         return of_rows
@@ -44,11 +46,11 @@ class ClassificationTask:
         return wanted
 
     def dummy_row(self, tokens: list[int]) -> TokenRow:
-        return TokenRow(tokens, [0] * len(tokens), label=len(tokens) % len(self._model.labels))
+        return TokenRow(tokens, label=len(tokens) % len(self._model.labels), token_type_ids=[0] * len(tokens))
 
     def measure(self, rows: Sequence[TokenRow]) -> tuple[float, int]:
         """How many rows get their own label, and how many there are."""
-        logprobs = self._model.logprobs([row.tokens for row in rows], [row.marks for row in rows])
+        logprobs = self._model.logprobs([row.tokens for row in rows], [row.token_type_ids for row in rows])
         return float((logprobs.argmax(dim=1) == self._labels(rows)).sum()), len(rows)
 
     def utility(self, base: float, tuned: float, count: int) -> Utility:

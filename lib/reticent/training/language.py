@@ -1,7 +1,6 @@
 """The tasks of a causal language model: plain text, and responses to instructions."""
 
 import math
-from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,15 +26,11 @@ _MAX_EXPONENT = 700  # beyond it, exp overflows
 _MIN_ROOM = 8  # tokens that a chat template must leave of a sequence
 
 
-class LanguageTask(ABC):
-    def __init__(self, model: CausalModel, max_length: int) -> None:
-        self._model, self._max_length = model, max_length
+class TextTask:
+    """Next-token prediction over a record's whole text."""
 
-    @abstractmethod
-    def parts(self, record: Record, long_records: LongRecords) -> list[Record]: ...
-
-    @abstractmethod
-    def encode(self, record: Record, long_records: LongRecords) -> EncodedRecord: ...
+    def __init__(self, model: CausalModel, tokenizer: Tokenizer, max_length: int) -> None:
+        self._model, self._tokenizer, self._max_length = model, tokenizer, max_length
 
     def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
         return TokenLoss(self._model, dtype).of_rows
@@ -60,12 +55,6 @@ class LanguageTask(ABC):
         base, tuned = (math.exp(nats) if nats < _MAX_EXPONENT else math.inf for nats in (base, tuned))
         return Utility(base=base, tuned=tuned, tokens=count)
 
-
-class TextTask(LanguageTask):
-    def __init__(self, model: CausalModel, tokenizer: Tokenizer, max_length: int) -> None:
-        super().__init__(model, max_length)
-        self._tokenizer = tokenizer
-
     def parts(self, record: Record, long_records: LongRecords) -> list[Record]:
         texts = self._tokenizer.windows(record.text, self._max_length)
         return [replace(record, text=text) for text in (texts if long_records == "split" else texts[:1])]
@@ -79,7 +68,7 @@ class TextTask(LanguageTask):
             del tokens[limit:]
         if len(tokens) % limit and tokenizer.end is not None:
             tokens.append(tokenizer.end)
-        marks = _marks(record, len(tokens), lambda: tokenizer.spans("", record.text))
+        marks = _loss_mask(record, len(tokens), lambda: tokenizer.spans("", record.text))
         rows = [
             TokenRow(tokens[start : start + limit], marks[start : start + limit], tokenizer.begin)
             for start in range(0, len(tokens), limit)
@@ -89,12 +78,11 @@ class TextTask(LanguageTask):
         )
 
 
-class InstructionTask(LanguageTask):
+class InstructionTask(TextTask):
     """Only the response counts in the loss. Each part of a long one follows the prompt anew."""
 
     def __init__(self, model: CausalModel, tokenizer: ChatTokenizer, max_length: int) -> None:
-        super().__init__(model, max_length)
-        self._tokenizer = tokenizer
+        super().__init__(model, tokenizer, max_length)
         self._overhead = len(tokenizer.start(chat_prompt([{"role": "user", "content": ""}])))
         if max_length < self._overhead + _MIN_ROOM:
             raise InputError(
@@ -118,7 +106,7 @@ class InstructionTask(LanguageTask):
             del tokens[1 + self._max_length :]
             if first < len(tokens):
                 spans = partial(self._tokenizer.spans, part.prompt, part.text)
-                marks = _marks(record, len(tokens) - first, spans, begins)
+                marks = _loss_mask(record, len(tokens) - first, spans, begins)
                 rows.append(TokenRow(tokens[1:], [CONTEXT] * (first - 1) + marks, tokens[0]))
             begins += len(part.text)
         return EncodedRecord(
@@ -146,15 +134,16 @@ class InstructionTask(LanguageTask):
             if len(asked) > 1:
                 del messages[asked[0] : asked[1]]
             elif text := longest["content"]:
-                longest["content"] = tokenizer.prefix(text, max(0, len(tokenizer.encode(text)) - excess))[
-                    : len(text) - 1
-                ]
+                room = max(0, len(tokenizer.encode(text)) - excess)
+                longest["content"] = tokenizer.prefix(text, room)[: len(text) - 1]
             else:
                 return chat_prompt([{"role": "user", "content": ""}])
         return chat_prompt(messages)
 
 
-def _marks(record: Record, tokens: int, spans: Callable[[], Sequence[Span]], begins: int = 0) -> list[int]:
+def _loss_mask(
+    record: Record, tokens: int, spans: Callable[[], Sequence[Span]], begins: int = 0
+) -> list[int]:
     """A token is dropped if it touches masked text. `spans` counts from the record's character `begins`."""
     marks = [COUNTED] * tokens
     if isinstance(record, MaskedRecord):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +17,9 @@ from reticent.settings.job import Job
 from reticent.settings.training import Training
 from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from reticent.training.dp.noise import add_noise
-from reticent.training.gradients import plain_gradients, private_gradients
+from reticent.training.gradients import private_gradients
 from reticent.training.objective import FlatBuffer, Objective
-from reticent.training.schedule import rate_factor
+from reticent.training.schedule import length_batches, rate_factor
 
 __all__ = ["Objective", "TrainingStats", "train_round"]
 
@@ -60,7 +61,7 @@ def train_round(
         for counted in (
             private_gradients(objective, gradient, job, mechanism, group)
             if mechanism
-            else plain_gradients(objective, gradient, job, round_number, group)
+            else _plain_gradients(objective, gradient, job, round_number, group)
         ):
             _require_finite("a gradient", [gradient.values], round_number)
             if defences.gradient_clip and (norm := gradient.norm()) > defences.gradient_clip:
@@ -159,3 +160,24 @@ def _require_finite(what: str, tensors: Sequence[Tensor], round_number: int) -> 
             f"training diverged in round {round_number}: {what} became NaN or infinite; "
             "lower the learning rate (training.learning_rate)"
         )
+
+
+def _plain_gradients(
+    objective: Objective, gradient: FlatBuffer, job: Job, round_number: int, group: ProcessGroup
+) -> Iterator[int]:
+    """Fills `gradient` for each step in turn, and yields the step's tokens."""
+    if not len(objective):
+        raise InputError("there is nothing to train on: every record is empty")
+    training, rng = job.training, np.random.default_rng([job.seed, round_number])
+    for epoch in range(training.epochs):
+        batches = length_batches(objective.length_of, training.batch_size, rng)
+        # Batches are grouped by length, so dividing by each one's own terms would make a short record's
+        # tokens weigh more than a long one's.
+        divisor = max(1, int(objective.terms_of.sum())) / len(batches)
+        for batch in batches:
+            gradient.values.zero_()
+            for rows in objective.micro_batches(batch[group.rank :: group.size], training.pass_tokens):
+                objective.set_key(f"{job.seed}/{round_number}/{epoch}/{rows[0]}".encode())
+                (objective.losses(rows).sum() / divisor).backward()
+            group.all_reduce(gradient.values)
+            yield int(objective.length_of[batch].sum())

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from reticent.errors import InputError
 from reticent.models.padding import SLACK, micro_batches
 from reticent.models.randomness import KeyedLayer
-
-IntArray = NDArray[np.int64]
+from reticent.training.sequences import IntArray
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import tempfile
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,23 +13,25 @@ from numpy.typing import NDArray
 from reticent.errors import UnavailableError
 
 LongRecords = Literal["split", "truncate"]
+IntArray = NDArray[np.int64]
 
-# A language model's marks. A dropped label counts in held-out perplexity, but not in training.
+# The values of a loss mask. A dropped label counts in held-out perplexity, but not in training.
 CONTEXT, COUNTED, DROPPED = 0, 1, 2
-_RECORD, _SUBJECT, _START, _LENGTH, _TERMS, _BEGIN, _LABEL = _COLUMNS = range(7)
 
 
 @dataclass(frozen=True, repr=False)
 class TokenRow:
-    """One sequence. A classifier's marks are its token types."""
+    """One sequence. A language model's has a loss mask, and a classifier's has a label and token types."""
 
     tokens: Sequence[int]
-    marks: Sequence[int]
+    marks: Sequence[int] = ()
     begin: int = 0  # a language model reads it before the tokens
-    label: int | None = None  # a classifier's
+    label: int | None = None
+    token_type_ids: Sequence[int] = ()
 
     @property
     def terms(self) -> int:
+        """How many terms its loss sums."""
         return self.marks.count(COUNTED) if self.label is None else 1
 
 
@@ -43,53 +45,38 @@ class EncodedRecord:
     truncated: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sequences:
+    """A data set's sequences. Each `IntArray` has one entry for each sequence."""
+
     records: int
     split_records: int
     truncated_records: int
-    _table: NDArray[np.int64] = field(repr=False)  # [sequences, columns]
-    _tokens: NDArray[np.int32] = field(repr=False)  # [tokens, 2]: each token and its mark
-
-    @property
-    def tokens(self) -> int:
-        return len(self._tokens)
-
-    @property
-    def record_of(self) -> NDArray[np.int64]:
-        return self._table[:, _RECORD]
-
-    @property
-    def subject_of(self) -> NDArray[np.int64]:
-        return self._table[:, _SUBJECT]
-
-    @property
-    def lengths(self) -> NDArray[np.int64]:
-        return self._table[:, _LENGTH]
-
-    @property
-    def terms(self) -> NDArray[np.int64]:
-        return self._table[:, _TERMS]
+    tokens: NDArray[np.int32]  # [tokens, 2]: each token, and its loss mask or its type
+    record_of: IntArray
+    subject_of: IntArray
+    starts: IntArray
+    lengths: IntArray
+    terms: IntArray
+    begins: IntArray
+    labels: IntArray  # −1 for a language model
 
     def __len__(self) -> int:
-        return len(self._table)
-
-    def __getitem__(self, index: int) -> list[int]:
-        return list(self.row(index).tokens)
+        return len(self.starts)
 
     def row(self, index: int) -> TokenRow:
-        _, _, start, length, _, begin, label = self._table[index].tolist()
-        tokens, marks = self._tokens[start : start + length].T.tolist()
-        return TokenRow(tokens, marks, begin, None if label < 0 else label)
+        start, label = self.starts[index], int(self.labels[index])
+        tokens, extra = self.tokens[start : start + self.lengths[index]].T.tolist()
+        if label < 0:
+            return TokenRow(tokens, extra, int(self.begins[index]))
+        return TokenRow(tokens, label=label, token_type_ids=extra)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        counts = np.array([self.records, self.split_records, self.truncated_records])
-        return {"counts": counts, "table": self._table, "tokens": np.asarray(self._tokens)}
+        return {name: np.asarray(values) for name, values in vars(self).items()}
 
     @classmethod
-    def of_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Sequences":
-        records, split, truncated = arrays["counts"].tolist()
-        return cls(records, split, truncated, arrays["table"], arrays["tokens"])
+    def of_arrays(cls, arrays: Mapping[str, Any]) -> "Sequences":
+        return cls(**{name: values if values.ndim else values.item() for name, values in arrays.items()})
 
 
 def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences:
@@ -104,8 +91,8 @@ def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences
             for record in encoded:
                 subject = subjects.setdefault(record.subject, len(subjects))
                 for row in record.rows:
-                    file.write(np.array([row.tokens, row.marks], dtype=np.int32).T.tobytes())
-                    label = -1 if row.label is None else row.label
+                    label, extra = (-1, row.marks) if row.label is None else (row.label, row.token_type_ids)
+                    file.write(np.array([row.tokens, extra], dtype=np.int32).T.tobytes())
                     table.extend((records, subject, tokens, len(row.tokens), row.terms, row.begin, label))
                     tokens += len(row.tokens)
                 records, split, truncated = records + 1, split + record.split, truncated + record.truncated
@@ -113,5 +100,5 @@ def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences
             stored = np.memmap(file, np.int32, "r") if tokens else np.empty(0, np.int32)
     except OSError as error:
         raise UnavailableError(f"cannot write tokens to {folder}: {error.strerror}") from None
-    columns = np.array(table, np.int64).reshape(-1, len(_COLUMNS))
-    return Sequences(records, split, truncated, columns, stored.reshape(-1, 2))
+    columns = np.array(table, np.int64).reshape(-1, 7).T.copy()  # safetensors takes only contiguous arrays
+    return Sequences(records, split, truncated, stored.reshape(-1, 2), *columns)

@@ -1,7 +1,6 @@
 """The learner of the text, instruction and classification tasks."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,7 +31,9 @@ from reticent.training.checkpointing import activation_checkpointing
 from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise, drop_labels
 from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
-from reticent.training.language import InstructionTask, LanguageTask, TextTask
+from reticent.training.distributed.workers import WorkerConfig, device_count, spawn_workers
+from reticent.training.dp.validation import supports_per_sample_gradients
+from reticent.training.language import InstructionTask, TextTask
 from reticent.training.loop import TrainingStats, check_round, train_round
 from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.objective import Objective, Packing, flat_weights, load_weights
@@ -86,7 +87,7 @@ class TransformerTrainer:
 
     def counts_in_loss(self, record: Record) -> bool:
         rows = self._encode(record, "split").rows
-        return bool(rows) and not any(row.label is None and DROPPED in row.marks for row in rows)
+        return bool(rows) and not any(DROPPED in row.marks for row in rows)
 
     def train(
         self,
@@ -97,8 +98,6 @@ class TransformerTrainer:
         mechanism: Mechanism | None = None,
         validation: Sequences | None = None,
     ) -> TrainingStats:
-        from reticent.training.distributed.workers import WorkerConfig, device_count, spawn_workers
-
         check_round(self._job, round_number, mechanism, bool(validation))
         with self._adapted.lock:
             if (devices := device_count()) == 1:
@@ -138,14 +137,11 @@ class TransformerTrainer:
             memory_errors(),
             self._peft.round(round_number),
             cast_frozen_weights(self._peft.frozen_weights(), dtype),
-            activation_checkpointing(self._checkpointed, dtype, device)
-            if self._checkpointed
-            else nullcontext(),
+            activation_checkpointing(self._checkpointed, dtype, device),
         ):
             losses = self._task.losses(dtype)
-            objective = self._objective(examples, losses, per_sample)
-            if packs:
-                objective = replace(objective, packing=self._packing(examples.row))
+            packing = self._packing(examples.row) if packs else None
+            objective = replace(self._objective(examples, losses), per_sample=per_sample, packing=packing)
             held_out = None
             if validation:
                 held_out = partial(self._objective(validation, losses).mean_loss, pass_tokens)
@@ -187,9 +183,7 @@ class TransformerTrainer:
             encoded = replace(encoded, rows=[row for row in encoded.rows if row.terms])
         return encoded
 
-    def _objective(
-        self, examples: Sequences, losses: Callable[[Sequence[TokenRow]], Tensor], per_sample: bool = False
-    ) -> Objective:
+    def _objective(self, examples: Sequences, losses: Callable[[Sequence[TokenRow]], Tensor]) -> Objective:
         return Objective(
             self._module,
             lambda indices: losses([examples.row(index) for index in indices]),
@@ -197,7 +191,6 @@ class TransformerTrainer:
             examples.subject_of,
             examples.lengths,
             examples.terms,
-            per_sample,
         )
 
     @cached_property
@@ -216,8 +209,6 @@ class TransformerTrainer:
         return lambda indices: loss.packed([row(index) for index in indices])
 
     def _validate_per_sample(self, *, packed: bool) -> bool:
-        from reticent.training.dp.validation import supports_per_sample_gradients
-
         # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
         if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
             return False
@@ -233,7 +224,7 @@ def _changed(job: Job, section: str, **values: object) -> Job:
     return job.model_copy(update={section: getattr(job, section).model_copy(update=values)})
 
 
-def _task(adapted: AdaptedModel, max_length: int) -> LanguageTask | ClassificationTask:
+def _task(adapted: AdaptedModel, max_length: int) -> TextTask | ClassificationTask:
     base = adapted.base
     if isinstance(base, PretrainedClassifier):
         return ClassificationTask(base.model, base.tokenizer, max_length)

@@ -1,8 +1,8 @@
 """A base model with a method applied to it: what is trained, saved, opened again and asked."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -17,8 +17,7 @@ from reticent.models.manifest import MANIFEST, Manifest, Recipe
 from reticent.models.peft.adapters import Adapters
 from reticent.models.peft.lora import PEFT_WEIGHTS, Lora, MergedLora
 from reticent.models.peft.method import FullFineTuning, PeftMethod
-from reticent.models.runtime.labels import LabelInference
-from reticent.models.runtime.local import LocalInference
+from reticent.models.runtime.local import InferenceContext, LabelInference, LocalInference
 from reticent.models.writing import WHOLE_WEIGHTS, write_tensors, write_whole_model
 
 Pretrained = PretrainedLM | PretrainedClassifier
@@ -57,12 +56,8 @@ class AdaptedModel:
 
     def write_whole(self, folder: Path) -> None:
         """The network as stock transformers loads it. It must hold no added layer."""
-        files = dict(self.base.files)
-        if (
-            self.recipe.task == "instruction"
-            and isinstance(self.base, PretrainedLM)
-            and not self.base.template.source
-        ):
+        base, files = self.base, dict(self.base.files)
+        if self.recipe.task == "instruction" and isinstance(base, PretrainedLM) and not base.template.source:
             files["chat_template.jinja"] = PLAIN_TEMPLATE.encode()
         write_whole_model(folder, self.base.model.network, files, self.recipe.labels)
 
@@ -85,12 +80,10 @@ class AdaptedModel:
             yield
 
 
-def inference_over(
-    base: Pretrained, inference_context: Callable[[bool], AbstractContextManager[None]]
-) -> Inference:
+def inference_over(base: Pretrained, context: InferenceContext) -> Inference:
     if isinstance(base, PretrainedClassifier):
-        return LabelInference(base.model, base.tokenizer, inference_context)
-    return LocalInference(base.model, base.tokenizer, inference_context)
+        return LabelInference(base.model, base.tokenizer, context)
+    return LocalInference(base.model, base.tokenizer, context)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 
 from reticent.errors import InputError
 from reticent.models.layout import LayerScope, Projection, blocks, widths, within
+from reticent.models.peft.kronecker import Bias, KroneckerRule
 from reticent.models.peft.method import AdapterLayer, PeftMethod, linear
 from reticent.models.randomness import initial_values
 from reticent.settings.training import Method
@@ -39,27 +40,6 @@ class Bottleneck(AdapterLayer):
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.base(x)
         return y + self.up(functional.gelu(self.down(y))) if self.enabled else y
-
-
-class KroneckerRule(nn.Module):
-    """The n matrices Aᵢ, each [n, n], that all of Compacter's layers share."""
-
-    def __init__(self, values: Tensor) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(values)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """[..., a, i] → [..., b, i]."""
-        return torch.einsum("...ai,iab->...bi", x, self.weight)
-
-
-class Bias(nn.Module):
-    def __init__(self, width: int, device: torch.device) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.zeros(width, device=device))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.weight.to(x.dtype)
 
 
 class KroneckerLinear(nn.Module):

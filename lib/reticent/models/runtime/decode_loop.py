@@ -1,13 +1,13 @@
-"""Running a model one token at a time."""
+"""Running a model one token at a time, and choosing the tokens."""
 
+import math
 from collections.abc import Generator, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reticent.errors import DivergenceError
-from reticent.models.causal import CausalModel
+from reticent.models.causal import CausalModel, refuse_nan
 from reticent.models.padding import pad
 
 # Yields the states [rows, width] that predict the next tokens, and is sent the tokens [rows] chosen.
@@ -47,6 +47,35 @@ def cached_steps(model: CausalModel, prompts: Sequence[Sequence[int]]) -> Decode
 
 def next_logits(model: CausalModel, states: Tensor) -> Tensor:
     logits = model.logits(states).float()
-    if logits.amax(dim=1).isnan().any():
-        raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
+    refuse_nan(logits.amax(dim=1))
     return logits
+
+
+def beam_search(
+    model: CausalModel, steps: DecodeSteps, count: int, end: int | None, width: int
+) -> list[list[int]]:
+    """Up to `count` tokens a row, with no length penalty. An ended beam keeps its place while it is likely.
+
+    transformers' `generate` gives that place to another beam, so it can return another text.
+    """
+    states = next(steps)
+    prompts, device = len(states), states.device
+    totals = torch.zeros(prompts, 1, device=device)  # [prompts, beams]
+    tokens = torch.zeros(prompts, 0, dtype=torch.long, device=device)  # [prompts · beams, steps so far]
+    for step in range(count):
+        logprobs = next_logits(model, states).log_softmax(dim=1)
+        if step and end is not None:
+            ended = tokens[:, -1] == end
+            logprobs[ended] = -math.inf
+            logprobs[ended, end] = 0
+        beams, vocabulary = totals.shape[1], logprobs.shape[1]
+        totals, best = (totals.reshape(-1, 1) + logprobs).reshape(prompts, -1).topk(width)
+        parents = (best // vocabulary + beams * torch.arange(prompts, device=device)[:, None]).flatten()
+        chosen = (best % vocabulary).flatten()
+        tokens = torch.cat([tokens[parents], chosen[:, None]], dim=1)
+        # Totals only fall, so a best beam that has ended stays the best.
+        if step + 1 == count or (end is not None and (chosen[::width] == end).all()):
+            break
+        states = steps.send((parents, chosen))
+    rows: list[list[int]] = tokens[::width].tolist()
+    return [row[: row.index(end)] if end is not None and end in row else row for row in rows]

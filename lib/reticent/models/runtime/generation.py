@@ -7,8 +7,13 @@ from reticent.errors import InputError
 from reticent.inference.decoding import Decoding, Piece, before_stop, settled
 from reticent.models.causal import CausalModel
 from reticent.models.padding import micro_batches
-from reticent.models.runtime.beams import beam_search
-from reticent.models.runtime.decode_loop import DecodeSteps, cached_steps, next_logits, uncached_steps
+from reticent.models.runtime.decode_loop import (
+    DecodeSteps,
+    beam_search,
+    cached_steps,
+    next_logits,
+    uncached_steps,
+)
 from reticent.models.runtime.kv_cache_checks import can_cache_steps, can_share_prompts
 from reticent.models.runtime.sampling import Sampler
 from reticent.models.tokenizer import Tokenizer

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reticent.errors import DivergenceError
 from reticent.inference.interface import Scores
-from reticent.models.causal import CausalModel
+from reticent.models.causal import CausalModel, refuse_nan
 from reticent.models.padding import SLACK, micro_batches, pad
 
 _ROWS = 256  # positions whose logits are held at once
@@ -88,13 +87,10 @@ def _scores(
         figures[1, here] = logprobs.amax(dim=1)[row]
         if moments:
             figures[2:, here] = _moments(logprobs)[:, row]
-    # NaN loses every comparison, which an audit could mistake for a model that knows nothing.
-    if figures.isnan().any():
-        raise DivergenceError("the model computes NaN; train it again with a lower learning rate")
     ends = np.cumsum([len(row) for row in targets])[:-1]
     return [
         Scores(logprob, logprob == best, *((mean, variance) if moments else (mean[:0], variance[:0])))
-        for logprob, best, mean, variance in np.split(figures.cpu().numpy(), ends, axis=1)
+        for logprob, best, mean, variance in np.split(refuse_nan(figures).cpu().numpy(), ends, axis=1)
     ]
 
 

@@ -17,7 +17,8 @@ from opacus.grad_sample.linear import compute_linear_norm_sample
 from torch import Tensor
 
 from reticent.training.dp.grad_sample import PerSampleGradients, trained_layers
-from reticent.training.objective import FlatBuffer, IntArray, Objective
+from reticent.training.objective import FlatBuffer, Objective
+from reticent.training.sequences import IntArray
 
 _MARGIN = 1e-6  # added to a norm, as in Opacus, for squares too small for fp32
 _MICRO_BATCH_VALUES = {"cpu": 2**26, "cuda": 2**29}  # of rows' gradients, held at once
@@ -116,9 +117,3 @@ class Clipper:
     def _new_key(self) -> None:
         # Under a seed that others know, one unit's presence would shift what every later unit draws.
         self._objective.set_key(secrets.token_bytes(32))
-
-
-def units_of(numbers: IntArray) -> list[IntArray]:
-    """The indices of each unit's examples."""
-    order = np.argsort(numbers, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else []

@@ -9,7 +9,7 @@ from opacus.grad_sample import GradSampleModule, register_grad_sampler
 from torch import Tensor, nn
 
 from reticent.errors import RunError
-from reticent.models.peft.adapters import Bias, KroneckerRule
+from reticent.models.peft.kronecker import Bias, KroneckerRule
 from reticent.training.objective import Objective
 
 
@@ -113,9 +113,7 @@ def _of_packed(
 ) -> dict[Tensor, Tensor]:
     """`x` and `g` are [1, tokens, ...], with rows of these lengths end to end."""
     pieces = zip(x.split_with_sizes(lengths, dim=1), g.split_with_sizes(lengths, dim=1), strict=True)
-    if (
-        type(layer) is nn.Linear and layer.bias is None
-    ):  # LoRA's factors, where the formula's copies would show
+    if type(layer) is nn.Linear and layer.bias is None:  # LoRA's factors: Opacus's copies would be slow
         gradients = x.new_empty(len(lengths), *layer.weight.shape)
         for row, (own, back) in enumerate(pieces):
             torch.mm(back.flatten(0, -2).T, own.flatten(0, -2), out=gradients[row])
