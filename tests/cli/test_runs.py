@@ -1,18 +1,14 @@
-"""`simulate` and `train`, as a user runs them."""
+"""`simulate` and `train`, as a user runs them. test_demo.py interrupts and resumes a consortium."""
 
 import json
-import signal
-import subprocess
-import time
 
-import psutil
 import pytest
+from typer.testing import CliRunner
 
-from members import command, refused, reticent, the_error, write_notes
-from reticent.release.evidence import model_digest
+from manual.user import SMALL_SITE, sha256sum
+from members import refused, reticent, the_error, write_notes
+from reticent_cli.main import app
 
-# A tiny model's verdict under the default limits is left to chance about once in twenty runs.
-ROOMY = "audit: {canaries: 30, limits: {membership_auc: 0.9, exposure_bits: 3.5, extraction_rate: 0.2}}\n"
 CARELESS = "method: {rank: 32, alpha: 32}\ntraining: {epochs: 40, learning_rate: 5e-3, batch_size: 24}\n"
 
 
@@ -20,7 +16,7 @@ CARELESS = "method: {rank: 32, alpha: 32}\ntraining: {epochs: 40, learning_rate:
 def home(tmp_path, tiny_folder):
     write_notes(tmp_path / "notes.csv", 450, seed=0)
     (tmp_path / "job.yaml").write_text(f"task: text\nmodel: {tiny_folder}\nrounds: 2\n")
-    (tmp_path / "site.yaml").write_text(ROOMY)
+    (tmp_path / "site.yaml").write_text(SMALL_SITE)
     return tmp_path
 
 
@@ -43,45 +39,6 @@ SIMULATE = (
 TRAIN = ("train", "job.yaml", "--data", "notes.csv", "--out", "run", "--site", "site.yaml")
 
 
-def interrupt(home, how, when):
-    """Signals `simulate` once its aggregator has logged `when`. Gives its exit code and what outlived it."""
-    # A shell's background job ignores Ctrl-C, and so would its children, unless it is handled here.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with subprocess.Popen(command(*SIMULATE), cwd=home, stderr=subprocess.PIPE, text=True) as process:
-        log = home / "run/logs/aggregator.log"
-        while not (log.exists() and when in log.read_text()):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.05)
-        children = psutil.Process(process.pid).children(recursive=True)
-        assert len(children) == 7
-        process.send_signal(how)
-        assert "Traceback" not in process.stderr.read()
-    psutil.wait_procs(children, timeout=20, callback=children.remove) if how == signal.SIGKILL else None
-    return process.returncode, [one for one in children if one.is_running() and one.status() != "zombie"]
-
-
-def test_simulate_leaves_no_process_however_it_ends_and_resumes_to_a_release(home):
-    assert interrupt(home, signal.SIGKILL, "listening") == (-9, [])
-    assert interrupt(home, signal.SIGINT, "round 2") == (130, [])
-    report = json.loads(reticent(*SIMULATE, "--json", cwd=home).stdout)
-    run = home / "run"
-    assert report == json.loads((run / "report.json").read_text())
-    assert (report["verdict"], report["model_digest"]) == ("released", model_digest(run / "model"))
-    assert report["utility"]["tuned"] < report["utility"]["base"]
-    assert [one["silos"] for one in report["rounds"]] == [["silo-1", "silo-2", "silo-3"]] * 2
-    assert all(silo["audit"]["membership_auc"]["high"] <= 0.9 for silo in report["silos"].values())
-    assert (run / "logs/silo-1.silo.log").read_text().count("trained round 1") == 1
-    assert not [path for path in run.rglob("*") if path.is_file() and b"Zqxnote" in path.read_bytes()]
-    assert not [
-        one for one in psutil.process_iter(["cmdline"]) if str(home) in " ".join(one.info["cmdline"] or ())
-    ]
-
-    assert json.loads(reticent(*SIMULATE, "--json", cwd=home).stdout) == report
-    append(home / "job.yaml", "seed: 1\n")
-    assert "holds a run of another job" in the_error(refused(*SIMULATE, cwd=home, code=2))
-    assert model_digest(run / "model") == report["model_digest"]
-
-
 def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     append(home / "job.yaml", CARELESS)
     (home / "site.yaml").write_text(
@@ -101,11 +58,15 @@ def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     }
 
 
-def test_train_runs_the_same_audit_alone(home):
-    report = json.loads(reticent(*TRAIN, "--json", cwd=home).stdout)
-    assert (report["verdict"], list(report["silos"])) == ("released", ["local"])
+def test_train_runs_the_same_audit_alone(home, monkeypatch):
+    monkeypatch.chdir(home)
+    done = CliRunner().invoke(app, [*TRAIN, "--json"], catch_exceptions=False)
+    report = json.loads(done.stdout)
+    assert (done.exit_code, report["verdict"], list(report["silos"])) == (0, "released", ["local"])
     assert report["silos"]["local"]["privacy"] is None
-    assert report["model_digest"] == model_digest(home / "run/model")
+    counts = report["silos"]["local"]["audit"]["counts"]
+    assert [counts[key] for key in ("canaries", "controls", "members", "held_out")] == [40, 40, 200, 100]
+    assert report["model_digest"] == sha256sum(home / "run/model")
 
 
 def test_a_waiver_is_recorded_and_never_called_a_release(home):

@@ -1,5 +1,6 @@
-"""The README and the tutorials, run as they are written. See user.py for what is made smaller."""
+"""The README, the tutorials and the API's page, run as written. See user.py for what is made smaller."""
 
+import json
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from loans import make_tiny_encoder, write_loans
 from manual.pages import DOCS, ROOT
 from manual.user import follow_page, tiny_world
 from members import write_notes
+from reticent import api
 from reticent.report import read_report
 from retrieval.tiny_networks import make_network
 from tiny_models import make_tiny_model
@@ -17,7 +19,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 # The README's commands that are not run here, and why.
 NOT_RUN = {
-    "make demo": "it installs the project, then is `simulate`, run below, on audit/test_demo_data.py's notes",
+    "make demo": "it installs the project, then is `reticent demo`, which cli/test_demo.py runs",
     "reticent demo --leaky": "it is sized to make distilgpt2 leak, and a tiny model's verdict on it is left "
     "to chance; cli/test_runs.py has a careless job that a tiny model does leak in",
     "make test": "it runs this test",
@@ -35,25 +37,46 @@ def test_every_tutorial_is_run_below():
 
 def test_the_readme(tmp_path, monkeypatch):
     tiny_world(tmp_path, monkeypatch, LANGUAGE_MODEL)
-    write_notes(Path("notes.csv"), 40, seed=0)
+    write_notes(Path("notes.csv"), 100, seed=0)
     follow_page(ROOT / "README.md", NOT_RUN)
     assert read_report(Path("runs/alone")).verdict == "released"
 
 
+def test_the_python_api(tmp_path, monkeypatch, capsys):
+    tiny_world(tmp_path, monkeypatch, LANGUAGE_MODEL)
+    write_notes(Path("notes.csv"), 100, seed=0)
+    write_notes(Path("unseen.csv"), 30, seed=1)
+    Path("job.yaml").write_text("task: text\nmodel: distilbert/distilgpt2\n")
+    # The client's block needs served services, which api/test_api.py starts.
+    follow_page(DOCS / "reference/python-api.md", ["from reticent.api import Client"])
+    trained, *_, audited = capsys.readouterr().out.splitlines()
+    verdict, base, tuned = trained.split()
+    assert verdict == "released" and float(tuned) < float(base)
+    audit = json.loads(Path("audits/notes/audit.json").read_text())
+    assert (audit["counts"]["members"], audit["counts"]["held_out"]) == (100, 30)
+    assert audited.startswith(audit["verdict"])
+
+
 def test_fine_tuning(tmp_path, monkeypatch):
     tiny_world(tmp_path, monkeypatch, LANGUAGE_MODEL)
-    write_notes(Path("notes.csv"), 90, seed=0)
+    write_notes(Path("notes.csv"), 300, seed=0)
     write_notes(Path("unseen.csv"), 10, seed=1)
     said = follow_page(TUTORIALS / "fine-tuning.md")
     together = read_report(Path("runs/notes"))
     assert len(together.silos) == 3 and together.utility.tuned < together.utility.base
     assert Path("exported/model.safetensors").exists() and Path("exported/README.md").exists()
     assert outputs(said, "reticent model list")[0].count("released") == 2
+    assert not [
+        path for path in Path("runs").rglob("*") if path.is_file() and b"Zqxnote" in path.read_bytes()
+    ]
+    # The file is partitioned in the same way again, or this would be refused as a run on other data.
+    columns = {"text": "note", "subject": "patient_id"}
+    assert api.simulate("job.yaml", "notes.csv", "runs/notes", silos=3, **columns) == together
 
 
 def test_dp(tmp_path, monkeypatch):
     tiny_world(tmp_path, monkeypatch, LANGUAGE_MODEL)
-    write_notes(Path("notes.csv"), 150, seed=0)
+    write_notes(Path("notes.csv"), 400, seed=0)
     said = follow_page(TUTORIALS / "dp.md")
     privacy = read_report(Path("runs/private")).silos["local"].privacy
     assert privacy.unit == "subject" and 5.9 < privacy.epsilon <= 6

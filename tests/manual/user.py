@@ -23,16 +23,21 @@ from reticent.simulation import run
 from reticent.site import local_training
 from reticent_cli.main import app
 
-# So few canaries need wide limits, or chance would decide the verdict.
+# A model that memorises fails these limits, and chance does not, given 40 people or more on each side.
+# With 40 a side, an AUC's deviation is √(81 / (12 · 40²)) = 0.065, and its bound passes 0.9 from 0.84: over
+# 4.4 deviations above a lightly tuned tiny model's 0.55. Mean exposure deviates by 0.21 bits, and its bound
+# passes 3.5 from about 3: over 6 deviations above that model's 1.6. Extraction needs 4 guessed secrets.
+# So an audit is withheld by chance about once in 50,000 times.
 SMALL_AUDIT = AuditPolicy(
-    canaries=12,
+    canaries=40,
     epsilon_canaries=4,
-    limits=Limits(membership_auc=1, exposure_bits=4.5, extraction_rate=0.5),
+    limits=Limits(membership_auc=0.9, exposure_bits=3.5, extraction_rate=0.2),
 )
+SMALL_SITE = f"audit: {SMALL_AUDIT.model_dump_json(exclude_defaults=True)}\n"  # as a site policy's file
 ENCODER_STEPS = 80
 
 
-def tiny_world(folder, monkeypatch, models):
+def tiny_world(folder, monkeypatch, models, shorten=True):
     """Moves into an empty folder. `models` maps each hub name to a function that writes its stand-in."""
     cache, commit = folder / "hub", "0" * 40
     for name, write in models.items():
@@ -43,7 +48,14 @@ def tiny_world(folder, monkeypatch, models):
     for name, value in (("HF_HUB_CACHE", str(cache)), ("HF_HUB_OFFLINE", True)):
         monkeypatch.setenv(name, str(value))
         monkeypatch.setattr(huggingface_hub.constants, name, value)
+    monkeypatch.setenv("RETICENT_STATE", str(folder / "state"))
+    (folder / "home").mkdir()
+    monkeypatch.chdir(folder / "home")
+    if shorten:
+        _shorten_work(monkeypatch)
 
+
+def _shorten_work(monkeypatch):
     def shortened(run):
         return lambda job, policy, *rest: run(
             job.model_copy(update={"rounds": 1}), policy.model_copy(update={"audit": SMALL_AUDIT}), *rest
@@ -52,21 +64,21 @@ def tiny_world(folder, monkeypatch, models):
     monkeypatch.setattr(local_training, "train_local", shortened(local_training.train_local))
     monkeypatch.setattr(run, "run_simulation", shortened(run.run_simulation))
     monkeypatch.setattr("reticent.experts.attachment.default_steps", lambda features: ENCODER_STEPS)
-    monkeypatch.setenv("RETICENT_STATE", str(folder / "state"))
-    (folder / "home").mkdir()
-    monkeypatch.chdir(folder / "home")
 
 
 def follow_page(page: Path, skipped=()):
     """Runs each block of shell or Python, but for the `skipped` commands. Gives what each command said.
 
-    A command must exit with 0, or with the N of its comment `# exit code N`.
+    A command must exit with 0, or with the N of its comment `# exit code N`. A block of Python is
+    skipped by its first line.
     """
     said, unseen = [], set(skipped)
     for language, block in blocks(page.read_text()):
         assert language in ("sh", "python"), f"{page.name} has a block that nothing runs"
         if language == "python":
-            exec(compile(block, page.name, "exec"), {})
+            if (first := block.partition("\n")[0]) not in skipped:
+                exec(compile(block, page.name, "exec"), {})
+            unseen.discard(first)
             continue
         for line in shell_commands(block):
             if (bare := line.partition(" #")[0].strip()) in skipped:
@@ -78,6 +90,11 @@ def follow_page(page: Path, skipped=()):
             said.append((line, output))
     assert not unseen, f"{page.name} no longer has these commands"
     return said
+
+
+def sha256sum(folder):
+    """A model's digest, by the command that the manual gives for it."""
+    return "sha256:" + _bash('cd "$FOLDER"; sha256sum * | sha256sum', FOLDER=str(folder)).split()[0]
 
 
 def _reticent(line):
