@@ -15,7 +15,7 @@ Finish = Literal["stop", "length"]
 
 @dataclass(frozen=True)
 class Decoding:
-    """Greedy by default. None of a model's own penalties or sampling settings ever apply."""
+    """How to choose tokens: greedily, by default. A model's own penalties and settings never apply."""
 
     temperature: float = 0  # above 0, tokens are sampled
     top_p: float = 1

@@ -93,6 +93,8 @@ def is_endpoint(name: str) -> bool:
 
 
 class Endpoint:
+    """The `Inference` of one model behind an OpenAI-compatible API, reached by HTTPS or on loopback."""
+
     def __init__(
         self, url: str, model: str | None = None, key: str | None = None, ca: Path | None = None
     ) -> None:

@@ -58,6 +58,8 @@ def is_answer(output: str) -> bool:
 
 
 class Inference(Protocol):
+    """A model that can be asked to generate and to score text, in this process or over a network."""
+
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
@@ -74,12 +76,16 @@ class Inference(Protocol):
 
 @runtime_checkable
 class Streaming(Protocol):
+    """A model that can give its text piece by piece."""
+
     def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
         """The text of `generate`, as it comes. Any thread may take the next piece, or drop the rest."""
 
 
 @runtime_checkable
 class Tokenizing(Protocol):
+    """A model that can say how it splits a text into tokens."""
+
     def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
         """For each text, the character at which each of its tokens ends. Empty if the model cannot say."""
 

@@ -26,6 +26,8 @@ _FINISHES: dict[Finish | None, wire.Finish.ValueType] = {
 
 
 class RemoteInference:
+    """The `Inference` of one model that a gRPC service holds."""
+
     def __init__(self, client: Client[InferenceServiceStub], model_digest: str) -> None:
         self._client = client
         self._model = model_digest
@@ -71,6 +73,8 @@ class RemoteInference:
 
 
 class InferenceServicer(InferenceServiceServicer):
+    """Answers the gRPC calls of `RemoteInference` from local models."""
+
     def __init__(self, find: Callable[[str], Inference]) -> None:
         """`find` gives the model with a digest, or raises."""
         self._find = find

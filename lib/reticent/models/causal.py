@@ -1,4 +1,4 @@
-"""Running any causal language model, with its head apart from its body where that changes nothing."""
+"""Running any causal language model, with its head run separately where that changes nothing."""
 
 from typing import Any
 

@@ -27,12 +27,14 @@ _SAMPLE: list[Message] = [{"role": "user", "content": "Ask"}, {"role": "assistan
 
 @dataclass(frozen=True)
 class ChatTemplate:
+    """A model's own way of writing a conversation as text. With no source, `PLAIN_TEMPLATE` is used."""
+
     source: str | None  # Jinja, which transformers runs in a sandbox
     tokens: Mapping[str, str]  # bos_token and the like
 
 
 class ChatTokenizer(Tokenizer):
-    """A prompt is a JSON list of messages, and `end` ends a turn. A text alone is still plain text."""
+    """A tokenizer whose prompts are JSON lists of messages. `end` ends a turn. A lone text stays plain."""
 
     def __init__(self, plain: Tokenizer, template: ChatTemplate) -> None:
         super().__init__(plain.backend, plain.begin, plain.end)

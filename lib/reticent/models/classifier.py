@@ -19,6 +19,8 @@ TokenLists = Sequence[Sequence[int]]
 
 @dataclass(frozen=True, repr=False)
 class EncodedPair:
+    """One text or two, as the tokens and token types that a classifier reads."""
+
     tokens: list[int]
     types: list[int]
     kept: list[str]  # as much of each text as the tokens hold
@@ -50,6 +52,8 @@ class PairTokenizer:
 
 
 class Classifier(TransformerModel):
+    """A sequence classification network, with the names of its labels."""
+
     def __init__(self, network: PreTrainedModel, labels: tuple[str, ...], typed: bool) -> None:
         """`typed` says that the model tells the texts of a pair apart by token types."""
         super().__init__(network)
@@ -82,6 +86,8 @@ class Classifier(TransformerModel):
 
 @dataclass(frozen=True)
 class PretrainedClassifier:
+    """A classifier as it was loaded, with all that is needed to run it and save it again."""
+
     identity: BaseIdentity
     model: Classifier
     tokenizer: PairTokenizer

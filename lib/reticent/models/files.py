@@ -40,7 +40,7 @@ class BaseIdentity:
 
 @contextmanager
 def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIdentity]]:
-    """A passing folder of links to just the files that the identity covers.
+    """A temporary folder of links to just the files that the identity covers.
 
     Loading from it means that no pickle, Python file or stray adapter beside them can be read.
     """

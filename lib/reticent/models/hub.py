@@ -16,7 +16,7 @@ _FIRST_FILES = ("config.json", "adapter_config.json", "reticent.json")  # every 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """One version of a model, wherever it lies."""
+    """The files of one version of a model, in a folder or on the hub."""
 
     revision: str
     names: Collection[str]

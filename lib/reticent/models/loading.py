@@ -26,6 +26,8 @@ from reticent.models.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class PretrainedLM:
+    """A causal language model as it was loaded, with all that is needed to run it and save it again."""
+
     identity: BaseIdentity
     model: CausalModel
     tokenizer: Tokenizer

@@ -33,7 +33,7 @@ from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
 
 @dataclass(frozen=True)
 class OpenModel:
-    """An `Inference`, safe to share between threads."""
+    """A loaded model that generates and scores text. It is an `Inference`, and is thread-safe."""
 
     task: ModelTask
     labels: tuple[str, ...]
@@ -128,7 +128,7 @@ def _open_adapter(name: str, source: ModelSource, task: ModelTask, base: str | P
         # PEFT only warns of weights that it lacks, and would then answer as the base does.
         if lacking := stock.load_adapter(folder, "default").missing_keys:
             raise InputError(f"its weights lack {min(lacking)}; name the base model that it was trained on")
-        # The adapter may have changed the head, so the model's shortcuts are tried anew.
+        # The adapter may have changed the head, so whether it is separable is checked again.
         loaded = replace(loaded, model=CausalModel(loaded.model.network))
     return _open_stock(loaded, task, stock.disable_adapter)
 

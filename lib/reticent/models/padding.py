@@ -1,11 +1,11 @@
-"""Packing token rows of different lengths into passes through a model."""
+"""Grouping token rows of different lengths into padded micro-batches."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-# About what starting another pass costs, in tokens.
+# About what starting another micro-batch costs, in tokens.
 SLACK = {"cpu": 64, "cuda": 4096}
 
 

@@ -11,6 +11,8 @@ from reticent.errors import InputError
 
 
 class QuantizedLinear(nn.Module):
+    """A frozen linear layer whose weight is stored in 4 bits."""
+
     weight: Tensor  # empty: architectures look at it only for its type or its device
     bias: Tensor | None
 

@@ -29,7 +29,7 @@ def keystream(key: bytes, count: int, dtype: torch.dtype) -> Tensor:
 class KeyedLayer(nn.Module):
     """A layer that is random while it holds a key, and does nothing otherwise.
 
-    The training loop gives it a new key for each pass. A pass that gradient checkpointing runs again
+    The training loop gives it a new key for each micro-batch. One that checkpointing runs again
     therefore draws the same values.
     """
 
@@ -44,6 +44,8 @@ class KeyedLayer(nn.Module):
 
 
 class KeyedDropout(KeyedLayer):
+    """Dropout whose mask follows from its key."""
+
     def __init__(self, chance: float) -> None:
         super().__init__()
         self._chance = chance

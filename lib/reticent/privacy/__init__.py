@@ -1,1 +1,1 @@
-"""Differential privacy: the mechanisms that run, their price, and the ledger of them."""
+"""Differential privacy: the mechanisms that run, their ε, and the ledger of them."""

@@ -1,6 +1,6 @@
-"""The price of a mechanism, between data sets that differ by adding or removing one unit.
+"""The ε of a mechanism, between data sets that differ by adding or removing one unit.
 
-One job is priced tightly, by its privacy loss distribution. Jobs are chosen after seeing earlier results, so
+One job gets a tight ε, from its privacy loss distribution. Jobs are chosen after seeing earlier results, so
 several are composed by a Rényi filter, with δ shared among a fixed set of orders.
 """
 
@@ -85,4 +85,4 @@ def _renyi_epsilon(mechanism: Mechanism, rounds: int, delta: float) -> float:
 @lru_cache(maxsize=1024)
 def _divergences(mechanism: Mechanism, orders: tuple[float, ...]) -> Floats:
     rate, noise = mechanism.sample_rate, mechanism.noise_multiplier
-    return np.array([renyi_divergence(rate, noise, order) for order in orders]) * mechanism.steps
+    return np.array([renyi_divergence(rate, noise, order) * mechanism.steps for order in orders])

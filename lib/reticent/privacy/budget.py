@@ -56,7 +56,7 @@ def everyone(unit: Unit) -> str:
 
 
 def entries_for(entries: Iterable[LedgerEntry], name: str, unit: Unit) -> list[LedgerEntry]:
-    """Records of no named population may be anybody's, so naming one later forgets nothing."""
+    """Records of no named population may belong to any, so they count against each that is named later."""
     names = {name} if name == UNASSIGNED else {name, everyone(unit), UNASSIGNED}
     return [entry for entry in entries if entry.population in names]
 
@@ -89,7 +89,7 @@ def held(entries: Iterable[LedgerEntry], delta: float) -> float:
 def needed(entries: Sequence[LedgerEntry], delta: float) -> float:
     """The least cap under which all of these may run.
 
-    A first job may be let in on its tight price. If the filter would not have let it in, nothing may follow
+    A first job may be admitted on its tight ε. If the filter would have refused it, no job may follow
     it, even though it stopped early.
     """
     costs = _costs(entries, "held")

@@ -49,7 +49,7 @@ FROM jobs
 
 
 class Ledger:
-    """Processes may share one: each check and the write that follows it are one transaction."""
+    """A site's privacy ledger. Processes may share one: each check and its write are one transaction."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,1 +1,1 @@
-"""Tables under a public schema: reading them, and the small model that learns their label."""
+"""Tables under a public schema: drafting the schema, and the small model that learns their label."""

@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 4096
 
 
 class Card(VersionedJson):
-    """It lies beside the weights, so that a verdict binds the schema and ε as it binds them."""
+    """expert.json. It lies beside the weights, so that a verdict binds the schema and ε with them."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -46,7 +46,7 @@ def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
 
 
 class Expert:
-    """As an `Inference`, a prompt is a row in JSON, and the base model finds all labels equally likely."""
+    """A trained table model. As an `Inference`, its prompts are rows in JSON, and its base is uniform."""
 
     def __init__(self, card: Card, weights: Mapping[str, NDArray[np.float32]]) -> None:
         if {name: array.shape for name, array in weights.items()} != shapes(card.table):

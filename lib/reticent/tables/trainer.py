@@ -34,6 +34,8 @@ _MASKED_SHARE = 0.1  # of the values in each step, so that the expert learns to 
 
 @dataclass(frozen=True)
 class TableExamples:
+    """A table's rows as the network's inputs and labels."""
+
     inputs: NDArray[np.float32]  # [rows, inputs], mapped from the disk
     labels: NDArray[np.int64]
     subjects: NDArray[np.int64]
@@ -42,6 +44,8 @@ class TableExamples:
 
 
 class TableTrainer:
+    """The `Trainer` of the `table` task: a multilayer perceptron over a public schema's features."""
+
     def __init__(self, job: Job) -> None:
         assert job.table is not None
         self._job, self._schema = job, job.table

@@ -1,1 +1,1 @@
-"""The training loop, and the trainer of transformer models. Importing the package imports nothing."""
+"""The training loop, and the trainer of transformer models. DP-SGD is in `dp`."""

@@ -16,7 +16,7 @@ from reticent.training.sequences import EncodedRecord, LongRecords, TokenRow
 
 
 class ClassificationTask:
-    """A label belongs to a whole text, so a long one is always truncated, and never split."""
+    """Predicting a text's label. A long text is truncated, never split: the label belongs to all of it."""
 
     def __init__(self, model: Classifier, tokenizer: PairTokenizer, max_length: int) -> None:
         self._model, self._tokenizer, self._max_length = model, tokenizer, max_length

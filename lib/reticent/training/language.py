@@ -36,7 +36,7 @@ class TextTask:
         return TokenLoss(self._model, dtype).of_rows
 
     def pass_tokens(self, wanted: int) -> int:
-        """Fewer where a pass has to hold all its logits."""
+        """The tokens of a micro-batch: fewer than wanted where all its logits are held at once."""
         fused = fusable_head(self._model) is not None
         return wanted if fused else min(wanted, MICRO_BATCH_LOGITS // self._model.vocabulary)
 

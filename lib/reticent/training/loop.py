@@ -26,6 +26,8 @@ __all__ = ["Objective", "TrainingStats", "train_round"]
 
 @dataclass(frozen=True)
 class TrainingStats:
+    """How much work a round of training did."""
+
     steps: int
     tokens: int  # over all epochs; 0 under DP
     seconds: float

@@ -26,7 +26,7 @@ def fusable_head(model: CausalModel) -> nn.Linear | None:
 
 
 class TokenLoss:
-    """Gives a loss for each token, never a batch's mean, which would couple the records in it."""
+    """A language model's loss for each token. A batch's mean would couple the records in it."""
 
     def __init__(self, model: CausalModel, dtype: torch.dtype) -> None:
         self._model, self._dtype = model, dtype

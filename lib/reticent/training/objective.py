@@ -18,7 +18,7 @@ from reticent.training.sequences import IntArray
 
 @dataclass(frozen=True)
 class PackedBatch:
-    """A pass in which each layer takes [1, tokens, ...]: the examples end to end."""
+    """A micro-batch in which each layer takes [1, tokens, ...]: the examples end to end, with no padding."""
 
     losses: Tensor
     lengths: list[int]
@@ -34,14 +34,14 @@ class Objective:
     An example's loss may depend on no other example, or one unit could move other units' gradients.
 
     `per_sample` promises that each layer with trained parameters takes one tensor, whose first dimension
-    is `indices`. DP can then put several units in a pass. With `packing`, it does so through that.
+    is `indices`. DP can then put several units in a micro-batch: padded, or packed by `packing`.
     """
 
     module: nn.Module  # its parameters that require a gradient are trained
     losses: Callable[[Sequence[int]], Tensor]
     record_of: IntArray  # [examples]: equal numbers are one record
     subject_of: IntArray
-    lengths: IntArray | None = None  # [examples]: tokens, which decide what shares a pass; 1 if unset
+    lengths: IntArray | None = None  # [examples]: tokens, which micro-batches are sized by; 1 if unset
     terms: IntArray | None = None  # [examples]: how many terms each loss sums; 1 if unset
     per_sample: bool = False
     packing: Packing | None = None
@@ -70,7 +70,7 @@ class Objective:
         return (indices[group].tolist() for group in groups)
 
     def set_key(self, key: bytes | None) -> None:
-        """Fixes what dropout and the like draw in the next pass. None turns them off."""
+        """Fixes what dropout and the like draw in the next micro-batch. None turns them off."""
         for number, layer in enumerate(self.keyed):
             layer.key = None if key is None else b"%d/%s" % (number, key)
 

@@ -15,7 +15,7 @@ def length_batches(
 ) -> list[NDArray[np.int64]]:
     """One epoch: every index once, in shuffled batches of similar length.
 
-    Sorting within random pools removes most padding, and still gives a sequence new company each epoch.
+    Sorting within random pools removes most padding, and still changes the batches each epoch.
     """
     order = rng.permutation(len(lengths))
     batches = []

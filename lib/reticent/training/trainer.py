@@ -30,7 +30,7 @@ E = TypeVar("E", bound=Examples)
 
 
 class Trainer(Protocol[E]):
-    """Safe to share between threads."""
+    """One job's model at one site: it encodes records, trains rounds and answers audits. Thread-safe."""
 
     @property
     def identity(self) -> BaseIdentity: ...

@@ -1,4 +1,4 @@
-"""The learner of the text, instruction and classification tasks."""
+"""The trainer of the text, instruction and classification tasks."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ _SEQUENCES_AT_ONCE = 64
 
 
 class TransformerTrainer:
-    """A `Learner`. Safe to share between threads: calls that use the model take turns."""
+    """The `Trainer` of a pretrained transformer. Thread-safe: calls that use the model take turns."""
 
     def __init__(self, job: Job, device: int = 0) -> None:
         self._job = job
@@ -103,7 +103,7 @@ class TransformerTrainer:
             if (devices := device_count()) == 1:
                 return self.train_in(SINGLE_PROCESS, examples, round_number, progress, mechanism, validation)
             config = WorkerConfig(
-                # The profile's values are all in place, and its check would refuse a site's own rate.
+                # `regularized` is already applied, and validating it again would refuse a site's own rate.
                 job=_changed(self._job, "defences", regularized=False),
                 base=self.identity,
                 round_number=round_number,
@@ -128,7 +128,7 @@ class TransformerTrainer:
         job = _changed(self._job, "training", pass_tokens=pass_tokens, learning_rate=rate)
         precision = "fp32" if mechanism and job.training.precision == "auto" else job.training.precision
         dtype = compute_type(precision, device)
-        # bf16 rounds a row by the shape of its pass, so one unit would sway those that it shares a pass with.
+        # In bf16 a row's rounding depends on its micro-batch's shape, so one unit would affect the others.
         may_share = mechanism is not None and dtype == torch.float32
         packs = may_share and self._can_pack
         per_sample = packs or (may_share and self._can_pad)
@@ -209,7 +209,7 @@ class TransformerTrainer:
         return lambda indices: loss.packed([row(index) for index in indices])
 
     def _validate_per_sample(self, *, packed: bool) -> bool:
-        # LongRoPE scales every row's positions by the longest, but only past a length that no trial reaches.
+        # LongRoPE scales every row's positions by the longest, but only past a length that no check reaches.
         if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
             return False
         tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)

@@ -30,6 +30,8 @@ WEIGHT_FILES = {
 
 
 class AdaptedModel:
+    """A pretrained model with a fine-tuning method applied, and the lock that its users share."""
+
     def __init__(
         self, name: str, revision: str | None, recipe: Recipe, seed: int, device: torch.device
     ) -> None:

@@ -33,6 +33,8 @@ _OUTPUT_PROJECTIONS = {
 
 
 class Bottleneck(AdapterLayer):
+    """A projection followed by one residual adapter."""
+
     def __init__(self, base: Projection, down: nn.Module, up: nn.Module) -> None:
         super().__init__(base)
         self.down, self.up = down, up
@@ -59,6 +61,8 @@ class KroneckerLinear(nn.Module):
 
 
 class Adapters(PeftMethod):
+    """The methods `adapter` and `compacter`, which differ in the layers of their bottlenecks."""
+
     def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope) -> None:
         super().__init__(network, scope)
         width, stack = network.config.get_text_config().hidden_size, tuple(blocks(network))

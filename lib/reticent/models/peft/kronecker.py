@@ -17,6 +17,8 @@ class KroneckerRule(nn.Module):
 
 
 class Bias(nn.Module):
+    """A trained bias as a layer of its own, so that it has its own per-sample gradient."""
+
     def __init__(self, width: int, device: torch.device) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(width, device=device))

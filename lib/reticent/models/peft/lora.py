@@ -27,6 +27,8 @@ _WHOLE = LayerScope()
 
 
 class LoraLinear(AdapterLayer):
+    """A frozen projection plus its trained low-rank update."""
+
     def __init__(self, base: Projection, method: Method, label: str) -> None:
         super().__init__(base)
         inputs, outputs = widths(base)
@@ -46,7 +48,7 @@ class LoraLinear(AdapterLayer):
 
 
 class Lora(PeftMethod):
-    """Silos average A and B. With A frozen they average B alone, and so the products exactly."""
+    """LoRA on each projection. Silos average A and B, or, with A frozen, B alone, which averages B·A."""
 
     def __init__(
         self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope = _WHOLE

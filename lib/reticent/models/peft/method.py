@@ -30,7 +30,7 @@ class AdapterLayer(nn.Module):
 
 
 class PeftMethod:
-    """Changes `network` in place. Its order of values depends on the job alone."""
+    """A fine-tuning method. It changes `network` in place, and the job alone fixes its order of values."""
 
     def __init__(self, network: PreTrainedModel, scope: LayerScope) -> None:
         self.network = network

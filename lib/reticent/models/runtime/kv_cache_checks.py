@@ -1,4 +1,4 @@
-"""Whether a model's cache can be trusted, found by trying it against the plain way."""
+"""Whether a model's key-value cache can be trusted: it must give the results of running without it."""
 
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -20,7 +20,7 @@ def _cached_check(check: Callable[[CausalModel], bool]) -> Callable[[CausalModel
         if model not in known:
             try:
                 known[model] = check(model)
-            except Exception:  # an architecture without such a cache fails in a way of its own
+            except Exception:  # an architecture without such a cache may raise anything
                 known[model] = False
         return known[model]
 

@@ -13,7 +13,7 @@ _COLDEST = 1e-6  # a lower temperature could overflow, and would choose the same
 
 
 class Sampler:
-    """Each row has a generator of its own, so that a sample does not depend on the rest of the batch."""
+    """Chooses next tokens. Each row has its own generator, so no sample depends on the rest of its batch."""
 
     def __init__(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> None:
         self._decoding = decoding

@@ -15,6 +15,8 @@ from reticent.errors import RunError
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's rank among those that train a round, and the collectives between them."""
+
     rank: int = 0
     size: int = 1
 
@@ -32,7 +34,7 @@ class ProcessGroup:
 
     @contextmanager
     def initialized(self, rendezvous: Path, device: torch.device, seconds: float) -> Iterator[None]:
-        """`rendezvous` is a file name that all the team knows. `seconds` is the longest wait for others."""
+        """`rendezvous` is a path that all the processes know. `seconds` is the longest wait for others."""
         # Gradients pass between the processes before any noise is added, so they stay off the network.
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
         if device.type == "cuda":

@@ -27,6 +27,8 @@ _ENTRY = "reticent.training.worker_process"
 
 
 class WorkerConfig(BaseModel):
+    """What a worker needs to train its share of the same round."""
+
     job: Job
     base: BaseIdentity
     round_number: int

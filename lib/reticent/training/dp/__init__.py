@@ -1,1 +1,1 @@
-"""DP-SGD: per-sample gradients, clipping and noise. `reticent.privacy` accounts for it."""
+"""DP-SGD: sampling, per-sample gradients, clipping and noise. `reticent.privacy` accounts for it."""

@@ -3,7 +3,7 @@
 A unit's gradient g is that of its mean loss, over all of its examples' terms. What is summed is
 g / max(‖g‖, clip), whose norm is at most 1, so no choice of `clip` can make it underflow.
 
-A gradient that is not finite counts as zero. An error would tell of the one unit behind it.
+A gradient that is not finite counts as zero. An error would reveal the one unit that caused it.
 """
 
 import math
@@ -25,13 +25,13 @@ _MICRO_BATCH_VALUES = {"cpu": 2**26, "cuda": 2**29}  # of rows' gradients, held 
 
 
 class Clipper:
-    """Sums into `total`. `scratch` must hold the parameters' `.grad`."""
+    """Clips each unit's gradient and sums them into `total`. `scratch` must hold the parameters' `.grad`."""
 
     def __init__(self, objective: Objective, scratch: FlatBuffer, clip: float, pass_tokens: int) -> None:
         self._objective, self._scratch, self._clip, self._pass_tokens = objective, scratch, clip, pass_tokens
         self.total = FlatBuffer(objective.parameters)
         self._pads = objective.lengths is not None and objective.packing is None
-        # A padded unit may have to run again alone, and its company must not earn it a second draw.
+        # A padded unit may have to run again alone. Other units must not cause it to draw dropout twice.
         shares = objective.per_sample and not (self._pads and objective.keyed)
         self._layers = trained_layers(objective.module) if shares else None
         self._rows = _MICRO_BATCH_VALUES[scratch.values.device.type] // len(scratch.values)
@@ -47,7 +47,7 @@ class Clipper:
         return self.total.values
 
     def _groups(self, units: Sequence[IntArray]) -> Iterator[list[IntArray]]:
-        """Whole units that fit in one pass with little padding. A unit that is too large stays alone."""
+        """Whole units that fit in one micro-batch with little padding. A larger unit goes alone."""
         lengths = [self._objective.length_of[unit].tolist() for unit in units]
         group: list[IntArray] = []
         width = rows = tokens = 0
@@ -107,7 +107,7 @@ class Clipper:
                 self.total.of[layer.get_parameter("weight")].addmm_(scaled.T, x[kept])
             if layer.bias in self.total.of:
                 self.total.of[layer.get_parameter("bias")].add_(scaled.sum(dim=0))
-        # It may be the padding that overflowed, and that is as long as another unit makes it.
+        # The overflow may lie in the padding, whose length depends on other units. So try each alone.
         for unit in compress(units, (~finite).tolist()) if self._pads else ():
             self._accumulate_unit(unit)
 

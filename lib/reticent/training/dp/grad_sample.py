@@ -1,4 +1,4 @@
-"""Every row's own gradient from one backward pass, by Opacus's formula for each kind of layer."""
+"""Per-sample gradients from one backward pass, by Opacus's formula for each kind of layer."""
 
 from collections import Counter
 from contextlib import ExitStack
@@ -25,7 +25,7 @@ class PerSampleGradients:
     ) -> None:
         self.grad_sample: dict[Tensor, Tensor] = {}
         self.outer_factors: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._lengths: list[int] | None = None  # of the rows of a packed pass
+        self._lengths: list[int] | None = None  # of the rows of a packed micro-batch
         first = 1 if objective.packing else len(rows)
         # Every layer's output depends on the anchor, so asking for its gradient alone reaches them all,
         # and autograd skips the parameters' summed gradients.
@@ -33,7 +33,7 @@ class PerSampleGradients:
 
         def capture(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
             if len(inputs) != 1 or not len(inputs[0]) == len(output) == first:
-                raise RunError(f"a {type(layer).__name__} does not keep the rows of a pass apart")
+                raise RunError(f"a {type(layer).__name__} mixes the rows of a micro-batch")
             captured: Tensor = _CaptureGradient.apply(output, inputs[0].detach(), anchor, layer, self._add)
             return captured
 

@@ -1,4 +1,4 @@
-"""Whether DP may put several units in one pass, found by trying it against one unit at a time."""
+"""Whether units may share a micro-batch: per-sample gradients must equal those of one row at a time."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,7 +16,7 @@ _TOLERANCE = 1e-3
 def supports_per_sample_gradients(
     module: nn.Module, losses: Callable[[Sequence[int]], Tensor], count: int, packing: Packing | None = None
 ) -> bool:
-    """`losses` are those of `count` made-up examples of different lengths, so no record sways the answer."""
+    """`losses` are those of `count` dummy examples of different lengths, so no record affects the answer."""
     objective = Objective(module, losses, np.arange(count), np.arange(count), packing=packing)
     parameters, layers = objective.parameters, trained_layers(module)
     if layers is None:
@@ -25,10 +25,12 @@ def supports_per_sample_gradients(
     try:
         # Factors start at zero, where most gradients vanish, and would agree by accident.
         for number, p in enumerate(parameters):
-            p.data = p.data + 0.02 * initial_values(f"apart/{number}", p.numel(), 1).view_as(p).to(p.device)
+            p.data = p.data + 0.02 * initial_values(f"validation/{number}", p.numel(), 1).view_as(p).to(
+                p.device
+            )
         with torch.enable_grad():
             return _agree(objective, layers)
-    except Exception:  # an architecture that folds its rows together fails in a way of its own
+    except Exception:  # an architecture that mixes its rows may raise anything
         return False
     finally:
         for parameter, original in zip(parameters, originals, strict=True):
