@@ -23,7 +23,7 @@ def questions(tmp_path, text, first=None, **flags):
 
 @public
 @pytest.mark.parametrize(
-    ("file", "count", "marks"),
+    ("file", "count", "labels"),
     [
         ("medqa/phrases_no_exclude_test.jsonl.gz", 1273, 4),
         ("medqa/test.jsonl", 1273, 5),
@@ -34,10 +34,10 @@ def questions(tmp_path, text, first=None, **flags):
         ("mmlu/test/anatomy_test.csv", 135, 4),
     ],
 )
-def test_every_question_is_read_and_every_mark_is_some_answer(file, count, marks):
+def test_every_question_is_read_and_every_label_is_some_answer(file, count, labels):
     found = read_questions(read_table(DATA / file))
-    assert Counter(len(one.marks) for one in found) == {marks: count}
-    assert {one.answer for one in found} == set(range(marks))
+    assert Counter(len(one.labels) for one in found) == {labels: count}
+    assert {one.answer for one in found} == set(range(labels))
 
 
 @public

@@ -64,7 +64,7 @@ def test_the_compressed_index_learns_nothing_from_other_passages(crowd, tmp_path
     assert found == alone.search(queries, ["heart"], 10)
     assert found == reopen(folder).search(queries, ["heart"], 10)
     # Shortlists so short that both stages cut, and miss some of the best: the misses must agree too.
-    for name, value in (("_SHORTLIST", 0), ("_EACH", 1), ("_COARSE", 2)):
+    for name, value in (("_SHORTLIST", 0), ("_PER_HIT", 1), ("_COARSE", 2)):
         monkeypatch.setattr(compressed, name, value)
     rough = reopen(folder, method="compressed").search(queries, ["heart"], 10)
     assert found != rough == alone.search(queries, ["heart"], 10)
