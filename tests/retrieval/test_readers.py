@@ -12,8 +12,8 @@ from reticent.errors import InputError
 from reticent.retrieval import Hit, Index
 from reticent.retrieval.answering import Answerer
 from reticent.retrieval.encoder import Encoder
-from reticent.retrieval.reader.fusion import FusionInDecoder
 from reticent.retrieval.reader.opening import open_reader
+from reticent.retrieval.reader.raffle import FusionInDecoder
 from retrieval.history import CALLERS, History
 from retrieval.parts import document, make_index
 from retrieval.tiny_networks import make_network

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from reticent.retrieval.encoder import Encoder
-from reticent.retrieval.reader.fusion import FusionInDecoder
+from reticent.retrieval.reader.raffle import FusionInDecoder
 
 WORDS, LETTERS = 2000, 200
 CACHING_MODELS = {
