@@ -2,23 +2,13 @@
 
 from reticent.report.files import read_report, write_report
 from reticent.report.merge import merge_reports
-from reticent.report.model import (
-    DataReport,
-    PeerAudit,
-    PrivacyReport,
-    Report,
-    RoundAudit,
-    RoundReport,
-    SiloReport,
-)
+from reticent.report.model import DataReport, PeerAudit, Report, RoundReport, SiloReport
 from reticent.report.text import summary
 
 __all__ = [
     "DataReport",
     "PeerAudit",
-    "PrivacyReport",
     "Report",
-    "RoundAudit",
     "RoundReport",
     "SiloReport",
     "merge_reports",
