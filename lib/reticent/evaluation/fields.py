@@ -24,8 +24,8 @@ def texts_of(row: Row, cell: Cell, what: str, key: str = "text") -> tuple[str, .
     if isinstance(cell, dict):
         cell = cell.get(key)
     parts = [part.get(key) if isinstance(part, dict) else part for part in listed(cell)]
-    given = [part for part in parts if part is not None]
-    return tuple(text_of(row, part, what) for part in given or [None])
+    texts = tuple(text_of(row, part, what) for part in parts if part is not None)
+    return texts or (text_of(row, None, what),)  # which raises, and says that it is empty
 
 
 def listed(cell: Cell) -> list[Cell]:
