@@ -3,7 +3,7 @@
     python -m fragile FOLDER serve ROLE ...
 
 The fault happens once, at the first step whose name is a file in FOLDER: kill-STEP or full-STEP. The folder
-also gets `received`, all that an aggregator was sent, and `updates`, each update that a silo trained.
+also gets `received`, all that an aggregator was sent, and `chunks/`, each of its PutChunk requests.
 """
 
 import os
@@ -14,6 +14,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from reticent.digests import digest
+from reticent.errors import UnavailableError
+from reticent.storage.files import private_folder, write_whole
+from reticent.v1.aggregator_pb2 import PutChunkRequest
 from reticent.v1.statement_pb2 import ChunkKind, Statement
 from reticent_cli.main import main
 
@@ -33,9 +37,12 @@ def fill_disk():
     threading.Timer(2, resource.setrlimit, (resource.RLIMIT_FSIZE, limits)).start()
 
 
-def keep(name, data):
-    with suppress(OSError), (FOLDER / name).open("ab") as file:
+def keep(servicer, request, context):
+    data = request.SerializeToString()
+    with suppress(OSError, UnavailableError), (FOLDER / "received").open("ab") as file:
         file.write(data)
+        if isinstance(request, PutChunkRequest):
+            write_whole(private_folder(FOLDER / "chunks") / f"{digest(data).hex()}.bin", data)
 
 
 def hook(owner, method, step):
@@ -69,11 +76,7 @@ if sys.argv[2] == "aggregator":
     hook(Coordinator, "post", statement_kind)
     hook(Coordinator, "put_chunk", chunk_kind)
     for rule in RULES:
-        hook(
-            AggregatorServicer,
-            rule.split("/")[1],
-            lambda _, request, __: keep("received", request.SerializeToString()),
-        )
+        hook(AggregatorServicer, rule.split("/")[1], keep)
 elif sys.argv[2] == "auditor":
     from reticent.audit.auditor import Auditor
     from reticent.inference.remote import RemoteInference
@@ -92,7 +95,7 @@ else:
     hook(GrpcLink, "put_chunk", chunk_kind)
     hook(job.SiteJob, "_train", "training")
     hook(Ledger, "bind", "bound")
-    hook(Journal, "keep_update", lambda _, update: keep("updates", update.tobytes()) or "trained")
+    hook(Journal, "keep_update", "trained")
     hook(Journal, "disclose", "disclosed")
     hook(Attempt, "decode", "decoding")
     hook(Journal, "advance", lambda _, weights, number, *rest: "stored" if number else "prepared")

@@ -1,14 +1,14 @@
-"""One job on the real services, twice: undisturbed, then with kills, full disks and a link that is cut."""
+"""One job on the real services, under kills, full disks and a cut link, against a run with no services."""
 
 import json
 import os
 import select
 import shutil
-import signal
 import socket
 import socketserver
 import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,16 +16,27 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 from members import write_notes
-from reticent.errors import UnavailableError
+from reticent.errors import ProtocolError, UnavailableError
+from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
+from reticent.progress import silent
 from reticent.report import read_report
+from reticent.runtime import cores
+from reticent.secagg import BLOCK_VALUES, POLY_BYTES, Encoding, Party, Sum, secure_mean
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.simulation.consortium import Consortium
+from reticent.site.job import SiteJob
+from reticent.site.job_folder import JobFolder
+from reticent.site.state import SiteState
+from reticent.storage.database import Database
+from reticent.v1.aggregator_pb2 import PutChunkRequest
+from reticent.v1.statement_pb2 import ChunkKind, Statement
 
 JOB = "0" * 32
 STEPS = [
@@ -55,6 +66,13 @@ FAULTS["aggregator"] += ["full-accept", "full-decoded"]
 
 
 @dataclass
+class Reference:
+    folder: Path
+    weights: np.ndarray
+    updates: list  # each with its weight in the mean
+
+
+@dataclass
 class Run:
     folder: Path
     restarts: int = 0
@@ -62,6 +80,9 @@ class Run:
 
     def report(self, silo="a"):
         return read_report(self.folder / silo / "silo/runs" / JOB)
+
+    def model(self, silo):
+        return self.folder / silo / "silo/runs" / JOB / "model/adapter_model.safetensors"
 
     def log(self, name):
         return (self.folder / "logs" / f"{name}.log").read_text()
@@ -89,31 +110,6 @@ def failing_link(target, run):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"127.0.0.1:{server.server_address[1]}"
         server.shutdown()
-
-
-@contextmanager
-def started(folder, model, faults):
-    with pytest.MonkeyPatch.context() as patch, Consortium(folder, "abc", folder / "logs") as consortium:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
-        for seed, name in enumerate("abc"):
-            notes = write_notes(folder / f"{name}.csv", 40 + 10 * seed, seed)
-            policy = SitePolicy(
-                models=[str(model)],
-                peers=[*"abc"],
-                datasets={"default": {"path": notes, "text": "note", "subject": "patient_id"}},
-                audit={"enforce": False, "canaries": 4, "holdout": 0.2},
-            )
-            consortium.add_institution(name, policy, folder / name / "site")
-        for name in FAULTS:
-            home, _, role = name.rpartition(".")
-            (marks := folder / "marks" / name).mkdir(parents=True)
-            for fault in faults.get(name, ()):
-                (marks / fault).touch()
-            config = folder / (home or "host") / f"{role}.json"
-            consortium.add_process(
-                name, ["fragile", str(marks), "serve", role, "--config", str(config), "--exit-with-stdin"]
-            )
-        yield consortium
 
 
 def finish(consortium, job, run):
@@ -165,104 +161,168 @@ def job(tiny_folder):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory, tiny_folder, job):
-    run = Run(tmp_path_factory.mktemp("undisturbed"))
-    with started(run.folder, tiny_folder, {}) as consortium:
-        consortium.start()
-        consortium.until(lambda: consortium.analyst.submit(job, JOB), "submitting")
-        consortium.until(lambda: consortium.analyst.status(JOB).round or None, "preparing")
-        consortium.processes["aggregator"].send_signal(signal.SIGSTOP)  # while the prepared state is copied
-        for name in "abc":
-            source, copy = (
-                run.folder / name / "silo/jobs" / JOB,
-                run.folder / "prepared" / name / "silo/jobs" / JOB,
-            )
-            shutil.copytree(source / "records", copy / "records")
-            shutil.copy(source / "plan.json", copy)
-        consortium.processes["aggregator"].send_signal(signal.SIGCONT)
-        finish(consortium, job, run)
-        run.refusals = refusals(run.folder)
-    return run
+def policies(tmp_path_factory, tiny_folder):
+    folder, policies = tmp_path_factory.mktemp("notes"), {}
+    for seed, name in enumerate("abc"):
+        notes = write_notes(folder / f"{name}.csv", 40 + 10 * seed, seed)
+        policies[name] = SitePolicy(
+            models=[str(tiny_folder)],
+            peers=[*"abc"],
+            datasets={"default": {"path": notes, "text": "note", "subject": "patient_id"}},
+            audit={"enforce": False, "canaries": 4, "holdout": 0.2},
+        )
+    return policies
 
 
 @pytest.fixture(scope="module")
-def faulty(tmp_path_factory, tiny_folder, job, undisturbed):
-    run = Run(tmp_path_factory.mktemp("faulty"))
+def reference(tmp_path_factory, job, policies):
+    """The job's rounds as a plain loop in this process: no aggregator, no network and no fault."""
+    root, site_jobs, journals = tmp_path_factory.mktemp("reference"), {}, []
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, cores() // 3))  # as each silo has, since rounding depends on it
+    for name, policy in policies.items():
+        folder = JobFolder(root / name, JOB)
+        journals.append(Journal(Database(root / name / "journal.sqlite", MIGRATIONS), JOB, folder.weights))
+        site_jobs[name] = SiteJob(job, policy, SiteState(root / name, name), folder, journals[-1], 3)
+    sizes = [one.plan.declared_size for one in site_jobs.values()]
+    weights, updates = site_jobs["a"].initial, []
+    for number in range(1, job.rounds + 1):
+        trained = [one.train(journals[0].checkpoint(), silent) for one in site_jobs.values()]
+        mean = secure_mean([one.astype(float) for one in trained], sizes, job.aggregation.value_range)
+        weights = (weights + mean).astype(np.float32)
+        updates += [(one, size / sum(sizes)) for one, size in zip(trained, sizes, strict=True)]
+        for journal in journals:
+            journal.advance(weights, number)
+    torch.set_num_threads(threads)
+    return Reference(root, weights, updates)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, job, policies, reference):
+    run = Run(folder := tmp_path_factory.mktemp("run"))
     with (
-        started(run.folder, tiny_folder, FAULTS) as consortium,
+        pytest.MonkeyPatch.context() as patch,
+        Consortium(folder, "abc", folder / "logs") as consortium,
         failing_link(consortium.host.address, run) as relay,
     ):
-        shutil.copytree(undisturbed.folder / "prepared", run.folder, dirs_exist_ok=True)
-        config = run.folder / "c/silo.json"
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+        patch.setenv("PYTHONUNBUFFERED", "1")  # a buffer would keep logging's own report of a full disk
+        for name, policy in policies.items():
+            consortium.add_institution(name, policy, folder / name / "site")
+            # Canaries and the held-out split are random, so each silo starts from the reference's.
+            source, copy = JobFolder(reference.folder / name, JOB), JobFolder(folder / name / "silo", JOB)
+            shutil.copytree(source.records, copy.records)
+            shutil.copy(source.plan, copy.plan)
+        for name, faults in FAULTS.items():
+            home, _, role = name.rpartition(".")
+            (marks := folder / "marks" / name).mkdir(parents=True)
+            for fault in faults:
+                (marks / fault).touch()
+            config = folder / (home or "host") / f"{role}.json"
+            consortium.add_process(
+                name, ["fragile", str(marks), "serve", role, "--config", str(config), "--exit-with-stdin"]
+            )
+        config = folder / "c/silo.json"
         config.write_text(config.read_text().replace(consortium.host.address, relay))
         consortium.start()
         finish(consortium, job, run)
+        run.refusals = refusals(folder)
     return run
 
 
-def test_a_crash_a_full_disk_and_a_cut_link_lose_nothing(undisturbed, faulty, job):
-    assert not [path.name for path in (faulty.folder / "marks").glob("*/*-*")], "faults that never happened"
-    assert faulty.restarts == sum(fault.startswith("kill") for faults in FAULTS.values() for fault in faults)
-    assert faulty.cuts >= 4
-    print(f"{faulty.restarts} kills")
+def test_a_crash_a_full_disk_and_a_cut_link_lose_nothing(run, reference, job):
+    assert not [path.name for path in (run.folder / "marks").glob("*/*-*")], "faults that never happened"
+    assert run.restarts == sum(fault.startswith("kill") for faults in FAULTS.values() for fault in faults)
+    assert run.cuts >= 4
+    print(f"{run.restarts} kills")
     for name in "abc":
-        assert faulty.report(name).model_digest == undisturbed.report().model_digest
-        assert [one.round for one in faulty.report(name).rounds] == [*range(1, job.rounds + 1)]
-        assert (faulty.folder / name / "silo/runs" / JOB / "model/adapter_model.safetensors").exists()
+        assert run.report(name).model_digest == run.report().model_digest
+        assert [one.round for one in run.report(name).rounds] == [*range(1, job.rounds + 1)]
+        released = np.concatenate([one.ravel() for one in load_file(run.model(name)).values()])
+        # Sorted, since the file orders its tensors by name.
+        np.testing.assert_array_equal(np.sort(released), np.sort(reference.weights))
 
 
-def test_a_silo_that_has_trained_a_round_does_not_train_it_again(faulty, job):
+def test_a_silo_that_has_trained_a_round_does_not_train_it_again(run, job):
     lost_in_training = "kill-training" in FAULTS["a.silo"]
-    assert faulty.log("a.silo").count("trained round") == job.rounds + lost_in_training
-    assert faulty.log("b.silo").count("trained round") == job.rounds
+    assert run.log("a.silo").count("trained round") == job.rounds + lost_in_training
+    assert run.log("b.silo").count("trained round") == job.rounds
 
 
-def secrets_of(run, undisturbed):
-    """Marks of the records and canaries, and 16-byte pieces of each update and of the model."""
-    plan = json.loads((undisturbed.folder / "prepared/a/silo/jobs" / JOB / "plan.json").read_text())
-    texts = [
-        b"Zqxnote",
-        b"PATIENT0x",
-        *(canary["secret"].strip().encode() for canary in plan["probes"]["canaries"]),
-    ]
-    model = load_file(run.folder / "a/silo/runs" / JOB / "model/adapter_model.safetensors")
-    arrays = [np.fromfile(run.folder / "marks/a.silo/updates", np.float32), *model.values()]
-    pieces = [piece for array in arrays for piece in array.reshape(-1, 4)[:: array.size // 64] if piece.all()]
-    return texts, [piece.tobytes() for piece in pieces]
+def secrets_of(reference, job):
+    """Marks of the records and canaries, and 16-byte pieces of the model and of each update.
+
+    An update's pieces are both its floats and the fixed-point integers that they are encrypted as.
+    """
+    plan = json.loads(JobFolder(reference.folder / "a", JOB).plan.read_text())
+    canaries = [canary["secret"].strip().encode() for canary in plan["probes"]["canaries"]]
+    step, arrays = Encoding(job.aggregation.value_range, 3).step, [reference.weights]
+    for update, weight in reference.updates:
+        arrays += [update, np.rint(update.astype(float) * (weight / step)).astype(np.int32)]
+    pieces = [piece for array in arrays for piece in array.reshape(-1, 4)[:: array.size // 32] if piece.all()]
+    return [b"Zqxnote", b"PATIENT0x", *canaries], [piece.tobytes() for piece in pieces]
 
 
-@pytest.mark.parametrize("which", ["undisturbed", "faulty"])
-def test_the_aggregator_receives_stores_and_logs_no_record_update_or_model(which, undisturbed, request):
-    run = request.getfixturevalue(which)
-    texts, numbers = secrets_of(run, undisturbed)
+def test_the_aggregator_receives_stores_and_logs_no_record_update_or_model(run, reference, job):
+    texts, numbers = secrets_of(reference, job)
     received = (run.folder / "marks/aggregator/received").read_bytes()
     stored = b"".join(path.read_bytes() for path in (run.folder / "host/state").iterdir())
     assert len(received) > 5_000_000 and len(numbers) > 100 and JOB.encode() in stored
     for held in (received, stored, run.log("aggregator").encode()):
         assert not [secret for secret in (*texts, *numbers) if secret in held]
-    released = (run.folder / "b/silo/runs" / JOB / "model/adapter_model.safetensors").read_bytes()
+    released = run.model("b").read_bytes()
     assert any(piece in released for piece in numbers), "the search cannot find what is there"
 
 
-def test_records_stay_out_of_logs_and_reports(undisturbed):
-    for path in (
-        *(undisturbed.folder / "logs").iterdir(),
-        *undisturbed.folder.glob("*/silo/runs/*/report.*"),
-    ):
+def decodes_with_no_key(polynomial):
+    """Decryption is c0 + key·c1, so with c1 = 0 any key reads just what c0 shows in the clear."""
+    with Party(bytes(32)) as party:
+        peers = [Party(bytes(32)) for _ in "bc"]  # the bound on the noise grows with their number
+        party.open([party.key_share, *(peer.key_share for peer in peers)], bytes(32), 0)
+        try:
+            party.decode(polynomial, bytes(POLY_BYTES), BLOCK_VALUES, Encoding(1, 3))
+        except ProtocolError as error:
+            assert "spoiled" in str(error)
+            return False
+    return True
+
+
+def test_the_aggregator_can_decode_neither_an_update_nor_the_sum(run):
+    ciphertexts, shares = defaultdict(dict), defaultdict(dict)
+    for path in (run.folder / "marks/aggregator/chunks").glob("*.bin"):
+        request = PutChunkRequest.FromString(path.read_bytes())
+        header = Statement.FromString(request.header.body)
+        kind = {ChunkKind.CHUNK_KIND_CIPHERTEXT: ciphertexts, ChunkKind.CHUNK_KIND_SHARE: shares}
+        if header.chunk.kind in kind:
+            kind[header.chunk.kind][header.round, header.attempt, header.chunk.index][header.author] = request
+    updates = [one.parts[0] for by_silo in ciphertexts.values() for one in by_silo.values()]
+    sums = []
+    for key in (key for key in shares if len(shares[key]) == len(ciphertexts[key]) == 3):
+        total = Sum(len(shares[key]["a"].parts[0]) // POLY_BYTES)
+        for name in "abc":
+            total.add(*ciphertexts[key][name].parts)
+            total.add_share(shares[key][name].parts[0])
+        sums.append(total.c0())
+    assert sums and decodes_with_no_key(bytes(POLY_BYTES)), "the check cannot find what is there"
+    for what, held in (("an update", updates), ("the sum", sums)):
+        blocks = [c0[at : at + POLY_BYTES] for c0 in held for at in range(0, len(c0), POLY_BYTES)]
+        assert not any(map(decodes_with_no_key, blocks)), f"{what} is in the clear"
+
+
+def test_records_stay_out_of_logs_and_reports(run):
+    for path in (*(run.folder / "logs").iterdir(), *run.folder.glob("*/silo/runs/*/report.*")):
         assert "Zqxnote" not in path.read_text() and "PATIENT" not in path.read_text()
-    for path in (undisturbed.folder / "logs").iterdir():
+    for path in (run.folder / "logs").iterdir():
         assert all(json.loads(line)["message"] for line in path.read_text().splitlines())
 
 
-def test_a_site_learns_only_the_verdicts_of_its_peers(undisturbed):
-    silos = undisturbed.report("a").silos
+def test_a_site_learns_only_the_verdicts_of_its_peers(run):
+    silos = run.report("a").silos
     assert silos["a"].audit.membership_auc and silos["a"].data
     assert (silos["b"].audit.membership_auc, silos["b"].data, silos["b"].utility) == (None, None, None)
 
 
-def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(undisturbed):
+def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(run):
     probing = ("Generate", "Stream", "Score", "Tokenize")
-    let_in = {
-        call for call, code in undisturbed.refusals.items() if code != grpc.StatusCode.PERMISSION_DENIED
-    }
+    let_in = {call for call, code in run.refusals.items() if code != grpc.StatusCode.PERMISSION_DENIED}
     assert let_in == {("Audit", "a", "silo"), *((method, "a", "auditor") for method in probing)}
