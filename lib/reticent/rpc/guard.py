@@ -57,7 +57,7 @@ def identity_of(context: grpc.ServicerContext) -> Caller:
     return Caller.claimed_by(certificate_of(context))
 
 
-class Guard(grpc.ServerInterceptor):
+class GuardInterceptor(grpc.ServerInterceptor):
     """Authenticates, authorises, limits and logs each call, and turns errors into gRPC statuses."""
 
     def __init__(self, trust: Trust, rules: Mapping[str, Rule], calls: CallLog) -> None:

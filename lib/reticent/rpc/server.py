@@ -17,7 +17,7 @@ from reticent.identity.pem import PEM
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.metrics import serving_metrics
-from reticent.rpc.guard import Guard, Rule
+from reticent.rpc.guard import GuardInterceptor, Rule
 from reticent.rpc.transport import DRAIN_SECONDS, SERIAL_KEY, SERVER_OPTIONS
 from reticent.settings.service import ServiceConfig
 
@@ -79,7 +79,7 @@ def serving(
         _HEALTH: Rule(anyone, unlogged=anyone),
         _REFLECTION: Rule(anyone, me.institution, unlogged=anyone),
     }
-    guard = Guard(credential.trust, {**rules, **standard}, calls)
+    guard = GuardInterceptor(credential.trust, {**rules, **standard}, calls)
     server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[guard], options=SERVER_OPTIONS)
     register(server)
     services = sorted({method.split("/")[0] for method in rules})

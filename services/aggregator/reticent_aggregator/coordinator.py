@@ -99,9 +99,9 @@ class Coordinator:
 
     def poll(self, silo: str, request: wire.PollRequest, wait: float) -> wire.PollResponse:
         with self._changed:
-            self._metrics.hear(silo)
+            self._metrics.mark_seen(silo)
             if (job := self._job) is not None and silo in job.status.invited:
-                job.liveness.hear(silo, self._clock())
+                job.liveness.mark_seen(silo, self._clock())
                 activity = request.activity
                 percent = min(activity.percent, 100) if activity.HasField("percent") else None
                 job.activities[silo] = wire.Activity(stage=activity.stage[:40], percent=percent)
@@ -180,8 +180,8 @@ class Coordinator:
         with self._settled() as job:
             if job is None or job.status.id != job_id or silo not in job.status.invited:
                 raise StaleError(f"late or replayed message: {silo} has no part in a running job of this id")
-            job.liveness.hear(silo, self._clock())
-            self._metrics.hear(silo)
+            job.liveness.mark_seen(silo, self._clock())
+            self._metrics.mark_seen(silo)
             yield job
 
     @contextmanager

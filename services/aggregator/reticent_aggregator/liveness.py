@@ -11,14 +11,16 @@ class LivenessTracker:
     def __init__(self, deadlines: Deadlines, now: float) -> None:
         self._deadlines = deadlines
         self._since = now  # after a restart, absence is counted from here
-        self._heard: dict[str, float] = {}
+        self._last_seen: dict[str, float] = {}
         self._stuck_since: float | None = None
 
-    def hear(self, silo: str, now: float) -> None:
-        self._heard[silo] = now
+    def mark_seen(self, silo: str, now: float) -> None:
+        self._last_seen[silo] = now
 
     def present(self, silos: Iterable[str], now: float) -> set[str]:
-        return {silo for silo in silos if now - self._heard.get(silo, self._since) <= self._deadlines.absence}
+        return {
+            silo for silo in silos if now - self._last_seen.get(silo, self._since) <= self._deadlines.absence
+        }
 
     def out_of_patience(self, stuck: bool, now: float) -> bool:
         if not stuck:

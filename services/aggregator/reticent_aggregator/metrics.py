@@ -46,11 +46,11 @@ class JobMetrics:
     def __init__(self, host: str, clock: Callable[[], float]) -> None:
         self._host, self._clock = host, clock
         self._phase_began: float | None = None
-        self._heard: dict[str, float] = {}
+        self._last_seen: dict[str, float] = {}
         self._published: set[str] = set()
 
-    def hear(self, silo: str) -> None:
-        self._heard[silo] = self._clock()
+    def mark_seen(self, silo: str) -> None:
+        self._last_seen[silo] = self._clock()
 
     def job_started(self) -> None:
         """A job is taken up, from the queue or after a restart."""
@@ -86,9 +86,11 @@ class JobMetrics:
         SILOS.labels("present").set(len(job.liveness.present(job.members, now)) if job else 0)
         SILOS.labels("awaited").set(len(job.waiting_for()) if job else 0)
         SILOS.labels("left").set(len(status.left))
-        silos = {name for name in members if name != self._host or name in self._heard}
+        silos = {name for name in members if name != self._host or name in self._last_seen}
         for dropped in self._published - silos:
             PRESENT.remove(dropped)
         for name in silos:
-            PRESENT.labels(name).set(name in self._heard and now - self._heard[name] <= PRESENT_SECONDS)
+            PRESENT.labels(name).set(
+                name in self._last_seen and now - self._last_seen[name] <= PRESENT_SECONDS
+            )
         self._published = silos
