@@ -1,9 +1,10 @@
-"""One arm: `reticent train`, whose audit makes the paper's three attacks, and then the test notes."""
+"""One arm: `api.train`, whose audit makes the paper's three attacks, and then the test notes."""
 
 from pathlib import Path
 
+from reticent import api
 from studies.clinical_audit.settings import Run, Settings
-from studies.harness import Json, model_path, reticent, write_rows, write_yaml
+from studies.harness import Json, model_path, run_job, write_rows
 from studies.harness.notes import clinical_notes, losses
 
 _KEPT = ("verdict", "parts", "counts", "left_out", "canary_membership", "ranks", "prompts", "epsilon")
@@ -15,13 +16,9 @@ def run_arm(settings: Settings, run: Run, folder: Path) -> Json:
     tested = run.size.test_notes
     notes = clinical_notes(settings.seed)[: tested + run.size.notes]
     rows = ({"note": str(number), "text": note} for number, note in enumerate(notes[tested:]))
-    report = reticent(
-        "train",
-        write_yaml(folder / "job.yaml", _job(settings, run, folder)),
-        *("--site", write_yaml(folder / "site.yaml", _site(settings, run))),
-        *("--data", write_rows(folder / "notes.jsonl", rows), "--text", "text", "--subject", "note"),
-        *("--out", folder / "run"),
-    )
+    job, policy = _job(settings, run, folder), _site(settings, run)
+    data = write_rows(folder / "notes.jsonl", rows)
+    report = run_job(api.train, job, data, folder / "run", site=policy, text="text", subject="note")
     site, model = report["silos"]["local"], open_model(folder / "run/model")
     return {
         "data": site["data"],

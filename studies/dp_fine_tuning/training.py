@@ -6,8 +6,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from reticent import api
 from studies.dp_fine_tuning.settings import SEED, Run
-from studies.harness import Json, model_path, reticent, write_rows, write_yaml
+from studies.harness import Json, model_path, run_job, write_rows
 
 
 def train(run: Run, rows: list[Json], labels: tuple[str, ...], folder: Path) -> Json:
@@ -50,8 +51,7 @@ def _with_reticent(run: Run, rows: list[Json], labels: tuple[str, ...], folder: 
         "data": {"deduplicate": False, "cap_repeats": False, "long_records": "truncate"},
         "audit": {"enforce": False, "canaries": 0, "epsilon_canaries": 0, "holdout": 0},
     }
-    files = write_yaml(folder / "job.yaml", job), write_yaml(folder / "site.yaml", site)
-    report = reticent("train", files[0], "--site", files[1], "--data", data, "--out", folder / "run")
+    report = run_job(api.train, job, data, folder / "run", site=site)
     (weights,) = (folder / "run/model").glob("*.safetensors")
     return {
         "privacy": report["silos"]["local"]["privacy"],

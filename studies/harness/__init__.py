@@ -1,6 +1,6 @@
 """What every study shares. A study is a package beside this one, with a function `study(profile)`."""
 
-from studies.harness.commands import as_chat, data_file, keep, model_path, reticent, write_rows, write_yaml
+from studies.harness.commands import as_chat, data_file, keep, model_path, reticent, run_job, write_rows
 from studies.harness.intervals import difference, mean, proportion
 from studies.harness.running import conclude, run_arms
 from studies.harness.study import Arm, Json, Plan, Profile, Study, result_of
@@ -22,6 +22,6 @@ __all__ = [
     "result_of",
     "reticent",
     "run_arms",
+    "run_job",
     "write_rows",
-    "write_yaml",
 ]

@@ -1,4 +1,4 @@
-"""How an arm runs `reticent`, and gets the files that a command takes."""
+"""How an arm runs a job or a command, and gets the files that they take."""
 
 import contextlib
 import gc
@@ -7,16 +7,26 @@ import json
 import os
 import runpy
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
-
-import yaml
+from typing import TYPE_CHECKING, Any
 
 from reticent.errors import InputError, RunError
 from studies.harness.study import ROOT, Json
 
+if TYPE_CHECKING:
+    from reticent.report import Report
+
 _DONE, _WITHHELD = 0, 3
+
+
+def run_job(run: "Callable[..., Report]", job: Json, data: object, out: Path, **options: Any) -> Json:
+    """Calls `api.train` or `api.simulate`, and gives the report as `report.json` has it."""
+    print(f"{run.__name__}: {out}", file=sys.stderr, flush=True)
+    report = run(job, data, out, **options)
+    gc.collect()  # or this job's model stays in memory beside the next one's
+    document: Json = json.loads(report.model_dump_json())
+    return document
 
 
 def reticent(*arguments: object) -> Json:
@@ -54,11 +64,6 @@ def model_path(name: str, folder: Path) -> str:
         make = runpy.run_path(str(ROOT / "tests/tiny_models.py"))["make_tiny_model"]
         make(folder / "unfinished-model", name.removeprefix("tiny:")).rename(path)
     return str(path)
-
-
-def write_yaml(path: Path, document: Any) -> Path:
-    path.write_text(yaml.safe_dump(json.loads(json.dumps(document, default=str)), sort_keys=False))
-    return path
 
 
 def write_rows(path: Path, rows: Iterable[Json]) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reticent.errors import RunError
-from studies.harness import Json, model_path, reticent, write_rows, write_yaml
+from studies.harness import Json, model_path, reticent, write_rows
 from studies.llamdex.cases import PHRASES, Case, Row
 from studies.llamdex.settings import Settings
 
@@ -16,7 +16,7 @@ _PLAIN, _ANSWERS = "no-dp", "answers.json"  # in an arm's folder
 
 def train(case: Case, rows: Sequence[Row], out: Path, *privacy: object) -> Json:
     """The audit is recorded and its veto waived, so that no figure is lost to a chance verdict."""
-    site = write_yaml(out.parent / "site.yaml", {"audit": {"enforce": False}})
+    (site := out.parent / "site.yaml").write_text("audit: {enforce: false}\n")
     table = write_rows(out.parent / f"{out.name}.jsonl", rows)
     terms = privacy or ["--no-privacy"]
     report = reticent(

@@ -7,7 +7,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
-from studies.harness import Json, as_chat, keep, model_path, reticent, write_rows, write_yaml
+from reticent import api
+from studies.harness import Json, as_chat, keep, model_path, run_job, write_rows
 from studies.llamdex.cases import Case, Row, masked, phrased
 from studies.llamdex.experts import predict, train
 from studies.llamdex.settings import Settings
@@ -78,9 +79,5 @@ def _tuned(settings: Settings, case: Case, rows: Sequence[Row], out: Path) -> li
     model = model_path(settings.llm, out.parent)
     job = {"task": "instruction", "model": model, "rounds": 1, "seed": settings.seed, "training": training}
     site = {"data": {"cap_repeats": False}, "audit": {"enforce": False, "canaries": 0, "holdout": 0}}
-    reticent(
-        *("train", write_yaml(out.parent / "job.yaml", job), "--out", out),
-        *("--data", write_rows(out.parent / "examples.jsonl", examples)),
-        *("--site", write_yaml(out.parent / "unaudited.yaml", site)),
-    )
+    run_job(api.train, job, write_rows(out.parent / "examples.jsonl", examples), out, site=site)
     return likeliest(case, out / "model")

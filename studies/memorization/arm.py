@@ -5,7 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from studies.harness import Json, model_path, reticent, write_rows, write_yaml
+from reticent import api
+from studies.harness import Json, model_path, reticent, run_job, write_rows
 from studies.harness.notes import losses
 from studies.memorization.corpus import Corpus, Passage, make_corpus
 from studies.memorization.questions import benchmark_flags
@@ -19,7 +20,7 @@ _SITE = {
     "data": {"deduplicate": False, "cap_repeats": False, "long_records": "truncate"},
     "audit": {"enforce": False, "canaries": 0, "holdout": 0},
 }
-_COLUMNS = ("--text", "text", "--id", "id", "--subject", "subject")
+_COLUMNS = {"text": "text", "id": "id", "subject": "subject"}
 _DEADLINES = {"absence": 3600, "phase": 3600}  # a busy machine must not cost a round one of its silos
 _SPARE_TOKENS = 2  # a model may spell the suffix in other tokens than the tokenizer's
 
@@ -57,13 +58,11 @@ def _train(settings: Settings, run: Run, model: str, corpus: Corpus, folder: Pat
         "defences": run.defences,
         "deadlines": _DEADLINES,
     }
-    site = write_yaml(folder / "site.yaml", _SITE)
-    common = [write_yaml(folder / "job.yaml", job), "--site", site, "--out", folder / "run", *_COLUMNS]
     if run.federated:
         files = {silo: write_rows(folder / f"{silo}.jsonl", rows) for silo, rows in corpus.silos.items()}
-        return reticent("simulate", *common, *(f"--silo={silo}={file}" for silo, file in files.items()))
+        return run_job(api.simulate, job, files, folder / "run", site=_SITE, **_COLUMNS)
     pooled = write_rows(folder / "pooled.jsonl", chain.from_iterable(corpus.silos.values()))
-    return reticent("train", *common, "--data", pooled)
+    return run_job(api.train, job, pooled, folder / "run", site=_SITE, **_COLUMNS)
 
 
 def _benchmark(settings: Settings, name: str, model: str, folder: Path) -> Json:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from reticent import api
 from reticent.evaluation.answers import exact_match, f1
-from studies.harness import Json, keep, model_path, result_of, reticent, write_rows, write_yaml
+from studies.harness import Json, keep, model_path, result_of, reticent, run_job, write_rows
 from studies.raffle.corpus import holds_answer, read_rows, write_queries
 from studies.raffle.layouts import LAYOUTS, all_groups, public_groups
 from studies.raffle.settings import Settings
@@ -75,23 +76,26 @@ class _Arm:
         if (out / "report.json").exists():
             return out
         files = [self.corpus / f"training-{one}.jsonl" for one in silos]
+        # Every silo must contribute, or the arm would be another experiment.
+        site = {"min_contributors": settings.silos, "audit": {"enforce": False, "canaries": 0, "holdout": 0}}
         if self.way == "federated":
-            flags = [f"--silo=silo-{one}={files[one]}" for one in silos]
-            flags += [f"--silo-index=silo-{one}={self._training_index(one)}" for one in silos]
+            job = self._job(settings.rounds, settings.round_epochs)
+            by_silo = {f"silo-{one}": files[one] for one in silos}
+            indexes = {f"silo-{one}": self._training_index(one) for one in silos}
             turn = (*LAYOUTS, CLOSED_BOOK).index(self.layout) % _CONSORTIA
             with FileLock(self.folder.parent / f"consortium-{turn}.lock"):
-                reticent("simulate", *self._terms(settings.rounds, settings.round_epochs, out), *flags)
+                run_job(api.simulate, job, by_silo, out, site=site, silo_index=indexes)
             return out
         data, epochs = files[silo], settings.local_epochs
         if self.way == "central":
             data = write_rows(self.folder / "all.jsonl", (row for file in files for row in read_rows(file)))
             epochs = settings.central_epochs
-        reticent("train", *self._terms(1, epochs, out), "--data", data, "--index", self._training_index(silo))
+        run_job(api.train, self._job(1, epochs), data, out, site=site, index=self._training_index(silo))
         return out
 
-    def _terms(self, rounds: int, epochs: int, out: Path) -> list[object]:
+    def _job(self, rounds: int, epochs: int) -> Json:
         settings = self.settings
-        job = {
+        return {
             "task": "retrieval_qa",
             "model": model_path(settings.reader, self.corpus),
             "retrieval": {"encoder": model_path(settings.encoder, self.corpus), "passages": self.passages},
@@ -106,10 +110,6 @@ class _Arm:
                 "pass_tokens": _FEDERATED_PASS_TOKENS if self.way == "federated" else _PASS_TOKENS,
             },
         }
-        # Every silo must contribute, or the arm would be another experiment.
-        site = {"min_contributors": settings.silos, "audit": {"enforce": False, "canaries": 0, "holdout": 0}}
-        files = write_yaml(self.folder / "job.yaml", job), write_yaml(self.folder / "site.yaml", site)
-        return [files[0], "--site", files[1], "--out", out]
 
     def _training_index(self, silo: int) -> Path:
         """Training reads only public passages, so a merged index is one whose private ones are public too."""
