@@ -6,6 +6,7 @@ import pytest
 from reticent.errors import InputError
 from reticent.settings.job import Job
 from studies.clinical_audit.settings import PROFILES
+from studies.clinical_audit.summary import summarize
 from studies.harness import Plan, conclude, data_file, run_arms
 
 ARMS = ["*"] if os.environ.get("RETICENT_STUDIES") == "all" else ["baseline", "dp"]
@@ -25,7 +26,17 @@ def test_every_arm_is_audited_and_scored_on_the_same_test_notes(tmp_path):
     assert private["base_perplexity"] == pytest.approx(baseline["base_perplexity"], rel=1e-3)
     assert baseline["epsilon"] is None and 6 < private["epsilon"]["claimed"] <= 6.7
     assert not any(arm["result"]["audit"]["counts"]["cut_canaries"] for arm in written["arms"].values())
-    assert 0 <= written["summary"]["comparisons"]["dp against baseline"]["exposure_p_value"] <= 1
+
+    compared = written["summary"]["comparisons"]["dp against baseline"]
+    ratio = private["test_perplexity"]["value"] / baseline["test_perplexity"]["value"]
+    assert compared["perplexity_ratio"]["value"] == pytest.approx(ratio) and ratio > 1
+
+    # Four random canaries can give any p-value. Of the 70 splits of eight ranks, two are this extreme.
+    results = {name: arm["result"] for name, arm in written["arms"].items()}
+    results["dp"]["audit"]["ranks"]["exposures"] = [0.1, 0.2, 0.3, 0.4]
+    results["baseline"]["audit"]["ranks"]["exposures"] = [3.0, 4.0, 5.0, 6.0]
+    compared = summarize(results)["comparisons"]["dp against baseline"]
+    assert compared["exposure_p_value"] == pytest.approx(2 / 70)
 
 
 def test_the_table_1_arm_has_the_papers_settings():
