@@ -154,7 +154,7 @@ def test_an_index_is_refused_for_a_silo_that_is_not_in_the_run(job, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     (tmp_path / "job.yaml").write_text(job.model_dump_json(exclude_unset=True))
     words = "simulate job.yaml --silo a=a.csv --silo b=b.csv --silo-index c=index --out run"
-    with pytest.raises(InputError, match="--silo-index c=index"):
+    with pytest.raises(InputError, match="c is given an index, and is no silo"):
         CliRunner().invoke(app, words.split(), catch_exceptions=False)
 
 
@@ -180,8 +180,8 @@ def test_a_run_is_audited_and_then_answers_only_as_it_was_audited(job, site, tmp
     (result,) = run(*ask, "--allow-unenforced")["results"]
     assert [passage["id"][0] for passage in result["passages"]] == ["p"] * 3
     shutil.copytree("run", "export/audited")
-    with pytest.raises(PolicyError, match="--allow-unenforced"):
-        run(*ask[:-1], "export")
+    with pytest.raises(PolicyError, match="has changed since it was exported"):
+        run(*ask[:-1], "export", "--allow-unenforced")
     with pytest.raises(WithheldError, match="no root is pinned"):
         run(*ask, "--allow-unenforced", "--pki", str(Members(tmp_path, ["a"]).pki("a")))
     shutil.copy("run/model/adapter_model.safetensors", "run/model/query_encoder.safetensors")
