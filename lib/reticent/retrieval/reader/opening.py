@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from reticent.errors import InputError
+from reticent.errors import InputError, WithheldError
 from reticent.identity import Trust
 from reticent.inference.interface import Scores
 from reticent.models import manifest
@@ -72,8 +73,10 @@ def _causal(name: str) -> tuple[CausalReader, BaseIdentity]:
 
 def _is_encoder_decoder(name: str) -> bool:
     source = find_source(name, None)
-    if {manifest.MANIFEST, MANIFEST, f"{AUDITED}/verdicts.json"} & set(source.names):
-        raise InputError(
+    if {manifest.MANIFEST, MANIFEST, f"{AUDITED}/verdicts.json"} & set(source.names) or Path(
+        name, "report.json"
+    ).exists():
+        raise WithheldError(
             f"model {name}: Reticent trained it, so it needs its verdicts; name its run's folder"
         )
     try:
