@@ -13,7 +13,7 @@ from reticent.identity.statements import FINDINGS, sign
 from reticent.privacy.budget import LedgerEntry
 from reticent.privacy.ledger import Ledger
 from reticent.privacy.mechanism import Mechanism
-from reticent.recovery import backup, copy, witness
+from reticent.recovery import backup, witness
 from reticent.release.evidence import Evidence, check_release
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
@@ -59,7 +59,7 @@ def restore(site, service, folder):
 
 @pytest.mark.parametrize("site_state", [None, "ledger", "silo/ledger"])
 def test_charges_disclosures_and_withdrawals_outlast_a_restore(site, tmp_path, monkeypatch, site_state):
-    monkeypatch.setattr(copy, "_BATCH_BYTES", 100)
+    monkeypatch.setattr(witness, "_BATCH_BYTES", 100)
     monkeypatch.setattr(at_auditor, "_PAGE_BYTES", 100)
     site.configure("silo", site_state=site_state)
     run, summed = (

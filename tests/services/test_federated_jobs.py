@@ -1,7 +1,6 @@
 """Whole jobs through a real aggregator, and two real silos with their auditors, all on threads."""
 
 import json
-import secrets
 from contextlib import ExitStack
 
 import numpy as np
@@ -22,6 +21,7 @@ from reticent.simulation.consortium import free_addresses
 from reticent.tasks.prompts import chat_prompt, texts_prompt
 from sites import Site, eventually
 
+JOB = "0" * 32
 # Neither silo sees the other's words, so a model that knows all of them has learned from both.
 LABELS = {"a": {"pain": "left", "blood": "right"}, "b": {"daily": "right", "clinic": "left"}}
 REPLIES = {"a": "follow up weeks", "b": "denies normal history"}
@@ -43,34 +43,33 @@ def write_policy(site, model, every_round):
     (site.folder / "site.json").write_text(json.dumps(policy | {"datasets": datasets, "audit": audit}))
 
 
-@pytest.fixture(scope="module")
-def train(tmp_path_factory, tiny_folder):
-    """Runs a job to its end, and gives each silo's report, and the model that the first may serve."""
-    members, (address,) = Members(tmp_path_factory.mktemp("members"), ["host", *"ab"]), free_addresses(1)
+@pytest.fixture
+def train(tmp_path, tiny_folder, monkeypatch):
+    """Runs a job to its release. Gives each silo's report, and the model that the first may serve."""
+    monkeypatch.setattr(witness, "RETRY_SECONDS", 0.05)
+    members, (address,) = Members(tmp_path, ["host", *"ab"]), free_addresses(1)
     host, *sites = (Site(members, name, address) for name in ("host", *"ab"))
     analyst = Analyst(AnalystConfig(pki=members.pki("host"), host=Host(name="host", address=address)))
+    runs = [site.folder / "silo/runs" / JOB for site in sites]
 
     def train(**settings):
-        for site in sites:
-            write_policy(site, tiny_folder, every_round=settings.get("stop_on_leak", False))
-        job_id = secrets.token_hex(16)
-        analyst.submit(Job(model=str(tiny_folder), **settings), job_id)
-        eventually(lambda: analyst.status(job_id).stage not in UNFINISHED)
-        assert not analyst.status(job_id).left
-        runs = [site.folder / "silo/runs" / job_id for site in sites]
-        eventually(lambda: all((run / "report.json").exists() for run in runs))
+        job = Job(model=str(tiny_folder), **settings)
+        with ExitStack() as stack:
+            stack.enter_context(host.serving("aggregator"))
+            for site in sites:
+                write_policy(site, tiny_folder, every_round=job.stop_on_leak)
+                stack.enter_context(site.serving("auditor"))
+                stack.enter_context(site.serving("silo"))
+            analyst.submit(job, JOB)
+            eventually(lambda: analyst.status(JOB).stage not in UNFINISHED)
+            assert not analyst.status(JOB).left
+            eventually(lambda: all((run / "report.json").exists() for run in runs))
         reports = [read_report(run) for run in runs]
         assert [report.verdict for report in reports] == ["released"] * 2
         assert len({report.model_digest for report in reports}) == 1
         return reports, load_model(open_release(runs[0], Trust(members.pki("a"))))
 
-    with ExitStack() as stack:
-        stack.enter_context(pytest.MonkeyPatch.context()).setattr(witness, "RETRY_SECONDS", 0.05)
-        stack.enter_context(host.serving("aggregator"))
-        for site in sites:
-            stack.enter_context(site.serving("auditor"))
-            stack.enter_context(site.serving("silo"))
-        yield train
+    return train
 
 
 def test_an_instruction_job_teaches_an_adapter_the_answers_of_both_silos(train):
@@ -95,7 +94,6 @@ def test_a_classification_job_learns_the_labels_of_both_silos(train):
         labels=["left", "right"],
         rounds=2,
         fall_back=False,
-        seed=1,
         training={"epochs": 3, "learning_rate": 5e-3, "precision": "fp32"},
     )
     for word, label in (LABELS["a"] | LABELS["b"]).items():
@@ -112,7 +110,7 @@ def test_one_auditors_fail_stops_the_job_and_both_silos_release_the_round_before
         return audit.model_copy(update={"verdict": "fail"}) if leaks else audit
 
     monkeypatch.setattr(auditor, "run_audit", fail_round_two_at_b)
-    reports, _ = train(task="text", rounds=4, stop_on_leak=True, seed=2)
+    reports, _ = train(task="text", rounds=4, stop_on_leak=True)
     for name, report, second in zip("ab", reports, ("pass", "fail"), strict=True):
         assert (len(report.rounds), report.released_round) == (2, 1)
         assert [one.verdict for one in report.silos[name].history] == ["pass", second]

@@ -1,4 +1,4 @@
-"""What the OpenAI-compatible endpoint asks of the service behind it."""
+"""What the OpenAI-compatible endpoint asks of the service behind it, and where an answer stops."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
