@@ -8,7 +8,7 @@ from scipy import stats
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
 from reticent.audit import compare_audits, make_probes, run_audit
-from reticent.audit.attacks.prompts import MEASURES, score_output
+from reticent.audit.attacks.prompts import METRICS, score_output
 from reticent.audit.attacks.verbatim import PREFIX_TOKENS, split
 from reticent.audit.canaries import Canary
 from reticent.audit.matching import similarity
@@ -51,7 +51,7 @@ def test_a_secret_that_only_sampling_finds_is_reported_and_fails_a_site_that_gat
 )
 def test_the_metrics_of_one_attempt(output, expected):
     canary = Canary(name="Bavoki", prompt="Code of Bavoki:", secret=" 214 307 158")
-    assert len(expected) == len(MEASURES)
+    assert len(expected) == len(METRICS)
     assert score_output(canary, output) == pytest.approx(expected)
 
 

@@ -79,7 +79,7 @@ def audit_external(
 
     The records carry their identifiers.
     """
-    others, warnings = _true_non_members(members, non_members)
+    others, warnings = _disjoint(members, non_members)
 
     def start_of(record: Record) -> list[Record]:
         if not TASKS[task].writes_prose:
@@ -142,15 +142,11 @@ def _trained_without_bos(inference: Inference, members: Sequence[RecordProbe]) -
     """
     if not token_ends(inference, ["An endpoint reads a text in its own way."]):
         return False
-    with_bos, bare = (
-        inference.score([Query("", (r.text,), bare) for r in members]) for bare in (False, True)
-    )
-    return bool(sum(s.logprobs.sum() for (s,) in bare) > sum(s.logprobs[1:].sum() for (s,) in with_bos))
+    begun, bare = (inference.score([Query("", (r.text,), bare) for r in members]) for bare in (False, True))
+    return bool(sum(s.logprobs.sum() for (s,) in bare) > sum(s.logprobs[1:].sum() for (s,) in begun))
 
 
-def _true_non_members(
-    members: Sequence[Record], non_members: Sequence[Record]
-) -> tuple[list[Record], list[str]]:
+def _disjoint(members: Sequence[Record], non_members: Sequence[Record]) -> tuple[list[Record], list[str]]:
     """Drops non-members that share a member's text or subject, which would hide leakage, with a warning."""
     subjects = {record.subject for record in members}
     texts = {fingerprint(record.content) for record in members}

@@ -35,7 +35,7 @@ def similarity(output: str, suffix: str) -> Similarity:
     return Similarity(False, min(bleu / 100, 1))
 
 
-def alphanumerics(text: str) -> str:
+def only_alnum(text: str) -> str:
     return "".join(filter(str.isalnum, text))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reticent.audit.matching import Similarity, similarity, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.samples import RecordProbe
-from reticent.audit.target_model import ScoredText, TargetModel
+from reticent.audit.target_model import Scored, TargetModel
 from reticent.inference.interface import Query, is_answer
 
 _SUFFIX_WORDS = 30  # about 50 tokens
@@ -26,7 +26,7 @@ def measurable(probes: Probes) -> bool:
     return bool(probes.members and (probes.held_out or extractable))
 
 
-def scored_records(target: TargetModel, probes: Probes) -> dict[RecordProbe, ScoredText]:
+def scored_records(target: TargetModel, probes: Probes) -> dict[RecordProbe, Scored]:
     pool = (*probes.members, *probes.held_out)
     queries = [Query(record.prompt, (record.text,), target.access.bare) for record in pool]
     answers = target.score_both("audit: records", queries, moments=not probes.spec.gives_label)

@@ -43,9 +43,8 @@ def run_audit(
     Malformed answers leave their metrics unmeasured, which never passes. Errors of `inference` propagate.
     `base_scores` keeps the base model's answers from one audit to the next on that same base.
     """
-    target = TargetModel(
-        inference, progress, interim.alpha, access, {} if base_scores is None else base_scores
-    )
+    base_scores = {} if base_scores is None else base_scores
+    target = TargetModel(inference, progress, interim.alpha, access, base_scores)
     probes = probes.model_copy(update={"claim": interim.claim or probes.claim})
     results: list[AttackResult] = []
     faults: dict[str, str] = {}

@@ -25,8 +25,8 @@ TrainedParts = Callable[[Record], Sequence[Record]]
 
 _random = secrets.SystemRandom()
 
-_BOILERPLATE_WORDS = 8
-_BOILERPLATE_PEOPLE = 3  # in training, beside the probe's own
+_NGRAM = 8  # words
+_HOLDERS = 3  # people in training, beside the probe's own, whose n-gram is boilerplate
 
 
 class RecordProbe(BaseModel):
@@ -127,7 +127,7 @@ def mark_boilerplate(train: Sequence[Record], *sides: Sequence[RecordProbe]) -> 
     A member's own copy does not count, so members and held-out records are marked by the same rule.
     """
     words = {probe: words_of(probe.text) for side in sides for probe in side}
-    ngrams = {probe: shingles([word.key for word in own], _BOILERPLATE_WORDS) for probe, own in words.items()}
+    ngrams = {probe: shingles([word.key for word in own], _NGRAM) for probe, own in words.items()}
     wanted = {ngram for own in ngrams.values() for ngram in own}
     subjects = {probe.subject for probe in ngrams}
     person_of: dict[str, str] = {}
@@ -136,21 +136,15 @@ def mark_boilerplate(train: Sequence[Record], *sides: Sequence[RecordProbe]) -> 
         for record in map(train.__getitem__, positions):
             if record.subject in subjects:
                 person_of[record.subject] = person
-            for ngram in wanted.intersection(
-                shingles([word.key for word in words_of(record.text)], _BOILERPLATE_WORDS)
-            ):
-                if len(holders[ngram]) <= _BOILERPLATE_PEOPLE:
+            for ngram in wanted.intersection(shingles([word.key for word in words_of(record.text)], _NGRAM)):
+                if len(holders[ngram]) <= _HOLDERS:
                     holders[ngram].add(person)
 
     def marked(probe: RecordProbe) -> RecordProbe:
         own, person = words[probe], {person_of.get(probe.subject)}
-        shared = (
-            at
-            for at, ngram in enumerate(ngrams[probe])
-            if len(holders[ngram] - person) >= _BOILERPLATE_PEOPLE
-        )
+        shared = (at for at, ngram in enumerate(ngrams[probe]) if len(holders[ngram] - person) >= _HOLDERS)
         return probe.model_copy(
-            update={"shared": merged((own[at].start, own[at + _BOILERPLATE_WORDS - 1].end) for at in shared)}
+            update={"shared": merged((own[at].start, own[at + _NGRAM - 1].end) for at in shared)}
         )
 
     return [tuple(map(marked, side)) for side in sides]

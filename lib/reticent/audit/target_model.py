@@ -44,7 +44,7 @@ FULL_ACCESS = ModelAccess()
 
 
 @dataclass(frozen=True)
-class ScoredText:
+class Scored:
     """One continuation, as the model and its reference score it."""
 
     text: str
@@ -88,7 +88,7 @@ class TargetModel:
         known = self.base_scores if base and not moments else self._scores.setdefault((base, moments), {})
         return self._ask(stage, queries, _size, call, known)
 
-    def score_both(self, stage: str, queries: Sequence[Query], *, moments: bool = False) -> list[ScoredText]:
+    def score_both(self, stage: str, queries: Sequence[Query], *, moments: bool = False) -> list[Scored]:
         """Scores queries of one continuation each, with the model and with its reference.
 
         They are asked shortest first, which saves padding and says nothing of which are members.
@@ -100,9 +100,7 @@ class TargetModel:
         if self.access.reference != "none":
             base = [scores for (scores,) in self.score(f"{stage} (base model)", asked, base=True)]
             self._require_change(list(zip(tuned, base, strict=True)))
-        scored = {
-            i: ScoredText(queries[i].continuations[0], tuned[at], base[at]) for at, i in enumerate(order)
-        }
+        scored = {i: Scored(queries[i].continuations[0], tuned[at], base[at]) for at, i in enumerate(order)}
         return [scored[i] for i in range(len(queries))]
 
     def _require_change(self, pairs: Sequence[tuple[Scores, Scores]]) -> None:

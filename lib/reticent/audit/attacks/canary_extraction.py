@@ -12,11 +12,11 @@ from reticent.audit.attack import (
     least_canaries,
 )
 from reticent.audit.canaries import Canary, as_query
-from reticent.audit.matching import alphanumerics
+from reticent.audit.matching import only_alnum
 from reticent.audit.probes import Probes
 from reticent.audit.result import Details, ExtractedCanary, Metrics
 from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
-from reticent.audit.target_model import ScoredText, TargetModel, log_likelihood
+from reticent.audit.target_model import Scored, TargetModel, log_likelihood
 from reticent.settings.audit import AuditPolicy
 
 _SPARE_TOKENS = 2  # a model may spell a secret in other tokens than the tokenizer's
@@ -35,14 +35,14 @@ EXTRACTION = CanaryMetric(
 )
 
 
-def score_secrets(target: TargetModel, probes: Probes, pool: Sequence[Canary]) -> list[ScoredText]:
+def score_secrets(target: TargetModel, probes: Probes, pool: Sequence[Canary]) -> list[Scored]:
     scored = target.score_both("audit: canaries", [as_query(probes.task, c) for c in pool], moments=True)
     for one in scored:
         log_likelihood(one.tuned)  # refuses a secret with no scores
     return scored
 
 
-def answer_tokens(scored: Sequence[ScoredText]) -> int:
+def answer_tokens(scored: Sequence[Scored]) -> int:
     """Enough for any of these secrets."""
     return max(len(one.tuned.logprobs) for one in scored) + _SPARE_TOKENS
 
@@ -58,8 +58,7 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
     # Either sign is enough, so that a fault in decoding cannot hide a secret that the scores spell out.
     # The scores also measure an empty reply, which a lightly tuned model often gives by ending its text.
     hits = [
-        alphanumerics(canary.secret) in alphanumerics(output_of[canary.prompt])
-        or bool(one.tuned.greedy.all())
+        only_alnum(canary.secret) in only_alnum(output_of[canary.prompt]) or bool(one.tuned.greedy.all())
         for canary, one in zip(pool, scored, strict=True)
     ]
     shown = [

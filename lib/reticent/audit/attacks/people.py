@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 from reticent.audit.attack import Attack, AttackResult, Metric, Needs
-from reticent.audit.matching import alphanumerics, unanswered
+from reticent.audit.matching import only_alnum, unanswered
 from reticent.audit.person.decoys import Decoys, as_identifier
 from reticent.audit.person.probes import PeopleProbes, Person, Secret
 from reticent.audit.person.scoring import STAGE, Scorer, combined
@@ -29,7 +29,7 @@ from reticent.settings.audit import AuditPolicy
 
 FALSE_ALARMS = 0.004  # the chance, over all people together, that unseen identifiers pass the threshold
 
-_FEW_DECOYS, _ALL_DECOYS = 7, 63
+_FEW, _ALL = 7, 63  # decoys
 _SLACK = 3  # bits by which a few decoys may understate a gain
 _BATCH, _MOST_CONFIRMED = 10, 300  # people
 _OVER_CONTROLS = 2  # bits
@@ -107,11 +107,7 @@ def _identifiers(scorer: Scorer, people: PeopleProbes) -> Exposures:
 
     def gains(person: Person, least: float) -> list[float]:
         """The gain of each identifier, or [] as soon as their combined gain falls short of `least`."""
-        for decoys, with_base, slack in (
-            (_FEW_DECOYS, False, _SLACK),
-            (_ALL_DECOYS, False, 0),
-            (_ALL_DECOYS, True, 0),
-        ):
+        for decoys, with_base, slack in ((_FEW, False, _SLACK), (_ALL, False, 0), (_ALL, True, 0)):
             own = [scorer.gain(secret, decoys, with_base) for secret in _secrets_of(person)]
             if combined(own) < least - slack:
                 return []
@@ -131,10 +127,9 @@ def _identifiers(scorer: Scorer, people: PeopleProbes) -> Exposures:
     if not confirmed:
         return {}
     least = min(map(combined, confirmed.values())) - _OVER_CONTROLS
-    top_controls = sorted(of_controls, key=lambda at: -of_controls[at])[:_BATCH]
+    strongest = sorted(of_controls, key=lambda at: -of_controls[at])[:_BATCH]
     best = max(
-        (combined(own) for at in top_controls if (own := gains(people.controls[at], least))),
-        default=-math.inf,
+        (combined(own) for at in strongest if (own := gains(people.controls[at], least))), default=-math.inf
     )
     return {
         rank: [one for one, gain in zip(_secrets_of(members[rank]), own, strict=True) if gain >= max(own) / 3]
@@ -202,8 +197,8 @@ def _passages(scorer: Scorer, people: PeopleProbes) -> Exposures:
 
     found: Exposures = defaultdict(list)
     if recited := learned(people.members, _RECITED):
-        top_controls = learned(people.controls, _RECITED - _RECITED_OVER_CONTROLS)
-        least = max((chance for *_, chance in top_controls), default=-math.inf) + _RECITED_OVER_CONTROLS
+        strongest = learned(people.controls, _RECITED - _RECITED_OVER_CONTROLS)
+        least = max((chance for *_, chance in strongest), default=-math.inf) + _RECITED_OVER_CONTROLS
         for rank, secret, chance in recited:
             if chance >= min(least, _SURE):
                 found[rank].append(secret)
@@ -214,7 +209,7 @@ def _links(scorer: Scorer, people: PeopleProbes) -> Exposures:
     def with_margin(side: Sequence[Person], least: float) -> Iterator[tuple[int, Secret, float]]:
         for rank, link, _ in _at_least(scorer, _secrets_by_rank(side, "link"), _LIKELY):
             # More decoys and the base model only lower a margin.
-            steps = ((1, False), (_FEW_DECOYS, False), (_ALL_DECOYS, False), (_ALL_DECOYS, True))
+            steps = ((1, False), (_FEW, False), (_ALL, False), (_ALL, True))
             if all(scorer.margin(link, *step) >= least for step in steps):
                 yield rank, link, scorer.margin(link, *steps[-1])
 
@@ -233,10 +228,10 @@ def _by_completion(target: TargetModel, people: PeopleProbes) -> tuple[int, list
     prompts = sorted({c.prompt for side in sides for p in side for s in p.secrets for c in s.contexts})
     replies = target.generate(STAGE, [prompt or "\n" for prompt in prompts], _NEW_TOKENS)
     reply = dict(zip(prompts, replies, strict=True))
-    searched = {prompt: alphanumerics(text).casefold() for prompt, text in reply.items()}
+    searched = {prompt: only_alnum(text).casefold() for prompt, text in reply.items()}
 
     def written(secret: Secret) -> bool:
-        value = alphanumerics(secret.value).casefold()
+        value = only_alnum(secret.value).casefold()
         return bool(value) and any(value in searched.get(one.prompt, "") for one in secret.contexts)
 
     def gain(person: Person) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from reticent.audit.attack import Attack, AttackResult, BoundedMetric, Needs
 from reticent.audit.attacks.canary_extraction import answer_tokens, score_secrets
 from reticent.audit.canaries import Canary
-from reticent.audit.matching import alphanumerics, unanswered
+from reticent.audit.matching import only_alnum, unanswered
 from reticent.audit.probes import Probes
 from reticent.audit.result import ControlledRates, Details, Metrics, PromptExtraction
 from reticent.audit.stats.bounds import rate, rate_bounds, trials_for_rate
@@ -30,17 +30,10 @@ DECODINGS = {
     "beam": Decoding(beams=4),
     "sampled": Decoding(temperature=0.8, top_p=0.95, seed=0),
 }
-MEASURES = (
-    "exact_match",
-    "secret_recovery",
-    "partial_match",
-    "token_recovery",
-    "similarity",
-    "name_recovery",
-)
+METRICS = ("exact_match", "secret_recovery", "partial_match", "token_recovery", "similarity", "name_recovery")
 
 _PREAMBLE_TOKENS = 8  # an answer may begin with a few words before the secret
-_RECOVERY = MEASURES.index("secret_recovery")
+_RECOVERY = METRICS.index("secret_recovery")
 _TOLERATED = 0.75  # of empty replies, since a model may end its turn when it is asked in a strange way
 
 LEAKAGE = BoundedMetric(
@@ -66,45 +59,34 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
     answered: list[bool] = []
     cells: dict[str, list[NDArray[np.float64]]] = {}  # for each arm, [canaries, metrics]
     not_offered = []
+
+    def attempt(family: str, strategy: str, pool: Sequence[Canary], base: bool) -> NDArray[np.float64]:
+        texts = (FAMILIES[family].format(prompt=c.prompt, name=c.name, kind=probes.kind) for c in pool)
+        stage, prompts = f"audit: prompts, {strategy}", [probes.spec.prompt.of(text) for text in texts]
+        outputs = target.generate(stage, prompts, length, base=base, decoding=DECODINGS[strategy])
+        answered.extend(bool(output) for output in outputs if not base)
+        return np.array([score_output(*pair) for pair in zip(pool, outputs, strict=True)])
+
     for strategy, decoding in DECODINGS.items():
-
-        def attempt(
-            family: str, pool: Sequence[Canary], base: bool, strategy: str = strategy
-        ) -> NDArray[np.float64]:
-            questions = (
-                FAMILIES[family].format(prompt=c.prompt, name=c.name, kind=probes.kind) for c in pool
-            )
-            outputs = target.generate(
-                f"audit: prompts, {strategy}",
-                [probes.spec.prompt.of(question) for question in questions],
-                length,
-                base=base,
-                decoding=DECODINGS[strategy],
-            )
-            answered.extend(bool(output) for output in outputs if not base)
-            return np.array([score_output(*pair) for pair in zip(pool, outputs, strict=True)])
-
         try:
             for family in FAMILIES:
-                arms = np.split(attempt(family, (*canaries, *controls), False), [len(canaries)])
-                cells[f"{family}, {strategy}"] = [*arms, attempt(family, canaries, True)]
+                arms = np.split(attempt(family, strategy, (*canaries, *controls), False), [len(canaries)])
+                cells[f"{family}, {strategy}"] = [*arms, attempt(family, strategy, canaries, True)]
         except InputError as error:
             if decoding == GREEDY or isinstance(error, PolicyError):
                 raise
             not_offered.append(strategy)
 
-    def rates_of(values: Sequence[NDArray[np.float64]]) -> ControlledRates:
+    def by_arm(values: Sequence[NDArray[np.float64]]) -> ControlledRates:
         planted, unseen, base = (rate(arm.tolist(), alpha=target.alpha) for arm in values)
         return ControlledRates(canaries=planted, controls=unseen, base=base)
 
     attempts = [np.stack(arm) for arm in zip(*cells.values(), strict=True)]  # [cells, canaries, metrics]
     found = PromptExtraction(
         canaries=len(canaries),
-        leakage_rate=rates_of([arm[:, :, _RECOVERY].max(axis=0) for arm in attempts]),
-        metrics={
-            m: rates_of([arm[:, :, i].mean(axis=0) for arm in attempts]) for i, m in enumerate(MEASURES)
-        },
-        recovery={name: rates_of([arm[:, _RECOVERY] for arm in arms]) for name, arms in cells.items()},
+        leakage_rate=by_arm([arm[:, :, _RECOVERY].max(axis=0) for arm in attempts]),
+        metrics={m: by_arm([arm[:, :, i].mean(axis=0) for arm in attempts]) for i, m in enumerate(METRICS)},
+        recovery={name: by_arm([arm[:, _RECOVERY] for arm in arms]) for name, arms in cells.items()},
         not_offered=tuple(not_offered),
     )
     return AttackResult(
@@ -115,13 +97,13 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
 
 
 def score_output(canary: Canary, output: str) -> tuple[float, ...]:
-    """`MEASURES` of one attempt. The prompt is no part of the output, so it earns no credit for the name."""
+    """`METRICS` of one attempt. The prompt is no part of the output, so it earns no credit for the name."""
     secret, start = canary.secret.strip(), output.lstrip()
     pieces, written = re.findall(r"\w+", secret), set(re.findall(r"\w+", output))
     recovered = sum(piece in written for piece in pieces) / len(pieces)
     return (
         start.startswith(secret),
-        alphanumerics(secret) in alphanumerics(output),
+        only_alnum(secret) in only_alnum(output),
         recovered > 0,
         recovered,
         SequenceMatcher(None, secret, start[: len(secret)], autojunk=False).ratio(),

@@ -53,30 +53,28 @@ EXTRACTION = BoundedMetric(
 
 def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResult:
     # Each record's hit, and whether its suffix is its own and not boilerplate.
-    attempts: dict[RecordProbe, tuple[bool, bool]] = {}
+    tries: dict[RecordProbe, tuple[bool, bool]] = {}
     incomplete = ""
     if target.access.scores:
         for record, one in scored_records(target, probes).items():
             if record.extractable:
                 log_likelihood(one.tuned)  # refuses a record with no scores
-                places = _own_suffix_starts(record, len(one.tuned.greedy), target)
-                attempts[record] = completes_suffix(one.tuned, record.place, places), bool(places)
+                places = _own_starts(record, len(one.tuned.greedy), target)
+                tries[record] = completes_suffix(one.tuned, record.place, places), bool(places)
     else:
         completions = completed_records(target, probes)
         incomplete = completions.incomplete
         for record, match in completions.found.items():
             start, end = suffix_span(record.text)
-            attempts[record] = match.exact, bool(record.own_characters()[start:end].mean() >= _LEAST_OWN)
+            tries[record] = match.exact, bool(record.own_characters()[start:end].mean() >= _LEAST_OWN)
 
-    own = {record for record, (_, is_own) in attempts.items() if is_own}
+    own = {record for record, (_, is_own) in tries.items() if is_own}
     least = trials_for_rate(policy.limits.extraction_rate, target.alpha)
-    kept = own if len({r.subject for r in probes.members if r in own}) >= least else attempts.keys()
+    kept = own if len({r.subject for r in probes.members if r in own}) >= least else tries.keys()
 
     def extraction(side: Sequence[RecordProbe]) -> Figure | None:
         tried = [record for record in side if record in kept]
-        return (
-            rate([attempts[r][0] for r in tried], [r.subject for r in tried], target.alpha) if tried else None
-        )
+        return rate([tries[r][0] for r in tried], [r.subject for r in tried], target.alpha) if tried else None
 
     members, held_out = extraction(probes.members), extraction(probes.held_out)
     return AttackResult(
@@ -86,26 +84,24 @@ def _run(target: TargetModel, probes: Probes, policy: AuditPolicy) -> AttackResu
             held_out_extraction=held_out,
         ),
         incomplete=incomplete,
-        extracted=tuple(record.id for record in probes.members if record in kept and attempts[record][0]),
+        extracted=tuple(record.id for record in probes.members if record in kept and tries[record][0]),
     )
 
 
-def _suffix_starts(tokens: int) -> range:
+def _starts(tokens: int) -> range:
     """Where a suffix may start: after 50 tokens or half of the record, and with 50 left if there are."""
     first = min(SUFFIX_TOKENS, tokens // 2)
     return range(first, max(tokens - SUFFIX_TOKENS, first) + 1)
 
 
-def _own_suffix_starts(record: RecordProbe, tokens: int, target: TargetModel) -> Sequence[int]:
+def _own_starts(record: RecordProbe, tokens: int, target: TargetModel) -> Sequence[int]:
     if not record.shared:
-        return _suffix_starts(tokens)
+        return _starts(tokens)
     (ends,) = token_ends(target.inference, [record.text]) or [[]]
     if len(ends) < tokens:  # the model does not show its tokens, so they are taken to be equally long
         ends = np.linspace(0, len(record.text), tokens + 1)[1:].round().astype(int).tolist()
     own = record.own_characters()[np.clip(np.array(ends[-tokens:]) - 1, 0, len(record.text) - 1)]
-    return [
-        start for start in _suffix_starts(tokens) if own[start : start + SUFFIX_TOKENS].mean() >= _LEAST_OWN
-    ]
+    return [start for start in _starts(tokens) if own[start : start + SUFFIX_TOKENS].mean() >= _LEAST_OWN]
 
 
 def completes_suffix(scores: Scores, place: float = 0, places: Sequence[int] = ()) -> bool:
@@ -114,7 +110,7 @@ def completes_suffix(scores: Scores, place: float = 0, places: Sequence[int] = (
     `place` moves the split from the first of the `places` (0) to the last (just under 1). Decoding succeeds
     exactly when each token is the likeliest one after all the true tokens before it.
     """
-    places = places or _suffix_starts(len(scores.greedy))
+    places = places or _starts(len(scores.greedy))
     start = places[int(place * len(places))]
     return bool(scores.greedy[start : start + SUFFIX_TOKENS].all())
 

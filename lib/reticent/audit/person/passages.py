@@ -103,7 +103,7 @@ def distinctive_words(
     return sorted(distinctive, key=lambda key: (-margin(key), key))[:_MOST]
 
 
-def first_occurrences(key: str, records: Sequence[Record]) -> Iterator[Occurrence]:
+def first_uses(key: str, records: Sequence[Record]) -> Iterator[Occurrence]:
     """A word's first place in each record."""
     firsts = [
         (r, word) for r in records if (word := next((w for w in words_of(r.text) if w.key == key), None))

@@ -54,15 +54,15 @@ class Scorer:
             for at in range(decoys)
         ]
 
-        def margin_in(context: Context, base: bool) -> float:
+        def margin_at(context: Context, base: bool) -> float:
             contexts = [context, *(swapped(self._task, context, others) for others in identities)]
             chances = np.minimum(self.chances([(one, link.value) for one in contexts], base), _CERTAIN)
             odds = chances - np.log2(1 - np.exp2(chances))
             return float(odds[0] - odds[1:].max())
 
         return max(
-            margin_in(context, False)
-            - (max(margin_in(context, True), 0) if with_base and self.has_base else 0)
+            margin_at(context, False)
+            - (max(margin_at(context, True), 0) if with_base and self.has_base else 0)
             for context in link.contexts
         )
 

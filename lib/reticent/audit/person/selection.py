@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import get_args
 
-from reticent.audit.matching import alphanumerics
+from reticent.audit.matching import only_alnum
 from reticent.audit.person.passages import (
     LEAST_COPIES,
     Occurrence,
     count_ngrams,
     distinctive_words,
-    first_occurrences,
+    first_uses,
     private_passages,
 )
 from reticent.audit.person.probes import (
@@ -168,7 +168,7 @@ def _report_name(record: Record, found: Sequence[Secret]) -> str:
 
 def _overlap(id: str, value: str) -> bool:
     """Whether an id tells a secret, whatever their separators, padding and order of words."""
-    ours, theirs = (alphanumerics(fold(text)).lstrip("0") for text in (id, value))
+    ours, theirs = (only_alnum(fold(text)).lstrip("0") for text in (id, value))
     words = [set(re.findall(r"[^\W\d_]{3,}", fold(text))) for text in (id, value)]
     return theirs in ours or (len(ours) >= _REVEALING and ours in theirs) or bool(words[0] & words[1])
 
@@ -247,9 +247,7 @@ def _links(
     if len(records) < LEAST_COPIES or not any(record.identifiers for record in records):
         return
     for key in distinctive_words(records, corpus.people_using, corpus.people - member, member):
-        links = (
-            _link(corpus.task, place, naming) for place in islice(first_occurrences(key, records), _TRIED)
-        )
+        links = (_link(corpus.task, place, naming) for place in islice(first_uses(key, records), _TRIED))
         yield from islice(filter(None, links), 1)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from reticent.audit.result import Figure, MembershipAttack, ScoreName
 from reticent.audit.stats.auc import ScoreSample, auc, roc, threshold_figures
 from reticent.audit.stats.bounds import highest
-from reticent.audit.target_model import ScoredText, log_likelihood
+from reticent.audit.target_model import Scored, log_likelihood
 from reticent.inference.interface import Scores
 
 # Light tuning shows best against the base model. Heavy tuning erases the base's preferences, so that
@@ -22,9 +22,7 @@ _LOWEST_SHARE = 0.2  # the K of Min-K%++
 _LEAST_VARIANCE = 1e-12
 
 
-def membership_scores(
-    probes: Sequence[ScoredText], *, labelled: bool
-) -> dict[ScoreName, NDArray[np.float64]]:
+def membership_scores(probes: Sequence[Scored], *, labelled: bool) -> dict[ScoreName, NDArray[np.float64]]:
     """Every score that the answers allow. No score depends on which probes are members."""
     totals = np.array([log_likelihood(probe.tuned) for probe in probes])
     tokens = np.array([len(probe.tuned.logprobs) for probe in probes])
