@@ -1,6 +1,7 @@
 """`reticent demo` as its own process, on the real services. A tiny model has the name of the real one."""
 
 import csv
+import hashlib
 import json
 import signal
 import subprocess
@@ -46,6 +47,7 @@ def test_the_demo_leaves_no_process_however_it_ends_and_resumes_to_a_release(tmp
     Path("site.yaml").write_text(SMALL_SITE)
     assert interrupt(signal.SIGKILL, "listening") == (-9, [])
     assert interrupt(signal.SIGINT, "round 2") == (130, [])
+    probes = {silo: planned_probes(silo) for silo in SILOS}
     printed = reticent(*DEMO).stdout
     assert not [
         one
@@ -65,7 +67,7 @@ def test_the_demo_leaves_no_process_however_it_ends_and_resumes_to_a_release(tmp
     notes = {
         silo: list(csv.DictReader((RUN / f"inputs/{silo}.csv").read_text().splitlines())) for silo in SILOS
     }
-    check_that_each_silo_probed_its_own(report["silos"], notes)
+    check_that_each_silo_probed_its_own(report["silos"], notes, probes)
     rows = [row for own in notes.values() for row in own]
     for path in set(RUN.rglob("*")) - set(RUN.glob("inputs/*")):
         content = path.read_bytes() if path.is_file() else b""
@@ -78,14 +80,22 @@ def test_the_demo_leaves_no_process_however_it_ends_and_resumes_to_a_release(tmp
     assert sha256sum(RUN / "model") == report["model_digest"]
 
 
-def check_that_each_silo_probed_its_own(silos, notes):
+def planned_probes(silo):
+    """A silo keeps them only until the run ends."""
+    (plan,) = (RUN / ".reticent/consortium" / silo).rglob("plan.json")
+    return json.loads(plan.read_text())["probes"]
+
+
+def check_that_each_silo_probed_its_own(silos, notes, probes):
     for name, rows in notes.items():
-        audit = silos[name]["audit"]
-        counts = audit["counts"]
+        audit, own = silos[name]["audit"], "\n".join(row["note"] for row in rows)
+        members, held_out = probes[name]["members"], probes[name]["held_out"]
+        assert all(probe["text"] in own for probe in members + held_out)
         # The file is small enough for every patient to be probed, on one side or the other.
-        assert counts["member_subjects"] + counts["held_out_subjects"] == len(rows) > 200
-        assert counts["held_out_subjects"] == 100
-        assert len(audit["ranks"]["exposures"]) == counts["controls"] == SMALL_AUDIT.canaries
+        assert (audit["counts"]["members"], audit["counts"]["held_out"]) == (len(rows) - 100, 100)
+        assert len(audit["ranks"]["exposures"]) == audit["counts"]["controls"] == SMALL_AUDIT.canaries
+        prompts = json.dumps([canary["prompt"] for canary in probes[name]["canaries"]])
+        assert audit["canaries_digest"] == hashlib.sha256(prompts.encode()).hexdigest()[:32]
     # All three audit the same model, so only their own probes can make their figures differ.
-    for key in ("canaries_digest", "ranks", "canary_membership", "record_membership"):
+    for key in ("canaries_digest", "ranks", "record_membership"):
         assert len({json.dumps(silo["audit"][key]) for silo in silos.values()}) == len(SILOS), key
