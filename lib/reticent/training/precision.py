@@ -1,13 +1,18 @@
-"""The number type of training's matrix products. Trainable weights and the optimizer stay in fp32."""
+"""Trading exactness or time for memory and speed: mixed precision, and activation checkpointing.
+
+Trainable weights and the optimizer stay in fp32.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 _SHORT = 256  # positions
 
@@ -79,3 +84,26 @@ def cast_frozen_weights(weights: Sequence[Tensor], dtype: torch.dtype) -> Iterat
     finally:
         for weight, original in originals:
             weight.data = original.to(weight.device)
+
+
+@contextmanager
+def activation_checkpointing(
+    blocks: Sequence[nn.Module], dtype: torch.dtype, device: torch.device
+) -> Iterator[None]:
+    """Each block's activations are not kept, but computed again in the backward pass, under `autocast`.
+
+    transformers' own switch needs training mode, which would also turn on the model's dropout.
+    """
+    try:
+        for block in blocks:
+            vars(block)["forward"] = partial(
+                checkpoint,
+                block.forward,
+                use_reentrant=False,
+                preserve_rng_state=False,
+                context_fn=lambda: (nullcontext(), autocast(dtype, device)),
+            )
+        yield
+    finally:
+        for block in blocks:
+            vars(block).pop("forward", None)

@@ -27,7 +27,6 @@ from reticent.records import Record
 from reticent.records.record import is_canary
 from reticent.records.repeats import MaskedRecord
 from reticent.settings.job import Job
-from reticent.training.checkpointing import activation_checkpointing
 from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise, drop_labels
 from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
@@ -37,7 +36,7 @@ from reticent.training.language import InstructionTask, TextTask
 from reticent.training.loop import TrainingStats, check_round, train_round
 from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.objective import Objective, Packing, flat_weights, load_weights
-from reticent.training.precision import cast_frozen_weights, compute_type
+from reticent.training.precision import activation_checkpointing, cast_frozen_weights, compute_type
 from reticent.training.sequences import (
     DROPPED,
     EncodedRecord,

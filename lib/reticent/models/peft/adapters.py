@@ -3,6 +3,8 @@
 The layers' norms are trained with them. `up` starts at zero, so training starts from the base model.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -83,11 +85,16 @@ class Adapters(PeftMethod):
             for own, parameter in module.named_parameters(recurse=False)
         )
         bottleneck, device = method.bottleneck or _BOTTLENECKS[method.kind], network.device
-        make = _compacter_pairs if method.kind == "compacter" else _bottleneck_pairs
-        pairs = make(
-            [f"{method.kind}/{seed}/{name}" for name in outputs], width, bottleneck, method.terms, device
-        )
-        layers = {name: Bottleneck(outputs[name], *pair) for name, pair in zip(outputs, pairs, strict=True)}
+        labels = {name: f"{method.kind}/{seed}/{name}" for name in outputs}
+        pair = partial(_linear_pair, device, width, bottleneck)
+        if method.kind == "compacter":
+            if width % (n := method.terms) or bottleneck % n:
+                raise InputError(
+                    f"method.terms must divide the model's width, {width}, and the bottleneck, {bottleneck}"
+                )
+            rule = initial_values(f"{next(iter(labels.values()))}/rule", n * n, n).view(n, n, n)
+            pair = partial(_kronecker_pair, KroneckerRule(rule.to(device)), width, bottleneck)
+        layers = {name: Bottleneck(layer, *pair(labels[name])) for name, layer in outputs.items()}
         self._add(layers)
         names: dict[Tensor, str] = {}  # the shared rule goes by its first
         for name, layer in layers.items():
@@ -97,36 +104,15 @@ class Adapters(PeftMethod):
         self.parameters = {name: parameter for parameter, name in names.items()} | norms | self._head
 
 
-def _bottleneck_pairs(
-    labels: list[str], width: int, bottleneck: int, _: int, device: torch.device
-) -> list[tuple[nn.Module, nn.Module]]:
-    return [
-        (
-            linear(initial_values(label, bottleneck, width), device, bias=True),
-            linear(torch.zeros(width, bottleneck), device, bias=True),
-        )
-        for label in labels
-    ]
+def _linear_pair(device: torch.device, width: int, inner: int, label: str) -> tuple[nn.Module, nn.Module]:
+    down, up = initial_values(label, inner, width), torch.zeros(width, inner)
+    return linear(down, device, bias=True), linear(up, device, bias=True)
 
 
-def _compacter_pairs(
-    labels: list[str], width: int, bottleneck: int, n: int, device: torch.device
-) -> list[tuple[nn.Module, nn.Module]]:
-    if width % n or bottleneck % n:
-        raise InputError(
-            f"method.terms must divide both the model's width, {width}, and the bottleneck, {bottleneck}"
-        )
-    rule = KroneckerRule(initial_values(f"{labels[0]}/rule", n * n, n).view(n, n, n).to(device))
+def _kronecker_pair(rule: KroneckerRule, width: int, inner: int, label: str) -> tuple[nn.Module, nn.Module]:
+    def factor(name: str, rows: int, columns: int) -> Tensor:
+        return initial_values(f"{label}/{name}", rows, columns) * 3**0.5  # keeps the input's variance
 
-    def factor(label: str, rows: int, columns: int) -> Tensor:
-        return initial_values(label, rows, columns) * 3**0.5  # keeps the variance of what passes through
-
-    return [
-        (
-            KroneckerLinear(
-                rule, factor(f"{label}/s", n, width // n), factor(f"{label}/t", bottleneck // n, n)
-            ),
-            KroneckerLinear(rule, factor(f"{label}/up", n, bottleneck // n), torch.zeros(width // n, n)),
-        )
-        for label in labels
-    ]
+    n = len(rule.weight)
+    down = KroneckerLinear(rule, factor("s", n, width // n), factor("t", inner // n, n))
+    return down, KroneckerLinear(rule, factor("up", n, inner // n), torch.zeros(width // n, n))

@@ -113,9 +113,7 @@ class MergedLora(Lora):
     which is the identity, so that PEFT loads it like any other.
     """
 
-    def __init__(
-        self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope = _WHOLE
-    ) -> None:
+    def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope) -> None:
         super().__init__(network, method, seed, scope)
         self._adopt(((name, layer.weight) for name, layer in self._layers.items()), trained=False)
         self._rank = self._alpha = max(min(widths(layer.base)) for layer in self._layers.values())

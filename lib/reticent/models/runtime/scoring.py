@@ -16,13 +16,9 @@ _CACHED_TOKENS = 8192  # over all copies of a prompt
 
 
 def score_uncached(
-    model: CausalModel,
-    rows: Sequence[Sequence[int]],
-    firsts: Sequence[int] | None = None,
-    moments: bool = False,
+    model: CausalModel, rows: Sequence[Sequence[int]], firsts: Sequence[int], moments: bool = False
 ) -> list[Scores]:
     """Scores each row from its index in `firsts` on, by running all of it. Fits every architecture."""
-    firsts = firsts or [1] * len(rows)
     scores: dict[int, Scores] = {}
     for group in micro_batches(
         [len(row) - 1 for row in rows], model.micro_batch_tokens, SLACK[model.device.type]
