@@ -18,6 +18,7 @@ from reticent.release.evidence import Evidence, check_release
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
 from reticent.settings.service import SiloConfig
+from reticent.storage.files import write_whole
 from reticent.storage.lock import sole_use
 from reticent.v1.statement_pb2 import Statement, Verdict
 from reticent_auditor import witness as at_auditor
@@ -120,19 +121,19 @@ def test_a_silo_that_lost_everything_is_behind_too(site):
 
 
 def test_a_silo_marks_its_folders_before_it_says_that_it_is_behind(site, monkeypatch):
-    write, said = witness.write_whole, []
+    said = []
 
     def mark(path, content):
         with pytest.raises(UnavailableError) as refused:
             silo.witness.require()
         said.append(str(refused.value))
-        write(path, content)
+        write_whole(path, content)
 
     with site.serving("auditor"):
         Silo(site).train(JOBS[0], 1)
         shutil.rmtree(site.folder / "silo")
-        monkeypatch.setattr(witness, "write_whole", mark)
         silo = Silo(site)
+        monkeypatch.setattr(witness, write_whole.__name__, mark)
         with pytest.raises(UnavailableError, match="behind"):
             silo.witness.confirm()
     assert said and not any("behind" in words for words in said)
@@ -149,7 +150,7 @@ def test_a_working_silo_that_falls_behind_stops_even_if_it_cannot_mark_its_folde
         shutil.copytree(site.folder / "silo", site.folder / "twin")
         site.configure("silo", state="twin")
         Silo(site).train(JOBS[1], 1)
-        monkeypatch.setattr(witness, "write_whole", disk_full)
+        monkeypatch.setattr(witness, write_whole.__name__, disk_full)
         with pytest.raises(OSError, match="no space left"):
             silo.train(JOBS[2], 1)
     with pytest.raises(UnavailableError, match="behind"):

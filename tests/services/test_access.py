@@ -136,7 +136,7 @@ def test_a_client_sends_nothing_to_a_revoked_server_even_one_that_lies(members, 
     with pytest.raises(UnavailableError, match="was revoked"):
         link.poll("", 0)
     with monkeypatch.context() as patch, pytest.raises(UnavailableError, match=r"(?i)verification|name"):
-        patch.setattr(Client, "_ask_serial", lambda *_: 12345)
+        patch.setattr(Client, "_fetch_serial", lambda *_: 12345)
         link.poll("", 0)
     members.authorities["host"].issue(Role.AGGREGATOR)
     assert link.poll("", 0).version
