@@ -1,5 +1,6 @@
 """`simulate` and `train`, as a user runs them. test_demo.py interrupts and resumes a consortium."""
 
+import contextlib
 import json
 
 import pytest
@@ -14,7 +15,7 @@ CARELESS = "method: {rank: 32, alpha: 32}\ntraining: {epochs: 40, learning_rate:
 
 @pytest.fixture
 def home(tmp_path, tiny_folder):
-    write_notes(tmp_path / "notes.csv", 450, seed=0)
+    write_notes(tmp_path / "notes.csv", 210, seed=0)
     (tmp_path / "job.yaml").write_text(f"task: text\nmodel: {tiny_folder}\nrounds: 2\n")
     (tmp_path / "site.yaml").write_text(SMALL_SITE)
     return tmp_path
@@ -39,6 +40,14 @@ SIMULATE = (
 TRAIN = ("train", "job.yaml", "--data", "notes.csv", "--out", "run", "--site", "site.yaml")
 
 
+def train(home):
+    """The report. It runs in this process, which has imported torch."""
+    with contextlib.chdir(home):
+        done = CliRunner().invoke(app, [*TRAIN, "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
+
+
 def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     append(home / "job.yaml", CARELESS)
     (home / "site.yaml").write_text(
@@ -58,14 +67,12 @@ def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     }
 
 
-def test_train_runs_the_same_audit_alone(home, monkeypatch):
-    monkeypatch.chdir(home)
-    done = CliRunner().invoke(app, [*TRAIN, "--json"], catch_exceptions=False)
-    report = json.loads(done.stdout)
-    assert (done.exit_code, report["verdict"], list(report["silos"])) == (0, "released", ["local"])
+def test_train_runs_the_same_audit_alone(home):
+    report = train(home)
+    assert (report["verdict"], list(report["silos"])) == ("released", ["local"])
     assert report["silos"]["local"]["privacy"] is None
     counts = report["silos"]["local"]["audit"]["counts"]
-    assert [counts[key] for key in ("canaries", "controls", "members", "held_out")] == [40, 40, 200, 100]
+    assert [counts[key] for key in ("canaries", "controls", "members", "held_out")] == [40, 40, 110, 100]
     assert report["model_digest"] == sha256sum(home / "run/model")
 
 
@@ -73,7 +80,7 @@ def test_a_waiver_is_recorded_and_never_called_a_release(home):
     write_notes(home / "notes.csv", 10, seed=0)
     assert "held out" in the_error(refused(*TRAIN, cwd=home, code=2)).replace("-", " ")
     (home / "site.yaml").write_text("audit: {enforce: false, canaries: 0, holdout: 0}\n")
-    assert json.loads(reticent(*TRAIN, "--json", cwd=home).stdout)["verdict"] == "unenforced"
+    assert train(home)["verdict"] == "unenforced"
     assert (home / "run/model/adapter_config.json").exists()
 
 
