@@ -24,7 +24,7 @@ from reticent.experts.word_embedder import WordEmbedder
 from reticent.models import open_model
 from reticent.settings.loader import load_settings
 from reticent.settings.schema import Schema
-from reticent.tables.expert import Card, Expert, shapes
+from reticent.tables.expert import Expert, ExpertCard, shapes
 from studies.llamdex.cases import Case
 from studies.llamdex.expert_api import request, tokens_for
 from studies.llamdex.settings import Settings
@@ -47,7 +47,7 @@ def load_expert(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, work: Pa
         took = timed(lambda: attach(schema, llm, embedder).write(folder, llm, embedder))
         print(f"{schema.name}: attached in {took:.0f} s", flush=True)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
-    expert = Expert(Card(schema=schema, privacy=None), weights)
+    expert = Expert(ExpertCard(schema=schema, privacy=None), weights)
     provenance = Provenance(schema.name, "", None, None, (), False)
     return LoadedExpert(expert, Attachment.read(folder, schema, llm, embedder), provenance)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from reticent.digests import digest
 from reticent.errors import UnavailableError
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.aggregator_pb2 import PutChunkRequest
 from reticent.v1.statement_pb2 import ChunkKind, Statement
 from reticent_cli.main import main
@@ -42,7 +42,7 @@ def keep(servicer, request, context):
     with suppress(OSError, UnavailableError), (FOLDER / "received").open("ab") as file:
         file.write(data)
         if isinstance(request, PutChunkRequest):
-            write_whole(private_folder(FOLDER / "chunks") / f"{digest(data).hex()}.bin", data)
+            write_atomic(private_folder(FOLDER / "chunks") / f"{digest(data).hex()}.bin", data)
 
 
 def hook(owner, method, step):

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from reticent.identity import Authority, Credential, Role, Trust
+from reticent.identity import CertificateAuthority, Credential, Role, TrustStore
 from reticent_cli.main import main
 
 WORDS = [
@@ -34,12 +34,12 @@ class Members:
 
     def __init__(self, folder, names):
         self.folder = folder
-        self.authorities = {name: Authority.create(self.pki(name), name) for name in names}
+        self.authorities = {name: CertificateAuthority.create(self.pki(name), name) for name in names}
         for authority in self.authorities.values():
             for role in Role:
                 authority.issue(role)
             for peer in self.authorities.values():
-                Trust(authority.folder).pin(peer.root)
+                TrustStore(authority.folder).pin(peer.root)
 
     def pki(self, name):
         return self.folder / name / "pki"

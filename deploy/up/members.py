@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from deploy.up.kube import RELEASE, Kube, manifest
 from deploy.up.shell import RETICENT, run
 from reticent.errors import InputError
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.simulation.demo_notes import SPECIALTIES
 
 HOST = "host"
@@ -80,7 +80,7 @@ def give_identity(kube: Kube, folder: Path, member: str) -> None:
 
 
 def _owner(folder: Path) -> str:
-    return Trust(folder / HOST / "pki").root(HOST).fingerprint(hashes.SHA256()).hex()[:32]
+    return TrustStore(folder / HOST / "pki").root(HOST).fingerprint(hashes.SHA256()).hex()[:32]
 
 
 def _owners(kube: Kube) -> dict[str, str | None]:

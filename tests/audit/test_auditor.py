@@ -7,7 +7,7 @@ from audit.scripted import ScriptedModel, probes_for, texts
 from reticent.audit import InterimAudit, suite_fingerprint
 from reticent.audit.auditor import Auditor
 from reticent.errors import PolicyError
-from reticent.identity import Authority, Credential, Role
+from reticent.identity import CertificateAuthority, Credential, Role
 from reticent.progress import silent
 from reticent.release.decision import decide, verdicts_on
 from reticent.settings.audit import AuditPolicy, Limits
@@ -22,7 +22,7 @@ BORDERLINE = ScriptedModel(recites=texts(PROBES.planted[:1]))
 
 @pytest.fixture
 def ask(tmp_path):
-    Authority.create(tmp_path / "pki", "a").issue(Role.AUDITOR)
+    CertificateAuthority.create(tmp_path / "pki", "a").issue(Role.AUDITOR)
     credential = Credential(tmp_path / "pki", Role.AUDITOR)
 
     def ask(model, job="job", digest="one", policy=POLICY, again=False, **terms):

@@ -11,7 +11,7 @@ from audit.scripted import ScriptedModel, probes_for, texts, whole
 from audit.ward import Knowing, notes_of, patients
 from reticent.audit import attacks, make_probes, run_audit, runner
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS, canary_exposure
-from reticent.audit.gate import judge_parts
+from reticent.audit.gate import judge_metrics
 from reticent.audit.result import Metrics
 from reticent.audit.target_model import TargetModel
 from reticent.progress import silent
@@ -66,7 +66,7 @@ def attack(request, monkeypatch):
 
 
 def verdicts(attack, audit):
-    return {judge_parts(audit).get(metric.name) for metric in attack.metrics}
+    return {judge_metrics(audit).get(metric.name) for metric in attack.metrics}
 
 
 def test_every_attack_is_listed_and_each_metric_and_limit_is_declared_once():

@@ -130,9 +130,9 @@ def test_no_job_can_blunt_the_canaries_by_masking_their_loss():
 
 def test_looks_that_share_the_error_rate_need_more_probes():
     probes = probes_for(POLICY)
-    check_auditable(probes, POLICY, looks=8)
+    check_auditable(probes, POLICY, audits=8)
     with pytest.raises(PolicyError, match="9 rounds share; it needs at least 102 canaries"):
-        check_auditable(probes, POLICY, looks=9)
+        check_auditable(probes, POLICY, audits=9)
 
 
 def test_a_site_can_write_its_own_kind_of_secret():

@@ -25,7 +25,7 @@ from reticent.site.job_folder import JobFolder
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
 from reticent_aggregator.store import JobStore
-from reticent_auditor.retriever_watch import Watch
+from reticent_auditor.retriever_watch import RetrieverProber
 from reticent_silo import reaudit
 from sites import eventually
 
@@ -138,7 +138,7 @@ def test_the_retriever_keeps_its_passages_and_its_erasure(stores, restored):
             site.run("reconcile", "retriever")
         with site.serving("retriever"):
             (hits,) = eventually(lambda: reader.search(["cough"], 5))
-            watch = Watch(
+            watch = RetrieverProber(
                 site.addresses["retriever"], stores.credential("a", Role.AUDITOR), Path("a/auditor")
             )
             assert watch.probe() == "clean"

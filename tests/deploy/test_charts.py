@@ -17,7 +17,7 @@ from reticent.errors import UnavailableError
 from reticent.identity import Principal, Role
 from reticent.identity.authority import _draft, _key_pem, _name
 from reticent.identity.pem import PEM, read_key
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.rpc.server import serving
 from reticent.settings.expert import ExpertConfig
 from reticent.settings.loader import parse_settings
@@ -208,7 +208,7 @@ def test_a_service_can_use_the_certificate_that_cert_manager_is_asked_for(tmp_pa
     config = ServiceConfig(pki=authority.folder, state=tmp_path / "state", listen=free_addresses(1)[0])
     config.state.mkdir()
     auditor = members.credential("st-marys", Role.AUDITOR)
-    client = Client(config.listen, Principal("st-marys", Role.SILO), auditor, health_pb2_grpc.HealthStub)
+    client = RpcClient(config.listen, Principal("st-marys", Role.SILO), auditor, health_pb2_grpc.HealthStub)
 
     def check():
         with client.stub() as stub:

@@ -14,7 +14,7 @@ from members import WORDS
 from reticent.errors import InputError
 from reticent.models import open_model
 from reticent.retrieval.answering import Answerer
-from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.reader.opening import open_reader
 from reticent.settings.job import Job
 from reticent.site.trainers import open_trainer
@@ -147,7 +147,7 @@ def test_an_instruction_is_scored_on_its_response_through_the_chat_template(tmp_
 
 
 def test_a_reader_is_scored_on_what_it_answers_from_an_index(tiny_folder, tmp_path):
-    encoder = Encoder(str(make_network(tmp_path / "encoder", "bert")))
+    encoder = DualEncoder(str(make_network(tmp_path / "encoder", "bert")))
     index, questions = make_index(tmp_path / "index", embedder=encoder), phrases(3)
     index.add([document(str(number), text) for number, text in enumerate(phrases(5))])
     answers = Answerer(index, open_reader(str(tiny_folder), index), k=2).generate(questions, 6)

@@ -16,7 +16,7 @@ from reticent.experts.router import ExpertRouter, LoadedExpert
 from reticent.experts.words import split_words
 from reticent.models import open_model
 from reticent.release.evidence import model_digest
-from reticent.tables.expert import Card, Expert, shapes
+from reticent.tables.expert import Expert, ExpertCard, shapes
 from reticent.tasks.prompts import chat_prompt
 from tiny_models import make_tiny_model
 
@@ -77,7 +77,7 @@ def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, loaded, tiny
     schema = schema_of(PLANTS)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
     weights["2.bias"][1] = 1
-    plants = Expert(Card(schema=schema, privacy=None), weights)
+    plants = Expert(ExpertCard(schema=schema, privacy=None), weights)
     attachment = attach(schema, llm, embedder, layer=1, steps=80)
     router = ExpertRouter(
         llm, embedder, [loaded, LoadedExpert(plants, attachment, replace(loaded.provenance, name="plants"))]

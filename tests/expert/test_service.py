@@ -19,7 +19,7 @@ from reticent.experts.check import check_expert
 from reticent.experts.released import open_expert
 from reticent.experts.remote import ExpertClient
 from reticent.experts.router import ExpertRouter
-from reticent.identity import Authority, Role, Trust
+from reticent.identity import CertificateAuthority, Role, TrustStore
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.progress import silent
@@ -191,7 +191,7 @@ def silo_of(consortium, name):
 def revoke(consortium, name, role):
     members = consortium.members
     revocations = members.authorities[name].revoke(read_certificate(members.pki(name) / f"{role}.pem"))
-    Trust(members.pki("host")).heed(x509.load_pem_x509_crl(revocations.read_bytes()))
+    TrustStore(members.pki("host")).add_revocations(x509.load_pem_x509_crl(revocations.read_bytes()))
 
 
 def open_shelf(consortium, frozen, **changes):
@@ -210,7 +210,7 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
     with pytest.raises(PolicyError, match="did not contribute"):
         publish("host", "bank", "other")
     assert publish("bank", "bank", "other").contributors == ("bank", "other")
-    Trust(members.pki("host")).drop("other")
+    TrustStore(members.pki("host")).drop("other")
     store.review()
     assert not router.experts
     with pytest.raises(PolicyError, match="no root is pinned for other"):
@@ -248,10 +248,10 @@ def test_an_expert_stops_when_the_certificate_that_vouches_for_it_is_revoked(
 
 
 def test_an_expert_does_not_outlive_its_publishers_root(consortium, frozen, loans_run, tmp_path):
-    (store, router), trust = open_shelf(consortium, frozen), Trust(consortium.members.pki("host"))
+    (store, router), trust = open_shelf(consortium, frozen), TrustStore(consortium.members.pki("host"))
     store.publish(request_for(loans_run), silo_of(consortium, "bank"), silent)
     trust.drop("bank")
-    trust.pin(Authority.create(tmp_path / "new", "bank").root)
+    trust.pin(CertificateAuthority.create(tmp_path / "new", "bank").root)
     store.review()
     assert not router.experts
 
@@ -285,7 +285,7 @@ def test_signed_weights_that_are_not_the_schemas_are_refused(
 def test_a_silo_sends_no_expert_that_its_own_roots_do_not_bear_out(consortium, command, loans_run, tmp_path):
     run, members = shutil.copytree(loans_run, tmp_path / "shared"), consortium.members
     (run / "verdicts.json").write_bytes(request_for(run, members, ["bank", "other"]).evidence)
-    Trust(members.pki("bank")).drop("other")
+    TrustStore(members.pki("bank")).drop("other")
     with pytest.raises(PolicyError, match="no root is pinned for other"):
         command("publish", run, *consortium.flags("bank"))
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from reticent.errors import InputError
-from reticent.identifiers import identify, made_up
+from reticent.identifiers import identify, random_decoy
 from reticent.records import Identifier, Prepared, Record, partition, prepare, read_records
 from reticent.settings.policy import DataPolicy, Dataset
 
@@ -66,13 +66,13 @@ import random, sys
 def refuse(event, arguments):
     assert not event.startswith("socket."), event
 sys.addaudithook(refuse)
-from reticent.identifiers import identify, made_up
+from reticent.identifiers import identify, random_decoy
 from reticent.records import Record
 from reticent.settings.policy import DataPolicy
 (record,) = identify([Record("1", "p", "Patient: Alan Abbott")], "text", DataPolicy(ner_model="/absent"))
 heavy = {"torch", "transformers", "spacy", "presidio_analyzer"}
 assert not {*heavy, "faker"} & set(sys.modules)
-made_up(record.identifiers[0], random.Random(0))
+random_decoy(record.identifiers[0], random.Random(0))
 assert not heavy & set(sys.modules)
 """
 
@@ -95,7 +95,7 @@ def test_the_quick_detector_and_decoys_need_no_model_and_no_network():
 )
 def test_a_decoy_has_the_form_of_the_value_and_is_never_the_value(kind, value, form):
     rng = random.Random(0)
-    decoys = {made_up(Identifier(kind, value), rng) for _ in range(100)}
+    decoys = {random_decoy(Identifier(kind, value), rng) for _ in range(100)}
     assert value not in decoys and len(decoys) > 5
     assert all(re.fullmatch(form, decoy) for decoy in decoys)
 

@@ -8,7 +8,7 @@ import pytest
 
 from identifiers.tiny_ner import WINDOW, make_tiny_ner
 from reticent.errors import InputError
-from reticent.identifiers import identify, made_up
+from reticent.identifiers import identify, random_decoy
 from reticent.identifiers.words import tokens
 from reticent.records import Identifier, Record
 from reticent.records.declared import kind_of
@@ -231,4 +231,4 @@ def test_any_declared_cell_gets_a_surrogate_that_differs(replaced):
     for record, result in zip(records, replaced(*records), strict=True):
         assert tokens(result.text) != tokens(record.text), (record.identifiers[0].kind, record.text)
         for one in result.identifiers:
-            assert made_up(one, rng) != one.value
+            assert random_decoy(one, rng) != one.value

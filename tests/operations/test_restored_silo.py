@@ -18,8 +18,8 @@ from reticent.release.evidence import Evidence, check_release
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
 from reticent.settings.service import SiloConfig
-from reticent.storage.files import write_whole
-from reticent.storage.lock import sole_use
+from reticent.storage.files import write_atomic
+from reticent.storage.lock import exclusive_lock
 from reticent.v1.statement_pb2 import Statement, Verdict
 from reticent_auditor import witness as at_auditor
 from reticent_silo.recovery import WitnessedJournal, open_journal, open_witness
@@ -127,13 +127,13 @@ def test_a_silo_marks_its_folders_before_it_says_that_it_is_behind(site, monkeyp
         with pytest.raises(UnavailableError) as refused:
             silo.witness.require()
         said.append(str(refused.value))
-        write_whole(path, content)
+        write_atomic(path, content)
 
     with site.serving("auditor"):
         Silo(site).train(JOBS[0], 1)
         shutil.rmtree(site.folder / "silo")
         silo = Silo(site)
-        monkeypatch.setattr(witness, write_whole.__name__, mark)
+        monkeypatch.setattr(witness, write_atomic.__name__, mark)
         with pytest.raises(UnavailableError, match="behind"):
             silo.witness.confirm()
     assert said and not any("behind" in words for words in said)
@@ -150,7 +150,7 @@ def test_a_working_silo_that_falls_behind_stops_even_if_it_cannot_mark_its_folde
         shutil.copytree(site.folder / "silo", site.folder / "twin")
         site.configure("silo", state="twin")
         Silo(site).train(JOBS[1], 1)
-        monkeypatch.setattr(witness, write_whole.__name__, disk_full)
+        monkeypatch.setattr(witness, write_atomic.__name__, disk_full)
         with pytest.raises(OSError, match="no space left"):
             silo.train(JOBS[2], 1)
     with pytest.raises(UnavailableError, match="behind"):
@@ -216,7 +216,7 @@ def test_a_restore_overwrites_nothing_and_takes_only_a_whole_backup_of_its_own(s
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(backup, "_sync_folders", lambda _: 1 / 0)
         restore(site, "silo", out)
-    with pytest.raises(InputError, match="did not finish"), sole_use(state):
+    with pytest.raises(InputError, match="did not finish"), exclusive_lock(state):
         pass
     (out / "state/ledger.sqlite").write_bytes(b"")
     with pytest.raises(RunError, match=r"damaged at state/ledger\.sqlite"):

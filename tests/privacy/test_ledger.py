@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from reticent.errors import InputError, PolicyError
 from reticent.federation.journal import Checkpoint
 from reticent.privacy.accountant import epsilon
-from reticent.privacy.budget import UNASSIGNED, LedgerEntry, everyone, held, spent
+from reticent.privacy.budget import UNASSIGNED, LedgerEntry, default_population, held, spent
 from reticent.privacy.ledger import FILE, Ledger
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
@@ -60,27 +60,29 @@ def test_cost_adds_up_across_rounds_and_jobs_and_stops_at_the_cap(tmp_path):
 def test_a_job_that_names_no_population_must_fit_every_known_cap(tmp_path):
     ledger = Ledger(tmp_path)
     ledger.reserve(entry("1"), PATIENTS)
-    ledger.reserve(entry("2", population=everyone("subject")), Population(unit="subject"))
+    ledger.reserve(entry("2", population=default_population("subject")), Population(unit="subject"))
     with pytest.raises(PolicyError, match=r"would take patients .* cap of 3\.5"):
-        ledger.reserve(entry("3", population=everyone("subject")), Population(unit="subject"))
+        ledger.reserve(entry("3", population=default_population("subject")), Population(unit="subject"))
 
 
 def test_require_dp_holds_once_it_is_recorded_though_the_policy_is_left_out(tmp_path):
     Ledger(tmp_path).reserve(entry("1"), Population(unit="subject", require_dp=True))
     by_record = replace(ROUND, unit="record")
-    for mechanism, population in ((None, UNASSIGNED), (by_record, everyone("record"))):
+    for mechanism, population in ((None, UNASSIGNED), (by_record, default_population("record"))):
         with pytest.raises(PolicyError, match="`require_dp` for patients"):
             Ledger(tmp_path).reserve(entry("2", mechanism=mechanism, population=population), Population())
-    Ledger(tmp_path).reserve(entry("3", population=everyone("subject")), Population(unit="subject"))
+    Ledger(tmp_path).reserve(entry("3", population=default_population("subject")), Population(unit="subject"))
     assert [one.job for one in Ledger(tmp_path).entries()] == ["1", "3"]
 
 
 def test_a_guarantee_for_anybodys_records_is_none_for_a_population_of_subjects(tmp_path):
     ledger, by_record = Ledger(tmp_path), replace(ROUND, unit="record")
-    ledger.reserve(entry("1", mechanism=by_record, population=everyone("record")), Population(unit="record"))
+    ledger.reserve(
+        entry("1", mechanism=by_record, population=default_population("record")), Population(unit="record")
+    )
     ledger.charge("1", "a", 1, b"start")
     found = ledger.statuses({"patients": PATIENTS})
-    assert (found["patients"].jobs_without_dp, found[everyone("record")].jobs_without_dp) == (1, 0)
+    assert (found["patients"].jobs_without_dp, found[default_population("record")].jobs_without_dp) == (1, 0)
 
 
 def test_only_rounds_that_never_began_are_given_back(tmp_path):
@@ -119,7 +121,7 @@ def test_nothing_follows_a_job_that_only_its_tight_price_let_in(tmp_path):
 def test_naming_a_population_later_forgets_nothing(tmp_path):
     ledger = Ledger(tmp_path)
     for job in "12":
-        ledger.reserve(entry(job, population=everyone("subject")), Population(unit="subject"))
+        ledger.reserve(entry(job, population=default_population("subject")), Population(unit="subject"))
     with pytest.raises(PolicyError, match="cap"):
         ledger.reserve(entry("3"), PATIENTS)
 

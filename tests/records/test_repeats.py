@@ -79,7 +79,10 @@ def test_no_token_of_a_masked_secret_reaches_the_loss(task, length, tiny_folder,
     examples = trainer.encode(cap_repeats(notes_of(PEOPLE[:1], write), 2), "split", tmp_path)
     rows = [examples.row(index) for index in range(len(examples.lengths))]
     learnt = [
-        token for row in rows for token, mark in zip(row.tokens, row.marks, strict=True) if mark == COUNTED
+        token
+        for row in rows
+        for token, mark in zip(row.tokens, row.loss_mask, strict=True)
+        if mark == COUNTED
     ]
     digits = "".join(filter(str.isdigit, AutoTokenizer.from_pretrained(tiny_folder).decode(learnt)))
     assert digits == LONG.mrn * 2

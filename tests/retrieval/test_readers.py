@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 from reticent.errors import InputError
 from reticent.retrieval import Hit, Index
 from reticent.retrieval.answering import Answerer
-from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.reader.opening import open_reader
 from reticent.retrieval.reader.raffle import FusionInDecoder
 from retrieval.history import CALLERS, History
@@ -25,7 +25,7 @@ def test_pooling_is_contrievers_unless_the_models_files_say_otherwise(tiny_encod
     states = AutoModel.from_pretrained(tiny_encoder)(**batch).last_hidden_state.detach()
     mask = batch.attention_mask[..., None]
     assert np.allclose(
-        Encoder(str(tiny_encoder)).passages(texts), (states * mask).sum(1) / mask.sum(1), atol=1e-5
+        DualEncoder(str(tiny_encoder)).passages(texts), (states * mask).sum(1) / mask.sum(1), atol=1e-5
     )
     folder = shutil.copytree(tiny_encoder, tmp_path / "model")
     modules = [
@@ -35,25 +35,25 @@ def test_pooling_is_contrievers_unless_the_models_files_say_otherwise(tiny_encod
     (folder / "Pooling").mkdir()
     (folder / "Pooling/config.json").write_text('{"pooling_mode_cls_token": true, "include_prompt": true}')
     expected = torch.nn.functional.normalize(states[:, 0])
-    assert np.allclose(Encoder(str(folder)).queries(texts), expected, atol=1e-5)
+    assert np.allclose(DualEncoder(str(folder)).queries(texts), expected, atol=1e-5)
     (folder / "modules.json").write_text(json.dumps([*modules, {"type": "st.models.Dense", "path": "2"}]))
     with pytest.raises(InputError, match="no layer after it"):
-        Encoder(str(folder))
+        DualEncoder(str(folder))
 
 
 def test_an_index_refuses_any_encoder_but_its_own_wherever_that_lies(tiny_encoder, tmp_path):
     own = shutil.copytree(tiny_encoder, tmp_path / "own")
-    index = make_index(tmp_path / "index", embedder=Encoder(str(own)))
-    index.use(Encoder(str(tiny_encoder)))
+    index = make_index(tmp_path / "index", embedder=DualEncoder(str(own)))
+    index.use(DualEncoder(str(tiny_encoder)))
     for other in ({"pooling": "cls"}, {"query_prefix": "query: "}):
         with pytest.raises(InputError, match="was made with the encoder"):
-            index.use(Encoder(str(own), **other))
+            index.use(DualEncoder(str(own), **other))
     make_network(own, "bert", seed=1)
     with pytest.raises(InputError, match="was made with the encoder"):
         Index(tmp_path / "index").search(["fever"])
-    two = Encoder(str(tiny_encoder), query_name=str(own))
+    two = DualEncoder(str(tiny_encoder), query_name=str(own))
     assert not np.allclose(two.queries(["fever"]), two.passages(["fever"]))
-    assert Encoder(like=two.binding).binding == two.binding
+    assert DualEncoder(like=two.binding).binding == two.binding
 
 
 @torch.no_grad()
@@ -104,7 +104,7 @@ def test_a_callers_answers_are_those_of_an_index_that_only_held_what_they_may_re
 ):
     from reticent.inference import Query
 
-    history = History(tmp_path, method, Encoder(str(tiny_encoder)), seed=7)
+    history = History(tmp_path, method, DualEncoder(str(tiny_encoder)), seed=7)
     reader = open_reader(str(tiny_t5), history.index)
     for _ in range(12):
         history.step()

@@ -17,14 +17,14 @@ from reticent.inference.remote import RemoteInference
 from reticent.retrieval import Index, canaries
 from reticent.retrieval.receipts import verify_receipt
 from reticent.retrieval.remote import RemoteIndex
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import RetrieverWatch
 from reticent.simulation.consortium import free_addresses
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent.v1.retriever_pb2 import SearchRequest
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceStub
-from reticent_auditor.retriever_watch import Watch, watching
+from reticent_auditor.retriever_watch import RetrieverProber, watching
 from reticent_retriever import handler
 from reticent_retriever.service import run
 from retrieval.parts import bytes_in, document
@@ -108,7 +108,7 @@ def test_groups_come_from_the_certificate_and_a_change_holds_from_the_next_query
 
 def test_inference_sees_only_the_callers_passages(site):
     def likelihood(credential):
-        inference = RemoteInference(Client(site.address, RETRIEVER, credential, InferenceServiceStub), "")
+        inference = RemoteInference(RpcClient(site.address, RETRIEVER, credential, InferenceServiceStub), "")
         assert inference.generate(["pain"], 4) == [
             RemoteIndex(site.address, credential).ask(["pain"])[0].text
         ]
@@ -147,7 +147,7 @@ def test_adding_and_erasing_need_their_own_role_and_other_institutions_are_refus
         with pytest.raises(PolicyError):
             client.erase("subject", "p1")
     pem = members.authorities["b"].issue(Role.READER, groups=["heart"])
-    stranger = Client(
+    stranger = RpcClient(
         site.address, RETRIEVER, Credential(members.pki("b"), Role.READER, pem), RetrieverServiceStub
     )
     with pytest.raises(PolicyError), stranger.stub() as stub:
@@ -155,7 +155,7 @@ def test_adding_and_erasing_need_their_own_role_and_other_institutions_are_refus
 
 
 def test_a_request_past_a_limit_is_refused_and_the_service_goes_on(site):
-    client = Client(site.address, RETRIEVER, site.outsider, RetrieverServiceStub)
+    client = RpcClient(site.address, RETRIEVER, site.outsider, RetrieverServiceStub)
     for queries, k in ((["a"], 0), (["a"], 1001), (["a"] * 3, 1000), (["a" * 4097], 1), ([""], 1)):
         with pytest.raises(InputError), client.stub() as stub:
             stub.Search(SearchRequest(queries=queries, k=k))
@@ -193,7 +193,7 @@ def test_the_auditor_sees_a_broken_policy_and_a_restore_that_lost_the_erasure_lo
     @contextmanager
     def watch(state):
         with retriever(members, tmp_path, method="bm25", reader=None, state=tmp_path / state) as (address, _):
-            yield Watch(address, members.credential("a", Role.AUDITOR), tmp_path)
+            yield RetrieverProber(address, members.credential("a", Role.AUDITOR), tmp_path)
 
     def withdrawn(*_):
         raise PolicyError("withdrawn")

@@ -9,7 +9,7 @@ import pytest
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.reader.raffle import FusionInDecoder
 
 WORDS, LETTERS = 2000, 200
@@ -42,7 +42,7 @@ def test_a_tokenizer_keeps_none_of_the_words_that_it_has_read(network, kind, req
     stock = Tokenizer(CACHING_MODELS[kind]())
     PreTrainedTokenizerFast(tokenizer_object=stock).save_pretrained(folder)
     if network == "tiny_encoder":
-        encode = Encoder(str(folder)).query.tokens
+        encode = DualEncoder(str(folder)).query.tokens
     else:
         encode = FusionInDecoder(str(folder), None).tokenizer.encode
     assert len(encode("abc")) == 3  # it is the tokenizer that was saved

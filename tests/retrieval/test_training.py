@@ -17,9 +17,9 @@ from reticent.inference import Query
 from reticent.progress import silent
 from reticent.records import Record
 from reticent.retrieval.answering import Answerer
-from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.reader.opening import open_reader
-from reticent.retrieval.reader.raffle import Raffle
+from reticent.retrieval.reader.raffle import RaffleReader
 from reticent.retrieval.trainer import distillation_loss
 from reticent.settings.job import Job
 from reticent.site.trainers import open_trainer
@@ -53,7 +53,7 @@ def job(tiny_t5, tiny_encoder):
 @pytest.fixture
 def site(tmp_path, tiny_encoder):
     """An index of public passages, among which the private ones repeat the questions and the public ones."""
-    encoder = Encoder(str(tiny_encoder))
+    encoder = DualEncoder(str(tiny_encoder))
 
     def make(name, seed, private=None):
         index = make_index(tmp_path / name, embedder=encoder)
@@ -104,7 +104,7 @@ def test_training_teaches_the_reader_and_the_query_encoder_and_both_are_saved(jo
     base, tuned = ([s[0].logprobs for s in trainer.inference().score(queries, base=b)] for b in (True, False))
     assert np.sum(tuned) > np.sum(base)
     trainer.save(tmp_path / "model")
-    model = Raffle.load(tmp_path / "model", index)
+    model = RaffleReader.load(tmp_path / "model", index)
     assert model.identity == trainer.identity
     assert not np.allclose(*(model.query_encoder(b)(["knee pain"]) for b in (True, False)), atol=1e-3)
     assert np.array_equal(model.query_encoder(True)(["knee pain"]), index.embedder().queries(["knee pain"]))
@@ -145,7 +145,9 @@ def test_the_distillation_loss_is_the_divergence_of_the_student_from_the_teacher
 
 
 def test_an_index_with_no_public_passage_is_refused(job, tiny_encoder, tmp_path):
-    make_index(tmp_path / "index", embedder=Encoder(str(tiny_encoder))).add([document("a", "pain", "heart")])
+    make_index(tmp_path / "index", embedder=DualEncoder(str(tiny_encoder))).add(
+        [document("a", "pain", "heart")]
+    )
     with pytest.raises(InputError, match="no public passage"):
         open_trainer(job, index=tmp_path / "index")
 

@@ -11,9 +11,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from members import Members
 from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.federation.link import GrpcLink, aggregator_client
-from reticent.identity import Authority, Principal, Role, Trust
+from reticent.identity import CertificateAuthority, Principal, Role, TrustStore
 from reticent.identity.pem import PEM, read_certificate
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from reticent_aggregator.service import RULES
@@ -64,7 +64,7 @@ def test_a_caller_with_no_certificate_is_refused(members, host):
 
 
 def test_a_caller_under_an_unknown_root_is_refused_whatever_name_it_takes(members, host, tmp_path):
-    impostor = Authority.create(tmp_path / "impostor", "a")
+    impostor = CertificateAuthority.create(tmp_path / "impostor", "a")
     assert answer(channel(members, host, impostor.issue(Role.ANALYST).read_bytes()))[0] == Code.UNAVAILABLE
 
 
@@ -92,7 +92,7 @@ def test_every_method_refuses_every_role_but_its_own(members, host):
 
 @pytest.mark.parametrize("peer", [Principal("b", Role.AGGREGATOR), Principal("host", Role.AUDITOR)])
 def test_a_client_talks_only_to_the_peer_that_it_means(members, host, peer):
-    client = Client(host.address, peer, members.credential("a", Role.ANALYST), AggregatorServiceStub)
+    client = RpcClient(host.address, peer, members.credential("a", Role.ANALYST), AggregatorServiceStub)
     with pytest.raises(UnavailableError), client.stub() as stub:
         stub.ListJobs(wire.ListJobsRequest(), timeout=20)
 
@@ -100,7 +100,7 @@ def test_a_client_talks_only_to_the_peer_that_it_means(members, host, peer):
 def test_revoking_and_dropping_take_effect_on_a_live_connection(members, host):
     links = {name: channel(members, host, members.credential(name, Role.ANALYST).pem()) for name in "ab"}
     assert {answer(link)[0] for link in links.values()} == {Code.OK}
-    trust = Trust(members.pki("host"))
+    trust = TrustStore(members.pki("host"))
     revocations = members.authorities["a"].revoke(read_certificate(members.pki("a") / "analyst.pem"))
     (members.pki("host") / "trusted/a.crl").write_bytes(revocations.read_bytes())
     trust.drop("b")
@@ -123,8 +123,8 @@ def test_renewal_and_new_members_need_no_restart(members, host, tmp_path):
     members.authorities["host"].issue(Role.AGGREGATOR)
     (members.pki("host") / "trusted/a.crl").write_bytes(members.authorities["a"].revoke(old).read_bytes())
     assert link.poll("", 0).version
-    newcomer = Authority.create(tmp_path / "newcomer", "newcomer")
-    Trust(members.pki("host")).pin(newcomer.root)
+    newcomer = CertificateAuthority.create(tmp_path / "newcomer", "newcomer")
+    TrustStore(members.pki("host")).pin(newcomer.root)
     assert answer(channel(members, host, newcomer.issue(Role.ANALYST).read_bytes()))[0] == Code.OK
 
 
@@ -136,7 +136,7 @@ def test_a_client_sends_nothing_to_a_revoked_server_even_one_that_lies(members, 
     with pytest.raises(UnavailableError, match="was revoked"):
         link.poll("", 0)
     with monkeypatch.context() as patch, pytest.raises(UnavailableError, match=r"(?i)verification|name"):
-        patch.setattr(Client, "_fetch_serial", lambda *_: 12345)
+        patch.setattr(RpcClient, "_fetch_serial", lambda *_: 12345)
         link.poll("", 0)
     members.authorities["host"].issue(Role.AGGREGATOR)
     assert link.poll("", 0).version
@@ -175,7 +175,7 @@ def test_health_and_metrics_answer(members, served):
 
 def test_a_pinned_root_is_never_replaced_in_silence(members, tmp_path):
     with pytest.raises(InputError, match="another root is already pinned for a"):
-        Trust(members.pki("b")).pin(Authority.create(tmp_path / "other", "a").root)
+        TrustStore(members.pki("b")).pin(CertificateAuthority.create(tmp_path / "other", "a").root)
 
 
 def test_an_institutions_analysts_share_one_rate_and_its_silo_is_not_slowed(members, serve_aggregator):

@@ -10,7 +10,7 @@ from members import Members, write_notes
 from reticent.audit import auditor
 from reticent.federation.analyst import Analyst
 from reticent.federation.phases import UNFINISHED
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.inference import Query
 from reticent.recovery import witness
 from reticent.release.loading import load_model, open_release
@@ -67,7 +67,7 @@ def train(tmp_path, tiny_folder, monkeypatch):
         reports = [read_report(run) for run in runs]
         assert [report.verdict for report in reports] == ["released"] * 2
         assert len({report.model_digest for report in reports}) == 1
-        return reports, load_model(open_release(runs[0], Trust(members.pki("a"))))
+        return reports, load_model(open_release(runs[0], TrustStore(members.pki("a"))))
 
     return train
 

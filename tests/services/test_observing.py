@@ -11,7 +11,7 @@ from members import Members
 from reticent.errors import PolicyError, UnavailableError
 from reticent.federation.analyst import Analyst
 from reticent.federation.link import GrpcLink, aggregator_client
-from reticent.identity import Role, Trust
+from reticent.identity import Role, TrustStore
 from reticent.identity.pem import read_certificate
 from reticent.monitoring.actions import FILE, read_actions
 from reticent.settings.job import Job
@@ -66,7 +66,7 @@ def test_the_log_names_who_submitted_who_cancelled_and_who_was_refused(members, 
         with pytest.raises(PolicyError), aggregator_client(host, members.credential("c")).stub() as stub:
             stub.ListJobs(ListJobsRequest())
         before = value("refusals_total", reason="identity")
-        Trust(members.pki("host")).drop("b")
+        TrustStore(members.pki("host")).drop("b")
         with pytest.raises(PolicyError):
             analysts["b"].jobs()
         assert value("refusals_total", reason="identity") == before + 1
@@ -127,7 +127,7 @@ def test_a_mounted_secret_is_followed(members, serve_aggregator, tmp_path):
         assert all(link.poll("", 0).version for link in links.values())
         old = host_root.retire(Role.AGGREGATOR)
         host_root.renew(Role.AGGREGATOR, 2)
-        Trust(members.pki("host")).drop("b")
+        TrustStore(members.pki("host")).drop("b")
         mount(members.pki("host"), tmp_path / "mounted", 2)
         shutil.copy(host_root.revoke(read_certificate(old)), members.pki("a") / "trusted")
         assert links["a"].poll("", 0).version
@@ -141,6 +141,6 @@ def test_a_dropped_members_queued_job_does_not_run(members, tmp_path):
     with closing(World(members, tmp_path, dict.fromkeys("ab", 2))) as world:
         job = Job(task="text", model="none", silos=["a", "b"]).model_dump_json()
         world.coordinator.submit("c", "1" * 32, job)
-        Trust(members.pki("host")).drop("c")
+        TrustStore(members.pki("host")).drop("c")
         world.coordinator.cancel("host", world.job)
         assert "no longer a member" in world.coordinator.status("host", "1" * 32).cause

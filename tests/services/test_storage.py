@@ -1,7 +1,7 @@
 import pytest
 
 from reticent.errors import InputError, RunError
-from reticent.storage.blobs import Blobs
+from reticent.storage.blobs import BlobStore
 from reticent.storage.database import Database
 from reticent.storage.documents import VersionedJson
 
@@ -23,7 +23,7 @@ def test_a_newer_document_is_refused(tmp_path):
 
 
 def test_damage_is_named_and_never_read_as_data(tmp_path):
-    blobs = Blobs(tmp_path / "blobs")
+    blobs = BlobStore(tmp_path / "blobs")
     digest = blobs.put(b"weights")
     for path in (tmp_path / "blobs" / digest.hex(), tmp_path / "db", tmp_path / "doc"):
         path.write_bytes(b"not what was written" * 100)

@@ -11,9 +11,9 @@ from reticent.identity import Principal, Role
 from reticent.identity.keys import ApiKeys
 from reticent.inference import Scores
 from reticent.inference.remote import METHODS, RemoteInference
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.rpc.server import serving
-from reticent.serving import Access, Completion, ServedInference, Usage, serving_https
+from reticent.serving import AccessControl, Completion, LimitedInferenceServicer, Usage, serving_https
 from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import Serving
 from reticent.simulation.consortium import free_addresses
@@ -41,7 +41,7 @@ class Echo:
             emit(word)
             if word == "wait ":
                 self.waiting.set()
-                assert question.enough.wait(60)
+                assert question.cancelled.wait(60)
         said = words[: question.max_tokens]
         extra = {"role": caller.role, "groups": sorted(caller.groups)}
         return Completion("".join(said), said == words, Usage(len(words), len(said)), extra)
@@ -71,9 +71,9 @@ class Site:
 
     def serve(self, **settings):
         credential = self.members.credential("a")
-        access = Access(Serving(https=self.https, **settings), credential)
+        access = AccessControl(Serving(https=self.https, **settings), credential)
         rules = dict.fromkeys(METHODS, access.rule(Role.READER, Role.AUDITOR, any_member=True))
-        register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, Groups))
+        register = partial(add_InferenceServiceServicer_to_server, LimitedInferenceServicer(access, Groups))
         config = ServiceConfig(pki=self.pki, state=self.pki, listen=self.listen)
         calls = self._stack.enter_context(serving(config, credential, rules, register))
         self._stack.enter_context(serving_https(access, self.backend, calls))
@@ -86,7 +86,7 @@ class Site:
     def inference(self, name="a", role=Role.READER):
         credential = self.members.credential(name, role)
         return RemoteInference(
-            Client(self.listen, Principal("a", Role.SILO), credential, InferenceServiceStub), ""
+            RpcClient(self.listen, Principal("a", Role.SILO), credential, InferenceServiceStub), ""
         )
 
 

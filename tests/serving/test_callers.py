@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from reticent.errors import AuthenticationError, InputError, UnavailableError
 from reticent.identity import Role
 from reticent.identity.pem import read_certificate
-from reticent.serving.oidc import KEYS_SECONDS, MAX_WAITING, RETRY_SECONDS, Issuer
+from reticent.serving.oidc import KEYS_SECONDS, MAX_WAITING, RETRY_SECONDS, OidcVerifier
 from reticent.settings.loader import parse_settings
 from reticent.settings.serving import Oidc, Serving
 from reticent_cli.commands import pki
@@ -143,7 +143,7 @@ def test_a_token_makes_a_reader_only_if_every_claim_holds(site, provider):
 
 def test_the_providers_keys_are_followed_and_not_believed_for_ever(provider):
     now = 0.0
-    issuer, first = Issuer(provider.settings, lambda: now), provider.token()
+    issuer, first = OidcVerifier(provider.settings, lambda: now), provider.token()
     assert issuer.identify(first, "a").name == "token:ada"
     provider.add_key("second")
     del provider.keys["first"]
@@ -161,14 +161,14 @@ def test_the_providers_keys_are_followed_and_not_believed_for_ever(provider):
 
 def test_keys_are_taken_only_over_a_verified_link(provider):
     with pytest.raises(UnavailableError):
-        Issuer(provider.settings.model_copy(update={"ca": None})).identify(provider.token(), "a")
+        OidcVerifier(provider.settings.model_copy(update={"ca": None})).identify(provider.token(), "a")
     with pytest.raises(InputError, match="https://"):
         parse_settings("https: a:1\noidc: {issuer: 'http://login.invalid', audience: a}", Serving, origin="x")
 
 
 def test_a_provider_that_hangs_holds_up_few_callers_and_none_with_a_known_key(provider):
     now = 0.0
-    issuer = Issuer(provider.settings, lambda: now)
+    issuer = OidcVerifier(provider.settings, lambda: now)
     issuer.identify(provider.token(), "a")
     provider.answering.clear()
     provider.add_key("second")

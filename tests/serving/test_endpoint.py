@@ -55,8 +55,8 @@ def test_a_chat_is_the_same_whole_and_streamed(site, client):
 def test_text_is_sent_as_it_is_made_and_stops_when_the_caller_leaves(site, client):
     with client.completions.create(model="echo", prompt="wait forever", stream=True) as chunks:
         assert next(chunks).choices[0].text == "wait "
-        assert not site.backend.asked[0].enough.is_set()
-    assert site.backend.asked[0].enough.wait(30)
+        assert not site.backend.asked[0].cancelled.is_set()
+    assert site.backend.asked[0].cancelled.wait(30)
 
 
 def test_a_stop_sequence_ends_the_answer_however_it_is_cut(client):

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from loans import LOANS, schema_of, write_loans
 from members import write_notes
 from reticent.errors import NotFoundError, PolicyError, RunError, UnavailableError, WithheldError
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.identity.pem import read_certificate
 from reticent.release.evidence import UNSAVED, Evidence
 from reticent.settings.loader import load_settings
@@ -99,7 +99,7 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
         set_limits(name)
     for root in tmp_path.glob("*/pki/root.crt"):
         for pki in tmp_path.glob("*/pki"):
-            Trust(pki).pin(read_certificate(root))
+            TrustStore(pki).pin(read_certificate(root))
     (home / "job.yaml").write_text(f"name: notes\ntask: text\nmodel: {tiny_folder}\nrounds: 1\n")
     key = cli("pki", "issue", "reader", "--api-key", "--dir", home).strip()
 

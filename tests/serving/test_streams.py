@@ -8,7 +8,7 @@ import pytest
 
 from members import Members
 from reticent.errors import PolicyError
-from reticent.identity import Role, Trust
+from reticent.identity import Role, TrustStore
 from reticent.inference.remote import InferenceServicer
 from reticent.monitoring.actions import FILE, read_actions
 from reticent.v1.inference_pb2 import StreamResponse
@@ -20,7 +20,7 @@ def test_revoking_a_key_ends_its_stream(site):
     chunks = client.completions.create(model="echo", prompt="Zqxnote wait for more", stream=True)
     assert [next(chunks).choices[0].text for _ in range(2)] == ["Zqxnote ", "wait "]
     site.keys.revoke(entry)
-    site.backend.asked[0].enough.set()
+    site.backend.asked[0].cancelled.set()
     with pytest.raises(openai.APIError, match="revoked"):
         next(chunks)
     logged = [(one.who, one.details.get("status")) for one, _ in read_actions(site.pki / FILE)]
@@ -40,7 +40,7 @@ def test_dropping_a_member_ends_its_stream(site, monkeypatch):
     monkeypatch.setattr(InferenceServicer, "Stream", stream)
     pieces = site.serve().inference("b").stream("x", 2)
     assert next(pieces).text == "before"
-    Trust(site.pki).drop("b")
+    TrustStore(site.pki).drop("b")
     dropped.set()
     with pytest.raises(PolicyError, match="no root is pinned"):
         next(pieces)

@@ -19,7 +19,7 @@ SGD = {"optimizer": "sgd", "learning_rate": 1}
 
 def marks_of(trainer, record, folder):
     sequences = trainer.encode([record], "split", folder)
-    return np.concatenate([sequences.row(index).marks for index in range(len(sequences))])
+    return np.concatenate([sequences.row(index).loss_mask for index in range(len(sequences))])
 
 
 def move(trainer, sequences, round_number=1, **options):
@@ -44,7 +44,7 @@ def test_a_dropped_label_is_not_trained_on_but_is_read_and_measured(trainer_for,
     sequences, whole = (one.encode(records, "split", tmp_path) for one in (trainer, plain))
     assert trainer.utility(sequences) == plain.utility(whole)
     some, every = TokenLoss(trainer._model, torch.float32)([sequences.row(0), whole.row(0)])
-    torch.testing.assert_close(some, every * (every.new_tensor(sequences.row(0).marks) != DROPPED))
+    torch.testing.assert_close(some, every * (every.new_tensor(sequences.row(0).loss_mask) != DROPPED))
     assert 0 < sequences.terms[0] < whole.terms[0]
 
 

@@ -67,7 +67,7 @@ def one_unit_at_a_time(trainer, sequences, unit_of):
                 if row.label is None:
                     logits = network(input_ids=tensor([[row.begin, *row.tokens]])).logits[0, :-1]
                     every = cross_entropy(logits, tensor(row.tokens), reduction="none")
-                    losses.append(every[tensor(row.marks) == COUNTED])
+                    losses.append(every[tensor(row.loss_mask) == COUNTED])
                 else:
                     logits = network(input_ids=tensor([row.tokens])).logits
                     losses.append(cross_entropy(logits, tensor([row.label]), reduction="none"))

@@ -37,7 +37,7 @@ def chatty(trainer_for, tmp_path_factory):
 
 
 def counted(row):
-    return [token for token, mark in zip(row.tokens, row.marks, strict=True) if mark == COUNTED]
+    return [token for token, mark in zip(row.tokens, row.loss_mask, strict=True) if mark == COUNTED]
 
 
 def test_a_conversation_is_read_through_the_models_template_with_loss_on_the_response(chatty, tmp_path):

@@ -19,7 +19,7 @@ from reticent.runtime import cores, reuse_buffers
 from reticent.settings.job import Job
 from reticent.settings.service import Host
 from reticent.storage.database import Database
-from reticent.storage.files import write_whole
+from reticent.storage.files import write_atomic
 from reticent.v1.aggregator_pb2 import JobStatus
 from reticent_cli.commands.serve import exit_with_stdin
 
@@ -78,7 +78,7 @@ def run(home: Path, host: Host, position: int, values: int) -> None:
         except (StaleError, UnavailableError):
             version = 0
     result = Result(decoded_at=time.time(), digest=held.digest.hex())
-    write_whole(home / "result.json", result.model_dump_json().encode())
+    write_atomic(home / "result.json", result.model_dump_json().encode())
     threading.Event().wait()
 
 

@@ -78,7 +78,9 @@ def release(
         raise InputError(f"the ledger in {folder} has no job {job}; see `reticent budget show`")
     ledger.close(job)
     if (folder / actions.FILE).exists():
-        actions.ActionLog(folder).remark(f"the local user {os.getuid()}", "released a reservation", job=job)
+        actions.ActionLog(folder).try_record(
+            f"the local user {os.getuid()}", "released a reservation", job=job
+        )
     print(f"Job {job} holds only the rounds that began.")
 
 

@@ -28,7 +28,7 @@ def show(
 ) -> None:
     """Show how a file is read: its format, its columns and its rows. This prints records."""
     from reticent.records import read_table
-    from reticent.records.column_profile import survey
+    from reticent.records.column_profile import profile_columns
     from reticent.records.columns import find_column
     from reticent.site.local_policy import dataset_from
 
@@ -45,7 +45,7 @@ def show(
             column = None
         roles[role] = str(column) if column else None
     # This reads every row, so a broken file is refused before anything is printed.
-    found = survey(table, [name for name in roles.values() if name], dataset.decimal)
+    found = profile_columns(table, [name for name in roles.values() if name], dataset.decimal)
     for cause in found.doubts.values():
         log.warning("%s, so the column is shown as written; see --decimal", cause)
 

@@ -13,7 +13,7 @@ from reticent_cli.flags import files as flag
 from reticent_cli.terminal import AsJson, bars, plain, say
 
 if TYPE_CHECKING:
-    from reticent.identifiers.files import Summary
+    from reticent.identifiers.files import DeidentifySummary
     from reticent.settings.policy import Dataset, SitePolicy
 
 
@@ -65,7 +65,7 @@ def _with_entry(given: "Dataset", policy: "SitePolicy", name: str | None) -> "Da
     return entries[0].model_copy(update={key: value for key, value in given if value is not None})
 
 
-def _told(summary: "Summary", out: Path) -> str:
+def _told(summary: "DeidentifySummary", out: Path) -> str:
     counts = ", ".join(f"{kind.replace('_', ' ')} {n:,}" for kind, n in summary.replaced.most_common())
     lines = {
         "Replaced": counts,

@@ -55,12 +55,12 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure perplexity, accuracy, multiple choice, BLEU and ROUGE-L, or exact match and F1."""
-    from reticent.evaluation.run import Options, run_evaluation, run_with_index
+    from reticent.evaluation.run import EvalOptions, run_evaluation, run_with_index
     from reticent.site.local_policy import dataset_from
     from reticent_cli.flags.evaluated_model import open_answerer, open_eval_model
 
     dataset = dataset_from(data, index=index, **flags)
-    options = Options(
+    options = EvalOptions(
         measure=measure.value if measure else None,
         examples=dataset_from(examples, columns=flags["columns"]) if examples else None,
         shots=shots,

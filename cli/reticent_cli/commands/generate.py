@@ -39,7 +39,7 @@ def _served(
     from reticent.identity import Credential, Principal, Role
     from reticent.inference.remote import RemoteInference
     from reticent.release.run_folder import own_pki
-    from reticent.rpc.client import Client
+    from reticent.rpc.client import RpcClient
     from reticent.site.local_policy import default_state
     from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 
@@ -48,7 +48,7 @@ def _served(
         raise InputError("a service answers only a reader; name the institution's pki folder with --pki")
     reader = Credential(folder, Role.READER, pem)
     peer = Principal(institution or reader.principal.institution, Role(service))
-    return RemoteInference(Client(address, peer, reader, InferenceServiceStub), model)
+    return RemoteInference(RpcClient(address, peer, reader, InferenceServiceStub), model)
 
 
 @app.command()

@@ -202,7 +202,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the signature of an erasure's receipt."""
-    from reticent.identity import Trust
+    from reticent.identity import TrustStore
     from reticent.records.sources.files import File
     from reticent.retrieval.receipts import local_pki, parse_receipt, verify_receipt
     from reticent.site.local_policy import default_state
@@ -210,7 +210,7 @@ def verify(
     file = File(receipt)
     with file.text(file.encoding(None)) as stream:
         parsed = parse_receipt(stream.read(2**20), file.name)
-    signer = verify_receipt(parsed, Trust(pki or local_pki(state or default_state())))
+    signer = verify_receipt(parsed, TrustStore(pki or local_pki(state or default_state())))
     summary = (
         f"Signed by {signer}: {parsed.documents:,} document(s) erased at {parsed.time:%Y-%m-%d %H:%M} UTC."
     )

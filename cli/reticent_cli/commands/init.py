@@ -19,7 +19,7 @@ Aggregator = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where member
 def _create(
     name: str, out: Path | None, roles: tuple[str, ...], files: dict[str, str], hosts: list[str] | None
 ) -> Path:
-    from reticent.identity import Authority, Role
+    from reticent.identity import CertificateAuthority, Role
     from reticent.identity.authority import ANSWERING_ROLES, host_name
     from reticent.identity.principal import check_name
 
@@ -31,7 +31,7 @@ def _create(
         raise InputError(
             f"{folder} is not an empty folder, and nothing is overwritten; name another with --out"
         )
-    authority = Authority.create(folder / "pki", name)
+    authority = CertificateAuthority.create(folder / "pki", name)
     for role in roles:
         authority.issue(Role(role), hosts=(hosts or ()) if role in ANSWERING_ROLES else ())
     for file, text in files.items():

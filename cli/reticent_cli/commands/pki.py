@@ -32,7 +32,7 @@ def trust(
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
 
-    from reticent.identity import Trust
+    from reticent.identity import TrustStore
     from reticent.identity.pem import parse_certificate, read_pem
 
     def parsed(file: Path) -> x509.Certificate | x509.CertificateRevocationList:
@@ -41,14 +41,14 @@ def trust(
         except ValueError:
             return parse_certificate(data, file)
 
-    pinned, given = Trust(folder / "pki"), [parsed(file) for file in files or ()]
+    pinned, given = TrustStore(folder / "pki"), [parsed(file) for file in files or ()]
     for name in remove or ():
         pinned.drop(name)
     for one in given:
         if isinstance(one, x509.Certificate):
             pinned.pin(one)
         else:
-            pinned.heed(one)
+            pinned.add_revocations(one)
     for name in pinned.institutions():
         print(f"{name}  sha256:{pinned.root(name).fingerprint(hashes.SHA256()).hex()}")
 
@@ -64,7 +64,7 @@ def issue(
     folder: Folder = Path(),
 ) -> None:
     """Issue a key and certificate for a role."""
-    from reticent.identity import Authority, Role, Trust
+    from reticent.identity import CertificateAuthority, Role, TrustStore
     from reticent.identity.keys import ApiKeys
 
     if role not in list(Role):
@@ -72,7 +72,7 @@ def issue(
     if api_key:
         if out or hosts:
             raise InputError("an API key is printed, and names no host; leave out --out and --https-host")
-        Trust(folder / "pki")
+        TrustStore(folder / "pki")
         key, entry = ApiKeys(folder / "pki").issue(Role(role), groups, days)
         print(key)
         say(f"It cannot be shown again. To end it: reticent pki revoke {entry}")
@@ -82,7 +82,11 @@ def issue(
         raise InputError(
             f"{path} exists; replace it with `reticent pki renew`, or name another file with --out"
         )
-    print(Authority(folder / "pki").issue(Role(role), days=days, path=path, groups=groups, hosts=hosts or ()))
+    print(
+        CertificateAuthority(folder / "pki").issue(
+            Role(role), days=days, path=path, groups=groups, hosts=hosts or ()
+        )
+    )
 
 
 @app.command()
@@ -95,10 +99,10 @@ def renew(
     folder: Folder = Path(),
 ) -> None:
     """Replace keys and certificates, keeping groups and hosts. Old ones hold until expired or revoked."""
-    from reticent.identity import Authority, Role
+    from reticent.identity import CertificateAuthority, Role
     from reticent.identity.authority import ANSWERING_ROLES
 
-    authority = Authority(folder / "pki")
+    authority = CertificateAuthority(folder / "pki")
     held = [role for role in Role if (authority.folder / f"{role}.pem").exists()]
     if unknown := set(roles or ()) - set(held):
         raise InputError(
@@ -116,7 +120,7 @@ def revoke(
     folder: Folder = Path(),
 ) -> None:
     """Revoke a certificate. Send the list that this prints to every member, for `reticent pki trust`."""
-    from reticent.identity import Authority
+    from reticent.identity import CertificateAuthority
     from reticent.identity.keys import ApiKeys
     from reticent.identity.pem import read_certificate
 
@@ -124,4 +128,4 @@ def revoke(
         keys.revoke(certificate)
         say("The API key is revoked.")
         return
-    print(Authority(folder / "pki").revoke(read_certificate(certificate)))
+    print(CertificateAuthority(folder / "pki").revoke(read_certificate(certificate)))

@@ -84,9 +84,9 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
         check_vacant(folder)
     encoder = None
     if any(flags.get(flag) is not None for flag in _ENCODER_FLAGS):
-        from reticent.retrieval.encoder import Encoder
+        from reticent.retrieval.encoder import DualEncoder
 
-        encoder = Encoder(
+        encoder = DualEncoder(
             flags.get("encoder"),
             query_name=flags.get("query_encoder"),
             pooling=flags.get("pooling"),

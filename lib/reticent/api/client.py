@@ -24,7 +24,7 @@ from reticent.v1.statement_pb2 import Statement
 if TYPE_CHECKING:
     from reticent.experts.answers import ExpertAnswer, Provenance
     from reticent.experts.remote import ExpertClient
-    from reticent.retrieval.documents import Added, Answer, Document, Hit
+    from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit
     from reticent.retrieval.receipts import Receipt
     from reticent.retrieval.remote import RemoteIndex
 
@@ -104,7 +104,7 @@ class Client:
         """The retriever's answer, with its sources: `client.ask("What is the dose?").passages`."""
         return self._as_reader.ask([question], k)[0]
 
-    def add(self, documents: "Iterable[Document]") -> "Added":
+    def add(self, documents: "Iterable[Document]") -> "AddedCounts":
         """As the curator: `client.add([Document("d1", "Check the INR.", {"pharmacy"})])`."""
         return self._index(Role.CURATOR).add(documents)
 

@@ -2,8 +2,8 @@
 
 from reticent.audit.attack import BoundedMetric
 from reticent.audit.attacks import BOUNDED, METRICS
-from reticent.audit.gate import judge_parts
-from reticent.audit.probes import Probes, Trained
+from reticent.audit.gate import judge_metrics
+from reticent.audit.probes import Probes, TrainingSummary
 from reticent.audit.result import Audit
 
 # A figure at this fraction of the distance from chance to its limit passes with the least sample.
@@ -52,7 +52,7 @@ def urgency(audit: Audit) -> tuple[bool, bool, bool, float]:
     return refuted, audit.people.exposed > 0, audit.verdict == "fail", fraction
 
 
-def _advice_for_people(audit: Audit, trained: Trained) -> str | None:
+def _advice_for_people(audit: Audit, trained: TrainingSummary) -> str | None:
     copies = f"An exposed secret occurs {audit.exposed_copies} time(s) in the training data. "
     if trained.elsewhere:
         return f"{copies}Train again without repeated text, and with identifiers replaced."
@@ -73,7 +73,7 @@ def _advice_for_people(audit: Audit, trained: Trained) -> str | None:
 
 def _worst_metric(audit: Audit) -> BoundedMetric | None:
     """Of the metrics that did not pass, the one that is furthest from chance."""
-    unpassed = [BOUNDED.get(name) for name, verdict in judge_parts(audit).items() if verdict != "pass"]
+    unpassed = [BOUNDED.get(name) for name, verdict in judge_metrics(audit).items() if verdict != "pass"]
     measured = [metric for metric in unpassed if metric and metric.figure(audit)]
     return max(measured, key=lambda metric: _fraction_of_limit(audit, metric), default=None)
 
@@ -88,7 +88,7 @@ def _fraction_of_limit(audit: Audit, metric: BoundedMetric) -> float:
 def explain(audit: Audit) -> tuple[str, ...]:
     """One sentence for each reason that the audit did not pass, leaks first."""
     leaks, doubts = [], []
-    for name, verdict in judge_parts(audit).items():
+    for name, verdict in judge_metrics(audit).items():
         metric = METRICS[name]
         if verdict == "fail":
             leaks.append(metric.finding(audit))

@@ -36,7 +36,7 @@ _OUT_OF_ORDER = (
 
 @dataclass(frozen=True)
 class _StoredAudit:
-    look: InterimAudit
+    interim: InterimAudit
     verdict: Verdict
     audit: Audit
 
@@ -65,37 +65,37 @@ class Auditor:
         inference: Inference,
         policy: AuditPolicy,
         progress: Progress,
-        look: InterimAudit = SINGLE_AUDIT,
+        interim: InterimAudit = SINGLE_AUDIT,
     ) -> tuple[Signed, Audit]:
         """An interim audit that cannot release the model is signed as inconclusive, whatever it found."""
         with self._lock:
             earlier = self._stored(job)
-            if any(_error_rate_terms(one.look) != _error_rate_terms(look) for one in earlier):
+            if any(_error_rate_terms(one.interim) != _error_rate_terms(interim) for one in earlier):
                 raise PolicyError("this job's error rate was shared among other audits than these")
-            stored = next((one for one in earlier if one.look.round == look.round), None)
+            stored = next((one for one in earlier if one.interim.round == interim.round), None)
             if stored is None:
                 if self._base[0] != (base := (job, candidate.base_digest, candidate.tokenizer_digest)):
                     self._base = base, {}
-                audit = run_audit(inference, probes, policy, progress, look, base_scores=self._base[1])
+                audit = run_audit(inference, probes, policy, progress, interim, base_scores=self._base[1])
                 if (
-                    look.in_order
+                    interim.in_order
                     and audit.verdict == "pass"
                     and any(o.audit.verdict != "pass" for o in earlier)
                 ):
                     audit = audit.model_copy(update={"verdict": "inconclusive", "findings": (_OUT_OF_ORDER,)})
                 verdict = Verdict(
                     candidate=candidate,
-                    finding=FINDINGS[audit.verdict if look.can_release else "inconclusive"],
-                    waived=look.can_release and not policy.enforce,
+                    finding=FINDINGS[audit.verdict if interim.can_release else "inconclusive"],
+                    waived=interim.can_release and not policy.enforce,
                 )
-                row = look.model_dump_json(), verdict.SerializeToString(), audit.model_dump_json()
-                self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, look.round, *row)
-                log.info("job %s, round %d: verdict %s", job, look.round, audit.verdict)
-                self._observe(audit, look.round)
-                stored = _StoredAudit(look, verdict, audit)
+                row = interim.model_dump_json(), verdict.SerializeToString(), audit.model_dump_json()
+                self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, interim.round, *row)
+                log.info("job %s, round %d: verdict %s", job, interim.round, audit.verdict)
+                self._observe(audit, interim.round)
+                stored = _StoredAudit(interim, verdict, audit)
         if stored.verdict.candidate != candidate:
             raise PolicyError("another candidate of this job has been audited already")
-        return self._sign(job, look, stored.verdict), stored.audit
+        return self._sign(job, interim, stored.verdict), stored.audit
 
     def audit_again(
         self,
@@ -114,28 +114,28 @@ class Auditor:
                     break
             else:
                 raise PolicyError("only a model that this auditor let through can be probed again")
-            audit = run_audit(inference, probes, policy, progress, first.look)
+            audit = run_audit(inference, probes, policy, progress, first.interim)
             log.info("job %s, probed again: verdict %s", job, audit.verdict)
-            self._observe(audit, first.look.round)
+            self._observe(audit, first.interim.round)
         finding = first.verdict.finding if audit.verdict == "pass" else FINDINGS[audit.verdict]
         verdict = Verdict(candidate=candidate, finding=finding, waived=not policy.enforce)
-        return self._sign(job, first.look, verdict), audit
+        return self._sign(job, first.interim, verdict), audit
 
     def _stored(self, job: str) -> list[_StoredAudit]:
         rows = self._database.read("SELECT look, verdict, audit FROM looks WHERE job = ? ORDER BY round", job)
         return [
             _StoredAudit(
-                InterimAudit.model_validate_json(look),
+                InterimAudit.model_validate_json(interim),
                 Verdict.FromString(verdict),
                 Audit.model_validate_json(audit),
             )
-            for look, verdict, audit in rows
+            for interim, verdict, audit in rows
         ]
 
-    def _sign(self, job: str, look: InterimAudit, verdict: Verdict) -> Signed:
-        return sign(self._credential, Statement(job=job, round=look.round, verdict=verdict))
+    def _sign(self, job: str, interim: InterimAudit, verdict: Verdict) -> Signed:
+        return sign(self._credential, Statement(job=job, round=interim.round, verdict=verdict))
 
 
-def _error_rate_terms(look: InterimAudit) -> tuple[int, bool, bool]:
+def _error_rate_terms(interim: InterimAudit) -> tuple[int, bool, bool]:
     """What all of a job's audits must agree on, since it decides their error rates."""
-    return look.rounds, look.may_stop, look.in_order
+    return interim.rounds, interim.may_stop, interim.in_order

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
 
-from reticent.audit.probes import Probes, Trained, not_applicable, with_people
+from reticent.audit.probes import Probes, TrainingSummary, not_applicable, with_people
 from reticent.audit.result import Audit, Figure
 from reticent.audit.runner import run_audit
 from reticent.audit.samples import (
@@ -43,7 +43,7 @@ _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Referenced:
+class ModelWithReference:
     """A model, with a reference model that answers whenever its base model is asked for."""
 
     model: Inference
@@ -106,7 +106,7 @@ def audit_external(
         held_out=unseen,
         whole=whole_probes(task, members, others, policy.verbatim_records, lambda record: [record]),
         not_applicable=skipped | not_applicable(task, sampled, policy),
-        trained=Trained(elsewhere=True),
+        trained=TrainingSummary(elsewhere=True),
     )
     probes = with_people(probes, members, others, policy)
 

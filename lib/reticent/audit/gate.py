@@ -12,7 +12,7 @@ from reticent.errors import PolicyError
 from reticent.settings.audit import AuditPolicy
 
 
-def judge_parts(audit: Audit) -> dict[str, Verdict]:
+def judge_metrics(audit: Audit) -> dict[str, Verdict]:
     """The verdict on each metric that the gate judges. One that is left out can fail, and cannot pass."""
     verdicts = {name: metric.verdict(audit) for name, metric in METRICS.items()}
     verdicts |= {name: "inconclusive" for name in audit.left_out if verdicts.get(name) != "fail"}
@@ -21,26 +21,26 @@ def judge_parts(audit: Audit) -> dict[str, Verdict]:
 
 def decide(audit: Audit) -> Verdict:
     """A pass needs every metric measured and within its limit, so it errs no more often than one does."""
-    verdicts = judge_parts(audit)
+    verdicts = judge_metrics(audit)
     if "fail" in verdicts.values():
         return "fail"
     complete = not audit.counts.cut_canaries and not verdicts.keys().isdisjoint(BOUNDED)
     return "pass" if set(verdicts.values()) == {"pass"} and complete else "inconclusive"
 
 
-def parts_of(limit: str) -> list[str]:
+def metrics_under(limit: str) -> list[str]:
     """The metrics that one of the site's limits applies to."""
     return [name for name, metric in BOUNDED.items() if metric.limit == limit]
 
 
 def worst(audit: Audit, limit: str) -> Figure | None:
     """The worst figure of the judged metrics under one limit."""
-    judged = judge_parts(audit)
-    measured = (BOUNDED[part].figure(audit) for part in parts_of(limit) if part in judged)
+    judged = judge_metrics(audit)
+    measured = (BOUNDED[part].figure(audit) for part in metrics_under(limit) if part in judged)
     return highest([part for part in measured if part is not None])
 
 
-def check_auditable(probes: Probes, policy: AuditPolicy, looks: int = 1) -> None:
+def check_auditable(probes: Probes, policy: AuditPolicy, audits: int = 1) -> None:
     """Refuses, before any training, an audit whose bounds would miss the limits even with no leakage at all.
 
     The error rate is divided among the given number of the job's audits. The message goes to the consortium,
@@ -49,8 +49,8 @@ def check_auditable(probes: Probes, policy: AuditPolicy, looks: int = 1) -> None
     if not policy.enforce:
         return
     attacks = [attack for attack in ATTACKS if attack.name not in probes.not_applicable]
-    if unmet := list(_unmet(probes, [attack.needs(probes, policy, ALPHA / looks) for attack in attacks])):
-        shared = f", whose error rate {looks} rounds share" if looks > 1 else ""
+    if unmet := list(_unmet(probes, [attack.needs(probes, policy, ALPHA / audits) for attack in attacks])):
+        shared = f", whose error rate {audits} rounds share" if audits > 1 else ""
         raise PolicyError(
             f"no model could be expected to pass this site's audit{shared}; it needs {'; '.join(unmet)}"
         )

@@ -35,7 +35,7 @@ _ONE_RECORD = (
 )
 
 
-class Trained(BaseModel):
+class TrainingSummary(BaseModel):
     """How the model was trained, as far as the advice and the choice of people depend on it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -69,7 +69,7 @@ class Probes(BaseModel):
     not_applicable: dict[str, str] = Field({}, repr=False)  # a metric, and why
     people: PeopleProbes | None = Field(None, repr=False)  # None in a plan of format 1
     staged: bool = Field(False, repr=False)  # False in a plan of format 1, so that its bounds stay the same
-    trained: Trained = Field(Trained(), repr=False)
+    trained: TrainingSummary = Field(TrainingSummary(), repr=False)
     warnings: tuple[str, ...] = Field((), repr=False)  # that every audit with these probes carries
 
     @property
@@ -136,7 +136,7 @@ def make_probes(
         claim=Claim(epsilon=job.privacy.epsilon, delta=job.privacy.delta) if job.privacy else None,
         not_applicable=not_applicable(job.task, sampled, policy),
         staged=True,
-        trained=Trained(
+        trained=TrainingSummary(
             learning_rate=job.training.rate_for(len(train) + count * policy.repeats),
             capped=data.cap_repeats,
             deidentified=data.deidentify,

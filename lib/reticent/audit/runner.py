@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from reticent.audit.advice import advise, caution, explain
 from reticent.audit.attack import AttackResult
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
-from reticent.audit.gate import decide, judge_parts, worst
+from reticent.audit.gate import decide, judge_metrics, worst
 from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
 from reticent.audit.probes import Probes
 from reticent.audit.result import HEADLINE_FIGURES, Audit, Counts, Metrics, Plots
@@ -81,7 +81,7 @@ def run_audit(
 
 
 def _with_verdict(audit: Audit, faults: dict[str, str], probes: Probes) -> Audit:
-    judged = judge_parts(audit)
+    judged = judge_metrics(audit)
     missing = {name: one.missing for name, one in BOUNDED.items() if name in judged and not one.figure(audit)}
     left_out = missing | {name: why for name, why in faults.items() if name in judged or name not in BOUNDED}
     skipped = {name: why for name, why in audit.not_applicable.items() if name in METRICS.keys() - judged}

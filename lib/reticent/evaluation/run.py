@@ -37,7 +37,7 @@ _OPTIONS: dict[Measure, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True)
-class Options:
+class EvalOptions:
     """The flags of `reticent evaluate`. None means that a flag was not given."""
 
     measure: Measure | None = None
@@ -49,7 +49,7 @@ class Options:
     first_option: int | None = None
 
 
-def run_evaluation(open_model: Callable[[], EvalModel], dataset: Dataset, options: Options) -> Evaluation:
+def run_evaluation(open_model: Callable[[], EvalModel], dataset: Dataset, options: EvalOptions) -> Evaluation:
     """The model is opened once the file has been, since that takes much longer."""
     table, model = read_table(dataset), open_model()
     measure = options.measure or _measure_for(model, table, dataset)
@@ -76,7 +76,7 @@ def run_evaluation(open_model: Callable[[], EvalModel], dataset: Dataset, option
     return score(model, *cases, options.max_tokens or _TOKENS, options.beams or 1)
 
 
-def run_with_index(open_model: Callable[[], EvalModel], dataset: Dataset, options: Options) -> Evaluation:
+def run_with_index(open_model: Callable[[], EvalModel], dataset: Dataset, options: EvalOptions) -> Evaluation:
     """The model finds its own passages, and is asked the bare questions."""
     if options.measure not in (None, "answers"):
         raise InputError("with --index the measure is `answers`; leave out --measure")
@@ -85,7 +85,7 @@ def run_with_index(open_model: Callable[[], EvalModel], dataset: Dataset, option
     return measures.retrieved_answers(open_model(), cases, options.max_tokens or _TOKENS)
 
 
-def _check_options(measure: str, dataset: Dataset, options: Options, used: Iterable[str]) -> None:
+def _check_options(measure: str, dataset: Dataset, options: EvalOptions, used: Iterable[str]) -> None:
     given = {**vars(options), **{flag: getattr(dataset, flag) for flag in _COLUMN_FLAGS}}
     for name in sorted(given.keys() - {"measure", "limit", *used}):
         if given[name] is not None:
@@ -95,7 +95,7 @@ def _check_options(measure: str, dataset: Dataset, options: Options, used: Itera
 
 
 def _split(
-    read: Callable[[Dataset], list[T]], name: Callable[[T], str], dataset: Dataset, options: Options
+    read: Callable[[Dataset], list[T]], name: Callable[[T], str], dataset: Dataset, options: EvalOptions
 ) -> tuple[list[T], list[T]]:
     """What is scored, and the examples. A question that is shown with its answer is never scored."""
     items = read(dataset)

@@ -20,7 +20,7 @@ from reticent.models.files import BaseIdentity
 from reticent.progress import Progress, silent
 from reticent.settings.schema import Schema
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import write_whole
+from reticent.storage.files import write_atomic
 
 FOLDER = "attachment"  # in a run's folder, beside the audited model/
 
@@ -66,7 +66,7 @@ class Attachment:
     def write(self, folder: Path, llm: FrozenLlm, embedder: WordEmbedder) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         weights = save(self.modules.state_dict())
-        write_whole(folder / _WEIGHTS, weights, mode=0o644)
+        write_atomic(folder / _WEIGHTS, weights, mode=0o644)
         AttachmentManifest(
             schema_digest=self.encoder.schema.digest,
             llm=llm.identity,

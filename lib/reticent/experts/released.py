@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reticent.experts.answers import Provenance
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.release.decision import LOCAL
 from reticent.release.evidence import Release
 from reticent.release.loading import load_expert, open_release
@@ -11,7 +11,7 @@ from reticent.tables.expert import Expert
 
 
 def open_expert(
-    run: Path, trust: Trust | None = None, *, allow_unenforced: bool = False
+    run: Path, trust: TrustStore | None = None, *, allow_unenforced: bool = False
 ) -> tuple[Expert, Provenance]:
     """`trust` is as `open_release` takes it."""
     return expert_of(open_release(run, trust, allow_unenforced=allow_unenforced))
@@ -31,7 +31,7 @@ def expert_of(release: Release) -> tuple[Expert, Provenance]:
     )
 
 
-def open_to_publish(run: Path, trust: Trust, *, allow_unenforced: bool) -> tuple[Expert, Provenance]:
+def open_to_publish(run: Path, trust: TrustStore, *, allow_unenforced: bool) -> tuple[Expert, Provenance]:
     """Checks against the pinned roots, unless it was trained alone.
 
     An institution that trained alone had only its own auditor to satisfy, whose key it could issue anyway.

@@ -16,7 +16,7 @@ CHUNK_VALUES = 8 * BLOCK_VALUES
 
 
 @dataclass(frozen=True)
-class Chunks:
+class ChunkLayout:
     """Where each chunk lies in an update of `values` numbers."""
 
     values: int

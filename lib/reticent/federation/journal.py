@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.errors import PolicyError, ProtocolError
-from reticent.storage.blobs import Blobs
+from reticent.storage.blobs import BlobStore
 from reticent.storage.database import Database
 from reticent.storage.facts import Fact
 from reticent.v1.statement_pb2 import ModelState
@@ -58,7 +58,7 @@ class Disclosure:
     updates: bytes  # a digest of their update ids
 
 
-class Disclosures:
+class DisclosureStore:
     """The disclosures of every job, as facts that the auditor keeps so that a restore cannot undo them."""
 
     def __init__(self, database: Database) -> None:
@@ -81,7 +81,7 @@ class Journal:
     def __init__(self, database: Database, job: str, folder: Path) -> None:
         self._database = database
         self._job = job
-        self._blobs = Blobs(folder)
+        self._blobs = BlobStore(folder)
 
     def checkpoint(self) -> Checkpoint | None:
         for number, digest, contributors, roster, attempt in self._database.read(

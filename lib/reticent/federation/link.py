@@ -10,7 +10,7 @@ import grpc
 from reticent.errors import PolicyError, UnavailableError
 from reticent.federation.chunks import Chunk
 from reticent.identity import Credential, Principal, Role
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.rpc.transport import frame
 from reticent.settings.service import Host
 from reticent.v1 import aggregator_pb2 as wire
@@ -62,15 +62,15 @@ class _Stubs:
         )
 
 
-def aggregator_client(host: Host, credential: Credential) -> Client[AggregatorServiceStub]:
-    return Client(host.address, Principal(host.name, Role.AGGREGATOR), credential, AggregatorServiceStub)
+def aggregator_client(host: Host, credential: Credential) -> RpcClient[AggregatorServiceStub]:
+    return RpcClient(host.address, Principal(host.name, Role.AGGREGATOR), credential, AggregatorServiceStub)
 
 
 class GrpcLink:
     """A `Link` to the real aggregator, over mutual TLS."""
 
     def __init__(self, host: Host, credential: Credential) -> None:
-        self._client = Client(host.address, Principal(host.name, Role.AGGREGATOR), credential, _Stubs)
+        self._client = RpcClient(host.address, Principal(host.name, Role.AGGREGATOR), credential, _Stubs)
 
     def poll(self, job: str, version: int, activity: wire.Activity | None = None) -> wire.PollResponse:
         with self._stub() as stub:

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from reticent.errors import ProtocolError
-from reticent.federation.chunks import Chunks
-from reticent.identity import Trust
+from reticent.federation.chunks import ChunkLayout
+from reticent.identity import TrustStore
 from reticent.identity.statements import verify
 from reticent.v1.statement_pb2 import Accept, Signed, Statement
 
@@ -26,14 +26,14 @@ class Terms:
     declared_size: int
 
     @property
-    def chunks(self) -> Chunks:
-        return Chunks(self.values)
+    def chunks(self) -> ChunkLayout:
+        return ChunkLayout(self.values)
 
     def acceptance(self) -> Statement:
         accept = Accept(terms=self.digest, values=self.values, min_contributors=self.min_contributors)
         return Statement(job=self.job, accept=accept)
 
-    def verify(self, trust: Trust, signed: Signed, kind: str, round_number: int) -> Statement:
+    def verify(self, trust: TrustStore, signed: Signed, kind: str, round_number: int) -> Statement:
         """A member's statement of this kind, about this round of this job."""
         statement = verify(trust, signed)
         if statement.author not in self.members:

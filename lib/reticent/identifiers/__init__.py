@@ -4,6 +4,6 @@ Importing this loads none of torch, spaCy, Presidio and Faker.
 """
 
 from reticent.identifiers.detector import identify
-from reticent.identifiers.surrogates import made_up
+from reticent.identifiers.surrogates import random_decoy
 
-__all__ = ["identify", "made_up"]
+__all__ = ["identify", "random_decoy"]

@@ -18,7 +18,13 @@ from reticent.errors import InputError
 from reticent.identifiers.dates import MONTH_AND_YEAR, find_dates, possible_dates
 from reticent.identifiers.patterns import staff_names
 from reticent.identifiers.words import NOT_NAMES, TITLES, TOKEN, Span, fold_token
-from reticent.models.loading import device_of, load_tokenizer, load_weights, opened, require_whole
+from reticent.models.loading import (
+    device_of,
+    load_tokenizer,
+    load_weights,
+    open_pretrained,
+    require_all_weights,
+)
 from reticent.models.tokenizer import encode_plain, make_plain
 from reticent.records.record import IdentifierKind
 
@@ -59,14 +65,14 @@ class NerModel:
     """Finds people's names. Like every model, it is loaded from safetensors, and none of its code is run."""
 
     def __init__(self, name: str) -> None:
-        with opened(name, None) as (folder, _, config):
+        with open_pretrained(name, None) as (folder, _, config):
             labels = config.id2label or {}
             self._person_labels = [int(at) for at, label in labels.items() if _PERSON.fullmatch(str(label))]
             if not self._person_labels:
                 raise InputError("none of its labels stands for a person, as PER does")
             loaded = load_tokenizer(folder, config)
             network, lacking = load_weights(AutoModelForTokenClassification, folder, config, len(loaded))
-            require_whole(lacking)
+            require_all_weights(lacking)
         self._network = network.to(device_of())
         self._tokenizer = loaded.backend_tokenizer
         make_plain(self._tokenizer)

@@ -22,7 +22,7 @@ from reticent.records.record import Identifier
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Row
 from reticent.settings.policy import DataPolicy, Dataset
-from reticent.storage.files import atomic_file, needing_space
+from reticent.storage.files import atomic_file, full_disk_errors
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ KeyPath = tuple[str, ...]  # a column's name, and the keys into its nested objec
 
 
 @dataclass
-class Summary:
+class DeidentifySummary:
     """What de-identifying a file did, as counts and column names. It holds no cell."""
 
     rows: int = 0
@@ -56,7 +56,9 @@ def check_destination(source: Path, out: Path) -> None:
         raise InputError(f"--out {out}: name a file in a folder that exists")
 
 
-def deidentify_file(dataset: Dataset, out: Path, data: DataPolicy, key: bytes, progress: Progress) -> Summary:
+def deidentify_file(
+    dataset: Dataset, out: Path, data: DataPolicy, key: bytes, progress: Progress
+) -> DeidentifySummary:
     """Reads the file twice: to check it and choose the columns to search, and then to write it."""
     check_destination(dataset.path, out)
     rows = _TableRewriter(dataset, data, key)
@@ -87,7 +89,7 @@ class _TableRewriter:
         self._declared = identifier_columns(table, dataset)
         self._texts = columns_for_roles(table, dataset, _TEXT_ROLES)
         self._owners: dict[str, str] = {}  # whose each surrogate in the subject column is
-        self.summary = Summary(
+        self.summary = DeidentifySummary(
             declared=list(map(str, self._declared)), subject=str(self._subject) if self._subject else None
         )
         if self._subject is None:
@@ -214,7 +216,7 @@ def _repacked(cell: Any, unpacked: Any, new: Any) -> Any:
 def _write(out: Path, columns: KeyPath, rows: Iterable[dict[str, Any]]) -> None:
     """Owner-only, and whole or not at all."""
     try:
-        with needing_space(out, "run it again"), atomic_file(out) as binary:
+        with full_disk_errors(out, "run it again"), atomic_file(out) as binary:
             file = codecs.getwriter("utf-8")(binary, "backslashreplace")
             if out.suffix.lower() == ".csv":
                 writer = csv.writer(file)

@@ -219,7 +219,7 @@ class _Decoys(Surrogates):
         return self._rng.choice(_DECOY_SHIFTS)
 
 
-def made_up(identifier: Identifier, rng: random.Random) -> str:
+def random_decoy(identifier: Identifier, rng: random.Random) -> str:
     """A random value of the same kind and form, and never the same value.
 
     It keeps a number's leading letters and zeros, a phone's country code and an e-mail address's domain.

@@ -23,8 +23,8 @@ from reticent.errors import InputError
 from reticent.identity.caller import check_groups, groups_in
 from reticent.identity.pem import PEM, read_certificate, read_key
 from reticent.identity.principal import INTERNAL_DOMAIN, Principal, Role, check_name
-from reticent.identity.trust import Trust, institution_of
-from reticent.storage.files import private_folder, write_whole
+from reticent.identity.trust import TrustStore, institution_of
+from reticent.storage.files import private_folder, write_atomic
 
 ROOT_DAYS = 3650
 CLOCK_SKEW = timedelta(hours=1)
@@ -90,7 +90,7 @@ def _draft(
     )
 
 
-class Authority:
+class CertificateAuthority:
     """Issues, renews and revokes an institution's certificates with its root key."""
 
     def __init__(self, folder: Path) -> None:
@@ -100,16 +100,16 @@ class Authority:
         self._key = read_key(folder / "root.key")
 
     @classmethod
-    def create(cls, folder: Path, institution: str) -> "Authority":
+    def create(cls, folder: Path, institution: str) -> "CertificateAuthority":
         name = _name(check_name(institution), "Reticent root")
         if (folder / "root.key").exists():
             raise InputError(f"{folder} already holds a root, which is never replaced; name another folder")
         key = ec.generate_private_key(ec.SECP256R1())
         root = _draft(name, name, key, x509.random_serial_number(), ROOT_DAYS).sign(key, hashes.SHA256())
-        write_whole(private_folder(folder) / "root.crt", root.public_bytes(PEM), mode=0o644)
+        write_atomic(private_folder(folder) / "root.crt", root.public_bytes(PEM), mode=0o644)
         private_folder(folder / "trusted")
-        Trust(folder).pin(root)
-        write_whole(folder / "root.key", _key_pem(key))
+        TrustStore(folder).pin(root)
+        write_atomic(folder / "root.key", _key_pem(key))
         return cls(folder)
 
     def issue(
@@ -129,7 +129,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = self.certify(Principal(self.institution, role), key, days, groups, hosts)
         path = path or self.folder / f"{role}.pem"
-        write_whole(path, _key_pem(key) + certificate.public_bytes(PEM))
+        write_atomic(path, _key_pem(key) + certificate.public_bytes(PEM))
         return path
 
     def renew(self, role: Role, days: float, hosts: Iterable[str] = ()) -> Path:
@@ -141,7 +141,7 @@ class Authority:
         """Keeps a role's certificate, without its key, so that it can be revoked after it is replaced."""
         certificate = read_certificate(self.folder / f"{role}.pem")
         path = private_folder(self.folder / "retired") / f"{role}-{certificate.serial_number:x}.crt"
-        write_whole(path, certificate.public_bytes(PEM), mode=0o644)
+        write_atomic(path, certificate.public_bytes(PEM), mode=0o644)
         return path
 
     def certify(
@@ -174,8 +174,8 @@ class Authority:
         """Adds to the institution's revocation list, and returns the file to send to its peers."""
         if certificate.issuer != self.root.subject:
             raise InputError(f"{self.institution} did not issue this certificate, so it cannot revoke it")
-        trust, now = Trust(self.folder), datetime.now(UTC)
+        trust, now = TrustStore(self.folder), datetime.now(UTC)
         builder = x509.CertificateRevocationListBuilder(self.root.subject, now, self.root.not_valid_after_utc)
         for serial in sorted(trust.revoked(self.institution) | {certificate.serial_number}):
             builder = builder.add_revoked_certificate(x509.RevokedCertificateBuilder(serial, now).build())
-        return trust.heed(builder.sign(self._key, hashes.SHA256()))
+        return trust.add_revocations(builder.sign(self._key, hashes.SHA256()))

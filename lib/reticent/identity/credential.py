@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from reticent.errors import InputError, UnavailableError
 from reticent.identity.pem import parse_certificate, parse_key, read_pem
 from reticent.identity.principal import Role
-from reticent.identity.trust import Trust
+from reticent.identity.trust import TrustStore
 
 
 @lru_cache(maxsize=64)
@@ -23,7 +23,7 @@ class Credential:
 
     def __init__(self, folder: Path, role: Role, path: Path | None = None) -> None:
         self.folder = folder
-        self.trust = Trust(folder)
+        self.trust = TrustStore(folder)
         self.path = path or folder / f"{role}.pem"
         self._last = _parse(read_pem(self.path), self.path)
         self.principal = self.trust.identify(self._last[1])

@@ -29,7 +29,7 @@ FINDINGS: dict[VerdictName, Finding.ValueType] = {
 _parse_certificate = lru_cache(maxsize=256)(x509.load_der_x509_certificate)
 
 
-class Signers(Protocol):
+class CertificateVerifier(Protocol):
     """Verifies a certificate and says whose it is. Usually a `Trust`."""
 
     def identify(self, certificate: x509.Certificate) -> Principal: ...
@@ -44,7 +44,7 @@ def sign(credential: Credential, statement: Statement) -> Signed:
     return Signed(body=body, certificate=certificate.public_bytes(DER), signature=signature)
 
 
-def verify(trust: Signers, signed: Signed) -> Statement:
+def verify(trust: CertificateVerifier, signed: Signed) -> Statement:
     """A verdict must come from its author's auditor, and all else from its author's silo."""
     try:
         certificate = _parse_certificate(signed.certificate)

@@ -15,7 +15,7 @@ from cryptography.x509.oid import NameOID
 from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.identity.pem import PEM, parse_certificate
 from reticent.identity.principal import Principal, check_name
-from reticent.storage.files import write_whole
+from reticent.storage.files import write_atomic
 
 
 def institution_of(name: x509.Name) -> str:
@@ -52,7 +52,7 @@ def _read(path: Path) -> bytes | None:
         raise UnavailableError(f"cannot read trusted/{path.name}: {error.strerror}") from None
 
 
-class Trust:
+class TrustStore:
     """The pinned roots and revocation lists in a PKI folder, against which certificates are verified."""
 
     def __init__(self, folder: Path) -> None:
@@ -93,7 +93,7 @@ class Trust:
                 f"another root is already pinned for {institution}; if it really changed, first run "
                 f"`reticent pki trust --remove {institution}`"
             )
-        write_whole(self._folder / f"{institution}.crt", root.public_bytes(PEM), mode=0o644)
+        write_atomic(self._folder / f"{institution}.crt", root.public_bytes(PEM), mode=0o644)
         return institution
 
     def drop(self, institution: str) -> None:
@@ -101,7 +101,7 @@ class Trust:
         self.root(institution)
         (self._folder / f"{institution}.crt").unlink()
 
-    def heed(self, revocations: x509.CertificateRevocationList) -> Path:
+    def add_revocations(self, revocations: x509.CertificateRevocationList) -> Path:
         """Installs a revocation list, if its root signed it and it is no older than the one in force."""
         institution = institution_of(revocations.issuer)
         key = self.root(institution).public_key()
@@ -111,5 +111,5 @@ class Trust:
         same_root = path.exists() and x509.load_pem_x509_crl(path.read_bytes()).is_signature_valid(key)
         if same_root and not self.revoked(institution) <= {entry.serial_number for entry in revocations}:
             raise InputError(f"this revocation list of {institution} is older than the one in force")
-        write_whole(path, revocations.public_bytes(PEM), mode=0o644)
+        write_atomic(path, revocations.public_bytes(PEM), mode=0o644)
         return path

@@ -8,7 +8,7 @@ import numpy as np
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding, Finish, Piece
 from reticent.inference.interface import Inference, Query, Scores, stream, token_ends
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.v1 import inference_pb2 as wire
 from reticent.v1.inference_pb2_grpc import InferenceServiceServicer, InferenceServiceStub
 
@@ -28,7 +28,7 @@ _FINISHES: dict[Finish | None, wire.Finish.ValueType] = {
 class RemoteInference:
     """The `Inference` of one model that a gRPC service holds."""
 
-    def __init__(self, client: Client[InferenceServiceStub], model_digest: str) -> None:
+    def __init__(self, client: RpcClient[InferenceServiceStub], model_digest: str) -> None:
         self._client = client
         self._model = model_digest
 

@@ -8,7 +8,13 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM
 
 from reticent.errors import InputError
 from reticent.models.files import BaseIdentity
-from reticent.models.loading import device_of, load_tokenizer, load_weights, opened, require_whole
+from reticent.models.loading import (
+    device_of,
+    load_tokenizer,
+    load_weights,
+    open_pretrained,
+    require_all_weights,
+)
 
 MAX_TOKENS = 512  # of one text, for an encoder or a reader
 
@@ -33,14 +39,14 @@ class PretrainedEncoder:
 
 def load_encoder(name: str, revision: str | None, max_tokens: int = MAX_TOKENS) -> PretrainedEncoder:
     """A BERT-like model. Only its last hidden states are used, so its pooler may lack weights."""
-    with opened(name, revision) as (folder, identity, config):
+    with open_pretrained(name, revision) as (folder, identity, config):
         if config.is_encoder_decoder or config.model_type == "dpr":
             raise InputError(
                 "it is not a plain encoder; name one such as sentence-transformers/all-MiniLM-L6-v2"
             )
         loaded = load_tokenizer(folder, config)
         model, lacking = load_weights(AutoModel, folder, config, len(loaded))
-        require_whole({key for key in lacking if not key.startswith("pooler.")})
+        require_all_weights({key for key in lacking if not key.startswith("pooler.")})
         tokenizer = loaded.backend_tokenizer
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # a text that spells one is only text
@@ -50,12 +56,12 @@ def load_encoder(name: str, revision: str | None, max_tokens: int = MAX_TOKENS) 
 
 
 def load_t5(name: str, revision: str | None) -> PretrainedEncoder:
-    with opened(name, revision) as (folder, identity, config):
+    with open_pretrained(name, revision) as (folder, identity, config):
         if config.model_type not in ("t5", "mt5"):
             raise InputError(
                 "it is not a T5, which Fusion-in-Decoder needs; name one such as google/flan-t5-base"
             )
         loaded = load_tokenizer(folder, config)
         model, lacking = load_weights(AutoModelForSeq2SeqLM, folder, config, len(loaded))
-        require_whole(lacking)
+        require_all_weights(lacking)
         return PretrainedEncoder(identity, model.to(device_of()), loaded.backend_tokenizer)

@@ -44,7 +44,7 @@ def load_base_model(
     name: str, revision: str | None, device: torch.device, *, chat: bool = False, bits: int = 32
 ) -> PretrainedLM:
     """The model in fp32, whatever its files hold, frozen and with its own dropout off."""
-    with opened(name, revision) as (folder, identity, config):
+    with open_pretrained(name, revision) as (folder, identity, config):
         if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             raise InputError(
                 f"{config.model_type} is not a causal language model; name one such as GPT-2 or Llama"
@@ -60,7 +60,7 @@ def load_base_model(
         tokens = {key: value for key, value in loaded.special_tokens_map.items() if isinstance(value, str)}
         template = ChatTemplate(source.get("default") if isinstance(source, dict) else source, tokens)
         network, lacking = load_weights(transformers.AutoModelForCausalLM, folder, config, len(loaded))
-        require_whole(lacking)
+        require_all_weights(lacking)
         model = CausalModel(_to_device(network, device, bits, LayerScope()))
         return PretrainedLM(
             identity,
@@ -80,7 +80,7 @@ def load_classifier(
     bits: int = 32,
 ) -> PretrainedClassifier:
     """As `load_base_model`, with a new head unless the model has one for these labels, or none are given."""
-    with opened(name, revision) as (folder, identity, config):
+    with open_pretrained(name, revision) as (folder, identity, config):
         if (
             config.is_encoder_decoder
             or type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
@@ -96,7 +96,7 @@ def load_classifier(
         kind = transformers.AutoModelForSequenceClassification
         network, lacking = load_weights(kind, folder, config, len(loaded), ignore_mismatched_sizes=True)
         head = _head(network, lacking) if labels else ()
-        require_whole({key for key in lacking if not within(key, head)})
+        require_all_weights({key for key in lacking if not within(key, head)})
         if lacking or labels not in ((), own):
             _init_head(network, head)
         typed = getattr(config, "type_vocab_size", 0) > 1
@@ -119,7 +119,7 @@ def load_errors(name: str, folder: Path | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def opened(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIdentity, PreTrainedConfig]]:
+def open_pretrained(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIdentity, PreTrainedConfig]]:
     transformers.logging.set_verbosity(logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     with model_files(name, revision) as (folder, identity), load_errors(name, folder):
@@ -165,7 +165,7 @@ def load_weights(
     return network, {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
 
 
-def require_whole(lacking: set[str]) -> None:
+def require_all_weights(lacking: set[str]) -> None:
     if lacking:  # transformers fills them at random, so each silo would train a different model
         raise InputError(
             f"its weights lack {min(lacking)}; name a whole model of the kind that the task needs"

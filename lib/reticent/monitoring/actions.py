@@ -90,7 +90,7 @@ class ActionLog:
             FAILURES.inc()
             raise UnavailableError(f"cannot write the action log: {error.strerror}; check the disk") from None
 
-    def remark(self, who: object, action: str, /, **details: Detail) -> None:
+    def try_record(self, who: object, action: str, /, **details: Detail) -> None:
         """Logs what has already happened. A failure is counted and does not raise."""
         try:
             self.record(who, action, durably=True, **details)

@@ -20,7 +20,7 @@ HEAD_MESSAGE = "the latest hash of the action log is"
 _call_details: ContextVar[dict[str, Detail]] = ContextVar("noted")
 
 
-def note(**details: Detail) -> None:
+def add_call_details(**details: Detail) -> None:
     """Adds details to the entry that ends the present call. Call it on the handler's own thread."""
     _call_details.get({}).update(details)
 
@@ -53,7 +53,7 @@ class CallLog:
             raise
         finally:
             _call_details.set({})
-            self.actions.remark(caller.principal, method, **details, status=status)
+            self.actions.try_record(caller.principal, method, **details, status=status)
 
     def refused(self, credential: str | None, method: str, caller: Caller | None = None) -> None:
         """Once a minute for each caller and method, and within a bound, so that nobody can fill the disk."""
@@ -65,7 +65,7 @@ class CallLog:
                 return
             self._refused.add(key)
         who = caller.principal if caller else "unverified"
-        self.actions.remark(who, method, credential=credential, status="refused")
+        self.actions.try_record(who, method, credential=credential, status="refused")
 
     @contextmanager
     def running(self, service: object, **details: Detail) -> Iterator[None]:
@@ -81,12 +81,12 @@ class CallLog:
             while not stop.wait(HEAD_SECONDS):
                 print_hash()
 
-        self.actions.remark(service, "started", **details)
+        self.actions.try_record(service, "started", **details)
         print_hash()
         threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
             stop.set()
-            self.actions.remark(service, "stopped")
+            self.actions.try_record(service, "stopped")
             print_hash()

@@ -23,7 +23,7 @@ LONG_SECONDS = [4.0**n for n in range(9)]  # buckets, from a second to 18 hours
 CALL_SECONDS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
 
 
-def from_zero(metric: Metric, values: Iterable[str]) -> Metric:
+def init_labels(metric: Metric, values: Iterable[str]) -> Metric:
     """Makes each series now: `increase()` cannot see the event that creates one."""
     for value in values:
         metric.labels(value)

@@ -50,20 +50,24 @@ class BudgetStatus:
 Cost = list[tuple[Mechanism, int]]  # a job's, at each of its sites
 
 
-def everyone(unit: Unit) -> str:
+def default_population(unit: Unit) -> str:
     """Whom a private job is charged to where the policy names no population."""
     return f"(all {unit}s)"
 
 
 def entries_for(entries: Iterable[LedgerEntry], name: str, unit: Unit) -> list[LedgerEntry]:
     """Records of no named population may belong to any, so they count against each that is named later."""
-    names = {name} if name == UNASSIGNED else {name, everyone(unit), UNASSIGNED}
+    names = {name} if name == UNASSIGNED else {name, default_population(unit), UNASSIGNED}
     return [entry for entry in entries if entry.population in names]
 
 
 def budget_status(entries: Sequence[LedgerEntry], name: str, population: Population) -> BudgetStatus:
     own = entries_for(entries, name, population.unit)
-    others = set() if name == UNASSIGNED else set(map(everyone, get_args(Unit))) - {everyone(population.unit)}
+    others = (
+        set()
+        if name == UNASSIGNED
+        else set(map(default_population, get_args(Unit))) - {default_population(population.unit)}
+    )
     unbounded = [one for one in own if one.mechanism is None]
     unbounded += [one for one in entries if one.population in others]
     return BudgetStatus(

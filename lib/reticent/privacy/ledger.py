@@ -16,8 +16,8 @@ from reticent.privacy.budget import (
     BudgetStatus,
     LedgerEntry,
     budget_status,
+    default_population,
     entries_for,
-    everyone,
     held,
     needed,
 )
@@ -172,7 +172,7 @@ class Ledger:
     def _check_required(self, wanted: LedgerEntry) -> None:
         """Records of no named population may be anybody's, so forgetting the policy lifts no `require_dp`."""
         unit = wanted.mechanism.unit if wanted.mechanism else None
-        if wanted.population != (everyone(unit) if unit else UNASSIGNED):
+        if wanted.population != (default_population(unit) if unit else UNASSIGNED):
             return
         for name, population in self.populations().items():
             if population.require_dp and population.unit != unit:
@@ -184,7 +184,7 @@ class Ledger:
 
     def _affected(self, name: str, population: Population) -> dict[str, Population]:
         """A job on no named population counts against all that have its unit, and so must fit their caps."""
-        known = self.populations() if name == everyone(population.unit) else {}
+        known = self.populations() if name == default_population(population.unit) else {}
         capped = {key: one for key, one in known.items() if one.unit == population.unit and one.epsilon}
         return capped | {name: population}
 

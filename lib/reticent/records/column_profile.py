@@ -36,7 +36,9 @@ class _MarkEvidence:
     seen: bool = False
 
 
-def survey(table: Table, verbatim: Collection[str] = (), decimal: str | None = None) -> ColumnProfile:
+def profile_columns(
+    table: Table, verbatim: Collection[str] = (), decimal: str | None = None
+) -> ColumnProfile:
     """`verbatim` columns, such as ids, are never read as numbers. `decimal` settles the mark."""
     if decimal not in (None, ".", ","):
         raise InputError("the decimal mark is . or ,")

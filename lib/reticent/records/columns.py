@@ -104,13 +104,13 @@ def find_column(table: Table, dataset: Dataset, role: str) -> Column | None:
         if len(found) == 1:
             return Column(found[0])
         if found:
-            raise unclear(table, f"{' and '.join(found)} could each be the {role}", role)
+            raise column_error(table, f"{' and '.join(found)} could each be the {role}", role)
     return Column(table.columns[0]) if role == "text" and len(table.columns) == 1 else None
 
 
 def require_column(table: Table, dataset: Dataset, role: str) -> Column:
     if (column := find_column(table, dataset, role)) is None:
-        raise unclear(table, f"no column is obviously the {role}", role)
+        raise column_error(table, f"no column is obviously the {role}", role)
     return column
 
 
@@ -125,7 +125,7 @@ def identifier_columns(table: Table, dataset: Dataset) -> list[Column]:
     return list(dict.fromkeys(_named(table, name, "identifiers") for name in dataset.identifiers or ()))
 
 
-def unclear(table: Table, cause: str, role: str) -> InputError:
+def column_error(table: Table, cause: str, role: str) -> InputError:
     """The error for a role with no clear column. It lists the columns, unless they may be a record's."""
     if table.sure_of_header:
         names = [
@@ -150,7 +150,7 @@ def _named(table: Table, name: str, role: str) -> Column:
         column = Column(outer, tuple(inner))
         if any(column.of(row) is not None for row in table):
             return column
-    raise unclear(table, f"there is no column `{name}`", role)
+    raise column_error(table, f"there is no column `{name}`", role)
 
 
 def _is_plain(name: str) -> bool:

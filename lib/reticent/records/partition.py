@@ -37,7 +37,7 @@ def partition(
     return counts
 
 
-def read_dealt(path: Path) -> Iterator[Record]:
+def read_partition(path: Path) -> Iterator[Record]:
     try:
         with path.open(encoding="utf-8", newline="\n") as file:
             for line in file:

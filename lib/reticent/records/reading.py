@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from reticent.errors import InputError
 from reticent.normalization import normalise
-from reticent.records.columns import Column, find_column, identifier_columns, unclear
+from reticent.records.columns import Column, column_error, find_column, identifier_columns
 from reticent.records.declared import declared_in
 from reticent.records.formatters import formatter_for
-from reticent.records.partition import read_dealt
+from reticent.records.partition import read_partition
 from reticent.records.record import Record, fingerprint
 from reticent.records.schema_rows import open_rows
 from reticent.records.sources.formats import read_table
@@ -35,7 +35,7 @@ def read_records(
     the job, an error would tell them that such a row exists.
     """
     if dataset.dealt:
-        return read_dealt(dataset.path)
+        return read_partition(dataset.path)
     require_subject |= job is not None and job.privacy is not None and job.privacy.unit == "subject"
     if job is not None and job.table is not None:
         table, formatter = open_rows(dataset, job.table, lenient)
@@ -51,7 +51,9 @@ def read_records(
     )
     if subject is None:
         if require_subject:
-            raise unclear(table, "a subject is required, and no column is obviously the subject", "subject")
+            raise column_error(
+                table, "a subject is required, and no column is obviously the subject", "subject"
+            )
         log.warning(
             "%s: no subject column, so each record is its own subject. If a person may have several records, "
             "name their column with --subject",

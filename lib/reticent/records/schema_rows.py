@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from reticent.errors import InputError
-from reticent.records.column_profile import survey
+from reticent.records.column_profile import profile_columns
 from reticent.records.columns import column_key, require_column
 from reticent.records.formatters import Example, RowFormatter, match_value
 from reticent.records.record import fingerprint
@@ -145,7 +145,7 @@ def _open(dataset: Dataset, schema: Schema, *, labelled: bool, lenient: bool = F
     if lenient or not numeric:
         marks = dict.fromkeys(numeric, str(dataset.decimal)) if dataset.decimal else {}
         return _RowReader(table, schema, columns, marks, lenient)
-    seen = survey(table, set(table.columns) - set(numeric), dataset.decimal)
+    seen = profile_columns(table, set(table.columns) - set(numeric), dataset.decimal)
     for column, doubt in seen.doubts.items():
         raise InputError(f"{doubt} (`{numeric[column]}`); mend the column, or give --decimal")
     for column in numeric.keys() - seen.numbers.keys():

@@ -18,8 +18,8 @@ from reticent.errors import InputError, RunError, UnavailableError
 from reticent.identity import Principal, Role
 from reticent.monitoring.actions import ActionLog
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import PARTIAL, needing_space, private_folder, sync, write_whole
-from reticent.storage.lock import locked, sole_use
+from reticent.storage.files import PARTIAL, full_disk_errors, private_folder, sync, write_atomic
+from reticent.storage.lock import exclusive_lock, locked
 from reticent.storage.marks import BEHIND, RESTORED, RESTORING, clear_mark, refuse_half_restored
 
 MANIFEST = "backup.json"
@@ -53,7 +53,7 @@ def back_up(owner: Principal, folders: Parts, out: Path, operator: str) -> Backu
     # An index overwrites its file in place, under the lock of its folder.
     with locked(folders["index"]) if "index" in folders else nullcontext():
         backup = _snapshot(owner, _outermost(folders), out)
-    ActionLog(folders["state"]).remark(operator, "backed up", files=len(backup.files))
+    ActionLog(folders["state"]).try_record(operator, "backed up", files=len(backup.files))
     return backup
 
 
@@ -61,15 +61,15 @@ def restore(owner: Principal, folders: Parts, source: Path, operator: str) -> Ba
     """The marks go first, so that a state that went back in time spends nothing until it is reconciled."""
     state, parts = folders["state"], _outermost(folders)
     backup = _check_backup(owner, parts, source)
-    with sole_use(state):
+    with exclusive_lock(state):
         for part in parts.values():
             _check_empty(part, "move what it holds aside")
-        write_whole(state / RESTORING, b"")
+        write_atomic(state / RESTORING, b"")
         if owner.role in (Role.SILO, Role.RETRIEVER, Role.AUDITOR):
             for marked in {state, folders.get("site_state", state)}:
-                write_whole(private_folder(marked) / RESTORED, b"")
+                write_atomic(private_folder(marked) / RESTORED, b"")
         for name in backup.files:
-            with needing_space(target := _place(parts, name), _AGAIN):
+            with full_disk_errors(target := _place(parts, name), _AGAIN):
                 _copy(source / name, target, live=False)
         for part in parts.values():
             _sync_folders(private_folder(part))
@@ -94,7 +94,7 @@ def _snapshot(owner: Principal, parts: Parts, out: Path) -> Backup:
     _check_empty(out, "name another folder with --out")
     private_folder(out).chmod(0o700)
     copied: dict[str, _Stamp] = {}
-    with needing_space(out, _AGAIN):
+    with full_disk_errors(out, _AGAIN):
         for _ in range(_TRIES):
             present = _listing(parts)
             if present == copied:

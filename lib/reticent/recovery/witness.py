@@ -25,9 +25,9 @@ from reticent.identity import Credential, Principal, Role
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.logs import log_fault
 from reticent.monitoring.metrics import set_one
-from reticent.rpc.client import Client
-from reticent.storage.facts import Fact, Lasting
-from reticent.storage.files import private_folder, write_whole
+from reticent.rpc.client import RpcClient
+from reticent.storage.facts import Fact, FactStore
+from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.marks import BEHIND, RESTORED, clear_mark, refuse_half_restored
 from reticent.v1.witness_pb2 import KeepRequest, RecallRequest
 from reticent.v1.witness_pb2_grpc import WitnessServiceStub
@@ -48,7 +48,7 @@ class WitnessClient:
 
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
-        self._client = Client(address, auditor, credential, WitnessServiceStub)
+        self._client = RpcClient(address, auditor, credential, WitnessServiceStub)
 
     def recall(self) -> tuple[list[Fact], bool]:
         """The list, and whether the auditor knows it to be complete."""
@@ -101,7 +101,7 @@ class OriginStore:
 
     def adopt(self, facts: Sequence[Fact]) -> None:
         for name in (fact[1] for fact in facts if fact[0] == "origin"):
-            write_whole(self._folder / bytes.fromhex(name).hex(), b"")
+            write_atomic(self._folder / bytes.fromhex(name).hex(), b"")
 
 
 class Witness:
@@ -114,7 +114,7 @@ class Witness:
         self,
         auditor: str,
         credential: Credential,
-        stores: Sequence[Lasting],
+        stores: Sequence[FactStore],
         folders: Sequence[Path],
         *,
         automatic: bool = False,
@@ -122,7 +122,7 @@ class Witness:
         refuse_half_restored(folders[0])
         self._me, self._copy = credential.principal, WitnessClient(auditor, credential)
         self._origins, self._automatic = OriginStore(folders[0]), automatic
-        self._stores: Sequence[Lasting] = (self._origins, *stores)
+        self._stores: Sequence[FactStore] = (self._origins, *stores)
         self._folders = folders
         self._actions = ActionLog(folders[0])
         self._lock = threading.Lock()
@@ -257,9 +257,9 @@ class Witness:
         try:
             for folder in self._folders:
                 if not (folder / BEHIND).exists():
-                    write_whole(folder / BEHIND, b"")  # for the commands that open this folder themselves
+                    write_atomic(folder / BEHIND, b"")  # for the commands that open this folder themselves
             if self._state != "behind":
-                self._actions.remark(self._me, "fell behind")
+                self._actions.try_record(self._me, "fell behind")
         finally:
             self._enter("behind", refusal)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reticent.errors import ProtocolError
-from reticent.identity.statements import Signers, verify
+from reticent.identity.statements import CertificateVerifier, verify
 from reticent.settings.job import Job
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Verdict
 
@@ -17,7 +17,7 @@ LOCAL = "local"  # the one contributor to a run that was trained alone
 
 
 def verdicts_on(
-    trust: Signers, job: str, candidate: Candidate, signed: Iterable[Signed]
+    trust: CertificateVerifier, job: str, candidate: Candidate, signed: Iterable[Signed]
 ) -> dict[str, Verdict]:
     """Each contributor's gravest genuine verdict on exactly this candidate. All else counts as missing."""
     verdicts: dict[str, Verdict] = {}

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from reticent.digests import files_digest
 from reticent.errors import InputError, PolicyError, RunError, WithheldError
-from reticent.identity import Principal, Trust
+from reticent.identity import Principal, TrustStore
 from reticent.identity.statements import verdict_name
 from reticent.identity.trust import check_signer
 from reticent.release.decision import Decision, decide, verdicts_on
@@ -47,7 +47,7 @@ class Release:
     candidate: Candidate
     verdicts: dict[str, Verdict]
     decision: Decision
-    trust: Trust | None  # the pinned roots that it was checked against
+    trust: TrustStore | None  # the pinned roots that it was checked against
     waivable: bool  # whether whoever opened it accepts an unenforced model
 
     def check_loaded(self, base: "BaseIdentity | None") -> None:
@@ -76,7 +76,7 @@ class Release:
 
 def check_release(
     run: Path,
-    trust: Trust | None,
+    trust: TrustStore | None,
     *,
     allow_unenforced: bool = False,
     as_released: bool = False,
@@ -110,7 +110,7 @@ def check_release(
 
 
 def _check_verdicts(
-    run: Path, trust: Trust | None, as_released: bool
+    run: Path, trust: TrustStore | None, as_released: bool
 ) -> tuple[str, Candidate, dict[str, Verdict]]:
     evidence, first, later, candidate = _read_evidence(run)
     signers = _Signers(evidence, trust)
@@ -163,7 +163,7 @@ def _objections(candidate: Candidate, verdicts: dict[str, Verdict]) -> str:
 class _Signers:
     """A verdict outlives its certificate's term, since a model does. It does not outlive a revocation."""
 
-    def __init__(self, evidence: Evidence, trust: Trust | None) -> None:
+    def __init__(self, evidence: Evidence, trust: TrustStore | None) -> None:
         self._recorded, self._trust = evidence.roots, trust
 
     def identify(self, certificate: x509.Certificate) -> Principal:

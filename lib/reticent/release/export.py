@@ -11,7 +11,7 @@ from reticent.models.manifest import MANIFEST, Manifest
 from reticent.release.evidence import Release, model_digest
 from reticent.release.model_card import model_card
 from reticent.release.run_folder import AUDITED, MergedFiles
-from reticent.storage.files import PARTIAL, needing_space
+from reticent.storage.files import PARTIAL, full_disk_errors
 
 _MERGEABLE = ("lora", "full")
 
@@ -30,7 +30,7 @@ def export_release(release: Release, out: Path, merged: bool | None, base: Path 
         release.check_base(found)
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     with (
-        needing_space(out, "export it again"),
+        full_disk_errors(out, "export it again"),
         tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.resolve().parent) as scratch,
     ):
         # Everything is made from a copy that has been checked, whatever becomes of the run meanwhile.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reticent.errors import InputError
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.release.evidence import Release, check_release
 from reticent.release.run_folder import RunFolder
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def open_release(path: Path | str, trust: Trust | None, *, allow_unenforced: bool = False) -> Release:
+def open_release(path: Path | str, trust: TrustStore | None, *, allow_unenforced: bool = False) -> Release:
     """With no `trust`, the recorded roots are believed: that shows the files agree, but not who signed."""
     run = RunFolder.resolve(path)
     run.check_merged()

@@ -10,7 +10,7 @@ from typing import Self
 
 from reticent.digests import file_sha256
 from reticent.errors import InputError, WithheldError
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.storage.documents import VersionedJson
 
 AUDITED = "audited"  # in a merged export, the folder that the verdicts are for
@@ -73,10 +73,10 @@ class RunFolder:
                 return folder / "pki"
         raise InputError(f"{self.path} is a silo's run; name that institution's pki folder with --pki")
 
-    def trust(self, pki: Path | None, recorded_roots: bool) -> Trust | None:
+    def trust(self, pki: Path | None, recorded_roots: bool) -> TrustStore | None:
         """None where the roots that the run itself records are to be believed."""
         folder = None if recorded_roots else self.pki(pki)
-        return None if folder is None else Trust(folder)
+        return None if folder is None else TrustStore(folder)
 
 
 def own_pki(named: Path | None) -> Path | None:

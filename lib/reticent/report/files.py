@@ -8,14 +8,14 @@ from pydantic import ValidationError
 from reticent.errors import InputError
 from reticent.report.model import FORMAT, Report
 from reticent.report.page import render_page
-from reticent.storage.files import write_whole
+from reticent.storage.files import write_atomic
 
 
 def write_report(report: Report, folder: Path) -> None:
     """Each file appears whole or not at all, and report.json last, so that it stands for both."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_whole(folder / "report.html", render_page(report).encode())
-    write_whole(folder / "report.json", f"{report.model_dump_json(indent=2)}\n".encode())
+    write_atomic(folder / "report.html", render_page(report).encode())
+    write_atomic(folder / "report.json", f"{report.model_dump_json(indent=2)}\n".encode())
 
 
 def read_report(folder: Path) -> Report:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from reticent.audit.attack import judge
-from reticent.audit.gate import parts_of
+from reticent.audit.gate import metrics_under
 from reticent.audit.result import Audit
 from reticent.audit.stats.exposure import CHANCE_BITS, MAX_BITS
 from reticent.evaluation.utility import OVERFLOW
@@ -93,7 +93,7 @@ def bounds(audits: Mapping[str, Audit], name: str) -> Figure:
     rows = [
         (f"{site}, {'canaries' if part.startswith('canary') else 'real records'}", audit, part)
         for site, audit in audits.items()
-        for part in parts_of(name)
+        for part in metrics_under(name)
         if part not in audit.not_applicable
     ]
     figure = Figure(figsize=(_WIDTH, 0.65 + 0.27 * len(rows)))

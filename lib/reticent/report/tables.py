@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from reticent.audit.attacks import BOUNDED
 from reticent.audit.comparison import compare_exposures
-from reticent.audit.gate import judge_parts
+from reticent.audit.gate import judge_metrics
 from reticent.audit.result import (
     Audit,
     Controlled,
@@ -60,7 +60,7 @@ _NAMES = {"auc": "ROC AUC", "pr_auc": "PR AUC", "tpr_at_1_percent_fpr": "Found a
 
 
 def gate(audit: Audit) -> ReportTable:
-    verdicts, rows = judge_parts(audit), []
+    verdicts, rows = judge_metrics(audit), []
     if "people" in verdicts:
         counted = Cell(f"{audit.people.exposed} of {audit.people.probed}")
         rows.append(

@@ -2,7 +2,7 @@
 
 from reticent.audit.advice import urgency
 from reticent.audit.attacks import METRICS as ATTACK_METRICS
-from reticent.audit.gate import parts_of
+from reticent.audit.gate import metrics_under
 from reticent.audit.result import Audit, Figure
 from reticent.evaluation.utility import OVERFLOW, Utility
 from reticent.report.model import DataReport, PrivacyReport, Report
@@ -105,7 +105,7 @@ def preparation(data: DataReport) -> list[str]:
 
 
 def applies(audit: Audit, name: str) -> bool:
-    return any(part not in audit.not_applicable for part in parts_of(name))
+    return any(part not in audit.not_applicable for part in metrics_under(name))
 
 
 def inapplicable(audit: Audit) -> dict[str, list[str]]:

@@ -92,14 +92,14 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Added:
+class AddedCounts:
     """How many documents and passages one call stored."""
 
     documents: int = 0
     passages: int = 0
 
-    def __add__(self, other: "Added") -> "Added":
-        return Added(self.documents + other.documents, self.passages + other.passages)
+    def __add__(self, other: "AddedCounts") -> "AddedCounts":
+        return AddedCounts(self.documents + other.documents, self.passages + other.passages)
 
 
 def split(document: Document) -> list[Passage]:

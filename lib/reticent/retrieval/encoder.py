@@ -32,7 +32,7 @@ class _EncoderSettings:
     passage_prefix: str = ""
 
 
-class Encoder:
+class DualEncoder:
     """Embeds passages and queries, with one model for both unless `query_name` names a second.
 
     An option that is None is taken from `like`, an index's binding, or else from the model's own files.

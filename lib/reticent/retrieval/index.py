@@ -12,7 +12,7 @@ import numpy as np
 from reticent.errors import InputError, RunError
 from reticent.normalization import group_names, normalise
 from reticent.retrieval.binding import Binding, Embedder, Vectors
-from reticent.retrieval.documents import Added, Document, Hit, Passage, split
+from reticent.retrieval.documents import AddedCounts, Document, Hit, Passage, split
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import ErasureResult
 from reticent.retrieval.store.database import FILE, EmbeddedDocument, initialise, is_index
@@ -91,15 +91,15 @@ class Index:
 
     def add(
         self, documents: Iterable[Document], *, who: str = OWNER, done: Callable[[int], None] = lambda _: None
-    ) -> Added:
+    ) -> AddedCounts:
         """Replaces any document with the same id. Each is stored whole, or not at all."""
-        added = Added()
+        added = AddedCounts()
         for batch in _batches(documents):
             stored = self._embed(batch)
             with self._folder.lock() as store:
                 self._folder.access.write(who, "add", (store.tag("id", document.id) for document, _ in batch))
                 self._folder.apply(store.put(stored))
-            added += Added(len(batch), sum(len(passages) for _, passages in batch))
+            added += AddedCounts(len(batch), sum(len(passages) for _, passages in batch))
             done(added.documents)
         return added
 
@@ -199,9 +199,9 @@ def check_vacant(folder: Path) -> None:
 
 
 def _encoder(like: Binding | None) -> Embedder:
-    from reticent.retrieval.encoder import Encoder  # torch takes seconds to import
+    from reticent.retrieval.encoder import DualEncoder
 
-    return Encoder(like=like)
+    return DualEncoder(like=like)
 
 
 def _finite(vectors: Vectors) -> Vectors:

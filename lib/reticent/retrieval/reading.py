@@ -8,7 +8,7 @@ from reticent import digests
 from reticent.errors import InputError
 from reticent.normalization import group_names, normalise
 from reticent.records import Row, Table, read_table
-from reticent.records.columns import Column, column_key, find_column, require_column, unclear
+from reticent.records.columns import Column, column_error, column_key, find_column, require_column
 from reticent.records.reading import subject_of
 from reticent.records.sources.files import File
 from reticent.records.values import is_placeholder
@@ -134,7 +134,7 @@ def _column(table: Table, named: str | None, flag: str, usual_names: set[str]) -
         name for name in table.columns if column_key(name) in ({column_key(named)} if named else usual_names)
     ]
     if len(found) > 1:
-        raise unclear(table, f"{' and '.join(found)} could each be meant", flag)
+        raise column_error(table, f"{' and '.join(found)} could each be meant", flag)
     if named and not found:
-        raise unclear(table, f"there is no column `{named}`", flag)
+        raise column_error(table, f"there is no column `{named}`", flag)
     return Column(found[0]) if found else None

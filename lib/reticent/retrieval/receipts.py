@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 
 from reticent.errors import InputError, PolicyError
-from reticent.identity import Authority, Credential, Principal, Role, Trust
+from reticent.identity import CertificateAuthority, Credential, Principal, Role, TrustStore
 from reticent.identity.pem import PEM
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 
 NOTE = (
     "The text, the vectors and all that the index derived from them were overwritten in its folder. Erasure "
@@ -77,7 +77,7 @@ def parse_receipt(data: bytes | str, origin: str) -> Receipt:
         raise InputError(f"{origin} is not a receipt of format 1; check it, or upgrade Reticent") from None
 
 
-def verify_receipt(receipt: Receipt, trust: Trust) -> Principal:
+def verify_receipt(receipt: Receipt, trust: TrustStore) -> Principal:
     """Returns the signer. A receipt stays valid after its certificate expires, unless that is revoked."""
     try:
         certificate = x509.load_pem_x509_certificate(receipt.certificate.encode())
@@ -104,7 +104,11 @@ def local_pki(state: Path) -> Path:
 def local_signer(state: Path) -> Credential:
     """The credential that signs receipts where no service runs. Its root is made on first use."""
     pki = local_pki(state)
-    with sole_use(pki):
-        authority = Authority(pki) if (pki / "root.key").exists() else Authority.create(pki, "local")
+    with exclusive_lock(pki):
+        authority = (
+            CertificateAuthority(pki)
+            if (pki / "root.key").exists()
+            else CertificateAuthority.create(pki, "local")
+        )
         authority.issue(Role.RETRIEVER)
         return Credential(pki, Role.RETRIEVER)

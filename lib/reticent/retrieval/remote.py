@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from reticent.errors import RateError
 from reticent.identity import Credential, Principal, Role
-from reticent.retrieval.documents import Added, Answer, Document, Hit
+from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import Receipt, parse_receipt
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceStub
 
@@ -23,7 +23,7 @@ class RemoteIndex:
 
     def __init__(self, address: str, credential: Credential, timeout: float = _TIMEOUT) -> None:
         retriever = Principal(credential.principal.institution, Role.RETRIEVER)
-        self._client = Client(address, retriever, credential, RetrieverServiceStub)
+        self._client = RpcClient(address, retriever, credential, RetrieverServiceStub)
         self._timeout = timeout
 
     def search(self, queries: Sequence[str], k: int) -> list[list[Hit]]:
@@ -38,11 +38,13 @@ class RemoteIndex:
         responses = (self._call("Ask", wire.AskRequest(questions=[question], k=k)) for question in questions)
         return [Answer(result.answer, _hits(result)) for response in responses for result in response.results]
 
-    def add(self, documents: Iterable[Document], *, done: Callable[[int], None] = lambda _: None) -> Added:
-        added = Added()
+    def add(
+        self, documents: Iterable[Document], *, done: Callable[[int], None] = lambda _: None
+    ) -> AddedCounts:
+        added = AddedCounts()
         for batch in _batches(documents):
             response = self._call("Add", wire.AddRequest(documents=batch))
-            added += Added(response.documents, response.passages)
+            added += AddedCounts(response.documents, response.passages)
             done(added.documents)
         return added
 

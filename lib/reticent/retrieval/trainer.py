@@ -19,10 +19,10 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.records import Record
 from reticent.retrieval.answering import ANSWER_TOKENS, Answerer
-from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.index import Index
 from reticent.retrieval.limits import MAX_QUERY
-from reticent.retrieval.reader.raffle import Raffle
+from reticent.retrieval.reader.raffle import RaffleReader
 from reticent.settings.job import Job
 from reticent.tasks.prompts import read_texts, texts_prompt
 from reticent.training.loop import Objective, TrainingStats, train_round
@@ -61,11 +61,11 @@ class RetrievalTrainer:
             raise InputError("retrieval_qa trains in fp32; leave out training.precision")
         self._job = job
         self._index = Index(index, method="exact")
-        self._encoder = encoder = Encoder(job.retrieval.encoder, like=self._index.binding)
+        self._encoder = encoder = DualEncoder(job.retrieval.encoder, like=self._index.binding)
         self._index.use(encoder)  # the job's copy is safe here, since training adds no passage
         if not self._index.public_neighbours(encoder.queries(["?"])[0], 1)[0]:
             raise InputError("the site's index has no public passage, and training reads no other; add some")
-        self._model = Raffle(job.model, job.revision)
+        self._model = RaffleReader(job.model, job.revision)
         trained = encoder if job.retrieval.train_query_encoder and job.retrieval.passages else None
         self._model.adapt(job.method, job.seed, encoder.binding.digest, trained)
         self.identity, self.save = self._model.identity, self._model.save

@@ -33,7 +33,7 @@ class _Connection(Generic[Stub]):
     stub: Stub
 
 
-class Client(Generic[Stub]):
+class RpcClient(Generic[Stub]):
     """A gRPC client of one peer. The server must chain to that institution's root, and hold that role."""
 
     def __init__(

@@ -13,7 +13,7 @@ from cryptography import x509
 from prometheus_client import Counter, Histogram
 
 from reticent.errors import AuthenticationError, PolicyError, RateError, ReticentError, RunError
-from reticent.identity import Caller, Principal, Role, Trust
+from reticent.identity import Caller, Principal, Role, TrustStore
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
 from reticent.monitoring.metrics import CALL_SECONDS
@@ -27,7 +27,7 @@ _parse_certificate = lru_cache(maxsize=256)(x509.load_pem_x509_certificate)
 
 
 @dataclass(frozen=True)
-class Rule:
+class MethodRule:
     """Who may call one gRPC method, and how its calls are limited and logged."""
 
     roles: tuple[Role, ...]
@@ -47,12 +47,12 @@ def certificate_of(context: grpc.ServicerContext) -> x509.Certificate:
     raise PolicyError("the caller showed no certificate")
 
 
-def caller_of(context: grpc.ServicerContext) -> Principal:
+def principal_of(context: grpc.ServicerContext) -> Principal:
     """The institution and role of the caller. For handlers, which run after the guard has verified it."""
     return Principal.claimed_by(certificate_of(context))
 
 
-def identity_of(context: grpc.ServicerContext) -> Caller:
+def caller_of(context: grpc.ServicerContext) -> Caller:
     """The caller with its groups, which its own institution chose: see `serving.Access.caller`."""
     return Caller.claimed_by(certificate_of(context))
 
@@ -60,7 +60,7 @@ def identity_of(context: grpc.ServicerContext) -> Caller:
 class GuardInterceptor(grpc.ServerInterceptor):
     """Authenticates, authorises, limits and logs each call, and turns errors into gRPC statuses."""
 
-    def __init__(self, trust: Trust, rules: Mapping[str, Rule], calls: CallLog) -> None:
+    def __init__(self, trust: TrustStore, rules: Mapping[str, MethodRule], calls: CallLog) -> None:
         self._trust = trust
         self._rules = rules
         self._calls = calls
@@ -131,14 +131,14 @@ class GuardInterceptor(grpc.ServerInterceptor):
         """TLS has shown that some pinned root signed the certificate, but not which, nor that it is valid."""
         claimed = None
         try:
-            claimed = identity_of(context)
+            claimed = caller_of(context)
             self._trust.identify(certificate_of(context))
         except PolicyError as error:
             self._calls.refused(claimed.name if claimed else None, _method_name(method))
             raise AuthenticationError(str(error)) from None
         return claimed
 
-    def _logged(self, rule: Rule, caller: Caller, method: str) -> AbstractContextManager[None]:
+    def _logged(self, rule: MethodRule, caller: Caller, method: str) -> AbstractContextManager[None]:
         if rule.changes:
             return self._calls.change(caller, _method_name(method))
         if caller.role not in rule.unlogged:

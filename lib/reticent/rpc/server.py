@@ -17,7 +17,7 @@ from reticent.identity.pem import PEM
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.metrics import serving_metrics
-from reticent.rpc.guard import GuardInterceptor, Rule
+from reticent.rpc.guard import GuardInterceptor, MethodRule
 from reticent.rpc.transport import DRAIN_SECONDS, SERIAL_KEY, SERVER_OPTIONS
 from reticent.settings.service import ServiceConfig
 
@@ -69,15 +69,15 @@ def _credentials(credential: Credential) -> grpc.ServerCredentials:
 def serving(
     config: ServiceConfig,
     credential: Credential,
-    rules: Mapping[str, Rule],
+    rules: Mapping[str, MethodRule],
     register: Callable[[grpc.Server], None],
 ) -> Iterator[CallLog]:
     """Serves for as long as the block runs. `rules` is keyed by "package.Service/Method"."""
     # A reflection stream holds a thread for as long as its caller likes, so it is not for other members.
     me, calls, anyone = credential.principal, CallLog(ActionLog(config.state)), tuple(Role)
     standard = {
-        _HEALTH: Rule(anyone, unlogged=anyone),
-        _REFLECTION: Rule(anyone, me.institution, unlogged=anyone),
+        _HEALTH: MethodRule(anyone, unlogged=anyone),
+        _REFLECTION: MethodRule(anyone, me.institution, unlogged=anyone),
     }
     guard = GuardInterceptor(credential.trust, {**rules, **standard}, calls)
     server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[guard], options=SERVER_OPTIONS)

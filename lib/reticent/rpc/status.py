@@ -8,7 +8,7 @@ import grpc
 from prometheus_client import Counter
 
 from reticent import errors
-from reticent.monitoring.metrics import from_zero
+from reticent.monitoring.metrics import init_labels
 
 _Code = grpc.StatusCode
 
@@ -45,7 +45,7 @@ _ERRORS = {status.code: kind for kind, status in _STATUSES.items()} | {
 }
 
 REFUSALS = Counter("reticent_refusals", "Calls refused, by reason", ["reason"])
-from_zero(REFUSALS, (status.reason for status in _STATUSES.values()))
+init_labels(REFUSALS, (status.reason for status in _STATUSES.values()))
 
 
 def status_of(error: errors.ReticentError) -> ErrorStatus:

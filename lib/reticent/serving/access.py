@@ -12,15 +12,15 @@ from google.protobuf.message import Message
 from reticent.errors import AuthenticationError, LimitError, PolicyError
 from reticent.identity import Caller, Credential, Role, keys
 from reticent.identity.caller import ASKING_ROLES
-from reticent.rpc.guard import Rule, identity_of
+from reticent.rpc.guard import MethodRule, caller_of
 from reticent.rpc.quota import Quota
-from reticent.serving.oidc import Issuer
+from reticent.serving.oidc import OidcVerifier
 from reticent.settings.serving import Serving
 
 _OWN_SERVICES = (Role.SILO, Role.AUDITOR, Role.RETRIEVER, Role.EXPERT)
 
 
-class Access:
+class AccessControl:
     """Identifies a service's callers, and enforces its limits on their requests."""
 
     def __init__(
@@ -32,18 +32,18 @@ class Access:
         self.quota = Quota(self.limits.requests_per_minute, self.limits.concurrent_requests)
         self._institution = credential.principal.institution
         self._keys = keys.ApiKeys(credential.folder)
-        self._issuer = Issuer(settings.oidc) if settings.oidc else None
+        self._issuer = OidcVerifier(settings.oidc) if settings.oidc else None
 
     def rule(
         self, *roles: Role, any_member: bool = False, large: bool = False, changes: bool = False
-    ) -> Rule:
+    ) -> MethodRule:
         """For a gRPC method. `large` leaves the size of its message to gRPC's own limit."""
         meter = partial(self._metered, large=large)
-        return Rule(roles, None if any_member else self._institution, meter, changes)
+        return MethodRule(roles, None if any_member else self._institution, meter, changes)
 
     def caller(self, context: grpc.ServicerContext) -> Caller:
         """For a gRPC handler. Another institution's caller gets no groups, since it could claim any."""
-        caller = identity_of(context)
+        caller = caller_of(context)
         return caller if caller.institution == self._institution else replace(caller, groups=frozenset())
 
     def identify(self, certificate: bytes | None, authorization: str) -> Caller:

@@ -21,7 +21,7 @@ from reticent.identity import Caller
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
 from reticent.rpc.status import REFUSALS, status_of
-from reticent.serving.access import Access
+from reticent.serving.access import AccessControl
 from reticent.serving.backend import Backend, Completion, CompletionQuery
 from reticent.serving.openai_format import (
     ChatRequest,
@@ -44,7 +44,7 @@ _Event = str | Completion | ReticentError
 _Handler = Callable[[Request, Caller, ExitStack], Awaitable[Response]]
 
 
-def make_app(access: Access, backend: Backend, workers: Executor, calls: CallLog) -> Starlette:
+def make_app(access: AccessControl, backend: Backend, workers: Executor, calls: CallLog) -> Starlette:
     endpoint = _Endpoint(access, backend, workers, calls)
     handlers: dict[str, tuple[str, _Handler]] = {
         "/v1/models": ("GET", endpoint.models),
@@ -65,7 +65,7 @@ def make_app(access: Access, backend: Backend, workers: Executor, calls: CallLog
 
 
 class _Endpoint:
-    def __init__(self, access: Access, backend: Backend, workers: Executor, calls: CallLog) -> None:
+    def __init__(self, access: AccessControl, backend: Backend, workers: Executor, calls: CallLog) -> None:
         self._access, self._backend, self._workers, self._calls = access, backend, workers, calls
 
     async def guarded(self, route: str, handler: _Handler, http: Request) -> Response:
@@ -176,7 +176,7 @@ async def _chunks(
                 one = _as_reticent_error(error)
         yield reply.last_chunks(one) if isinstance(one, Completion) else sse_event(error_document(one))
     finally:
-        query.enough.set()
+        query.cancelled.set()
 
 
 def _as_reticent_error(error: Exception) -> ReticentError:

@@ -22,7 +22,7 @@ class CompletionQuery:
     top_p: float = 1.0
     seed: int | None = None
     # Set once the caller has left, or a stop sequence has come: no more text is wanted.
-    enough: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
+    cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
 
     def require_greedy(self) -> None:
         if self.temperature > 0:

@@ -18,7 +18,7 @@ from reticent.identity.pem import PEM, read_pem
 from reticent.monitoring.calls import CallLog
 from reticent.rpc.quota import MAX_IN_PROGRESS
 from reticent.rpc.transport import DRAIN_SECONDS
-from reticent.serving.access import Access
+from reticent.serving.access import AccessControl
 from reticent.serving.app import make_app
 from reticent.serving.backend import Backend
 
@@ -56,7 +56,7 @@ class _Connection(H11Protocol):
 class _ReloadingTls:
     """Looks for a renewed certificate, and a replaced root, before each handshake."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: AccessControl) -> None:
         self._credential = access.credential
         self._path = access.settings.certificate or access.credential.path
         self._loaded = self._files()
@@ -100,7 +100,7 @@ def _listen(address: str) -> socket.socket:
 
 
 @contextmanager
-def serving_https(access: Access, backend: Backend, calls: CallLog) -> Iterator[None]:
+def serving_https(access: AccessControl, backend: Backend, calls: CallLog) -> Iterator[None]:
     """Serves for as long as the block runs, if the settings name an address."""
     if (address := access.settings.https) is None:
         yield

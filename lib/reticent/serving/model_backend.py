@@ -91,7 +91,7 @@ class ModelBackend:
                 if piece.finish:
                     usage = Usage(piece.prompt_tokens, piece.new_tokens) if piece.prompt_tokens else None
                     return Completion(text, piece.finish == "stop", usage)
-                if question.enough.is_set():
+                if question.cancelled.is_set():
                     break
         return Completion(text)
 

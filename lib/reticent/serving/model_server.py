@@ -8,19 +8,19 @@ from pathlib import Path
 from filelock import FileLock
 
 from reticent.errors import AuthenticationError, InputError
-from reticent.identity import Authority, Credential, Role
+from reticent.identity import CertificateAuthority, Credential, Role
 from reticent.identity.caller import ASKING_ROLES
 from reticent.identity.keys import ApiKeys
 from reticent.inference.remote import METHODS
 from reticent.release.evidence import Release
 from reticent.rpc.server import serving
-from reticent.serving import Access, ServedInference, serving_https
+from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
 from reticent.settings.service import ServiceConfig
 from reticent.settings.serving import ModelServing, check_address
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 
 _HTTPS = "127.0.0.1:7461"
@@ -47,7 +47,7 @@ def serving_release(
     """Loads the model, and serves it for as long as the block lasts. Gives the name that it answers to."""
     run, credential = release.folder.parent, Credential(pki, Role.SILO)
     access, registry = (
-        Access(settings, credential),
+        AccessControl(settings, credential),
         ModelRegistry(lambda: [run], release.trust, settings, base),
     )
     entry, backend = registry.check(run), ModelBackend(registry, settings.readers)
@@ -55,7 +55,7 @@ def serving_release(
         pass
     config = ServiceConfig(pki=pki, state=state, listen=listen)
     rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
-    register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, backend.find))
+    register = partial(add_InferenceServiceServicer_to_server, LimitedInferenceServicer(access, backend.find))
     with serving(config, credential, rules, register) as calls, serving_https(access, backend, calls):
         yield entry.name
 
@@ -63,12 +63,16 @@ def serving_release(
 def local_identity(folder: Path) -> Path:
     """A root of the user's own, good for this machine alone, with one reader."""
     with FileLock(private_folder(folder) / "lock"):
-        authority = Authority(folder) if (folder / "root.key").exists() else Authority.create(folder, "local")
+        authority = (
+            CertificateAuthority(folder)
+            if (folder / "root.key").exists()
+            else CertificateAuthority.create(folder, "local")
+        )
         authority.issue(Role.SILO)
         authority.issue(Role.READER)
         keys, path = ApiKeys(folder), folder / "api-key"
         with suppress(FileNotFoundError, AuthenticationError):
             keys.identify(path.read_text().strip(), authority.institution)
             return folder
-        write_whole(path, f"{keys.issue(Role.READER)[0]}\n".encode())
+        write_atomic(path, f"{keys.issue(Role.READER)[0]}\n".encode())
     return folder

@@ -29,7 +29,7 @@ MAX_WAITING = 8  # callers at once, so that a provider that hangs leaves threads
 _MAX_BYTES = 1 << 20
 
 
-class Issuer:
+class OidcVerifier:
     """Verifies tokens against the provider's signing keys, which it fetches and caches.
 
     `jwt.PyJWKClient` would not serve: it limits neither the size of an answer, nor the fetches or waiting

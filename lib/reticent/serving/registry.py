@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reticent.errors import NotFoundError, ReticentError
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.release.evidence import Release, check_release, model_digest
 from reticent.release.loading import load_model, task_of
 from reticent.report import read_report
@@ -35,7 +35,7 @@ class ModelRegistry:
     def __init__(
         self,
         runs: Callable[[], Iterable[Path]],
-        trust: Trust | None,
+        trust: TrustStore | None,
         settings: ModelServing,
         base: Path | None = None,
     ) -> None:

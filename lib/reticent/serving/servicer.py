@@ -8,15 +8,15 @@ import grpc
 from reticent.identity import Caller
 from reticent.inference.interface import Inference
 from reticent.inference.remote import InferenceServicer
-from reticent.serving.access import Access
+from reticent.serving.access import AccessControl
 from reticent.v1 import inference_pb2 as wire
 from reticent.v1.inference_pb2_grpc import InferenceServiceServicer
 
 
-class ServedInference(InferenceServiceServicer):
+class LimitedInferenceServicer(InferenceServiceServicer):
     """Checks a request against the limits, then passes it to the model as this caller may see it."""
 
-    def __init__(self, access: Access, find: Callable[[Caller, str], Inference]) -> None:
+    def __init__(self, access: AccessControl, find: Callable[[Caller, str], Inference]) -> None:
         """`find` gives the model of a digest or a name, as this caller may see it, or raises."""
         self._access, self._find = access, find
 

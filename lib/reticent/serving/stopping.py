@@ -28,7 +28,7 @@ def answer_until(
         nonlocal text
         text += piece
         if (kept := before_stop(text, stops)) != text:
-            query.enough.set()
+            query.cancelled.set()
         send_up_to(settled(text, stops) if kept == text else kept)
 
     answer = backend.answer(caller, query, emit)

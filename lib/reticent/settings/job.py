@@ -13,7 +13,7 @@ from reticent.settings.training import Defences, Method, Training, training_faul
 from reticent.tasks import TASKS, Task, TaskSpec
 
 Unit = Literal["record", "subject"]
-Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+LabelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 _MONTH = 30 * 86400
 
@@ -49,7 +49,7 @@ class Job(Settings):
     name: Name = "job"
     task: Task
     model: ModelName | Literal[""] = ""  # a table has none
-    labels: tuple[Label, ...] = Field((), max_length=10000)  # public, and never read from the data
+    labels: tuple[LabelName, ...] = Field((), max_length=10000)  # public, and never read from the data
     table: Annotated[Schema | None, Place.SETTINGS] = Field(None, alias="schema")
     retrieval: Retrieval = Retrieval()
     revision: str | None = Field(None, max_length=128)

@@ -15,11 +15,11 @@ from pydantic import BaseModel
 
 from reticent.errors import RunError, UnavailableError
 from reticent.federation.analyst import Analyst
-from reticent.identity import Authority, Role, Trust
+from reticent.identity import CertificateAuthority, Role, TrustStore
 from reticent.runtime import cores
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AggregatorConfig, AnalystConfig, AuditorConfig, Host, SiloConfig
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.marks import refuse_unreconciled
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class Consortium:
         home = self.folder / name
         silo, auditor = self._addresses.pop(), self._addresses.pop()
         pki, site = home / "pki", home / "site.json"
-        write_whole(site, policy.model_dump_json().encode())
+        write_atomic(site, policy.model_dump_json().encode())
         silo_config = SiloConfig(
             pki=pki,
             site=site,
@@ -87,7 +87,7 @@ class Consortium:
 
     def configure(self, institution: str, role: Role, config: BaseModel) -> None:
         path = self.folder / institution / f"{role}.json"
-        write_whole(path, config.model_dump_json().encode())
+        write_atomic(path, config.model_dump_json().encode())
         arguments = ["reticent_cli", "serve", role, "--config", str(path), "--exit-with-stdin"]
         self.add_process(role if role == Role.AGGREGATOR else f"{institution}.{role}", arguments)
 
@@ -150,10 +150,10 @@ class Consortium:
         roles = {host: (Role.AGGREGATOR, Role.ANALYST)} | dict.fromkeys(self.silos, (Role.SILO, Role.AUDITOR))
         for name in roles:
             shutil.rmtree(self.folder / name, ignore_errors=True)
-        authorities = [Authority.create(self.folder / name / "pki", name) for name in roles]
+        authorities = [CertificateAuthority.create(self.folder / name / "pki", name) for name in roles]
         for authority in authorities:
             for role in roles[authority.institution]:
                 authority.issue(role)
             for peer in authorities:
-                Trust(authority.folder).pin(peer.root)
-        write_whole(done, b"")
+                TrustStore(authority.folder).pin(peer.root)
+        write_atomic(done, b"")

@@ -11,7 +11,7 @@ from reticent.privacy.budget import LedgerEntry
 from reticent.report.model import PrivacyReport
 from reticent.settings.policy import Population
 from reticent.site.state import SiteState
-from reticent.storage.blobs import Blobs
+from reticent.storage.blobs import BlobStore
 
 Keep = Callable[[Weights], None]
 
@@ -25,7 +25,7 @@ class LedgerAccount:
         self._ledger = site.ledger
         self._key = entry.job, entry.site
         self._mechanism = entry.mechanism
-        self._updates = Blobs(updates)
+        self._updates = BlobStore(updates)
         self._trained: tuple[Checkpoint, Weights] | None = None
 
     def charge_and_train(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from reticent.errors import PolicyError
-from reticent.privacy.budget import UNASSIGNED, everyone
+from reticent.privacy.budget import UNASSIGNED, default_population
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, Population, SitePolicy
 
@@ -62,7 +62,7 @@ def population_of(policy: SitePolicy, dataset: Dataset, job: Job) -> tuple[str, 
         return UNASSIGNED, Population()
     if policy.populations:
         raise PolicyError("the site policy has several `populations`, and this data set names none of them")
-    return everyone(job.privacy.unit), Population(unit=job.privacy.unit)
+    return default_population(job.privacy.unit), Population(unit=job.privacy.unit)
 
 
 def admit_peers(policy: SitePolicy, site: str, invited: Collection[str], pinned: Collection[str]) -> None:

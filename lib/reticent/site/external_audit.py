@@ -9,7 +9,7 @@ from typing import Literal, cast
 from pydantic import Field
 
 from reticent.audit import Audit
-from reticent.audit.external import Referenced, audit_external
+from reticent.audit.external import ModelWithReference, audit_external
 from reticent.audit.target_model import ModelAccess
 from reticent.errors import InputError, PolicyError
 from reticent.identifiers import identify
@@ -25,7 +25,7 @@ from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy, Dataset
 from reticent.site.fingerprint import hashed
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import needing_space, write_whole
+from reticent.storage.files import full_disk_errors, write_atomic
 from reticent.tasks import ModelTask
 
 
@@ -100,11 +100,11 @@ def run_request(
         max_length=request.max_length,
         progress=progress,
     )
-    with needing_space(out):
+    with full_disk_errors(out):
         out.mkdir(parents=True, exist_ok=True)
         _Owner.of(request).write(out / "request.json", mode=0o644)
-        write_whole(out / "report.html", render_audit(audit, target.name).encode())
-        write_whole(out / "audit.json", f"{audit.model_dump_json(indent=2)}\n".encode())
+        write_atomic(out / "report.html", render_audit(audit, target.name).encode())
+        write_atomic(out / "audit.json", f"{audit.model_dump_json(indent=2)}\n".encode())
     return audit
 
 
@@ -136,7 +136,10 @@ def _with_reference(target: _Target, name: str | None) -> _Target:
 
     reference = open_model(_model_in(name), task=cast(ModelTask, target.job.task))
     return _Target(
-        Referenced(target.inference, reference), target.name, target.job, ModelAccess(reference="other")
+        ModelWithReference(target.inference, reference),
+        target.name,
+        target.job,
+        ModelAccess(reference="other"),
     )
 
 

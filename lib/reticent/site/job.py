@@ -31,7 +31,7 @@ from reticent.site.plan import Plan, at_this_site, make_plan
 from reticent.site.plan_upgrade import from_records
 from reticent.site.state import SiteState
 from reticent.site.trainers import open_trainer
-from reticent.storage.files import needing_space, private_folder, sync
+from reticent.storage.files import full_disk_errors, private_folder, sync
 from reticent.v1.statement_pb2 import Candidate, Signed
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class AskAuditor(Protocol):
     """Gets a signed verdict on a candidate, from the auditor service or from an auditor in this process."""
 
     def __call__(
-        self, candidate: Candidate, probes: Probes, inference: Inference, *, look: InterimAudit
+        self, candidate: Candidate, probes: Probes, inference: Inference, *, interim: InterimAudit
     ) -> tuple[Signed, Audit]: ...
 
 
@@ -69,7 +69,7 @@ class SiteJob:
         self.audits_every_round, self._observe = policy.audit.every_round, observe
         self._trainer = open_trainer(job, index=dataset.index)
         self.initial = self._trainer.weights()
-        with needing_space(folder.root):
+        with full_disk_errors(folder.root):
             plan = Plan.read(folder.plan)
             if plan is None:
                 if (entry := site.ledger.entry(folder.job, site.name)) and entry.charged:
@@ -135,17 +135,17 @@ class SiteJob:
         self._trainer.load(self._journal.weights(model))
         privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
         claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
-        look = InterimAudit(
+        interim = InterimAudit(
             round=model.round,
             rounds=job.rounds,
             may_stop=job.stop_on_leak,
             in_order=job.fall_back,
             claim=claim,
         )
-        with needing_space(folder.root):
+        with full_disk_errors(folder.root):
             candidate = self._save_candidate(model, passed)
             earlier = self._site.attempts.begin(folder.job, self._sketch)
-            verdict, audit = ask(candidate, self.plan.probes, self._trainer.inference(), look=look)
+            verdict, audit = ask(candidate, self.plan.probes, self._trainer.inference(), interim=interim)
             outcome = Outcome(
                 round=model.round,
                 candidate=candidate.SerializeToString(),

@@ -14,7 +14,7 @@ from reticent.settings.policy import SitePolicy
 from reticent.site.fingerprint import hashed_settings
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 
 
 class RunIdentity(VersionedJson):
@@ -39,7 +39,7 @@ class LocalRun:
         self._refuse_foreign_files()
         new = not self.out.exists()
         self.out.mkdir(parents=True, exist_ok=True)
-        with sole_use(self.work):
+        with exclusive_lock(self.work):
             try:
                 yield
             finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 from reticent.audit.auditor import Auditor
 from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.federation.journal import MIGRATIONS, Journal
-from reticent.identity import Authority, Credential, Role
+from reticent.identity import CertificateAuthority, Credential, Role
 from reticent.progress import JobProgress, Progress, silent_job
 from reticent.records import partition, read_records
 from reticent.release.decision import LOCAL, rule_on
@@ -116,5 +116,5 @@ def _verdict(outcome: Outcome) -> Verdict:
 
 def _auditor_credential(pki: Path) -> Credential:
     shutil.rmtree(pki, ignore_errors=True)
-    Authority.create(pki, LOCAL).issue(Role.AUDITOR)
+    CertificateAuthority.create(pki, LOCAL).issue(Role.AUDITOR)
     return Credential(pki, Role.AUDITOR)

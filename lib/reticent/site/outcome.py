@@ -8,7 +8,7 @@ from typing import Any
 from reticent.audit import Audit
 from reticent.errors import RunError
 from reticent.evaluation.utility import Utility
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.identity.pem import PEM
 from reticent.identity.statements import verdict_name
 from reticent.release.decision import decide, verdicts_on
@@ -19,7 +19,7 @@ from reticent.settings.job import Job
 from reticent.site.job_folder import JobFolder
 from reticent.site.state import SiteState
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import needing_space, sync
+from reticent.storage.files import full_disk_errors, sync
 from reticent.v1.statement_pb2 import Candidate, Signed
 
 
@@ -41,7 +41,7 @@ def conclude(
     outcome: Outcome,
     *,
     site: SiteState,
-    trust: Trust,
+    trust: TrustStore,
     job: Job,
     folder: JobFolder,
     peer_verdicts: Iterable[Signed],
@@ -85,7 +85,7 @@ def conclude(
     )
     roots = {name: trust.root(name).public_bytes(PEM).decode() for name in verdicts}
     evidence = Evidence(job=folder.job, verdicts=[one.SerializeToString() for one in signed], roots=roots)
-    with needing_space(out):
+    with full_disk_errors(out):
         out.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(out / "model", ignore_errors=True)
         if report.verdict != "withheld":

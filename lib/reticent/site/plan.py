@@ -119,7 +119,7 @@ def _draw_probes(
         size=size,
         data=policy.data,
     )
-    check_auditable(probes, policy.audit, looks=job.rounds if job.stop_on_leak else 1)
+    check_auditable(probes, policy.audit, audits=job.rounds if job.stop_on_leak else 1)
     return probes
 
 

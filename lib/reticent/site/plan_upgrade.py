@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from reticent.audit.probes import Probes, Trained, with_people
+from reticent.audit.probes import Probes, TrainingSummary, with_people
 from reticent.audit.samples import RecordProbe
 from reticent.errors import InputError
 from reticent.identifiers import identify
@@ -29,7 +29,7 @@ def from_records(
     """The model saw the real identifiers, whatever the policy now says."""
     as_trained = policy.data.model_copy(update={"deidentify": False})
     members, others = (list(identify(side, job.task, as_trained)) for side in (train, held_out))
-    trained = Trained(learning_rate=job.training.learning_rate)
+    trained = TrainingSummary(learning_rate=job.training.learning_rate)
     return with_people(probes.model_copy(update={"trained": trained}), members, others, policy.audit)
 
 

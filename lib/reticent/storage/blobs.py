@@ -5,10 +5,10 @@ from pathlib import Path
 
 from reticent import digests
 from reticent.errors import RunError
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, write_atomic
 
 
-class Blobs:
+class BlobStore:
     """A content-addressed store. Each blob is checked against its digest when it is read."""
 
     def __init__(self, folder: Path) -> None:
@@ -16,7 +16,7 @@ class Blobs:
 
     def put(self, data: bytes | memoryview) -> bytes:
         digest = digests.digest(data)
-        write_whole(self._folder / digest.hex(), data)
+        write_atomic(self._folder / digest.hex(), data)
         return digest
 
     def get(self, digest: bytes) -> bytes:

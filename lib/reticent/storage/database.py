@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reticent.errors import InputError, RunError, UnavailableError
-from reticent.storage.files import needing_space, private_folder
+from reticent.storage.files import full_disk_errors, private_folder
 
 _TRANSIENT = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN}
 
@@ -23,7 +23,7 @@ class Database:
         self._path = path
         self._lock = threading.RLock()
         private_folder(path.parent)
-        with needing_space(path):
+        with full_disk_errors(path):
             path.touch(mode=0o600)
         with self._translated_errors():
             self._connection = sqlite3.connect(

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from reticent.errors import InputError, RunError
-from reticent.storage.files import write_whole
+from reticent.storage.files import write_atomic
 
 
 class VersionedJson(BaseModel):
@@ -34,4 +34,4 @@ class VersionedJson(BaseModel):
             raise RunError(f"{path} is damaged; restore it from a backup") from None
 
     def write(self, path: Path, *, mode: int = 0o600) -> None:
-        write_whole(path, self.model_dump_json(indent=1).encode(), mode=mode)
+        write_atomic(path, self.model_dump_json(indent=1).encode(), mode=mode)

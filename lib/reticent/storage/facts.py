@@ -7,7 +7,7 @@ from typing import Any, Protocol
 Fact = tuple[Any, ...]
 
 
-class Lasting(Protocol):
+class FactStore(Protocol):
     """A store whose facts must survive a restore from an older backup, such as the privacy ledger."""
 
     def facts(self) -> Iterable[Fact]:

@@ -14,7 +14,7 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def needing_space(where: Path, then: str = "the work goes on") -> Iterator[None]:
+def full_disk_errors(where: Path, then: str = "the work goes on") -> Iterator[None]:
     """Raises a full disk as UnavailableError, which callers may retry."""
     try:
         yield
@@ -33,7 +33,7 @@ def sync(path: Path) -> None:
 
 
 def private_folder(path: Path) -> Path:
-    with needing_space(path):
+    with full_disk_errors(path):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
 
@@ -54,6 +54,6 @@ def atomic_file(path: Path, *, mode: int = 0o600) -> Iterator[IO[bytes]]:
     sync(path.parent)
 
 
-def write_whole(path: Path, data: bytes | memoryview, *, mode: int = 0o600) -> None:
-    with needing_space(path), atomic_file(path, mode=mode) as file:
+def write_atomic(path: Path, data: bytes | memoryview, *, mode: int = 0o600) -> None:
+    with full_disk_errors(path), atomic_file(path, mode=mode) as file:
         file.write(data)

@@ -14,7 +14,7 @@ from reticent.storage.marks import refuse_half_restored
 
 
 @contextmanager
-def sole_use(folder: Path) -> Iterator[None]:
+def exclusive_lock(folder: Path) -> Iterator[None]:
     """Holds the folder for this process. It waits briefly, in case a killed holder is still exiting."""
     lock = FileLock(private_folder(folder) / "lock", timeout=3)
     try:

@@ -11,7 +11,7 @@ import yaml
 
 from reticent.errors import InputError
 from reticent.normalization import fold, normalise
-from reticent.records.column_profile import survey
+from reticent.records.column_profile import profile_columns
 from reticent.records.columns import column_key, require_column
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Cell
@@ -78,7 +78,7 @@ def draft_schema(dataset: Dataset, name: str) -> str:
     table = read_table(dataset)
     label = str(require_column(table, dataset, "label"))
     named = {column_key(column) for column in (dataset.id, dataset.subject) if column}
-    seen = survey(table, (), dataset.decimal)
+    seen = profile_columns(table, (), dataset.decimal)
     columns = {column: _Column() for column in table.columns}
     unlabelled = 0
     for row in table:

@@ -26,7 +26,7 @@ HIDDEN = (400, 200)
 _ROWS_AT_ONCE = 4096
 
 
-class Card(VersionedJson):
+class ExpertCard(VersionedJson):
     """expert.json. It lies beside the weights, so that a verdict binds the schema and ε with them."""
 
     model_config = ConfigDict(serialize_by_alias=True)
@@ -48,7 +48,7 @@ def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
 class Expert:
     """A trained table model. As an `Inference`, its prompts are rows in JSON, and its base is uniform."""
 
-    def __init__(self, card: Card, weights: Mapping[str, NDArray[np.float32]]) -> None:
+    def __init__(self, card: ExpertCard, weights: Mapping[str, NDArray[np.float32]]) -> None:
         if {name: array.shape for name, array in weights.items()} != shapes(card.table):
             raise InputError(
                 f"the weights do not have the shapes that the schema {card.table.name} needs; train it again"
@@ -62,7 +62,7 @@ class Expert:
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            card = Card.read(folder / CARD)
+            card = ExpertCard.read(folder / CARD)
             if card is None:
                 raise InputError(f"{folder} holds no expert; name the folder of `reticent expert train`")
             weights = load((folder / WEIGHTS).read_bytes())

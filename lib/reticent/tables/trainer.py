@@ -19,7 +19,7 @@ from reticent.progress import Progress
 from reticent.records import Record
 from reticent.settings.job import Job
 from reticent.storage.files import private_folder
-from reticent.tables.expert import Card, Expert, shapes
+from reticent.tables.expert import Expert, ExpertCard, shapes
 from reticent.tables.inputs import encode_rows, feature_of_input
 from reticent.tasks.prompts import read_row
 from reticent.training.loop import Objective, TrainingStats, train_round
@@ -49,7 +49,7 @@ class TableTrainer:
     def __init__(self, job: Job) -> None:
         assert job.table is not None
         self._job, self._schema = job, job.table
-        self._card = Card(schema=job.table, privacy=job.privacy)
+        self._card = ExpertCard(schema=job.table, privacy=job.privacy)
         self.identity = BaseIdentity(f"table {job.table.name}", "", f"sha256:{job.table.digest}", "")
         self._shapes = shapes(job.table)
         self._lock = threading.RLock()

@@ -19,14 +19,16 @@ def drop_labels(rows: Sequence[TokenRow], goldfish: Goldfish) -> list[TokenRow]:
 
     The hash has no key, so a passage loses the same labels wherever it occurs, at every silo.
     """
-    places = [(r, at) for r, row in enumerate(rows) for at, mark in enumerate(row.marks) if mark != CONTEXT]
+    places = [
+        (r, at) for r, row in enumerate(rows) for at, mark in enumerate(row.loss_mask) if mark != CONTEXT
+    ]
     labels = struct.pack(f"<{len(places)}i", *(rows[r].tokens[at] for r, at in places))
-    marks = [list(row.marks) for row in rows]
+    loss_mask = [list(row.loss_mask) for row in rows]
     for start, (r, at) in enumerate(places[goldfish.h :]):
         digest = hashlib.blake2b(labels[4 * start : 4 * (start + goldfish.h)], digest_size=8).digest()
         if int.from_bytes(digest) * goldfish.k < 2**64:
-            marks[r][at] = DROPPED
-    return [replace(row, marks=own) for row, own in zip(rows, marks, strict=True)]
+            loss_mask[r][at] = DROPPED
+    return [replace(row, loss_mask=own) for row, own in zip(rows, loss_mask, strict=True)]
 
 
 class EmbeddingNoise(KeyedLayer):

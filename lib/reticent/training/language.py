@@ -45,7 +45,7 @@ class TextTask:
 
     def measure(self, rows: Sequence[TokenRow]) -> tuple[float, int]:
         """The summed negative log-likelihood in nats, and the tokens that it covers."""
-        firsts = [1 + row.marks.count(CONTEXT) for row in rows]
+        firsts = [1 + row.loss_mask.count(CONTEXT) for row in rows]
         scores = score_uncached(self._model, [[row.begin, *row.tokens] for row in rows], firsts)
         nats = -math.fsum(score.logprobs.sum(dtype="float64") for score in scores)
         return nats, sum(len(score.logprobs) for score in scores)
@@ -68,9 +68,9 @@ class TextTask:
             del tokens[limit:]
         if len(tokens) % limit and tokenizer.end is not None:
             tokens.append(tokenizer.end)
-        marks = _loss_mask(record, len(tokens), lambda: tokenizer.spans("", record.text))
+        loss_mask = _loss_mask(record, len(tokens), lambda: tokenizer.spans("", record.text))
         rows = [
-            TokenRow(tokens[start : start + limit], marks[start : start + limit], tokenizer.begin)
+            TokenRow(tokens[start : start + limit], loss_mask[start : start + limit], tokenizer.begin)
             for start in range(0, len(tokens), limit)
         ]
         return EncodedRecord(
@@ -106,8 +106,8 @@ class InstructionTask(TextTask):
             del tokens[1 + self._max_length :]
             if first < len(tokens):
                 spans = partial(self._tokenizer.spans, part.prompt, part.text)
-                marks = _loss_mask(record, len(tokens) - first, spans, begins)
-                rows.append(TokenRow(tokens[1:], [CONTEXT] * (first - 1) + marks, tokens[0]))
+                loss_mask = _loss_mask(record, len(tokens) - first, spans, begins)
+                rows.append(TokenRow(tokens[1:], [CONTEXT] * (first - 1) + loss_mask, tokens[0]))
             begins += len(part.text)
         return EncodedRecord(
             record.subject, rows, len(kept) > 1, kept != parts or parts[0].prompt != record.prompt
@@ -145,11 +145,11 @@ def _loss_mask(
     record: Record, tokens: int, spans: Callable[[], Sequence[Span]], begins: int = 0
 ) -> list[int]:
     """A token is dropped if it touches masked text. `spans` counts from the record's character `begins`."""
-    marks = [COUNTED] * tokens
+    loss_mask = [COUNTED] * tokens
     if isinstance(record, MaskedRecord):
         starts = [start for start, _ in record.masked]
         for at, (start, end) in enumerate(spans()[:tokens]):
             last = bisect_left(starts, begins + end) - 1
             if last >= 0 and record.masked[last][1] > begins + start:
-                marks[at] = DROPPED
-    return marks
+                loss_mask[at] = DROPPED
+    return loss_mask

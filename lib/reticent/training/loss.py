@@ -38,7 +38,7 @@ class TokenLoss:
         if self._dtype != torch.float32:
             width = min(width + -width % _WIDTH_STEP, self._model.positions or width + _WIDTH_STEP)
         tokens, _ = pad([[row.begin, *row.tokens] for row in rows], device, 1 + width)
-        counted = pad([row.marks for row in rows], device, width)[0] == COUNTED
+        counted = pad([row.loss_mask for row in rows], device, width)[0] == COUNTED
         targets = tokens[:, 1:][counted]
         with autocast(self._dtype, device):
             states = self._model.states(tokens[:, :-1])[counted]
@@ -58,7 +58,7 @@ class TokenLoss:
         """As `of_rows`, in fp32 and with no padding, for a model that `can_pack` and whose head is frozen."""
         assert self._head is not None
         lengths = [len(row.tokens) for row in rows]
-        counted = torch.tensor([mark == COUNTED for row in rows for mark in row.marks])
+        counted = torch.tensor([mark == COUNTED for row in rows for mark in row.loss_mask])
         targets = torch.tensor([token for row in rows for token in row.tokens])[counted]
         owners = torch.arange(len(rows)).repeat_interleave(torch.tensor(lengths))[counted]
         with packed_states(self._model, [[row.begin, *row.tokens[:-1]] for row in rows]) as states:

@@ -24,7 +24,7 @@ class TokenRow:
     """One sequence. A language model's has a loss mask, and a classifier's has a label and token types."""
 
     tokens: Sequence[int]
-    marks: Sequence[int] = ()
+    loss_mask: Sequence[int] = ()
     begin: int = 0  # a language model reads it before the tokens
     label: int | None = None
     token_type_ids: Sequence[int] = ()
@@ -32,7 +32,7 @@ class TokenRow:
     @property
     def terms(self) -> int:
         """How many terms its loss sums."""
-        return self.marks.count(COUNTED) if self.label is None else 1
+        return self.loss_mask.count(COUNTED) if self.label is None else 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,7 +91,9 @@ def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences
             for record in encoded:
                 subject = subjects.setdefault(record.subject, len(subjects))
                 for row in record.rows:
-                    label, extra = (-1, row.marks) if row.label is None else (row.label, row.token_type_ids)
+                    label, extra = (
+                        (-1, row.loss_mask) if row.label is None else (row.label, row.token_type_ids)
+                    )
                     file.write(np.array([row.tokens, extra], dtype=np.int32).T.tobytes())
                     table.extend((records, subject, tokens, len(row.tokens), row.terms, row.begin, label))
                     tokens += len(row.tokens)

@@ -86,7 +86,7 @@ class TransformerTrainer:
 
     def counts_in_loss(self, record: Record) -> bool:
         rows = self._encode(record, "split").rows
-        return bool(rows) and not any(DROPPED in row.marks for row in rows)
+        return bool(rows) and not any(DROPPED in row.loss_mask for row in rows)
 
     def train(
         self,

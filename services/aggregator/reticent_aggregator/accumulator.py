@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reticent.digests import digest
 from reticent.errors import ProtocolError, StaleError
-from reticent.federation.chunks import Chunks
+from reticent.federation.chunks import ChunkLayout
 from reticent.secagg import Sum
 from reticent.v1.statement_pb2 import ChunkHeader, ChunkKind
 
@@ -24,7 +24,7 @@ class _ChunkSum:
 class CiphertextAccumulator:
     """Adds the silos' ciphertexts, and then their key-switch shares, chunk by chunk."""
 
-    def __init__(self, chunks: Chunks, parties: int) -> None:
+    def __init__(self, chunks: ChunkLayout, parties: int) -> None:
         self._chunks = chunks
         self._parties = parties
         self._sums: dict[int, _ChunkSum] = {}

@@ -63,7 +63,7 @@ class Coordinator:
         status = JobStatus(
             id=job_id, spec=job.model_dump_json(), submitter=caller, invited=invited, stage=Stage.STAGE_QUEUED
         )
-        with self._settled():
+        with self._up_to_date():
             if (earlier := self._store.find(job_id)) is None:
                 if self._store.count_unfinished() >= MAX_QUEUED:
                     raise InputError(f"{MAX_QUEUED} jobs are queued already; wait, or cancel some")
@@ -73,19 +73,19 @@ class Coordinator:
         return self.status(caller, job_id)
 
     def status(self, caller: str, job_id: str) -> JobStatus:
-        with self._settled():
+        with self._up_to_date():
             status = self._view("", job_id).status
         if not self._may_see(caller, status):
             raise PolicyError(f"{caller} has no part in this job")
         return status
 
     def jobs(self, caller: str) -> list[JobStatus]:
-        with self._settled():
+        with self._up_to_date():
             statuses = (record.status for record in self._store.newest_first())
             return list(islice((one for one in statuses if self._may_see(caller, one)), MAX_LISTED))[::-1]
 
     def cancel(self, caller: str, job_id: str) -> JobStatus:
-        with self._settled() as job:
+        with self._up_to_date() as job:
             record = self._store.get(job_id)
             if caller not in (self._host, record.status.submitter):
                 raise PolicyError("only the job's submitter and the host may cancel it")
@@ -106,7 +106,7 @@ class Coordinator:
                 percent = min(activity.percent, 100) if activity.HasField("percent") else None
                 job.activities[silo] = wire.Activity(stage=activity.stage[:40], percent=percent)
             self._changed.wait_for(lambda: self._version != request.version, wait)
-            self._settle()
+            self._advance()
             job_id = request.job or (self._job.status.id if self._job else "")
             running = self._job is not None and self._job.status.id == job_id
             view = self._view(silo, job_id) if running or self._store.find(job_id) else None
@@ -148,7 +148,7 @@ class Coordinator:
 
     def tick(self) -> None:
         with self._changed:
-            self._settle()
+            self._advance()
             self._metrics.update(self._job, self._store.count_unfinished(), self._trust.institutions())
 
     def _count_download(self, job: RunningJob, data: bytes) -> bytes:
@@ -177,7 +177,7 @@ class Coordinator:
 
     @contextmanager
     def _running(self, silo: str, job_id: str) -> Iterator[RunningJob]:
-        with self._settled() as job:
+        with self._up_to_date() as job:
             if job is None or job.status.id != job_id or silo not in job.status.invited:
                 raise StaleError(f"late or replayed message: {silo} has no part in a running job of this id")
             job.liveness.mark_seen(silo, self._clock())
@@ -185,13 +185,13 @@ class Coordinator:
             yield job
 
     @contextmanager
-    def _settled(self) -> Iterator[RunningJob | None]:
+    def _up_to_date(self) -> Iterator[RunningJob | None]:
         with self._changed:
-            self._settle()
+            self._advance()
             yield self._job
-            self._settle()
+            self._advance()
 
-    def _settle(self) -> None:
+    def _advance(self) -> None:
         """Takes and saves the transitions that are due.
 
         While the disk refuses a change, this raises, and the job neither moves nor is shown.
@@ -208,7 +208,7 @@ class Coordinator:
                     self._job.end(Stage.STAGE_CANCELLED, f"its submitter, {submitter}, is no longer a member")
             self._save(self._job)
             if not self._job.over:
-                self._job.settle(self._clock())
+                self._job.advance(self._clock())
                 self._save(self._job)
             if not self._job.over:
                 break
@@ -232,8 +232,11 @@ class Coordinator:
         published = None
         if (job := self._job) is not None:
             status = job.status
-            parcels = [(parcel.key, job.relay.whole(parcel)) for parcel in job.relay.parcels.values()]
-            published = (status.id, status.stage, status.round, status.attempt, status.phase, parcels)
+            pending = [
+                (checkpoint.key, job.relay.is_complete(checkpoint))
+                for checkpoint in job.relay.pending.values()
+            ]
+            published = (status.id, status.stage, status.round, status.attempt, status.phase, pending)
         if published != self._published:
             self._published = published
             self._version += 1

@@ -11,9 +11,9 @@ any       too few silos are left, or a contributor leaves    DECLINED or FAILED,
 from collections import defaultdict
 
 from reticent.errors import InputError, ProtocolError, RunError, StaleError, UnavailableError
-from reticent.federation.chunks import Chunks
+from reticent.federation.chunks import ChunkLayout
 from reticent.federation.phases import PHASE_OF, UNFINISHED, list_reasons
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.release.decision import Ruling, is_audited, rule_on, verdicts_on
 from reticent.settings.job import Job
 from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
@@ -32,7 +32,7 @@ _STAGE_OF = {
 class RunningJob:
     """The state machine of the one job that is not queued or over. `record` is all that lasts."""
 
-    def __init__(self, record: JobRecord, trust: Trust, max_values: int, now: float) -> None:
+    def __init__(self, record: JobRecord, trust: TrustStore, max_values: int, now: float) -> None:
         self.record = record
         self.status = record.status
         self._job = Job.model_validate_json(record.status.spec)
@@ -42,7 +42,7 @@ class RunningJob:
         self.liveness = LivenessTracker(self._job.deadlines, now)
         self.activities: dict[str, Activity] = {}
         self.round: Round | None = None
-        self.relay = Relay(Chunks(0))
+        self.relay = Relay(ChunkLayout(0))
         self.traffic = RoundSummary()
         self._stage_began = now
         self.cause = ""  # why it is stuck
@@ -81,7 +81,7 @@ class RunningJob:
             self.relay.want(statement.author, statement.want.exchange_key, signed)
         elif kind in (*PHASE_OF, "abandon"):
             self.open_round(statement.author, statement.round).post(statement, signed)
-            self.relay.parcels.pop(statement.author, None)
+            self.relay.pending.pop(statement.author, None)
         else:
             raise ProtocolError("malformed statement: it says nothing that can be posted")
 
@@ -109,22 +109,26 @@ class RunningJob:
         for name, activity in self.activities.items():
             view.status.activities[name].CopyFrom(activity)
         if self.round is not None:
-            self.round.show(silo, view)
-        if parcel := self.relay.parcels.get(silo):
-            view.wanted_key, view.checkpoint_ready = parcel.key, self.relay.whole(parcel)
-        unanswered = [parcel.want for parcel in self.relay.parcels.values() if not self.relay.whole(parcel)]
+            self.round.fill_view(silo, view)
+        if checkpoint := self.relay.pending.get(silo):
+            view.wanted_key, view.checkpoint_ready = checkpoint.key, self.relay.is_complete(checkpoint)
+        unanswered = [
+            checkpoint.want
+            for checkpoint in self.relay.pending.values()
+            if not self.relay.is_complete(checkpoint)
+        ]
         if unanswered and silo == min(self.liveness.present(self._holders(), now), default=None):
             view.wants.extend(unanswered)
         return view
 
-    def settle(self, now: float) -> None:
+    def advance(self, now: float) -> None:
         """Takes the transitions that are due."""
         try:
             self._check_members()
             if self.status.stage == Stage.STAGE_INVITING:
                 self._settle_invitations(now)
             elif self.round is not None:
-                if self.round.settle(self.members, now):
+                if self.round.advance(self.members, now):
                     self._close_round(self.round, now)
                 self.cause = self.round.cause if self.round else ""
             else:
@@ -208,7 +212,7 @@ class RunningJob:
             raise RunError(self.cause)
 
     def _open_round(self, now: float) -> None:
-        chunks = Chunks(max((self.record.accepted[silo].values for silo in self.members), default=0))
+        chunks = ChunkLayout(max((self.record.accepted[silo].values for silo in self.members), default=0))
         self.relay, self.traffic, self._stage_began = Relay(chunks), RoundSummary(), now
         if self.status.stage == Stage.STAGE_TRAINING:
             self.round = Round(self.record, self._job.deadlines, self.liveness, chunks, now)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from prometheus_client import Counter, Gauge, Histogram
 
 from reticent.federation.phases import STATEMENT_OF, UNFINISHED, phase_name, stage_name
-from reticent.monitoring.metrics import LONG_SECONDS, from_zero, set_one
+from reticent.monitoring.metrics import LONG_SECONDS, init_labels, set_one
 from reticent.v1.aggregator_pb2 import JobStatus, Stage
 from reticent_aggregator.job import RunningJob
 
@@ -35,9 +35,9 @@ PHASE_SECONDS = Histogram(
 SILOS = Gauge("reticent_silos", "The running job's silos, by state", ["state"])
 PRESENT = Gauge("reticent_silo_present", "1 if this member's silo was heard in the last minute", ["silo"])
 
-from_zero(BYTES, ("up", "down"))
-from_zero(JOBS, _OUTCOMES)
-from_zero(PHASE_SECONDS, _PHASES)
+init_labels(BYTES, ("up", "down"))
+init_labels(JOBS, _OUTCOMES)
+init_labels(PHASE_SECONDS, _PHASES)
 
 
 class JobMetrics:

@@ -13,7 +13,7 @@ in the job's record; a restart begins a new attempt.
 """
 
 from reticent.errors import ProtocolError, RunError, StaleError
-from reticent.federation.chunks import Chunks
+from reticent.federation.chunks import ChunkLayout
 from reticent.federation.phases import AFTER, BEFORE, PHASE_OF, phase_name
 from reticent.federation.sealing import check_exchange_key
 from reticent.settings.job import Deadlines
@@ -45,7 +45,12 @@ class Round:
     _roster: set[str]  # empty during JOIN
 
     def __init__(
-        self, record: JobRecord, deadlines: Deadlines, liveness: LivenessTracker, chunks: Chunks, now: float
+        self,
+        record: JobRecord,
+        deadlines: Deadlines,
+        liveness: LivenessTracker,
+        chunks: ChunkLayout,
+        now: float,
     ) -> None:
         self._record = record
         self._status = record.status
@@ -98,7 +103,7 @@ class Round:
             return self._roster - set(self._record.decoding)
         return (self._roster or set(self._record.pinned) or members) - set(self._posts[self._status.phase])
 
-    def show(self, silo: str, view: View) -> None:
+    def fill_view(self, silo: str, view: View) -> None:
         phase = self._status.phase
         if not self._roster or silo in self._roster:
             view.joined_key = self._keys.get(silo, b"")
@@ -107,7 +112,7 @@ class Round:
             if phase == Phase.PHASE_MANIFEST:
                 view.sum_digests.extend(self._accumulator.digests())
 
-    def settle(self, members: set[str], now: float) -> bool:
+    def advance(self, members: set[str], now: float) -> bool:
         """Takes the transition that is due. True when the round is over; raises if it cannot be."""
         self.cause = ""
         phase = self._status.phase

@@ -13,13 +13,13 @@ import grpc
 from reticent.errors import UnavailableError
 from reticent.federation.chunks import Chunk
 from reticent.identity import Caller, Credential, Role
-from reticent.monitoring.calls import note
-from reticent.rpc.guard import Rule, caller_of
+from reticent.monitoring.calls import add_call_details
+from reticent.rpc.guard import MethodRule, principal_of
 from reticent.rpc.quota import Quota
 from reticent.rpc.server import serving
 from reticent.rpc.transport import frame
 from reticent.settings.service import AggregatorConfig
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceServicer, add_AggregatorServiceServicer_to_server
 from reticent_aggregator.coordinator import Coordinator
@@ -39,13 +39,15 @@ _CHANGES = (
     "CancelJob",
 )  # what silos do is logged as it changes a job; see `JobStore.log_changes`
 RULES = {
-    f"reticent.v1.AggregatorService/{method}": Rule((role,), changes=method in _CHANGES, unlogged=(role,))
+    f"reticent.v1.AggregatorService/{method}": MethodRule(
+        (role,), changes=method in _CHANGES, unlogged=(role,)
+    )
     for role, methods in _CALLERS.items()
     for method in methods
 }
 
 
-def _metered_rules(per_minute: int) -> dict[str, Rule]:
+def _metered_rules(per_minute: int) -> dict[str, MethodRule]:
     """Analysts are counted by institution, since a member can issue itself any number of certificates."""
     quota = Quota(per_minute, _ANALYST_CALLS_AT_ONCE)
 
@@ -70,46 +72,46 @@ class AggregatorServicer(AggregatorServiceServicer):
     def SubmitJob(
         self, request: wire.SubmitJobRequest, context: grpc.ServicerContext
     ) -> wire.SubmitJobResponse:
-        status = self._coordinator.submit(caller_of(context).institution, request.id, request.spec)
-        note(job=status.id, invited=",".join(status.invited))
+        status = self._coordinator.submit(principal_of(context).institution, request.id, request.spec)
+        add_call_details(job=status.id, invited=",".join(status.invited))
         return wire.SubmitJobResponse(status=status)
 
     def ListJobs(self, request: wire.ListJobsRequest, context: grpc.ServicerContext) -> wire.ListJobsResponse:
-        return wire.ListJobsResponse(jobs=self._coordinator.jobs(caller_of(context).institution))
+        return wire.ListJobsResponse(jobs=self._coordinator.jobs(principal_of(context).institution))
 
     def GetJob(self, request: wire.GetJobRequest, context: grpc.ServicerContext) -> wire.GetJobResponse:
         return wire.GetJobResponse(
-            status=self._coordinator.status(caller_of(context).institution, request.id)
+            status=self._coordinator.status(principal_of(context).institution, request.id)
         )
 
     def CancelJob(
         self, request: wire.CancelJobRequest, context: grpc.ServicerContext
     ) -> wire.CancelJobResponse:
-        status = self._coordinator.cancel(caller_of(context).institution, request.id)
-        note(job=status.id)
+        status = self._coordinator.cancel(principal_of(context).institution, request.id)
+        add_call_details(job=status.id)
         return wire.CancelJobResponse(status=status)
 
     def Poll(self, request: wire.PollRequest, context: grpc.ServicerContext) -> wire.PollResponse:
-        return self._coordinator.poll(caller_of(context).institution, request, POLL_SECONDS)
+        return self._coordinator.poll(principal_of(context).institution, request, POLL_SECONDS)
 
     def Post(self, request: wire.PostRequest, context: grpc.ServicerContext) -> wire.PostResponse:
-        self._coordinator.post(caller_of(context).institution, request.statement)
+        self._coordinator.post(principal_of(context).institution, request.statement)
         return wire.PostResponse()
 
     def PutChunk(self, request: wire.PutChunkRequest, context: grpc.ServicerContext) -> wire.PutChunkResponse:
         self._coordinator.put_chunk(
-            caller_of(context).institution, Chunk(request.header, list(request.parts))
+            principal_of(context).institution, Chunk(request.header, list(request.parts))
         )
         return wire.PutChunkResponse()
 
     def GetChunk(self, request: wire.GetChunkRequest, context: grpc.ServicerContext) -> wire.GetChunkResponse:
-        data = self._coordinator.get_chunk(caller_of(context).institution, request)
+        data = self._coordinator.get_chunk(principal_of(context).institution, request)
         return cast(wire.GetChunkResponse, frame((wire.GetChunkResponse.DATA_FIELD_NUMBER, data)))
 
 
 def run(config: AggregatorConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.AGGREGATOR)
-    with sole_use(config.state):
+    with exclusive_lock(config.state):
         coordinator = Coordinator(credential, JobStore(config.state), config.max_values, time.monotonic)
         register = partial(add_AggregatorServiceServicer_to_server, AggregatorServicer(coordinator))
         _tick(coordinator)

@@ -40,7 +40,7 @@ class JobStore:
     def log_changes(self, host: str, before: JobRecord, after: JobRecord) -> None:
         """Writes to the action log what happened between two saved states of a job."""
         old, new, aggregator = before.status, after.status, Principal(host, Role.AGGREGATOR)
-        log = partial(self._actions.remark, job=new.id)
+        log = partial(self._actions.try_record, job=new.id)
         for silo in sorted(after.accepted.keys() - before.accepted.keys()):
             log(Principal(silo, Role.SILO), "accepted")
         for silo in sorted(new.left.keys() - old.left.keys()):

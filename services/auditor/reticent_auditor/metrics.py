@@ -5,9 +5,9 @@ from prometheus_client import Counter, Gauge
 from reticent.audit import Audit, Figure
 from reticent.audit.result import HEADLINE_FIGURES
 from reticent.identity.statements import FINDINGS
-from reticent.monitoring.metrics import from_zero
+from reticent.monitoring.metrics import init_labels
 
-VERDICTS = from_zero(Counter("reticent_verdicts", "Verdicts reached", ["verdict"]), FINDINGS)
+VERDICTS = init_labels(Counter("reticent_verdicts", "Verdicts reached", ["verdict"]), FINDINGS)
 LEAKAGE = Gauge("reticent_leakage", "The gate's figures in the latest audit", ["figure", "bound"])
 LIMITS = Gauge("reticent_leakage_limit", "The limits that the latest audit was judged by", ["figure"])
 PARTS = Gauge("reticent_leakage_part", "Every measurement of the latest audit", ["part", "bound"])

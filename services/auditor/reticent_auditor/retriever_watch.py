@@ -17,7 +17,7 @@ from prometheus_client import Counter, Gauge
 from reticent.errors import NotFoundError, ReticentError, RunError
 from reticent.identity import Credential
 from reticent.monitoring.logs import log_fault
-from reticent.monitoring.metrics import from_zero
+from reticent.monitoring.metrics import init_labels
 from reticent.retrieval import canaries
 from reticent.retrieval.documents import Document
 from reticent.retrieval.receipts import verify_receipt
@@ -31,8 +31,8 @@ LEAKS = Gauge("reticent_retriever_leaks", "Canaries that came back; only a whole
 PROBED = Gauge("reticent_retriever_probed_seconds", "Unix time of the latest whole round")
 INTERVAL = Gauge("reticent_retriever_probe_interval_seconds", "Between rounds; 0 if no retriever is watched")
 
-from_zero(PROBES, ("clean", "leak", "error"))
-from_zero(LEAKS, ("restricted", "erased"))
+init_labels(PROBES, ("clean", "leak", "error"))
+init_labels(LEAKS, ("restricted", "erased"))
 
 _K = 20
 _TIMEOUT = 300.0
@@ -70,7 +70,7 @@ class PlantedPassages(VersionedJson):
     whole: bool = False  # false: a round stopped before it had restricted the second
 
 
-class Watch:
+class RetrieverProber:
     """Plants canary passages in a retriever, restricts or erases them, and checks that they stay hidden."""
 
     def __init__(self, address: str, credential: Credential, state: Path) -> None:
@@ -153,13 +153,13 @@ def watching(settings: RetrieverWatch | None, credential: Credential, state: Pat
     """Probes for as long as the block runs, the first time at once."""
     stop = threading.Event()
 
-    def run(watch: Watch, every: float) -> None:
+    def run(watch: RetrieverProber, every: float) -> None:
         while not stop.wait(every if watch.probe() != "error" else min(every, _RETRY_SECONDS)):
             pass
 
     if settings is not None:
         INTERVAL.set(settings.every)
-        watch = Watch(settings.address, credential, state)
+        watch = RetrieverProber(settings.address, credential, state)
         threading.Thread(target=run, args=(watch, settings.every), daemon=True).start()
     try:
         yield

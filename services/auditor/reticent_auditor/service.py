@@ -14,14 +14,14 @@ from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference
 from reticent.monitoring.actions import ActionLog, Detail
-from reticent.monitoring.calls import note
-from reticent.rpc.client import Client
-from reticent.rpc.guard import Rule
+from reticent.monitoring.calls import add_call_details
+from reticent.rpc.client import RpcClient
+from reticent.rpc.guard import MethodRule
 from reticent.rpc.server import serving
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AuditorConfig
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse, StandardRequest, StandardResponse
 from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
@@ -43,7 +43,7 @@ class AuditorServicer(AuditorServiceServicer):
         if latest := self._auditor.latest():
             show(*latest)
         silo = Principal(credential.principal.institution, Role.SILO)
-        self._silo = Client(config.silo, silo, credential, InferenceServiceStub)
+        self._silo = RpcClient(config.silo, silo, credential, InferenceServiceStub)
 
     def Audit(self, request: AuditRequest, context: grpc.ServicerContext) -> Iterator[AuditResponse]:
         try:
@@ -56,7 +56,7 @@ class AuditorServicer(AuditorServiceServicer):
             "model": request.candidate.model_digest,
             "round": None if request.again else interim.round,
         }
-        note(**about)
+        add_call_details(**about)
         policy = load_settings(self._site, SitePolicy).audit
         inference = RemoteInference(self._silo, request.candidate.model_digest)
         updates: queue.SimpleQueue[AuditResponse | None] = queue.SimpleQueue()
@@ -70,7 +70,9 @@ class AuditorServicer(AuditorServiceServicer):
             verdict, audit = (
                 self._auditor.audit_again(*asked) if request.again else self._auditor.audit(*asked, interim)
             )
-            self._actions.remark(self._me, "judged", **about, verdict=audit.verdict, standard=audit.standard)
+            self._actions.try_record(
+                self._me, "judged", **about, verdict=audit.verdict, standard=audit.standard
+            )
             return verdict, audit
 
         with ThreadPoolExecutor(1) as pool:
@@ -89,11 +91,11 @@ def run(config: AuditorConfig, stop: threading.Event) -> None:
     load_settings(config.site, SitePolicy)
     own, silo = credential.principal.institution, (Role.SILO,)
     rules = {
-        "reticent.v1.AuditorService/Audit": Rule(silo, own, changes=True),
-        "reticent.v1.AuditorService/Standard": Rule(silo, own, unlogged=silo),
+        "reticent.v1.AuditorService/Audit": MethodRule(silo, own, changes=True),
+        "reticent.v1.AuditorService/Standard": MethodRule(silo, own, unlogged=silo),
         **witness_rules(own),
     }
-    with sole_use(config.state):
+    with exclusive_lock(config.state):
 
         def register(server: grpc.Server) -> None:
             add_AuditorServiceServicer_to_server(AuditorServicer(config, credential), server)

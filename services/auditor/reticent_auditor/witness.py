@@ -6,7 +6,7 @@ import grpc
 
 from reticent.errors import StaleError
 from reticent.identity import Role
-from reticent.rpc.guard import Rule, caller_of
+from reticent.rpc.guard import MethodRule, principal_of
 from reticent.storage.database import Database
 from reticent.storage.marks import RESTORED, clear_mark
 from reticent.v1.witness_pb2 import KeepRequest, KeepResponse, RecallRequest, RecallResponse
@@ -23,9 +23,9 @@ _MIGRATIONS = (
 )
 
 
-def witness_rules(institution: str) -> dict[str, Rule]:
+def witness_rules(institution: str) -> dict[str, MethodRule]:
     roles = (Role.SILO, Role.RETRIEVER)
-    rule = Rule(roles, institution, unlogged=roles)
+    rule = MethodRule(roles, institution, unlogged=roles)
     return {f"reticent.v1.WitnessService/{method}": rule for method in ("Keep", "Recall")}
 
 
@@ -39,7 +39,7 @@ class WitnessServicer(WitnessServiceServicer):
             clear_mark(state / RESTORED)
 
     def Keep(self, request: KeepRequest, context: grpc.ServicerContext) -> KeepResponse:
-        role = str(caller_of(context).role)
+        role = str(principal_of(context).role)
         with self._database.transaction() as connection:
             last = "SELECT coalesce(max(number), 0) FROM facts WHERE role = ?"
             if connection.execute(last, (role,)).fetchone()[0] != request.after:
@@ -51,7 +51,7 @@ class WitnessServicer(WitnessServiceServicer):
         return KeepResponse()
 
     def Recall(self, request: RecallRequest, context: grpc.ServicerContext) -> RecallResponse:
-        role, size = str(caller_of(context).role), 0
+        role, size = str(principal_of(context).role), 0
         page = RecallResponse(
             complete=bool(self._database.read("SELECT 1 FROM complete WHERE role = ?", role))
         )

@@ -93,6 +93,6 @@ class RouterBackend:
             if piece.finish:
                 usage = serving.Usage(piece.prompt_tokens, piece.new_tokens)
                 return serving.Completion(text, piece.finish == "stop", usage, ExpertAnswer(text).details())
-            if question.enough.is_set():
+            if question.cancelled.is_set():
                 break
         return serving.Completion(text, extra=ExpertAnswer(text).details())

@@ -16,12 +16,12 @@ from reticent.experts.word_embedder import WordEmbedder
 from reticent.identity import Credential, Role
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
-from reticent.monitoring.calls import note
-from reticent.rpc.guard import caller_of, certificate_of
+from reticent.monitoring.calls import add_call_details
+from reticent.rpc.guard import certificate_of, principal_of
 from reticent.rpc.server import serving
-from reticent.serving import Access, ServedInference, serving_https
+from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.settings.expert import ExpertConfig
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
@@ -38,14 +38,16 @@ _NEW_TOKENS = 64
 class ExpertServicer(ExpertServiceServicer):
     """The calls that publish, withdraw, list and consult experts."""
 
-    def __init__(self, access: Access, router: ExpertRouter, store: ExpertStore, actions: ActionLog) -> None:
+    def __init__(
+        self, access: AccessControl, router: ExpertRouter, store: ExpertStore, actions: ActionLog
+    ) -> None:
         self._access, self._router, self._store, self._actions = access, router, store, actions
 
     def Publish(
         self, request: wire.PublishRequest, context: grpc.ServicerContext
     ) -> Iterator[wire.PublishResponse]:
         updates: queue.SimpleQueue[wire.PublishResponse | None] = queue.SimpleQueue()
-        caller, certificate, ended = caller_of(context), certificate_of(context), threading.Event()
+        caller, certificate, ended = principal_of(context), certificate_of(context), threading.Event()
 
         def progress(stage: str, done: int, total: int) -> None:
             if ended.is_set():
@@ -55,7 +57,7 @@ class ExpertServicer(ExpertServiceServicer):
         def publish() -> Provenance:
             """Logged here, since the call may end in the very moment in which the expert is stored."""
             published = self._store.publish(request, certificate, progress)
-            self._actions.remark(caller, "published", expert=published.name, model=published.model_digest)
+            self._actions.try_record(caller, "published", expert=published.name, model=published.model_digest)
             return published
 
         with ThreadPoolExecutor(1) as pool:
@@ -68,8 +70,8 @@ class ExpertServicer(ExpertServiceServicer):
         yield wire.PublishResponse(expert=result.result().to_wire())
 
     def Withdraw(self, request: wire.WithdrawRequest, context: grpc.ServicerContext) -> wire.WithdrawResponse:
-        self._store.withdraw(request.name, caller_of(context).institution)
-        note(expert=request.name)
+        self._store.withdraw(request.name, principal_of(context).institution)
+        add_call_details(expert=request.name)
         ANSWERS.remove(request.name)  # so that `max_experts` bounds the label
         return wire.WithdrawResponse()
 
@@ -91,7 +93,7 @@ class ExpertServicer(ExpertServiceServicer):
 
 def run(config: ExpertConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.EXPERT)
-    access = Access(config.serving, credential)
+    access = AccessControl(config.serving, credential)
     asking = access.rule(Role.READER, Role.AUDITOR, any_member=True)
     rules = dict.fromkeys(METHODS, asking) | {
         f"{_SERVICE}/Consult": asking,
@@ -100,11 +102,11 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
         f"{_SERVICE}/Withdraw": access.rule(Role.SILO, Role.EXPERT, any_member=True, changes=True),
     }
     ANSWERS.labels("")
-    with sole_use(config.state):
+    with exclusive_lock(config.state):
         router = ExpertRouter(FrozenLlm(config.model), WordEmbedder(config.encoder))
         store = ExpertStore(config, credential, router)
         servicer = ExpertServicer(access, router, store, ActionLog(config.state))
-        inference = ServedInference(access, partial(RouterInference, router))
+        inference = LimitedInferenceServicer(access, partial(RouterInference, router))
 
         def register(server: grpc.Server) -> None:
             add_ExpertServiceServicer_to_server(servicer, server)

@@ -32,7 +32,7 @@ from reticent.release.decision import LOCAL
 from reticent.settings.expert import ExpertConfig
 from reticent.settings.schema import Schema
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import private_folder, sync, write_whole
+from reticent.storage.files import private_folder, sync, write_atomic
 from reticent.tables.expert import CARD, WEIGHTS, Expert
 from reticent.v1.expert_pb2 import PublishRequest
 from reticent_expert.answering import ROUTED
@@ -84,9 +84,9 @@ class ExpertStore:
         """Nothing that is running changes until all is checked and on the disk."""
         run, publisher = self._runs / secrets.token_hex(16), Principal.claimed_by(certificate).institution
         try:
-            write_whole(private_folder(run / "model") / CARD, request.card)
-            write_whole(run / "model" / WEIGHTS, request.weights)
-            write_whole(run / "verdicts.json", request.evidence)
+            write_atomic(private_folder(run / "model") / CARD, request.card)
+            write_atomic(run / "model" / WEIGHTS, request.weights)
+            write_atomic(run / "verdicts.json", request.evidence)
             sync(self._runs)
             expert, provenance = self._open(run, certificate)
             entry = StoredExpert(

@@ -9,12 +9,12 @@ from prometheus_client import Counter, Histogram
 from reticent import serving
 from reticent.errors import NotFoundError, PolicyError, UnavailableError
 from reticent.identity import Caller, Credential, Role
-from reticent.monitoring.calls import note
-from reticent.monitoring.metrics import CALL_SECONDS, from_zero
+from reticent.monitoring.calls import add_call_details
+from reticent.monitoring.metrics import CALL_SECONDS, init_labels
 from reticent.normalization import group_names
 from reticent.retrieval import Document, Hit, Index, canaries
 from reticent.retrieval.answering import MAX_ANSWER_TOKENS, Answerer, Reader
-from reticent.retrieval.documents import Added, Answer
+from reticent.retrieval.documents import AddedCounts, Answer
 from reticent.retrieval.receipts import Receipt, sign_receipt
 
 MODEL = "retriever"  # its name for OpenAI's clients, and for `Inference`
@@ -24,8 +24,8 @@ CHANGES = Counter(
     "reticent_index_passages_changed", "Passages added or erased, canaries among them", ["action"]
 )
 
-from_zero(SECONDS, ("search", "ask", "add", "erase"))
-from_zero(CHANGES, ("add", "erase"))
+init_labels(SECONDS, ("search", "ask", "add", "erase"))
+init_labels(CHANGES, ("add", "erase"))
 
 
 class RetrieverHandler:
@@ -47,13 +47,13 @@ class RetrieverHandler:
         with SECONDS.labels("ask").time():
             return (answerer if k is None else replace(answerer, k=k)).ask(questions, tokens)
 
-    def add(self, caller: Caller, documents: Sequence[Document]) -> Added:
+    def add(self, caller: Caller, documents: Sequence[Document]) -> AddedCounts:
         if caller.role != Role.CURATOR and not all(map(canaries.is_canary, documents)):
             raise PolicyError("only a curator may add documents")
         with SECONDS.labels("add").time():
             added = self._index.add(documents, who=caller.name)
         CHANGES.labels("add").inc(added.passages)
-        note(documents=added.documents)
+        add_call_details(documents=added.documents)
         return added
 
     def erase(self, caller: Caller, by: Literal["id", "subject"], name: str) -> Receipt:
@@ -62,7 +62,7 @@ class RetrieverHandler:
         with SECONDS.labels("erase").time():
             erased = self._index.erase(by, name, who=caller.name)
         CHANGES.labels("erase").inc(erased.passages)
-        note(erasure=erased.erasure, documents=erased.documents)
+        add_call_details(erasure=erased.erasure, documents=erased.documents)
         try:
             self._confirm()
         except UnavailableError as error:

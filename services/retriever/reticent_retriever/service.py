@@ -16,9 +16,9 @@ from reticent.retrieval.answering import ANSWER_TOKENS, Reader
 from reticent.retrieval.limits import MAX_HITS_PER_CALL
 from reticent.retrieval.store.database import is_index
 from reticent.rpc.server import serving
-from reticent.serving import Access, ServedInference, serving_https
+from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.settings.retrieval import RetrieverConfig
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 from reticent.storage.marks import is_unreconciled
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
@@ -38,7 +38,7 @@ _REFRESH_SECONDS = 2.0
 class RetrieverServicer(RetrieverServiceServicer):
     """Identifies the caller, checks the size of a request, and passes it to the handler."""
 
-    def __init__(self, handler: RetrieverHandler, access: Access, k: int) -> None:
+    def __init__(self, handler: RetrieverHandler, access: AccessControl, k: int) -> None:
         self._handler, self._access, self._k = handler, access, k
 
     def Search(self, request: wire.SearchRequest, context: grpc.ServicerContext) -> wire.SearchResponse:
@@ -80,7 +80,7 @@ class RetrieverServicer(RetrieverServiceServicer):
 
 def run(config: RetrieverConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.RETRIEVER)
-    with sole_use(config.state):
+    with exclusive_lock(config.state):
         if config.auditor is None:
             if is_unreconciled(config.state):
                 raise InputError(
@@ -103,7 +103,7 @@ def _serve(
     confirm: Callable[[], None],
     stop: threading.Event,
 ) -> None:
-    access = Access(config.serving, credential, ready)
+    access = AccessControl(config.serving, credential, ready)
     asking = access.rule(Role.READER, Role.CURATOR, Role.AUDITOR)
     rules = {
         **dict.fromkeys((f"{_SERVICE}/Search", f"{_SERVICE}/Ask", *METHODS), asking),
@@ -119,7 +119,7 @@ def _serve(
 
     def register(server: grpc.Server) -> None:
         add_RetrieverServiceServicer_to_server(RetrieverServicer(handler, access, config.passages), server)
-        add_InferenceServiceServicer_to_server(ServedInference(access, handler.answerer), server)
+        add_InferenceServiceServicer_to_server(LimitedInferenceServicer(access, handler.answerer), server)
 
     with serving(config, credential, rules, register) as calls, serving_https(access, handler, calls):
         # An erasure made on the folder leaves this process's memory without waiting for a query.
@@ -136,9 +136,9 @@ def _open_index(config: RetrieverConfig) -> Index:
     if is_index(config.index):
         index = Index(config.index, state=config.state, method=config.method, every_copy=True)
     if config.encoder:
-        from reticent.retrieval.encoder import Encoder  # a retriever that only runs BM25 needs no torch
+        from reticent.retrieval.encoder import DualEncoder
 
-        encoder = Encoder(config.encoder, like=index.binding if index else None)
+        encoder = DualEncoder(config.encoder, like=index.binding if index else None)
     if index is None:
         return Index.create(config.index, config.state, config.method or "exact", encoder)
     if encoder:

@@ -6,7 +6,7 @@ from reticent.errors import InputError, UnavailableError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference import Inference
 from reticent.progress import Progress
-from reticent.rpc.client import Client
+from reticent.rpc.client import RpcClient
 from reticent.v1.auditor_pb2 import AuditRequest, StandardRequest
 from reticent.v1.auditor_pb2_grpc import AuditorServiceStub
 from reticent.v1.statement_pb2 import Candidate, Signed
@@ -19,7 +19,7 @@ class AuditorClient:
 
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
-        self._auditor = Client(address, auditor, credential, AuditorServiceStub)
+        self._auditor = RpcClient(address, auditor, credential, AuditorServiceStub)
         self._shown: dict[str, Inference] = {}
 
     def find(self, digest: str) -> Inference:
@@ -41,7 +41,7 @@ class AuditorClient:
         probes: Probes,
         inference: Inference,
         *,
-        look: InterimAudit = SINGLE_AUDIT,
+        interim: InterimAudit = SINGLE_AUDIT,
         again: bool = False,
     ) -> tuple[Signed, Audit]:
         """`again` is for a released model, which may be asked about while another job's candidate is."""
@@ -49,7 +49,7 @@ class AuditorClient:
             job=job,
             candidate=candidate,
             probes=probes.model_dump_json(),
-            look=look.model_dump_json(),
+            look=interim.model_dump_json(),
             again=again,
         )
         self._shown[candidate.model_digest] = inference

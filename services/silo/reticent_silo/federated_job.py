@@ -39,7 +39,7 @@ from reticent.site.job_folder import JobFolder
 from reticent.site.outcome import Outcome, conclude
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.aggregator_pb2 import JobStatus, Stage, View
 from reticent.v1.statement_pb2 import Leave, Signed, Statement
 from reticent_silo.auditor_client import AuditorClient
@@ -69,8 +69,8 @@ class Silo:
     def name(self) -> str:
         return self.credential.principal.institution
 
-    def remark(self, action: str, **details: Detail) -> None:
-        self.actions.remark(self.credential.principal, action, **details)
+    def try_record(self, action: str, **details: Detail) -> None:
+        self.actions.try_record(self.credential.principal, action, **details)
 
 
 class FederatedJob:
@@ -97,7 +97,7 @@ class FederatedJob:
                 raise
             except Exception as error:
                 self._leaving = self._explain(error)
-                self._silo.remark("declined" if self._leaving.refusal else "left", job=self.id)
+                self._silo.try_record("declined" if self._leaving.refusal else "left", job=self.id)
                 self._stop()
         self._silo.link.post(sign(self._silo.credential, Statement(job=self.id, leave=self._leaving)))
 
@@ -137,7 +137,7 @@ class FederatedJob:
             out=self._out,
         )
         log.info("job %s: %s", self.id, report.verdict)
-        silo.remark("concluded", job=self.id, verdict=report.verdict, model=report.model_digest)
+        silo.try_record("concluded", job=self.id, verdict=report.verdict, model=report.model_digest)
 
     def _step(self, view: View) -> None:
         status = view.status
@@ -199,7 +199,7 @@ class FederatedJob:
         )
         self._ready = site_job, Participant(silo.credential, terms, self._journal, silo.link, cores() + 1)
         log.info("job %s: accepted", self.id)
-        silo.remark(
+        silo.try_record(
             "accepted",
             job=self.id,
             submitter=self._invitation.submitter,
@@ -213,7 +213,7 @@ class FederatedJob:
         if start.round and site_job.audits_every_round and self._silo.name in start.contributors:
             self._audit(site_job, start, passed, progress)
         site_job.train(start, progress, self._keep)
-        self._silo.remark("trained", job=self.id, round=start.round + 1)
+        self._silo.try_record("trained", job=self.id, round=start.round + 1)
 
     def _keep(self, update: Weights) -> None:
         try:
@@ -233,7 +233,7 @@ class FederatedJob:
         cause = str(error) if isinstance(error, ReticentError) else log_fault(log, error)
         log.error("job %s: leaving: %s", self.id, cause)
         with suppress(UnavailableError):
-            write_whole(private_folder(self._out) / "error.txt", cause.encode(errors="replace"))
+            write_atomic(private_folder(self._out) / "error.txt", cause.encode(errors="replace"))
         if isinstance(error, PolicyError | ProtocolError | DivergenceError):
             return Leave(reason=cause, refusal=isinstance(error, PolicyError))
         if isinstance(error, InputError):

@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.identity.statements import FINDINGS
-from reticent.monitoring.metrics import LONG_SECONDS, from_zero
+from reticent.monitoring.metrics import LONG_SECONDS, init_labels
 from reticent.privacy.budget import BudgetStatus
 from reticent.v1.aggregator_pb2 import Stage
 
@@ -28,8 +28,10 @@ CAP = Gauge("reticent_epsilon_cap", "The site policy's cap on ε", ["population"
 REMAINING = Gauge("reticent_epsilon_left", "The cap, less what is spent or reserved", ["population"])
 UNPROTECTED = Gauge("reticent_jobs_without_dp", "Jobs that no ε bounds", ["population"])
 
-from_zero(JOBS, [LEFT, *(stage_name(stage) for stage in Stage.values() if stage and stage not in UNFINISHED)])
-from_zero(AUDITS, FINDINGS)
+init_labels(
+    JOBS, [LEFT, *(stage_name(stage) for stage in Stage.values() if stage and stage not in UNFINISHED)]
+)
+init_labels(AUDITS, FINDINGS)
 
 
 def observe_round(stats: "TrainingStats") -> None:

@@ -39,7 +39,7 @@ from reticent.site.job_folder import JobFolder
 from reticent.site.plan import Plan
 from reticent.site.plan_upgrade import from_dataset
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import private_folder, sync, write_whole
+from reticent.storage.files import private_folder, sync, write_atomic
 from reticent.tables.expert import CARD
 from reticent.v1.statement_pb2 import Signed
 from reticent_silo.auditor_client import AuditorClient
@@ -64,7 +64,7 @@ def await_audit(run: Path) -> Audit:
     if state is None or run.resolve() not in finished_runs(state):
         raise InputError(f"{run} is no run of a silo, which alone keeps the probes; see `reticent audit`")
     request = private_folder(run / "audits") / f"{secrets.token_hex(8)}.request"
-    write_whole(request, b"")
+    write_atomic(request, b"")
     while request.exists():
         with suppress(Timeout), FileLock(state / "lock", timeout=0):
             raise UnavailableError("the silo is not running; it will make the audit when it starts")
@@ -148,7 +148,7 @@ class ReauditScheduler:
             )
             probes = from_dataset(probes, job, load_settings(self._site, SitePolicy))
         # Made beforehand, since a full disk still allows a file to be renamed.
-        write_whole(marker := private_folder(run / "audits") / "running", b"")
+        write_atomic(marker := private_folder(run / "audits") / "running", b"")
         try:
             verdict, audit = self._auditor.ask(
                 release.job, silent, release.candidate, probes, _open(release), again=True
@@ -161,7 +161,7 @@ class ReauditScheduler:
         number = self._keep(run, verdict)
         Reaudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
         AUDITS.labels(audit.verdict).inc()
-        ActionLog(self._state).remark(
+        ActionLog(self._state).try_record(
             self._credential.principal, "audited again", job=release.job, verdict=audit.verdict
         )
         level = logging.INFO if audit.verdict == "pass" else logging.ERROR
@@ -193,7 +193,7 @@ class ReauditScheduler:
         except Exception as error:
             cause = self._complain(run, error)
             for request in requests:
-                write_whole(request.with_suffix(".refusal"), cause.encode(errors="replace"))
+                write_atomic(request.with_suffix(".refusal"), cause.encode(errors="replace"))
         for request in requests:
             request.unlink(missing_ok=True)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from reticent.errors import ProtocolError, RunError
-from reticent.federation.journal import MIGRATIONS, Disclosure, Disclosures, Journal, Weights
+from reticent.federation.journal import MIGRATIONS, Disclosure, DisclosureStore, Journal, Weights
 from reticent.federation.terms import JOB_ID
 from reticent.identity import Credential
 from reticent.privacy.ledger import Ledger
@@ -17,7 +17,7 @@ from reticent.release.evidence import WITHDRAWN, Evidence
 from reticent.settings.service import SiloConfig
 from reticent.storage.database import Database
 from reticent.storage.facts import Fact
-from reticent.storage.files import private_folder, write_whole
+from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.statement_pb2 import Signed, Statement
 
 
@@ -27,7 +27,7 @@ def open_journal(config: SiloConfig) -> Database:
 
 def open_witness(config: SiloConfig, credential: Credential) -> Witness:
     site_state = config.site_state or config.state
-    stores = Ledger(site_state), Disclosures(open_journal(config)), Withdrawals(config.state / "runs")
+    stores = Ledger(site_state), DisclosureStore(open_journal(config)), Withdrawals(config.state / "runs")
     automatic = config.reconcile == "automatic"
     return Witness(config.auditor, credential, stores, (config.state, site_state), automatic=automatic)
 
@@ -66,7 +66,7 @@ class Withdrawals:
             if not JOB_ID.fullmatch(job):
                 raise ProtocolError("the auditor's copy names a malformed job id")
             private_folder((mark := self._runs / job / WITHDRAWN).parent)
-            write_whole(mark, b"")
+            write_atomic(mark, b"")
 
 
 def _failed_later(run: Path) -> bool:

@@ -15,7 +15,7 @@ from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
 from reticent.release.run_folder import finished_runs
 from reticent.rpc.server import serving
-from reticent.serving import Access, ServedInference, serving_https
+from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
@@ -23,7 +23,7 @@ from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
 from reticent.settings.serving import ModelServing
 from reticent.site.state import SiteState
-from reticent.storage.lock import sole_use
+from reticent.storage.lock import exclusive_lock
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent_silo.auditor_client import AuditorClient
 from reticent_silo.federated_job import Silo
@@ -43,7 +43,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.SILO)
     name = credential.principal.institution
     load_settings(config.site, SitePolicy)
-    with sole_use(config.state):
+    with exclusive_lock(config.state):
         link, auditor = GrpcLink(config.host, credential), AuditorClient(config.auditor, credential)
         site = SiteState(config.site_state or config.state, name)
         database, witness = open_journal(config), open_witness(config, credential)
@@ -54,7 +54,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         registry = ModelRegistry(partial(finished_runs, config.state), credential.trust, settings)
         scheduler = ReauditScheduler(config, credential, auditor, witness, stop)
         access, readers = (
-            Access(settings, credential, witness.require),
+            AccessControl(settings, credential, witness.require),
             ModelBackend(registry, settings.readers),
         )
 
@@ -63,7 +63,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
 
         rule = access.rule(Role.AUDITOR, *(ASKING_ROLES if config.serving else ()))
         rules = dict.fromkeys(METHODS, replace(rule, unlogged=(Role.AUDITOR,)))  # it logs each audit itself
-        register = partial(add_InferenceServiceServicer_to_server, ServedInference(access, find))
+        register = partial(add_InferenceServiceServicer_to_server, LimitedInferenceServicer(access, find))
         gauges = BudgetGauges()
         if config.metrics:
             import_module("reticent.privacy.accountant")  # now, or two threads might import it at once

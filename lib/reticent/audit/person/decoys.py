@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import cast
 
 from reticent.audit.person.probes import PeopleProbes, Secret
-from reticent.identifiers.surrogates import made_up
+from reticent.identifiers.surrogates import random_decoy
 from reticent.records.record import Identifier, IdentifierKind
 
 _NUMBERS = ("record_number", "national_id", "account_number", "number", "phone", "other")
@@ -58,7 +58,7 @@ class Decoys:
     def _made_up(self, secret: Identifier, generator: random.Random) -> Iterator[str]:
         kept = self._usual_prefix(secret)
         while True:
-            value = made_up(secret, generator)
+            value = random_decoy(secret, generator)
             value = secret.value[:kept] + value[kept:] if len(value) == len(secret.value) else value
             if value not in self._all[_form(secret)]:
                 yield value

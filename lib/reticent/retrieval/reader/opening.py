@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reticent.errors import InputError, WithheldError
-from reticent.identity import Trust
+from reticent.identity import TrustStore
 from reticent.inference.interface import Scores
 from reticent.models import manifest
 from reticent.models.files import BaseIdentity, find_source
@@ -19,7 +19,7 @@ from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Answer, Hit
 from reticent.retrieval.index import Index
 from reticent.retrieval.reader.causal import CausalReader
-from reticent.retrieval.reader.raffle import MANIFEST, Raffle
+from reticent.retrieval.reader.raffle import MANIFEST, RaffleReader
 from reticent.tasks import TASKS
 
 
@@ -43,18 +43,18 @@ class _Released:
 
 
 def open_reader(
-    name: str, index: Index, *, trust: Trust | None = None, allow_unenforced: bool = False
+    name: str, index: Index, *, trust: TrustStore | None = None, allow_unenforced: bool = False
 ) -> Reader:
     """`name` is a T5 or a causal model, on the hub or in a folder, or else a run's folder.
 
     Nobody signed a merged export's weights, so the audited ones in it are read instead.
     """
     if not RunFolder.resolve(name).has_evidence:
-        return Raffle(name) if _is_encoder_decoder(name) else _causal(name)[0]
+        return RaffleReader(name) if _is_encoder_decoder(name) else _causal(name)[0]
     release = open_release(name, trust, allow_unenforced=allow_unenforced)
     reader: Reader
     if (release.folder / MANIFEST).exists():
-        reader = model = Raffle.load(release.folder, index)
+        reader = model = RaffleReader.load(release.folder, index)
         identity = model.identity
     else:
         reader, identity = _causal(str(release.folder))

@@ -30,7 +30,7 @@ from reticent.models.tokenizer import Tokenizer
 from reticent.models.writing import write_tensors
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Answer, Hit, Passage
-from reticent.retrieval.encoder import Encoder
+from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.index import Index
 from reticent.settings.training import Method
 from reticent.storage.documents import VersionedJson
@@ -149,13 +149,13 @@ class RaffleManifest(VersionedJson):
     trained_query_encoder: bool
 
 
-class Raffle:
+class RaffleReader:
     """The `Reader` that `retrieval_qa` trains. Until `adapt` is called, it is a plain T5."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.fusion = FusionInDecoder(name, revision)
         self.identity = self.fusion.identity
-        self.encoder: Encoder | None = None
+        self.encoder: DualEncoder | None = None
         self.adapters: list[Lora] = []
         self.lock = threading.RLock()
 
@@ -169,13 +169,13 @@ class Raffle:
             raise InputError(f"{folder} was trained with another encoder than this index's; use its own")
         model = cls(manifest.reader, manifest.revision or None)
         # A copy of its own: the index goes on encoding passages with the original.
-        encoder = Encoder(like=index.embedder().binding) if wanted else None
+        encoder = DualEncoder(like=index.embedder().binding) if wanted else None
         model.adapt(manifest.method, 0, manifest.encoder_digest, encoder)
         for adapter, file in zip(model.adapters, (PEFT_WEIGHTS, _QUERY_WEIGHTS), strict=False):
             adapter.restore(load_file(folder / file))
         return model
 
-    def adapt(self, method: Method, seed: int, encoder_digest: str, encoder: Encoder | None) -> None:
+    def adapt(self, method: Method, seed: int, encoder_digest: str, encoder: DualEncoder | None) -> None:
         """Adds LoRA to the reader, and to the query encoder if one is given.
 
         The identity then covers the encoder too, so silos with different encoders do not train together.

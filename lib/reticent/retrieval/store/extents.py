@@ -15,7 +15,7 @@ import numpy as np
 from reticent.errors import RunError
 from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Passage
-from reticent.storage.files import needing_space, sync
+from reticent.storage.files import full_disk_errors, sync
 
 _ALIGNMENT = 256  # sizes are multiples of it, so that freed extents fit later passages
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -34,7 +34,7 @@ class ExtentFile:
     def __init__(self, path: Path, dimensions: int) -> None:
         self._path = path
         self.dimensions = dimensions
-        with needing_space(path):
+        with full_disk_errors(path):
             self._file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
         sync(path.parent)
 
@@ -45,7 +45,7 @@ class ExtentFile:
         return data + bytes(-len(data) % _ALIGNMENT)
 
     def write(self, pieces: Iterable[tuple[int, bytes]]) -> None:
-        with needing_space(self._path):
+        with full_disk_errors(self._path):
             for start, data in pieces:
                 done = 0
                 while done < len(data):

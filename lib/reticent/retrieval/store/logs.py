@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict
 
 from reticent.errors import InputError
 from reticent.storage.database import Database
-from reticent.storage.files import needing_space
+from reticent.storage.files import full_disk_errors
 
 _ERASURES_FILE = "erasures.sqlite"
 
@@ -105,7 +105,7 @@ class AccessLog:
             "action": action,
             "documents": [tag.hex() for tag in dict.fromkeys(documents)],
         }
-        with needing_space(self.path):
+        with full_disk_errors(self.path):
             descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
             with os.fdopen(descriptor, "ab") as file:
                 size = os.fstat(descriptor).st_size
