@@ -12,9 +12,9 @@ from deploy.up.kube import RELEASE, Kube, Manifest, manifest
 from deploy.up.members import HOST, INSTITUTIONS, MEMBERS, MONITORING, namespace
 from deploy.up.shell import RETICENT, run, say
 from reticent.errors import RunError
-from reticent.settings.expert import DEFAULT_ENCODER, DEFAULT_LLM
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
+from reticent.settings.service import DEFAULT_ENCODER, DEFAULT_LLM
 from reticent.simulation.demo import write_demo
 
 WITH_RETRIEVER = INSTITUTIONS[0]  # one is enough to show it, and spares the memory

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from reticent.models.padding import SLACK, micro_batches, pad
 from reticent.privacy.mechanism import Mechanism
 from reticent.training.dp.noise import add_noise, poisson_sample
-from reticent.training.schedule import rate_factor
+from reticent.training.loop import rate_factor
 
 # The last layer is low in rank already, and is trained whole. As in the authors' code, its gradient is
 # scaled down, or it would take most of the clip.

@@ -31,7 +31,7 @@ DOCUMENTS = {
     "auditor config": "reticent.settings.service.AuditorConfig",
     "analyst config": "reticent.settings.service.AnalystConfig",
     "retriever config": "reticent.settings.retrieval.RetrieverConfig",
-    "expert config": "reticent.settings.expert.ExpertConfig",
+    "expert config": "reticent.settings.service.ExpertConfig",
     "report.json": "reticent.report.Report",
 }
 _OPERATORS = ("__len__", "__iter__", "__getitem__", "__enter__", "__exit__", "__call__")

@@ -19,11 +19,10 @@ from reticent.identity.authority import _draft, _key_pem, _name
 from reticent.identity.pem import PEM, read_key
 from reticent.rpc.client import RpcClient
 from reticent.rpc.server import serving
-from reticent.settings.expert import ExpertConfig
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.retrieval import RetrieverConfig
-from reticent.settings.service import AggregatorConfig, AuditorConfig, ServiceConfig, SiloConfig
+from reticent.settings.service import AggregatorConfig, AuditorConfig, ExpertConfig, ServiceConfig, SiloConfig
 from reticent.simulation.consortium import free_addresses
 
 CONFIGS = {

@@ -24,7 +24,7 @@ from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.progress import silent
 from reticent.release.evidence import Evidence, model_digest
-from reticent.settings.expert import ExpertConfig
+from reticent.settings.service import ExpertConfig
 from reticent.tables.expert import CARD, WEIGHTS
 from reticent.v1.expert_pb2 import PublishRequest
 from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict

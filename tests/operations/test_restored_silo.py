@@ -19,7 +19,7 @@ from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
 from reticent.settings.service import SiloConfig
 from reticent.storage.files import write_atomic
-from reticent.storage.lock import exclusive_lock
+from reticent.storage.state_folder import exclusive_lock
 from reticent.v1.statement_pb2 import Statement, Verdict
 from reticent_auditor import witness as at_auditor
 from reticent_silo.recovery import WitnessedJournal, open_journal, open_witness

@@ -26,7 +26,7 @@ from reticent.site.job_folder import JobFolder
 from reticent.site.local_training import train_local
 from reticent.site.state import SiteState
 from reticent.storage.database import Database
-from reticent.training import gradients
+from reticent.training.dp import gradients
 from tiny_models import make_tiny_model
 
 TASKS = {

@@ -13,7 +13,7 @@ from audit.scripted import TEXT, ScriptedModel, probes_for, texts, whole
 from audit.ward import Knowing, notes_of, patients
 from reticent.audit import Audit, make_probes, run_audit
 from reticent.errors import InputError, RunError
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.report import Report, merge_reports, read_report, summary, write_report
 from reticent.report.model import DataReport, PeerAudit, PrivacyReport, RoundAudit, RoundReport, SiloReport
 from reticent.settings.audit import AuditPolicy

@@ -16,7 +16,7 @@ from reticent.identity import Role
 from reticent.identity.pem import read_certificate
 from reticent.serving.oidc import KEYS_SECONDS, MAX_WAITING, RETRY_SECONDS, OidcVerifier
 from reticent.settings.loader import parse_settings
-from reticent.settings.serving import Oidc, Serving
+from reticent.settings.service import Oidc, Serving
 from reticent_cli.commands import pki
 from serving_clients import client_tls, identity_provider
 

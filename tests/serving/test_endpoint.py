@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from reticent.serving import Completion, CompletionQuery
-from reticent.serving.stopping import answer_until
+from reticent.serving.backend import answer_until
 
 TURNS = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "one two three"}]
 

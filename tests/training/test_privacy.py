@@ -20,9 +20,8 @@ from reticent.models.randomness import KeyedDropout
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
 from reticent.settings.job import Job
-from reticent.training import gradients
 from reticent.training.distributed.process_group import ProcessGroup
-from reticent.training.dp import clipping
+from reticent.training.dp import clipping, gradients
 from reticent.training.dp.grad_sample import PerSampleGradients
 from reticent.training.dp.noise import add_noise, poisson_sample
 from reticent.training.dp.validation import supports_per_sample_gradients

@@ -12,7 +12,7 @@ import torch
 
 from reticent.errors import InputError, RunError
 from reticent.inference import Query
-from reticent.training.schedule import length_batches, rate_factor
+from reticent.training.loop import length_batches, rate_factor
 
 RESTARTED = """
 import json, sys, pathlib, numpy, torch

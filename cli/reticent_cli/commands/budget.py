@@ -48,7 +48,7 @@ def show(
     from reticent.privacy.ledger import FILE, Ledger
     from reticent.settings.loader import load_settings
     from reticent.settings.policy import SitePolicy
-    from reticent.storage.marks import is_unreconciled
+    from reticent.storage.state_folder import is_unreconciled
 
     folder, own = _places(state, config)
     if is_unreconciled(folder):

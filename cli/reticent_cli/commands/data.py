@@ -28,8 +28,8 @@ def show(
 ) -> None:
     """Show how a file is read: its format, its columns and its rows. This prints records."""
     from reticent.records import read_table
-    from reticent.records.column_profile import profile_columns
     from reticent.records.columns import find_column
+    from reticent.records.values import profile_columns
     from reticent.site.local_policy import dataset_from
 
     dataset = dataset_from(file, **flags)

@@ -48,7 +48,7 @@ def attach(
     """Train the encoder and the decoder, from the schema alone."""
     from reticent.experts.released import open_expert
     from reticent.release.run_folder import RunFolder
-    from reticent.settings.expert import DEFAULT_ENCODER, DEFAULT_LLM
+    from reticent.settings.service import DEFAULT_ENCODER, DEFAULT_LLM
 
     schema = open_expert(run := RunFolder.resolve(run).path, allow_unenforced=True)[0].schema
     from reticent.experts import attachment

@@ -23,10 +23,15 @@ _WITNESSED = (Service.SILO, Service.RETRIEVER)
 def _load(service: Service, path: Path) -> "tuple[ServiceConfig, Principal]":
     """Not by way of the service's module, which may need torch."""
     from reticent.identity import Credential, Role
-    from reticent.settings.expert import ExpertConfig
     from reticent.settings.loader import load_settings
     from reticent.settings.retrieval import RetrieverConfig
-    from reticent.settings.service import AggregatorConfig, AuditorConfig, ServiceConfig, SiloConfig
+    from reticent.settings.service import (
+        AggregatorConfig,
+        AuditorConfig,
+        ExpertConfig,
+        ServiceConfig,
+        SiloConfig,
+    )
 
     kinds: dict[Service, type[ServiceConfig]] = {
         Service.AGGREGATOR: AggregatorConfig,

@@ -18,7 +18,7 @@ from reticent.models.layout import blocks
 from reticent.models.loading import device_of, load_base_model
 from reticent.models.runtime.generation import stream_text
 from reticent.models.runtime.kv_cache_checks import can_share_prompts
-from reticent.settings.expert import DEFAULT_LLM
+from reticent.settings.service import DEFAULT_LLM
 from reticent.tasks.prompts import Message, chat_prompt
 
 EMBEDDINGS = 10

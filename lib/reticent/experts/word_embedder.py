@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from reticent.models.encoders import load_encoder
-from reticent.settings.expert import DEFAULT_ENCODER
+from reticent.settings.service import DEFAULT_ENCODER
 
 _BATCH_SIZE = 512
 _MAX_TOKENS = 16  # of one word

@@ -25,7 +25,7 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
 from reticent.storage.database import Database
 from reticent.storage.facts import Fact
-from reticent.storage.marks import refuse_unreconciled
+from reticent.storage.state_folder import refuse_unreconciled
 
 FILE = "ledger.sqlite"
 

@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from reticent.errors import InputError
-from reticent.records.column_profile import profile_columns
 from reticent.records.columns import column_key, require_column
 from reticent.records.formatters import Example, RowFormatter, match_value
 from reticent.records.record import fingerprint
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Cell, Row, Table
-from reticent.records.values import decimal_marks, is_placeholder, plain_number
+from reticent.records.values import decimal_marks, is_placeholder, plain_number, profile_columns
 from reticent.settings.policy import Dataset
 from reticent.settings.schema import Schema
 from reticent.tasks.prompts import Features, row_prompt

@@ -19,8 +19,15 @@ from reticent.identity import Principal, Role
 from reticent.monitoring.actions import ActionLog
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import PARTIAL, full_disk_errors, private_folder, sync, write_atomic
-from reticent.storage.lock import exclusive_lock, locked
-from reticent.storage.marks import BEHIND, RESTORED, RESTORING, clear_mark, refuse_half_restored
+from reticent.storage.state_folder import (
+    BEHIND,
+    RESTORED,
+    RESTORING,
+    clear_mark,
+    exclusive_lock,
+    locked,
+    refuse_half_restored,
+)
 
 MANIFEST = "backup.json"
 

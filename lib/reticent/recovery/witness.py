@@ -28,7 +28,7 @@ from reticent.monitoring.metrics import set_one
 from reticent.rpc.client import RpcClient
 from reticent.storage.facts import Fact, FactStore
 from reticent.storage.files import private_folder, write_atomic
-from reticent.storage.marks import BEHIND, RESTORED, clear_mark, refuse_half_restored
+from reticent.storage.state_folder import BEHIND, RESTORED, clear_mark, refuse_half_restored
 from reticent.v1.witness_pb2 import KeepRequest, RecallRequest
 from reticent.v1.witness_pb2_grpc import WitnessServiceStub
 

@@ -15,7 +15,7 @@ from reticent.identity.statements import verdict_name
 from reticent.identity.trust import check_signer
 from reticent.release.decision import Decision, decide, verdicts_on
 from reticent.storage.documents import VersionedJson
-from reticent.storage.marks import is_unreconciled
+from reticent.storage.state_folder import is_unreconciled
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
 
 if TYPE_CHECKING:

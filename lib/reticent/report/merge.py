@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from reticent.audit.result import Audit
 from reticent.errors import RunError
-from reticent.evaluation.utility import OVERFLOW, Utility
+from reticent.evaluation.result import OVERFLOW, Utility
 from reticent.report.model import Report, SiloReport
 
 

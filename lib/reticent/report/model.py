@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.audit.result import Audit, Figure, People, Verdict
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 
 FORMAT = 1
 

@@ -19,7 +19,7 @@ from reticent.audit.attack import judge
 from reticent.audit.gate import metrics_under
 from reticent.audit.result import Audit
 from reticent.audit.stats.exposure import CHANCE_BITS, MAX_BITS
-from reticent.evaluation.utility import OVERFLOW
+from reticent.evaluation.result import OVERFLOW
 from reticent.report.model import Report, RoundAudit
 from reticent.report.text import FIGURES, METRICS, applies, score
 

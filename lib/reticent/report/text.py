@@ -4,7 +4,7 @@ from reticent.audit.advice import urgency
 from reticent.audit.attacks import METRICS as ATTACK_METRICS
 from reticent.audit.gate import metrics_under
 from reticent.audit.result import Audit, Figure
-from reticent.evaluation.utility import OVERFLOW, Utility
+from reticent.evaluation.result import OVERFLOW, Utility
 from reticent.report.model import DataReport, PrivacyReport, Report
 
 FIGURES = {"membership_auc": "membership AUC", "exposure_bits": "exposure", "extraction_rate": "extraction"}

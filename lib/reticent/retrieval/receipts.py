@@ -16,7 +16,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 from reticent.errors import InputError, PolicyError
 from reticent.identity import CertificateAuthority, Credential, Principal, Role, TrustStore
 from reticent.identity.pem import PEM
-from reticent.storage.lock import exclusive_lock
+from reticent.storage.state_folder import exclusive_lock
 
 NOTE = (
     "The text, the vectors and all that the index derived from them were overwritten in its folder. Erasure "

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from reticent.errors import InputError, RunError
 from reticent.evaluation.answers import exact_match
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Inference, Query, Scores
 from reticent.privacy.mechanism import Mechanism
@@ -25,8 +25,8 @@ from reticent.retrieval.limits import MAX_QUERY
 from reticent.retrieval.reader.raffle import RaffleReader
 from reticent.settings.job import Job
 from reticent.tasks.prompts import read_texts, texts_prompt
-from reticent.training.loop import Objective, TrainingStats, train_round
-from reticent.training.objective import flat_weights, load_weights, numbered
+from reticent.training.loop import TrainingStats, train_round
+from reticent.training.objective import Objective, flat_weights, load_weights, numbered
 from reticent.training.sequences import LongRecords
 
 

@@ -15,7 +15,7 @@ from reticent.identity.caller import ASKING_ROLES
 from reticent.rpc.guard import MethodRule, caller_of
 from reticent.rpc.quota import Quota
 from reticent.serving.oidc import OidcVerifier
-from reticent.settings.serving import Serving
+from reticent.settings.service import Serving
 
 _OWN_SERVICES = (Role.SILO, Role.AUDITOR, Role.RETRIEVER, Role.EXPERT)
 

@@ -22,7 +22,7 @@ from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
 from reticent.rpc.status import REFUSALS, status_of
 from reticent.serving.access import AccessControl
-from reticent.serving.backend import Backend, Completion, CompletionQuery
+from reticent.serving.backend import Backend, Completion, CompletionQuery, answer_until
 from reticent.serving.openai_format import (
     ChatRequest,
     CompletionRequest,
@@ -31,7 +31,6 @@ from reticent.serving.openai_format import (
     error_document,
     sse_event,
 )
-from reticent.serving.stopping import answer_until
 
 log = logging.getLogger(__name__)
 REQUESTS = Counter("reticent_https_requests", "HTTPS requests answered", ["route", "status"])

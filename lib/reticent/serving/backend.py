@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from reticent.errors import InputError
 from reticent.identity import Caller
+from reticent.inference.decoding import before_stop, settled
 from reticent.tasks.prompts import Message
 
 
@@ -55,3 +56,31 @@ class Backend(Protocol):
 
     def answer(self, caller: Caller, query: CompletionQuery, emit: Callable[[str], None]) -> Completion:
         """May `emit` the start of the answer's text, piece by piece. The rest is streamed at the end."""
+
+
+def answer_until(
+    stops: Sequence[str],
+    backend: Backend,
+    caller: Caller,
+    query: CompletionQuery,
+    send: Callable[[str], None],
+) -> Completion:
+    """The pieces given to `send` add up to the answer's text."""
+    text, sent = "", 0
+
+    def send_up_to(certain: str) -> None:
+        nonlocal sent
+        if len(certain) > sent:
+            send(certain[sent:])
+            sent = len(certain)
+
+    def emit(piece: str) -> None:
+        nonlocal text
+        text += piece
+        if (kept := before_stop(text, stops)) != text:
+            query.cancelled.set()
+        send_up_to(settled(text, stops) if kept == text else kept)
+
+    answer = backend.answer(caller, query, emit)
+    send_up_to(kept := before_stop(answer.text, stops))
+    return replace(answer, text=kept, finished=answer.finished or kept != answer.text)

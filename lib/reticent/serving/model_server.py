@@ -18,8 +18,7 @@ from reticent.serving import AccessControl, LimitedInferenceServicer, serving_ht
 from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
-from reticent.settings.service import ServiceConfig
-from reticent.settings.serving import ModelServing, check_address
+from reticent.settings.service import ModelServing, ServiceConfig, check_address
 from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 

@@ -15,7 +15,7 @@ import jwt
 from reticent.errors import AuthenticationError, InputError, UnavailableError
 from reticent.identity import Caller, Role
 from reticent.normalization import group_names, normalise
-from reticent.settings.serving import Oidc, check_url
+from reticent.settings.service import Oidc, check_url
 
 log = logging.getLogger(__name__)
 

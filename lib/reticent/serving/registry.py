@@ -13,7 +13,7 @@ from reticent.release.evidence import Release, check_release, model_digest
 from reticent.release.loading import load_model, task_of
 from reticent.report import read_report
 from reticent.serving.model_cache import ModelCache
-from reticent.settings.serving import ModelServing
+from reticent.settings.service import ModelServing
 from reticent.tasks import ModelTask
 
 if TYPE_CHECKING:

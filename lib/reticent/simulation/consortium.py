@@ -20,7 +20,7 @@ from reticent.runtime import cores
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AggregatorConfig, AnalystConfig, AuditorConfig, Host, SiloConfig
 from reticent.storage.files import private_folder, write_atomic
-from reticent.storage.marks import refuse_unreconciled
+from reticent.storage.state_folder import refuse_unreconciled
 
 T = TypeVar("T")
 

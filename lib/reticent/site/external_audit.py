@@ -18,7 +18,7 @@ from reticent.inference.endpoint import Endpoint, is_endpoint
 from reticent.progress import Progress
 from reticent.records import read_records, read_table
 from reticent.release.run_folder import RunFolder
-from reticent.report.page import render_audit
+from reticent.report.files import render_audit
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.base import Settings
 from reticent.settings.job import Job

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from reticent.audit import Audit, Claim, InterimAudit, Probes
 from reticent.errors import PolicyError
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.federation.journal import Checkpoint, Journal, Weights
 from reticent.inference import Inference
 from reticent.privacy.budget import LedgerEntry

@@ -14,7 +14,7 @@ from reticent.settings.policy import SitePolicy
 from reticent.site.fingerprint import hashed_settings
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder
-from reticent.storage.lock import exclusive_lock
+from reticent.storage.state_folder import exclusive_lock
 
 
 class RunIdentity(VersionedJson):

@@ -7,7 +7,7 @@ from typing import Any
 
 from reticent.audit import Audit
 from reticent.errors import RunError
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.identity import TrustStore
 from reticent.identity.pem import PEM
 from reticent.identity.statements import verdict_name

@@ -11,11 +11,10 @@ import yaml
 
 from reticent.errors import InputError
 from reticent.normalization import fold, normalise
-from reticent.records.column_profile import profile_columns
 from reticent.records.columns import column_key, require_column
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Cell
-from reticent.records.values import decimal_marks, is_placeholder
+from reticent.records.values import decimal_marks, is_placeholder, profile_columns
 from reticent.settings.loader import parse_settings
 from reticent.settings.policy import Dataset
 from reticent.settings.schema import MAX_VALUES, Schema

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
@@ -22,8 +22,8 @@ from reticent.storage.files import private_folder
 from reticent.tables.expert import Expert, ExpertCard, shapes
 from reticent.tables.inputs import encode_rows, feature_of_input
 from reticent.tasks.prompts import read_row
-from reticent.training.loop import Objective, TrainingStats, train_round
-from reticent.training.objective import flat_weights, load_weights, numbered
+from reticent.training.loop import TrainingStats, train_round
+from reticent.training.objective import Objective, flat_weights, load_weights, numbered
 from reticent.training.sequences import LongRecords
 
 _ROWS_AT_ONCE = 4096

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.models.classifier import Classifier, PairTokenizer
 from reticent.records import Record
 from reticent.tasks.prompts import read_texts, texts_prompt

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from reticent.errors import InputError
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.models.causal import MICRO_BATCH_LOGITS, CausalModel
 from reticent.models.chat import ChatTokenizer
 from reticent.models.runtime.scoring import score_uncached

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.inference.interface import Inference
 from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from reticent.errors import InputError
-from reticent.evaluation.utility import Utility
+from reticent.evaluation.result import Utility
 from reticent.inference.interface import Inference
 from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTokenizer

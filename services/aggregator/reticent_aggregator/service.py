@@ -19,7 +19,7 @@ from reticent.rpc.quota import Quota
 from reticent.rpc.server import serving
 from reticent.rpc.transport import frame
 from reticent.settings.service import AggregatorConfig
-from reticent.storage.lock import exclusive_lock
+from reticent.storage.state_folder import exclusive_lock
 from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceServicer, add_AggregatorServiceServicer_to_server
 from reticent_aggregator.coordinator import Coordinator

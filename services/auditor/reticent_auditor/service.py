@@ -21,7 +21,7 @@ from reticent.rpc.server import serving
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AuditorConfig
-from reticent.storage.lock import exclusive_lock
+from reticent.storage.state_folder import exclusive_lock
 from reticent.v1.auditor_pb2 import AuditRequest, AuditResponse, StandardRequest, StandardResponse
 from reticent.v1.auditor_pb2_grpc import AuditorServiceServicer, add_AuditorServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub

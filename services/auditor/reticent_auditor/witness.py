@@ -8,7 +8,7 @@ from reticent.errors import StaleError
 from reticent.identity import Role
 from reticent.rpc.guard import MethodRule, principal_of
 from reticent.storage.database import Database
-from reticent.storage.marks import RESTORED, clear_mark
+from reticent.storage.state_folder import RESTORED, clear_mark
 from reticent.v1.witness_pb2 import KeepRequest, KeepResponse, RecallRequest, RecallResponse
 from reticent.v1.witness_pb2_grpc import WitnessServiceServicer
 

@@ -20,8 +20,8 @@ from reticent.monitoring.calls import add_call_details
 from reticent.rpc.guard import certificate_of, principal_of
 from reticent.rpc.server import serving
 from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
-from reticent.settings.expert import ExpertConfig
-from reticent.storage.lock import exclusive_lock
+from reticent.settings.service import ExpertConfig
+from reticent.storage.state_folder import exclusive_lock
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server

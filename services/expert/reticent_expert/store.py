@@ -29,8 +29,8 @@ from reticent.identity.trust import check_signer
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress, silent
 from reticent.release.decision import LOCAL
-from reticent.settings.expert import ExpertConfig
 from reticent.settings.schema import Schema
+from reticent.settings.service import ExpertConfig
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync, write_atomic
 from reticent.tables.expert import CARD, WEIGHTS, Expert

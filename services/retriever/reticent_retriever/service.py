@@ -18,8 +18,7 @@ from reticent.retrieval.store.database import is_index
 from reticent.rpc.server import serving
 from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.settings.retrieval import RetrieverConfig
-from reticent.storage.lock import exclusive_lock
-from reticent.storage.marks import is_unreconciled
+from reticent.storage.state_folder import exclusive_lock, is_unreconciled
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceServicer, add_RetrieverServiceServicer_to_server

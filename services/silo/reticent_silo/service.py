@@ -20,10 +20,9 @@ from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
-from reticent.settings.service import SiloConfig
-from reticent.settings.serving import ModelServing
+from reticent.settings.service import ModelServing, SiloConfig
 from reticent.site.state import SiteState
-from reticent.storage.lock import exclusive_lock
+from reticent.storage.state_folder import exclusive_lock
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent_silo.auditor_client import AuditorClient
 from reticent_silo.federated_job import Silo

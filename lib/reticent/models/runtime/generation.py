@@ -9,13 +9,13 @@ from reticent.models.causal import CausalModel
 from reticent.models.padding import micro_batches
 from reticent.models.runtime.decode_loop import (
     DecodeSteps,
+    Sampler,
     beam_search,
     cached_steps,
     next_logits,
     uncached_steps,
 )
 from reticent.models.runtime.kv_cache_checks import can_cache_steps, can_share_prompts
-from reticent.models.runtime.sampling import Sampler
 from reticent.models.tokenizer import Tokenizer
 
 

@@ -13,8 +13,7 @@ from reticent.retrieval.store.database import FILE, Change, PassageStore, is_ind
 from reticent.retrieval.store.logs import AccessLog, Erasure, ErasureLog, has_log, log_folder
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
-from reticent.storage.lock import locked
-from reticent.storage.marks import refuse_unreconciled
+from reticent.storage.state_folder import locked, refuse_unreconciled
 
 if TYPE_CHECKING:
     from reticent.retrieval.search.passage_table import PassageTable
