@@ -21,14 +21,16 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reticent.audit import Audit, Probes, make_probes, run_audit
+from reticent.audit import Audit
+from reticent.audit.probes import Probes, make_probes
+from reticent.audit.runner import run_audit
 from reticent.inference import GREEDY, Decoding, Inference, Query, Scores
 from reticent.models.loading import device_of
 from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
-from reticent.simulation.demo_notes import SPECIALTIES, write_note
+from reticent.simulation.demo import SPECIALTIES, write_note
 from reticent.site.trainers import open_trainer
 
 

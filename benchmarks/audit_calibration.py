@@ -20,8 +20,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from reticent.audit import Probes, make_probes, run_audit
 from reticent.audit.canaries import as_query
+from reticent.audit.probes import Probes, make_probes
+from reticent.audit.runner import run_audit
 from reticent.audit.stats.auc import ScoreSample, auc
 from reticent.audit.stats.membership import membership_scores
 from reticent.audit.target_model import TargetModel

@@ -24,7 +24,8 @@ from faker import Faker
 
 from reticent.identifiers import identify
 from reticent.identifiers.surrogates import Surrogates
-from reticent.records import Identifier, Record
+from reticent.records import Record
+from reticent.records.record import Identifier
 from reticent.settings.policy import DataPolicy
 
 KEY = b"the benchmark's own key"

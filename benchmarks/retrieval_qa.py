@@ -24,7 +24,7 @@ from reticent.evaluation.answers import exact_match, score_answers
 from reticent.evaluation.intervals import mean
 from reticent.evaluation.reference_files import Case, read_answers
 from reticent.evaluation.result import Estimate
-from reticent.records import read_table
+from reticent.records.sources.formats import read_table
 from reticent.retrieval import Document, Index
 from reticent.retrieval.store.database import PassageStore, is_index
 from reticent.retrieval.store.extents import Extent

@@ -15,7 +15,8 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reticent.records import partition, prepare, read_records
+from reticent.records import prepare, read_records
+from reticent.records.partition import partition
 from reticent.report import read_report
 from reticent.settings.policy import Dataset
 from reticent.site.state import SiteState

@@ -10,7 +10,7 @@ from deploy.up.kube import RELEASE, Kube, manifest
 from deploy.up.shell import RETICENT, run
 from reticent.errors import InputError
 from reticent.identity import TrustStore
-from reticent.simulation.demo_notes import SPECIALTIES
+from reticent.simulation.demo import SPECIALTIES
 
 HOST = "host"
 INSTITUTIONS = tuple(SPECIALTIES)

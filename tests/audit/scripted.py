@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from reticent.audit import make_probes
+from reticent.audit.probes import make_probes
 from reticent.inference import GREEDY, Scores
 from reticent.records import Record
 from reticent.settings.job import Job

@@ -4,8 +4,9 @@ import pytest
 from prometheus_client import REGISTRY
 
 from audit.scripted import ScriptedModel, probes_for, texts
-from reticent.audit import InterimAudit, suite_fingerprint
 from reticent.audit.auditor import Auditor
+from reticent.audit.interim import InterimAudit
+from reticent.audit.runner import suite_fingerprint
 from reticent.errors import PolicyError
 from reticent.identity import CertificateAuthority, Credential, Role
 from reticent.progress import silent

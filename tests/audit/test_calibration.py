@@ -12,10 +12,11 @@ from scipy import optimize, stats
 
 from audit.scripted import TEXT, whole
 from audit.ward import Guessing, notes_of, patients
-from reticent.audit import InterimAudit, make_probes
 from reticent.audit.attack import AttackResult, in_stages
 from reticent.audit.attacks import people
 from reticent.audit.attacks.canary_exposure import EXPOSURE
+from reticent.audit.interim import InterimAudit
+from reticent.audit.probes import make_probes
 from reticent.audit.result import Metrics
 from reticent.audit.stats.auc import ScoreSample, auc
 from reticent.audit.stats.bounds import bounded_mean, excess, rate

@@ -9,10 +9,12 @@ import pytest
 
 from audit.scripted import ScriptedModel, probes_for, texts, whole
 from audit.ward import Knowing, notes_of, patients
-from reticent.audit import attacks, make_probes, run_audit, runner
+from reticent.audit import attacks, runner
 from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS, canary_exposure
 from reticent.audit.gate import judge_metrics
+from reticent.audit.probes import make_probes
 from reticent.audit.result import Metrics
+from reticent.audit.runner import run_audit
 from reticent.audit.target_model import TargetModel
 from reticent.progress import silent
 from reticent.settings.audit import AuditPolicy, Limits

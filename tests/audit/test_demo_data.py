@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from audit.scripted import TEXT, whole
-from reticent.audit import check_auditable, make_probes
+from reticent.audit.gate import check_auditable
+from reticent.audit.probes import make_probes
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job

@@ -7,11 +7,13 @@ from sacrebleu import sentence_bleu
 from scipy import stats
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
-from reticent.audit import compare_audits, make_probes, run_audit
+from reticent.audit import compare_audits
 from reticent.audit.attacks.prompts import METRICS, score_output
 from reticent.audit.attacks.verbatim import PREFIX_TOKENS, split
 from reticent.audit.canaries import Canary
 from reticent.audit.matching import similarity
+from reticent.audit.probes import make_probes
+from reticent.audit.runner import run_audit
 from reticent.errors import InputError
 from reticent.inference import GREEDY
 from reticent.settings.audit import AuditPolicy, Limits

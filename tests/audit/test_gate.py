@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
-from reticent.audit import Audit, Figure, make_probes, run_audit
+from reticent.audit import Audit, Figure
 from reticent.audit.advice import explain
 from reticent.audit.attack import judge
 from reticent.audit.attacks.record_extraction import completes_suffix
+from reticent.audit.probes import make_probes
+from reticent.audit.runner import run_audit
 from reticent.audit.stats.bounds import rate_bounds
 from reticent.audit.target_model import BATCH_CHARACTERS
 from reticent.errors import UnavailableError

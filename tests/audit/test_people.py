@@ -6,8 +6,9 @@ import pytest
 
 from audit.scripted import TEXT, whole
 from audit.ward import Knowing, body, headed, notes_of, patients
-from reticent.audit import make_probes, run_audit
 from reticent.audit.external import audit_external
+from reticent.audit.probes import make_probes
+from reticent.audit.runner import run_audit
 from reticent.audit.target_model import ModelAccess
 from reticent.records.repeats import cap_repeats
 from reticent.settings.audit import AuditPolicy, Limits

@@ -10,8 +10,10 @@ import pytest
 from pydantic import ValidationError
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
-from reticent.audit import Probes, check_auditable, make_probes, run_audit
 from reticent.audit.attacks.record_extraction import completes_suffix
+from reticent.audit.gate import check_auditable
+from reticent.audit.probes import Probes, make_probes
+from reticent.audit.runner import run_audit
 from reticent.errors import InputError, PolicyError
 from reticent.inference import Scores
 from reticent.settings.audit import AuditPolicy, Limits, Template

@@ -7,7 +7,10 @@ from dataclasses import replace
 import pytest
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, records, texts, whole
-from reticent.audit import Claim, InterimAudit, check_auditable, make_probes, run_audit
+from reticent.audit.gate import check_auditable
+from reticent.audit.interim import Claim, InterimAudit
+from reticent.audit.probes import make_probes
+from reticent.audit.runner import run_audit
 from reticent.records.record import is_canary
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job, Privacy

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from audit.scripted import TEXT, records
-from reticent.audit import check_auditable, make_probes, run_audit
+from reticent.audit.gate import check_auditable
+from reticent.audit.probes import make_probes
+from reticent.audit.runner import run_audit
 from reticent.inference.interface import Query
 from reticent.progress import silent
 from reticent.records import Record

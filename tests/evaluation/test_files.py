@@ -9,7 +9,7 @@ import pytest
 from reticent.errors import InputError
 from reticent.evaluation.choice_files import read_questions
 from reticent.evaluation.reference_files import read_answers, read_references
-from reticent.records import read_table
+from reticent.records.sources.formats import read_table
 from reticent.settings.policy import Dataset
 
 DATA = Path(os.environ.get("RETICENT_DATA", "../shared/data"))

@@ -11,7 +11,9 @@ import pytest
 
 from reticent.errors import InputError
 from reticent.identifiers import identify, random_decoy
-from reticent.records import Identifier, Prepared, Record, partition, prepare, read_records
+from reticent.records import Prepared, Record, prepare, read_records
+from reticent.records.partition import partition
+from reticent.records.record import Identifier
 from reticent.settings.policy import DataPolicy, Dataset
 
 KEY = b"k" * 16

@@ -10,8 +10,9 @@ from identifiers.tiny_ner import WINDOW, make_tiny_ner
 from reticent.errors import InputError
 from reticent.identifiers import identify, random_decoy
 from reticent.identifiers.words import tokens
-from reticent.records import Identifier, Record
+from reticent.records import Record
 from reticent.records.declared import kind_of
+from reticent.records.record import Identifier
 from reticent.settings.policy import DataPolicy
 from reticent.tasks.prompts import chat_prompt, read_chat, read_texts, texts_prompt
 

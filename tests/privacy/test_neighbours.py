@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from reticent.records import Record, partition, prepare, read_records
+from reticent.records import Record, prepare, read_records
+from reticent.records.partition import partition
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
 

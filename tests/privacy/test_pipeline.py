@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from members import WORDS, write_notes
-from reticent.audit import auditor, run_audit
+from reticent.audit import auditor
+from reticent.audit.runner import run_audit
 from reticent.errors import InputError, PolicyError
 from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.privacy.accountant import epsilon

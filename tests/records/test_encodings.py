@@ -6,8 +6,8 @@ import pytest
 
 from records.forms import write
 from reticent.errors import InputError
-from reticent.records import read_table
 from reticent.records.sources.files import File
+from reticent.records.sources.formats import read_table
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Dataset

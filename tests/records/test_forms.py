@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from records.forms import FORMS, delimited, workbook, write
 from reticent.normalization import group_names, match_name
-from reticent.records import Record, read_records, read_table
+from reticent.records import Record, read_records
+from reticent.records.sources.formats import read_table
 from reticent.settings.policy import Dataset
 
 HEADER = ["id", "patient_id", "note"]

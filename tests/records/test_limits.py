@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from records.forms import workbook, write
-from reticent.records import read_table
+from reticent.records.sources.formats import read_table
 from reticent.records.sources.limits import MAX_IN_MEMORY, MAX_RECORD
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the caps")

@@ -10,7 +10,9 @@ from contextlib import closing
 import pytest
 
 from reticent.errors import InputError, UnavailableError
-from reticent.records import Prepared, Record, declared_size, partition, prepare, read_records
+from reticent.records import Prepared, Record, prepare, read_records
+from reticent.records.partition import partition
+from reticent.records.preparation import declared_size
 from reticent.settings.policy import Dataset
 
 KEY = bytes(range(32))

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from reticent.errors import InputError
-from reticent.records import prepare, read_records, read_table
+from reticent.records import prepare, read_records
+from reticent.records.sources.formats import read_table
 from reticent.settings.policy import Dataset
 
 DATA = Path(os.environ.get("RETICENT_DATA", Path(__file__).parents[3] / "shared" / "data"))

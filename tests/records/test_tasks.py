@@ -5,7 +5,8 @@ import json
 import pytest
 
 from reticent.errors import InputError
-from reticent.records import partition, read_records
+from reticent.records import read_records
+from reticent.records.partition import partition
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
 from reticent.tasks.prompts import read_chat, read_texts

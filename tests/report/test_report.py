@@ -11,11 +11,16 @@ import pytest
 
 from audit.scripted import TEXT, ScriptedModel, probes_for, texts, whole
 from audit.ward import Knowing, notes_of, patients
-from reticent.audit import Audit, make_probes, run_audit
+from reticent.audit import Audit
+from reticent.audit.probes import make_probes
+from reticent.audit.runner import run_audit
 from reticent.errors import InputError, RunError
 from reticent.evaluation.result import Utility
-from reticent.report import Report, merge_reports, read_report, summary, write_report
+from reticent.report import Report, read_report
+from reticent.report.files import write_report
+from reticent.report.merge import merge_reports
 from reticent.report.model import DataReport, PeerAudit, PrivacyReport, RoundAudit, RoundReport, SiloReport
+from reticent.report.text import summary
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
 

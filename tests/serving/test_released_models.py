@@ -333,7 +333,7 @@ def test_each_task_is_asked_in_plain_text(tmp_path):
 def test_the_official_client_gets_the_same_text_from_model_serve_as_generate(run, tmp_path, monkeypatch):
     monkeypatch.setenv("RETICENT_STATE", str(tmp_path / "state"))
     stop, serving = threading.Event(), threading.Event()
-    monkeypatch.setattr("reticent_cli.commands.serve.stop_signal", lambda: stop)
+    monkeypatch.setattr("reticent_cli.commands.model.stop_signal", lambda: stop)
     monkeypatch.setattr("reticent_cli.commands.model.say", lambda _: serving.set())
     (listen, https), pki = free_addresses(2), tmp_path / "state/serving"
     text = json.loads(cli("generate", run.folder, PROMPT, "--max-tokens", 8, "--json"))["text"]

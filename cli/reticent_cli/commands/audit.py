@@ -1,8 +1,7 @@
 """`reticent audit`: any model, made anywhere."""
 
-import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,13 +12,6 @@ from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 app = typer.Typer(no_args_is_help=True)
 
 _ENDPOINT = "An endpoint (its key is read from RETICENT_API_KEY)"
-
-
-class PromptFormat(enum.StrEnum):
-    """The choices of `--task`: how a language model reads its prompts."""
-
-    TEXT = "text"
-    INSTRUCTION = "instruction"
 
 
 @app.command()
@@ -38,7 +30,7 @@ def audit(
         typer.Option(metavar="MODEL", help="The model before tuning; an adapter's base by default."),
     ] = None,
     task: Annotated[
-        PromptFormat | None,
+        Literal["text", "instruction"] | None,
         typer.Option(help="How a language model was trained, if Reticent did not train it."),
     ] = None,
     sample: Annotated[int | None, typer.Option(min=1, help="Records a side; 200 by default.")] = None,
@@ -67,7 +59,7 @@ def audit(
             non_members,
             out,
             reference=reference,
-            task=task.value if task else None,
+            task=task,
             sample=sample,
             max_length=max_length,
             site=site,

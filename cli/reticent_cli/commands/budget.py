@@ -9,6 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
+from reticent.monitoring import actions
+from reticent.settings.loader import load_settings
+from reticent.settings.policy import SitePolicy
+from reticent.settings.service import SiloConfig
+from reticent.site.local_policy import default_state
+from reticent.storage.state_folder import is_unreconciled
 from reticent_cli.terminal import AsJson, plain, say
 
 if TYPE_CHECKING:
@@ -22,10 +28,6 @@ Config = Annotated[Path | None, typer.Option("--config", help="A served silo's c
 
 def _places(state: Path | None, config: Path | None) -> tuple[Path, Path | None]:
     """The ledger's folder, and the silo's policy if it has one."""
-    from reticent.settings.loader import load_settings
-    from reticent.settings.service import SiloConfig
-    from reticent.site.local_policy import default_state
-
     if config is None:
         if state is not None and not state.is_dir():
             raise InputError(f"{state} is not a folder; give --state as it was given for training")
@@ -46,9 +48,6 @@ def show(
     """Show each population's ε, spent and reserved, and the jobs that it was charged for."""
     from reticent.privacy.budget import budget_status
     from reticent.privacy.ledger import FILE, Ledger
-    from reticent.settings.loader import load_settings
-    from reticent.settings.policy import SitePolicy
-    from reticent.storage.state_folder import is_unreconciled
 
     folder, own = _places(state, config)
     if is_unreconciled(folder):
@@ -61,7 +60,9 @@ def show(
     if as_json:
         print(json.dumps({"populations": {name: asdict(one) for name, one in shown.items()}}, indent=2))
     else:
-        print(plain("\n\n".join(map(_words, shown, shown.values())) or f"Nothing is charged in {folder}."))
+        print(
+            plain("\n\n".join(map(_status_text, shown, shown.values())) or f"Nothing is charged in {folder}.")
+        )
 
 
 @app.command()
@@ -69,7 +70,6 @@ def release(
     job: Annotated[str, typer.Argument(metavar="JOB")], state: State = None, config: Config = None
 ) -> None:
     """Give back what an abandoned job reserved. Rounds that began stay charged."""
-    from reticent.monitoring import actions
     from reticent.privacy.ledger import FILE, Ledger
 
     folder, _ = _places(state, config)
@@ -84,18 +84,18 @@ def release(
     print(f"Job {job} holds only the rounds that began.")
 
 
-def _words(name: str, budget_status: "BudgetStatus") -> str:
+def _status_text(name: str, status: "BudgetStatus") -> str:
     lines = [name]
-    if budget_status.unit:
-        cap = "no cap" if budget_status.cap is None else f"cap {budget_status.cap:g}"
+    if status.unit:
+        cap = "no cap" if status.cap is None else f"cap {status.cap:g}"
         lines[0] += (
-            f": ε = {budget_status.epsilon:.2f} a {budget_status.unit} at δ = {budget_status.delta:g} "
-            f"({budget_status.epsilon_with_reserved:.2f} with what is reserved; {cap})"
+            f": ε = {status.epsilon:.2f} a {status.unit} at δ = {status.delta:g} "
+            f"({status.epsilon_with_reserved:.2f} with what is reserved; {cap})"
         )
-    if count := budget_status.jobs_without_dp:
-        lacking = "differential privacy" + (f" for a {budget_status.unit}" if budget_status.unit else "")
+    if count := status.jobs_without_dp:
+        lacking = "differential privacy" + (f" for a {status.unit}" if status.unit else "")
         lines.append(f"  {count} job(s) trained without {lacking}. No ε bounds what those reveal.")
-    for job in budget_status.jobs:
+    for job in status.jobs:
         how = f"σ = {job.mechanism.noise_multiplier:.3f}" if job.mechanism else "no DP"
         lines.append(
             f"  {job.accepted[:10]}  {job.job}  {job.name} at {job.site}: {how}, "

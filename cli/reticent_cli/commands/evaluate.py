@@ -1,12 +1,12 @@
 """`reticent evaluate`: its flags, and how its figures are shown."""
 
-from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from reticent.errors import InputError
+from reticent.site.local_policy import dataset_from
 from reticent_cli.flags import files as flag
 from reticent_cli.flags.release import BaseModelFolder
 from reticent_cli.terminal import AsJson, bars, say
@@ -14,15 +14,7 @@ from reticent_cli.terminal import AsJson, bars, say
 app = typer.Typer()
 
 
-class Measure(StrEnum):
-    """The choices of `--measure`."""
-
-    PERPLEXITY = "perplexity"
-    ACCURACY = "accuracy"
-    CHOICE = "choice"
-    GENERATION = "generation"
-    ANSWERS = "answers"
-
+Measure = Literal["perplexity", "accuracy", "choice", "generation", "answers"]
 
 _WARNINGS = {
     "with_fewer_shots": "prompt(s) had room for only some of the examples",
@@ -56,12 +48,11 @@ def evaluate(
 ) -> None:
     """Measure perplexity, accuracy, multiple choice, BLEU and ROUGE-L, or exact match and F1."""
     from reticent.evaluation.run import EvalOptions, run_evaluation, run_with_index
-    from reticent.site.local_policy import dataset_from
-    from reticent_cli.flags.evaluated_model import open_answerer, open_eval_model
+    from reticent.site.evaluation import open_answerer, open_eval_model
 
     dataset = dataset_from(data, index=index, **flags)
     options = EvalOptions(
-        measure=measure.value if measure else None,
+        measure=measure,
         examples=dataset_from(examples, columns=flags["columns"]) if examples else None,
         shots=shots,
         limit=limit,
@@ -70,16 +61,17 @@ def evaluate(
         first_option=first_option,
     )
     with bars() as shown:
+        progress = partial(shown.show, "model")
         if dataset.index is not None:
             if base_model or chat is not None or max_length:
                 raise InputError("--base-model, --chat and --max-length have no meaning with --index")
             result = run_with_index(
-                partial(open_answerer, model, dataset.index, k, untuned, shown), dataset, options
+                partial(open_answerer, model, dataset.index, k, untuned, progress), dataset, options
             )
         elif k is not None:
             raise InputError("-k is the number of passages from an index; name one with --index")
         else:
-            opened = partial(open_eval_model, model, base_model, chat, untuned, max_length or 2048, shown)
+            opened = partial(open_eval_model, model, base_model, chat, untuned, max_length or 2048, progress)
             result = run_evaluation(opened, dataset, options)
     for key, warning in _WARNINGS.items():
         if count := result.details.get(key):

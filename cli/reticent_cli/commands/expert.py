@@ -7,8 +7,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
 from reticent.errors import InputError
+from reticent.settings.job import Job
+from reticent.settings.loader import load_settings, parse_settings
+from reticent.settings.schema import Schema
+from reticent.site.local_policy import dataset_from, job_dataset, site_policy
 from reticent_cli.commands import expert_usage, runs
 from reticent_cli.flags import files as flag
 from reticent_cli.flags import release
@@ -29,9 +34,6 @@ def schema(
     as_json: AsJson = False,
 ) -> None:
     """Print a draft schema for review. Its ranges and values come from the private table."""
-    from reticent.settings.loader import parse_settings
-    from reticent.settings.schema import Schema
-    from reticent.site.local_policy import dataset_from
     from reticent.tables.draft import draft_schema
 
     dataset = dataset_from(table, **flags)
@@ -67,13 +69,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train an expert on a table, and audit it."""
-    from pydantic import ValidationError
 
     from reticent import api
-    from reticent.settings.job import Job
-    from reticent.settings.loader import load_settings
-    from reticent.settings.schema import Schema
-    from reticent.site.local_policy import dataset_from, job_dataset, site_policy
 
     if (epsilon is None) != no_privacy or (no_privacy and (delta is not None or unit)):
         raise InputError("give either --epsilon E, with any --delta and --unit, or --no-privacy")
@@ -108,7 +105,6 @@ def predict(
     """Print the expert's label for each row, with no LLM."""
     from reticent.experts.released import open_expert
     from reticent.records.schema_rows import read_features
-    from reticent.site.local_policy import dataset_from
 
     expert, provenance = open_expert(run, allow_unenforced=True)
     if provenance.unenforced:

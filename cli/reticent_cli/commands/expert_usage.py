@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
+from reticent.identity import Role
+from reticent.release.run_folder import RunFolder, own_pki, runs_in
+from reticent.settings.service import DEFAULT_ENCODER, DEFAULT_LLM, check_address
 from reticent_cli.flags.release import (
     AllowUnenforced,
     Pki,
@@ -47,8 +50,6 @@ def attach(
 ) -> None:
     """Train the encoder and the decoder, from the schema alone."""
     from reticent.experts.released import open_expert
-    from reticent.release.run_folder import RunFolder
-    from reticent.settings.service import DEFAULT_ENCODER, DEFAULT_LLM
 
     schema = open_expert(run := RunFolder.resolve(run).path, allow_unenforced=True)[0].schema
     from reticent.experts import attachment
@@ -89,7 +90,6 @@ def ask(
 ) -> None:
     """Ask in plain language. The right expert answers through the LLM, or else the LLM does alone."""
     from reticent.release.loading import open_for_user
-    from reticent.release.run_folder import runs_in
     from reticent.retrieval.reading import read_queries
 
     if (question is None) == (queries is None):
@@ -111,7 +111,7 @@ def ask(
             raise InputError(
                 f"{target} holds no expert; name the folder of `reticent expert train`, or one of such"
             )
-        from reticent.experts.folders import open_router
+        from reticent.experts.router import open_router
 
         answer = open_router(releases, model=model, encoder=encoder).ask
     results = []
@@ -136,7 +136,6 @@ def publish(
 ) -> None:
     """Send the weights, the schema and ε to an expert service, as the silo."""
     from reticent.experts.released import open_to_publish
-    from reticent.release.run_folder import RunFolder
 
     service = _service(address, "silo", pki, credential, institution)
     _, provenance = open_to_publish(
@@ -175,8 +174,6 @@ def withdraw(
     name: str, address: Address, pki: Pki = None, credential: Pem = None, institution: Host = None
 ) -> None:
     """Have a service stop answering with an expert, and delete it."""
-    from reticent.release.run_folder import own_pki
-
     folder = own_pki(pki)
     hosting = folder and not credential and not (folder / "silo.pem").exists()
     _service(address, "expert" if hosting else "silo", pki, credential, institution).withdraw(name)
@@ -216,8 +213,6 @@ def _service(
 ) -> "ExpertClient":
     from reticent.api.client import own_credential
     from reticent.experts.remote import ExpertClient
-    from reticent.identity import Role
-    from reticent.settings.service import check_address
 
     try:
         check_address(address)

@@ -1,14 +1,15 @@
 """`reticent generate`: one answer from a released model, embedded or served."""
 
 import json
-import re
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from reticent.errors import InputError
+from reticent.identity import Credential, Principal, Role
+from reticent.release.run_folder import own_pki
+from reticent.site.local_policy import default_state
 from reticent_cli.flags import release as flag
 from reticent_cli.terminal import AsJson, plain
 
@@ -17,15 +18,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+ServiceKind = Literal["silo", "retriever", "expert"]
+
 _SERVED = "For a service"
-
-
-class ServiceKind(StrEnum):
-    """The services that answer prompts."""
-
-    SILO = "silo"
-    RETRIEVER = "retriever"
-    EXPERT = "expert"
 
 
 def _served(
@@ -36,11 +31,8 @@ def _served(
     pem: Path | None,
     institution: str | None,
 ) -> "Inference":
-    from reticent.identity import Credential, Principal, Role
     from reticent.inference.remote import RemoteInference
-    from reticent.release.run_folder import own_pki
     from reticent.rpc.client import RpcClient
-    from reticent.site.local_policy import default_state
     from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 
     folder = own_pki(pki) or default_state() / "serving"
@@ -64,7 +56,7 @@ def generate(
     recorded_roots: flag.RecordedRoots = False,
     allow_unenforced: flag.AllowUnenforced = False,
     base_model: flag.BaseModelFolder = None,
-    service: Annotated[ServiceKind, typer.Option(rich_help_panel=_SERVED)] = ServiceKind.SILO,
+    service: Annotated[ServiceKind, typer.Option(rich_help_panel=_SERVED)] = "silo",
     model: Annotated[str, typer.Option(help="Where it serves several.", rich_help_panel=_SERVED)] = "",
     credential: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Not pki/reader.pem.", rich_help_panel=_SERVED)
@@ -77,8 +69,6 @@ def generate(
     from reticent.inference import Decoding, stream
 
     decoding = Decoding(temperature, top_p, seed)
-    if re.search("[\ud800-\udfff]", prompt):
-        raise InputError("the prompt is not valid Unicode; give it in UTF-8")
     if flag.is_address(target):
         if recorded_roots or allow_unenforced or base_model:
             raise InputError("a service checks its own models; leave out the flags that are for a folder")
@@ -88,7 +78,7 @@ def generate(
     else:
         from reticent.api import open_release
 
-        if model or credential or institution or service != ServiceKind.SILO:
+        if model or credential or institution or service != "silo":
             raise InputError(f"{target} is not an address; leave out the flags that are for a service")
         made = open_release(
             target,

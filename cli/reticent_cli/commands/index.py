@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from reticent.errors import InputError
+from reticent.identity import TrustStore
+from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
+from reticent.site.local_policy import dataset_from, default_state
 from reticent_cli.flags import files as flag
 from reticent_cli.flags import index as place
 from reticent_cli.flags import release
@@ -45,11 +48,10 @@ def add(
     passage_prefix: place.PassagePrefix = None,
     state: place.State = None,
     pki: place.Pki = None,
-    credential: place.Credential = None,
+    credential: place.Certificate = None,
 ) -> None:
     """Add documents, making the index if need be. Adding an id again replaces its text and its readers."""
     from reticent.retrieval import read_documents
-    from reticent.site.local_policy import dataset_from
 
     dataset = dataset_from(file, **flags)
     documents = read_documents(dataset, [readers or ""], title=title, readers_column=readers_column)
@@ -78,7 +80,7 @@ def search(
     query_encoder: place.QueryEncoder = None,
     state: place.State = None,
     pki: place.Pki = None,
-    credential: place.Credential = None,
+    credential: place.Certificate = None,
 ) -> None:
     """Find the best passages among those that the caller may read."""
     asked = _asked(query, queries, "QUERY")
@@ -108,7 +110,7 @@ def ask(
     query_encoder: place.QueryEncoder = None,
     state: place.State = None,
     pki: place.Pki = None,
-    credential: place.Credential = None,
+    credential: place.Certificate = None,
 ) -> None:
     """Answer from the passages that the caller may read, and name them."""
     asked = _asked(question, queries, "QUESTION")
@@ -116,7 +118,6 @@ def ask(
         answers = place.connect(context, "reader").ask(asked, k)
     else:
         from reticent.retrieval.limits import check_k
-        from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
 
         check_k(k := DEFAULT_READ if k is None else k, 0, MAX_READ)
         index = place.open_index(context)
@@ -139,7 +140,7 @@ def erase(
     as_json: AsJson = False,
     state: place.State = None,
     pki: place.Pki = None,
-    credential: place.Credential = None,
+    credential: place.Certificate = None,
 ) -> None:
     """Erase from the disk, and print a signed receipt in JSON."""
     from reticent.retrieval.receipts import local_signer, sign_receipt
@@ -202,10 +203,8 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the signature of an erasure's receipt."""
-    from reticent.identity import TrustStore
     from reticent.records.sources.files import File
     from reticent.retrieval.receipts import local_pki, parse_receipt, verify_receipt
-    from reticent.site.local_policy import default_state
 
     file = File(receipt)
     with file.text(file.encoding(None)) as stream:

@@ -7,6 +7,11 @@ from typing import Annotated
 import typer
 
 from reticent.errors import InputError
+from reticent.identity import CertificateAuthority, Role
+from reticent.identity.authority import ANSWERING_ROLES, host_name
+from reticent.identity.principal import check_name
+from reticent.settings.service import check_address
+from reticent.storage.files import refuse_unless_empty
 from reticent_cli import config_templates as templates
 from reticent_cli.commands.pki import Hosts
 
@@ -19,18 +24,11 @@ Aggregator = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where member
 def _create(
     name: str, out: Path | None, roles: tuple[str, ...], files: dict[str, str], hosts: list[str] | None
 ) -> Path:
-    from reticent.identity import CertificateAuthority, Role
-    from reticent.identity.authority import ANSWERING_ROLES, host_name
-    from reticent.identity.principal import check_name
-
     check_name(name)
     for host in hosts or ():
         host_name(host)
     folder = out or Path(name)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"{folder} is not an empty folder, and nothing is overwritten; name another with --out"
-        )
+    refuse_unless_empty(folder)
     authority = CertificateAuthority.create(folder / "pki", name)
     for role in roles:
         authority.issue(Role(role), hosts=(hosts or ()) if role in ANSWERING_ROLES else ())
@@ -40,9 +38,6 @@ def _create(
 
 
 def _quoted(host: str, address: str) -> dict[str, str]:
-    from reticent.identity.principal import check_name
-    from reticent.settings.service import check_address
-
     try:
         return {"host": json.dumps(check_name(host)), "address": json.dumps(check_address(address))}
     except ValueError as error:

@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from reticent.errors import InputError
+from reticent.monitoring.actions import FILE, read_actions, verify_actions
+from reticent.monitoring.calls import HEAD_MESSAGE
 from reticent_cli.terminal import AsJson, plain
 
 app = typer.Typer(help="Read and verify a service's log of who did what.", no_args_is_help=True)
@@ -17,8 +19,6 @@ Place = Annotated[Path, typer.Argument(metavar="STATE", help="A service's state 
 
 
 def _file(place: Path) -> Path:
-    from reticent.monitoring.actions import FILE
-
     path = place / FILE if place.is_dir() else place
     if not path.is_file():
         raise InputError(f"there is no action log at {path}; name the `state` folder of a service's config")
@@ -26,8 +26,6 @@ def _file(place: Path) -> Path:
 
 
 def _hashes_in(path: Path) -> set[str]:
-    from reticent.monitoring.calls import HEAD_MESSAGE
-
     if not path.is_file():
         raise InputError(f"{path} is not a file; give --known-from the service's collected stderr")
     pattern = re.compile(rf"(?:^|{re.escape(HEAD_MESSAGE)} )([0-9a-f]{{64}})\b")
@@ -41,8 +39,6 @@ def _hashes_in(path: Path) -> set[str]:
 @app.command()
 def show(place: Place) -> None:
     """Print the entries, oldest first, as far as the chain holds."""
-    from reticent.monitoring.actions import read_actions
-
     for one, _ in read_actions(_file(place)):
         details = " ".join(f"{key}={value}" for key, value in one.details.items() if value is not None)
         line = f"{one.time.isoformat(timespec='seconds')}  {one.who}: {one.action}  {details}"
@@ -62,8 +58,6 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the chain. A log that was rewritten or cut short shows only against a hash from before that."""
-    from reticent.monitoring.actions import verify_actions
-
     if not all(re.fullmatch("[0-9a-f]{64}", one) for one in known or ()):
         raise InputError("--known takes 64 hex digits, as the service or this command printed them")
     head = verify_actions(_file(place), [*(known or ()), *(_hashes_in(known_from) if known_from else ())])

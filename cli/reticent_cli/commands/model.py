@@ -7,6 +7,10 @@ from typing import Annotated
 import typer
 
 from reticent.errors import InputError, ReticentError, WithheldError
+from reticent.identity.statements import verdict_name
+from reticent.release.run_folder import RunFolder, runs_in
+from reticent.site.local_policy import default_state
+from reticent_cli.commands.serve import stop_signal
 from reticent_cli.flags import release as flag
 from reticent_cli.terminal import WITHHELD, AsJson, plain, say
 
@@ -27,7 +31,6 @@ def list_models(
 ) -> None:
     """List finished runs, and whether each one's model may be used now."""
     from reticent.release.loading import open_release
-    from reticent.release.run_folder import RunFolder, runs_in
     from reticent.serving.registry import job_name
 
     for place in places or []:
@@ -66,7 +69,6 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the signed verdicts against the weights, the base model and the tokenizer, offline."""
-    from reticent.identity.statements import verdict_name
     from reticent.release.export import find_base
     from reticent.release.loading import open_for_user
 
@@ -143,10 +145,7 @@ def serve(
 ) -> None:
     """Serve one released model, until SIGTERM or Ctrl-C."""
     from reticent.release.loading import open_for_user
-    from reticent.release.run_folder import RunFolder
     from reticent.serving.model_server import local_identity, read_settings, serving_release
-    from reticent.site.local_policy import default_state
-    from reticent_cli.commands.serve import stop_signal
 
     settings, state = read_settings(config, https, listen, allow_unenforced), default_state() / "serving"
     release = open_for_user(run, pki, recorded_roots, settings.allow_unenforced)
@@ -168,7 +167,6 @@ def probe(
 ) -> None:
     """Have the site's auditor probe a released model again. A fail takes it out of service for good."""
     from reticent.release.loading import open_release
-    from reticent.release.run_folder import RunFolder
     from reticent_silo.reaudit import await_audit
 
     say("Waiting for the silo and its auditor. The audit goes on if this is interrupted.")

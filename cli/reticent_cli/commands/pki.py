@@ -4,8 +4,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 
 from reticent.errors import InputError
+from reticent.identity import CertificateAuthority, Role, TrustStore
+from reticent.identity.authority import ANSWERING_ROLES
+from reticent.identity.keys import ApiKeys
+from reticent.identity.pem import parse_certificate, read_certificate, read_pem
 from reticent_cli.terminal import say
 
 app = typer.Typer(
@@ -29,11 +35,6 @@ def trust(
     folder: Folder = Path(),
 ) -> None:
     """Pin roots, and list those pinned. Confirm each fingerprint with its owner by another channel."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-
-    from reticent.identity import TrustStore
-    from reticent.identity.pem import parse_certificate, read_pem
 
     def parsed(file: Path) -> x509.Certificate | x509.CertificateRevocationList:
         try:
@@ -64,9 +65,6 @@ def issue(
     folder: Folder = Path(),
 ) -> None:
     """Issue a key and certificate for a role."""
-    from reticent.identity import CertificateAuthority, Role, TrustStore
-    from reticent.identity.keys import ApiKeys
-
     if role not in list(Role):
         raise InputError(f"there is no role {role!r}; the roles are {', '.join(Role)}")
     if api_key:
@@ -99,9 +97,6 @@ def renew(
     folder: Folder = Path(),
 ) -> None:
     """Replace keys and certificates, keeping groups and hosts. Old ones hold until expired or revoked."""
-    from reticent.identity import CertificateAuthority, Role
-    from reticent.identity.authority import ANSWERING_ROLES
-
     authority = CertificateAuthority(folder / "pki")
     held = [role for role in Role if (authority.folder / f"{role}.pem").exists()]
     if unknown := set(roles or ()) - set(held):
@@ -120,10 +115,6 @@ def revoke(
     folder: Folder = Path(),
 ) -> None:
     """Revoke a certificate. Send the list that this prints to every member, for `reticent pki trust`."""
-    from reticent.identity import CertificateAuthority
-    from reticent.identity.keys import ApiKeys
-    from reticent.identity.pem import read_certificate
-
     if (keys := ApiKeys(folder / "pki")).holds(certificate):
         keys.revoke(certificate)
         say("The API key is revoked.")

@@ -2,16 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from reticent.errors import InputError
+from reticent.identity import Credential, Principal, Role
+from reticent.settings.loader import load_settings
+from reticent.settings.retrieval import RetrieverConfig
+from reticent.settings.service import AggregatorConfig, AuditorConfig, ExpertConfig, ServiceConfig, SiloConfig
 from reticent_cli.commands.serve import Service
-
-if TYPE_CHECKING:
-    from reticent.identity import Principal
-    from reticent.settings.service import ServiceConfig
 
 app = typer.Typer()
 
@@ -20,19 +20,8 @@ Config = Annotated[Path, typer.Option(help="The service's config.")]
 _WITNESSED = (Service.SILO, Service.RETRIEVER)
 
 
-def _load(service: Service, path: Path) -> "tuple[ServiceConfig, Principal]":
+def _load(service: Service, path: Path) -> tuple[ServiceConfig, Principal]:
     """Not by way of the service's module, which may need torch."""
-    from reticent.identity import Credential, Role
-    from reticent.settings.loader import load_settings
-    from reticent.settings.retrieval import RetrieverConfig
-    from reticent.settings.service import (
-        AggregatorConfig,
-        AuditorConfig,
-        ExpertConfig,
-        ServiceConfig,
-        SiloConfig,
-    )
-
     kinds: dict[Service, type[ServiceConfig]] = {
         Service.AGGREGATOR: AggregatorConfig,
         Service.SILO: SiloConfig,
@@ -49,7 +38,7 @@ def _load(service: Service, path: Path) -> "tuple[ServiceConfig, Principal]":
     return config, Credential(config.pki, Role(service)).principal
 
 
-def _folders(config: "ServiceConfig") -> dict[str, Path]:
+def _folders(config: ServiceConfig) -> dict[str, Path]:
     named = {key: getattr(config, key, None) for key in ("state", "site_state", "index")}
     return {key: folder for key, folder in named.items() if folder is not None}
 
@@ -95,10 +84,6 @@ def reconcile(
     ] = False,
 ) -> None:
     """Put back the charges or erasures that a restored service lacks, from its auditor's copy."""
-    from reticent.identity import Credential
-    from reticent.settings.retrieval import RetrieverConfig
-    from reticent.settings.service import SiloConfig
-
     if service not in _WITNESSED:
         raise InputError("only a silo and a retriever have a copy at the auditor; name one of those")
     settings, owner = _load(service, config)

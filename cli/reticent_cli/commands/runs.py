@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
+from reticent.site.local_policy import site_policy
 from reticent_cli.flags import files as flag
 from reticent_cli.terminal import WITHHELD, AsJson, bars, plain
 
@@ -24,7 +25,7 @@ Deidentify = Annotated[
 
 
 def end(report: "Report", out: Path, as_json: bool) -> None:
-    from reticent.report import summary
+    from reticent.report.text import summary
 
     if as_json:
         print(report.model_dump_json(indent=2))
@@ -63,7 +64,6 @@ def demo(
 ) -> None:
     """Three institutions fine-tune on generated notes, encrypted and audited."""
     from reticent.simulation.demo import run_demo
-    from reticent.site.local_policy import site_policy
 
     out = out or Path("runs/demo-leaky" if leaky else "runs/demo")
     policy = site_policy(site or {"data": {"cap_repeats": not leaky}}, deidentify)

@@ -12,6 +12,10 @@ from typing import Annotated
 
 import typer
 
+from reticent.monitoring.logs import log_as_json
+from reticent.runtime import reuse_buffers
+from reticent.settings.loader import load_settings
+
 STOP_SECONDS = 20.0
 
 
@@ -60,10 +64,6 @@ def serve(
     """Run one of the five services."""
     if child:
         exit_with_stdin()
-    from reticent.monitoring.logs import log_as_json
-    from reticent.runtime import reuse_buffers
-    from reticent.settings.loader import load_settings
-
     reuse_buffers()
     log_as_json(service)
     stop = stop_signal()

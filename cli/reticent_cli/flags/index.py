@@ -7,6 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from reticent.errors import InputError
+from reticent.identity import Credential, Principal, Role
+from reticent.identity.pem import read_certificate
+from reticent.release.run_folder import RunFolder
+from reticent.settings.retrieval import DEFAULT_READER
+from reticent.site.local_policy import default_state
 
 if TYPE_CHECKING:
     from reticent.retrieval import Index, answering
@@ -41,7 +46,7 @@ QueryPrefix = Annotated[str | None, _option("--query-prefix", "TEXT", "Such as '
 PassagePrefix = Annotated[str | None, _option("--passage-prefix", "TEXT", "Such as 'passage: ' for E5.")]
 Reader = Annotated[str | None, _option("--reader", "MODEL", "A T5, a causal model, or a run's folder.")]
 Pki = Annotated[Path | None, _option("--pki", "DIR", "Default: $RETICENT_PKI, or ./pki.", _SERVICE)]
-Credential = Annotated[
+Certificate = Annotated[
     Path | None, _option("--credential", "FILE", "Default: reader.pem, or curator.pem, there.", _SERVICE)
 ]
 
@@ -50,8 +55,6 @@ _FOLDER_FLAGS = ("state", "method", "reader", "allow_unenforced", "recorded_root
 
 
 def connect(context: typer.Context, role: Literal["reader", "curator"]) -> "RemoteIndex":
-    from reticent.identity import Credential, Principal, Role
-    from reticent.identity.pem import read_certificate
     from reticent.retrieval.remote import RemoteIndex
 
     flags = context.params
@@ -68,7 +71,6 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
     from reticent.retrieval import Index
     from reticent.retrieval.index import check_vacant
     from reticent.retrieval.store.database import is_index
-    from reticent.site.local_policy import default_state
 
     flags = context.params
     unused = ("credential",) if flags.get("reader") else ("credential", "pki")
@@ -104,9 +106,7 @@ def open_index(context: typer.Context, *, create: bool = False, every_copy: bool
 def open_reader(context: typer.Context, index: "Index") -> "answering.Reader":
     """A run's verdicts are checked as `reticent generate` checks them."""
     from reticent.release.loading import open_for_user
-    from reticent.release.run_folder import RunFolder
     from reticent.retrieval.reader import opening
-    from reticent.settings.retrieval import DEFAULT_READER
 
     flags, trust = context.params, None
     name, allowed = flags["reader"] or DEFAULT_READER, flags["allow_unenforced"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reticent.errors import InputError
-from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
+from reticent.inference import GREEDY, Decoding, Piece, Query, Scores, stream
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel
@@ -59,7 +59,7 @@ class ReleasedModel:
         """
         if not isinstance(prompt, str) or max_tokens < 1:
             raise InputError("give one text as the prompt, and at least 1 as `max_tokens`")
-        return self._model.stream(prompt, max_tokens, decoding=decoding)
+        return stream(self._model, prompt, max_tokens, decoding)
 
     def score(self, queries: Sequence[Query]) -> list[list[Scores]]:
         """The log-probability of each token of each query's continuations, with prompts in the task's form.

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from reticent.audit import Audit, InterimAudit, Probes, run_audit
-from reticent.audit.interim import SINGLE_AUDIT
+from reticent.audit import Audit
+from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
+from reticent.audit.probes import Probes
+from reticent.audit.runner import run_audit
 from reticent.audit.target_model import BaseScores
 from reticent.errors import PolicyError
 from reticent.identity import Credential

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.inference.interface import Query
 from reticent.records.record import CANARY_PREFIX, Record
-from reticent.records.synthetic_rows import random_row
+from reticent.records.schema_rows import random_row
 from reticent.settings.audit import Template
 from reticent.settings.job import Job
 from reticent.tasks import TASKS, Task

@@ -9,8 +9,7 @@ from string import ascii_uppercase as LETTERS
 from reticent.errors import InputError
 from reticent.evaluation.fields import column, text_of, texts_of
 from reticent.normalization import match_name
-from reticent.records import Row, Table
-from reticent.records.table import Cell
+from reticent.records.table import Cell, Row, Table
 
 DECISIONS = ("yes", "no", "maybe")
 # Options in columns of their own. `choice0` counts from 0, and so do the answers beside it.

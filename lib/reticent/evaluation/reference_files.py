@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from reticent.errors import InputError
 from reticent.evaluation.fields import column, listed, text_of, texts_of
-from reticent.records import Record, Row, Table
-from reticent.records.table import Cell
+from reticent.records import Record
+from reticent.records.table import Cell, Row, Table
 from reticent.tasks.prompts import read_chat
 
 

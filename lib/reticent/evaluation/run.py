@@ -19,7 +19,9 @@ from reticent.evaluation.reference_files import (
     read_references,
 )
 from reticent.evaluation.result import Evaluation, Measure
-from reticent.records import Record, Table, read_records, read_table
+from reticent.records import Record, read_records
+from reticent.records.sources.formats import read_table
+from reticent.records.table import Table
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset
 

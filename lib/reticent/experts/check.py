@@ -14,7 +14,7 @@ from reticent.experts.answers import Provenance
 from reticent.experts.questions import QuestionGenerator
 from reticent.experts.remote import ExpertClient
 from reticent.inference import Query, Scores
-from reticent.records.synthetic_rows import random_row
+from reticent.records.schema_rows import random_row
 from reticent.tables.expert import Expert
 from reticent.tasks.prompts import row_prompt
 

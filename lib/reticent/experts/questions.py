@@ -8,7 +8,7 @@ from random import Random
 
 from reticent.experts import templates
 from reticent.experts.words import MEN, WOMEN, binary_values, content_words, phrasings
-from reticent.records.synthetic_rows import random_value
+from reticent.records.schema_rows import random_value
 from reticent.settings.schema import Feature, Schema
 
 Row = dict[str, float | str | None]

@@ -8,12 +8,14 @@ import torch
 
 from reticent.errors import InputError, NotFoundError
 from reticent.experts.answers import ExpertAnswer, Provenance
-from reticent.experts.attachment import Attachment
+from reticent.experts.attachment import FOLDER, Attachment, AttachmentManifest
 from reticent.experts.encoder import ExtractedRow
 from reticent.experts.llm import FrozenLlm, Question
+from reticent.experts.released import expert_of
 from reticent.experts.signals import word_vectors
 from reticent.experts.word_embedder import WordEmbedder
 from reticent.experts.words import split_words
+from reticent.release.evidence import Release
 from reticent.tables.expert import Expert
 
 MAX_CHARACTERS = 8000
@@ -101,3 +103,18 @@ def _last_turn(question: Question) -> str:
     if isinstance(question, str):
         return question
     return next((turn["content"] for turn in reversed(question) if turn["role"] == "user"), "")
+
+
+def open_router(releases: Sequence[Release], *, model: str | None, encoder: str | None) -> ExpertRouter:
+    """`model` and `encoder` say where those lie now, if not where they did at attaching."""
+    experts, runs = [expert_of(one) for one in releases], [one.folder.parent for one in releases]
+    terms, *_ = [AttachmentManifest.of(run / FOLDER) for run in runs]
+    llm = FrozenLlm(model) if model else FrozenLlm(terms.llm.name, terms.llm.revision or None)
+    embedder = (
+        WordEmbedder(encoder) if encoder else WordEmbedder(terms.encoder.name, terms.encoder.revision or None)
+    )
+    loaded = [
+        LoadedExpert(expert, Attachment.read(run / FOLDER, expert.schema, llm, embedder), provenance)
+        for run, (expert, provenance) in zip(runs, experts, strict=True)
+    ]
+    return ExpertRouter(llm, embedder, loaded)

@@ -3,7 +3,6 @@
 No error quotes a reply, which could hold the record that was sent.
 """
 
-import ipaddress
 import re
 import ssl
 import time
@@ -19,6 +18,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 from reticent.errors import InputError, ProtocolError, UnavailableError
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import NO_VALUES, Query, Scores, UnfinishedReply, is_answer
+from reticent.settings.service import is_loopback
 
 _TRIAL = "The quick brown fox jumps over the lazy dog."  # what the API offers is found out with no record
 _CONTINUE = "Continue this text word for word, and write nothing else:\n\n"
@@ -102,7 +102,7 @@ class Endpoint:
             address = httpx.URL(url)
         except httpx.InvalidURL:
             raise InputError("the endpoint's address is not a URL") from None
-        local = _is_loopback(address.host)
+        local = address.host == "localhost" or is_loopback(address.host)
         if address.scheme != "https" and not local:
             raise InputError(f"{address.host}: records are not sent in the clear; use https://")
         if key and not (key.isascii() and key.isprintable()):
@@ -238,10 +238,3 @@ def _texts(value: JsonValue) -> Iterator[str]:
     elif isinstance(value, list):
         for inner in value:
             yield from _texts(inner)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

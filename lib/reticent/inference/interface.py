@@ -1,5 +1,6 @@
 """What an auditor may ask of anything that answers questions."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -7,6 +8,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding, Piece
 
 NO_VALUES = np.empty(0, np.float32)
@@ -94,6 +96,8 @@ def stream(
     inference: Inference, prompt: str, max_new_tokens: int, decoding: Decoding = GREEDY
 ) -> Iterator[Piece]:
     """Streams from any model. One that cannot stream gives its whole text as one piece, with no counts."""
+    if re.search("[\ud800-\udfff]", prompt):
+        raise InputError("the prompt is not valid Unicode; give it in UTF-8")
     if isinstance(inference, Streaming):
         return inference.stream(prompt, max_new_tokens, decoding=decoding)
     (text,) = inference.generate([prompt], max_new_tokens, decoding=decoding)

@@ -8,8 +8,7 @@ from reticent.models.files import BaseIdentity
 from reticent.settings.job import Job
 from reticent.settings.training import Method
 from reticent.storage.documents import VersionedJson
-from reticent.tasks import TASKS, TaskSpec
-from reticent.tasks import ModelTask as ModelTask
+from reticent.tasks import TASKS, ModelTask, TaskSpec
 
 MANIFEST = "reticent.json"
 

@@ -20,7 +20,7 @@ from reticent.models.classifier import PretrainedClassifier
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.hub import ModelSource
 from reticent.models.loading import device_of, load_base_model, load_classifier, load_errors
-from reticent.models.manifest import MANIFEST, Manifest, ModelTask
+from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.peft.adapted_model import (
     WEIGHT_FILES,
     AdaptedModel,
@@ -29,6 +29,7 @@ from reticent.models.peft.adapted_model import (
     memory_errors,
 )
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
+from reticent.tasks import TASKS, ModelTask
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def open_model(
     task = _task(name, task, "classification" if classifies else "text")
     if classifies:
         return _open_stock(load_classifier(name, None, device_of(), ()), task, None)
-    return _open_stock(load_base_model(name, None, device_of(), chat=task == "instruction"), task, None)
+    return _open_stock(load_base_model(name, None, device_of(), chat=TASKS[task].is_chat), task, None)
 
 
 def restore(name: str, source: ModelSource, task: ModelTask | None, base: str | Path | None) -> AdaptedModel:
@@ -120,7 +121,7 @@ def _open_adapter(name: str, source: ModelSource, task: ModelTask, base: str | P
         )
         if not isinstance(where, str) or not where:
             raise InputError("it does not name its base model")
-    loaded = load_base_model(where, revision, device_of(), chat=_task(name, task, "text") == "instruction")
+    loaded = load_base_model(where, revision, device_of(), chat=TASKS[_task(name, task, "text")].is_chat)
     with TemporaryDirectory(prefix="reticent-adapter-") as folder, load_errors(name, Path(folder)):
         for file in (PEFT_CONFIG, PEFT_WEIGHTS):
             Path(folder, file).symlink_to(source.fetch(file).resolve())
@@ -156,6 +157,6 @@ def _describe(loaded: Pretrained, task: ModelTask, has_base: bool, inference: In
 
 
 def _task(name: str, wanted: ModelTask | None, own: ModelTask) -> ModelTask:
-    if wanted is not None and (wanted == "classification") != (own == "classification"):
+    if wanted is not None and TASKS[wanted].gives_label != TASKS[own].gives_label:
         raise InputError(f"model {name}: it is made for the task {own}, and cannot do {wanted}")
     return wanted or own

@@ -7,6 +7,11 @@ from typing import get_args
 
 import numpy as np
 
+from reticent.privacy.accountant import (
+    epsilon,  # scipy is slow to import
+    filter_epsilon,
+    renyi,
+)
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.job import Unit
 from reticent.settings.policy import Population
@@ -116,14 +121,10 @@ def _composed_epsilon(jobs: list[Cost], delta: float) -> float:
         return 0.0
     if len(jobs) > 1:
         return _filter_epsilon(jobs, delta)
-    from reticent.privacy.accountant import epsilon  # scipy is slow to import
-
     return max(epsilon(mechanism, rounds, delta) for mechanism, rounds in jobs[0])
 
 
 def _filter_epsilon(jobs: list[Cost], delta: float) -> float:
     """The sites of one job hold different records, so the job is charged the largest cost of any site."""
-    from reticent.privacy.accountant import filter_epsilon, renyi
-
     each = [np.max([renyi(mechanism, rounds) for mechanism, rounds in job], axis=0) for job in jobs]
     return filter_epsilon(np.sum(each, axis=0), delta)

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from random import Random
 
 from reticent.errors import InputError
 from reticent.records.columns import column_key, require_column
@@ -15,7 +16,7 @@ from reticent.records.sources.formats import read_table
 from reticent.records.table import Cell, Row, Table
 from reticent.records.values import decimal_marks, is_placeholder, plain_number, profile_columns
 from reticent.settings.policy import Dataset
-from reticent.settings.schema import Schema
+from reticent.settings.schema import Feature, Schema
 from reticent.tasks.prompts import Features, row_prompt
 
 log = logging.getLogger(__name__)
@@ -186,3 +187,23 @@ def _headerless(dataset: Dataset, schema: Schema, columns: Sequence[str]) -> Tab
         return None
     log.warning("%s: no header, so its columns are taken in the schema's order", table.source)
     return table
+
+
+def random_row(schema: Schema, rng: Random, missing: float = 0.0) -> dict[str, float | str | None]:
+    """`missing` is each feature's chance of having no value."""
+    return {
+        name: None if rng.random() < missing else random_value(feature, rng)
+        for name, feature in schema.features.items()
+    }
+
+
+def random_value(feature: Feature, rng: Random) -> float | str:
+    if feature.type == "category":
+        return rng.choice(feature.values)
+    low, high = feature.bounds
+    # Real amounts crowd the low end of a range that was set wide enough for the outliers.
+    value = low + (high - low) * rng.random() ** rng.choice((1, 1, 3))
+    decimals = max(0, 2 - math.floor(math.log10(high - low)))
+    if high - low >= 2 and rng.random() < 0.7:
+        decimals = 0
+    return min(max(round(value, decimals + (rng.random() < 0.1)), low), high) + 0.0

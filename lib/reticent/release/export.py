@@ -11,14 +11,13 @@ from reticent.models.manifest import MANIFEST, Manifest
 from reticent.release.evidence import Release, model_digest
 from reticent.release.model_card import model_card
 from reticent.release.run_folder import AUDITED, MergedFiles
-from reticent.storage.files import PARTIAL, full_disk_errors
+from reticent.storage.files import PARTIAL, full_disk_errors, refuse_unless_empty
 
 _MERGEABLE = ("lora", "full")
 
 
 def export_release(release: Release, out: Path, merged: bool | None, base: Path | None) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder, and nothing is overwritten; name another with --out")
+    refuse_unless_empty(out)
     run, manifest = release.folder.parent, Manifest.read(release.folder / MANIFEST)
     if out.resolve().is_relative_to(release.folder.resolve()):
         raise InputError(f"{out} lies inside the model's own folder; name another with --out")

@@ -7,10 +7,11 @@ from pathlib import Path
 from reticent import digests
 from reticent.errors import InputError
 from reticent.normalization import group_names, normalise
-from reticent.records import Row, Table, read_table
 from reticent.records.columns import Column, column_error, column_key, find_column, require_column
 from reticent.records.reading import subject_of
 from reticent.records.sources.files import File
+from reticent.records.sources.formats import read_table
+from reticent.records.table import Row, Table
 from reticent.records.values import is_placeholder
 from reticent.retrieval.documents import Document
 from reticent.retrieval.limits import MAX_QUERY

@@ -25,9 +25,10 @@ from reticent.retrieval.limits import MAX_QUERY
 from reticent.retrieval.reader.raffle import RaffleReader
 from reticent.settings.job import Job
 from reticent.tasks.prompts import read_texts, texts_prompt
-from reticent.training.loop import TrainingStats, train_round
+from reticent.training.loop import train_round
 from reticent.training.objective import Objective, flat_weights, load_weights, numbered
 from reticent.training.sequences import LongRecords
+from reticent.training.trainer import TrainingStats
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,20 +1,61 @@
-"""The released models that a site may serve. Their evidence is checked on every request."""
+"""The released models that a site serves, and their cache. Evidence is checked on every request."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from reticent.errors import NotFoundError, ReticentError
+from reticent.errors import NotFoundError, ReticentError, UnavailableError
 from reticent.identity import TrustStore
 from reticent.release.evidence import Release, check_release, model_digest
 from reticent.release.loading import load_model, task_of
 from reticent.report import read_report
-from reticent.serving.model_cache import ModelCache
 from reticent.settings.service import ModelServing
 from reticent.tasks import ModelTask
+
+T = TypeVar("T")
+
+WAIT_SECONDS = 30.0
+
+
+class ModelCache(Generic[T]):
+    """Holds at most `room` models, and drops the least recently used."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._changed = threading.Condition()
+        self._models: OrderedDict[Hashable, T] = OrderedDict()  # the longest unused comes first
+        self._users: Counter[Hashable] = Counter()
+
+    @contextmanager
+    def using(self, key: Hashable, load: Callable[[], T]) -> Iterator[T]:
+        with self._changed:
+            if not self._changed.wait_for(lambda: key in self._models or self._make_room(), WAIT_SECONDS):
+                raise UnavailableError(
+                    "other models are in use, and there is no room for this one; try again"
+                )
+            if key not in self._models:
+                self._models[key] = load()
+            self._models.move_to_end(key)
+            self._users[key] += 1
+            model = self._models[key]
+        try:
+            yield model
+        finally:
+            with self._changed:
+                self._users[key] -= 1
+                self._changed.notify_all()
+
+    def _make_room(self) -> bool:
+        idle = [key for key in self._models if not self._users[key]]
+        if len(self._models) >= self._room and idle:
+            del self._models[idle[0]]
+        return len(self._models) < self._room
+
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel

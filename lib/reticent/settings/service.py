@@ -21,13 +21,14 @@ def check_url(url: str) -> str:
     """Keys that came in plain HTTP over a network could be anyone's."""
     parts = urlsplit(url)
     if parts.hostname and (
-        parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(parts.hostname))
+        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
     ):
         return url
     raise ValueError("give an https:// address")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
+    """Of an IP address. A name, even `localhost`, is whatever the resolver says."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

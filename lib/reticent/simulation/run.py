@@ -9,8 +9,11 @@ from reticent.federation.analyst import raise_if_undecided
 from reticent.federation.phases import list_reasons, stage_name
 from reticent.privacy.ledger import Ledger
 from reticent.progress import JobProgress, silent_job
-from reticent.records import partition, read_records
-from reticent.report import Report, merge_reports, read_report, write_report
+from reticent.records import read_records
+from reticent.records.partition import partition
+from reticent.report import Report, read_report
+from reticent.report.files import write_report
+from reticent.report.merge import merge_reports
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.simulation.consortium import Consortium

@@ -7,6 +7,7 @@ import numpy as np
 
 from reticent.errors import PolicyError, RunError
 from reticent.federation.journal import Checkpoint, Weights
+from reticent.privacy.accountant import epsilon
 from reticent.privacy.budget import LedgerEntry
 from reticent.report.model import PrivacyReport
 from reticent.settings.policy import Population
@@ -62,8 +63,6 @@ class LedgerAccount:
         entry = self._ledger.entry(*self._key)
         if entry is None or (mechanism := entry.mechanism) is None:
             return None
-        from reticent.privacy.accountant import epsilon
-
         return PrivacyReport(
             unit=mechanism.unit,
             epsilon=epsilon(mechanism, entry.charged, delta),

@@ -16,14 +16,15 @@ from reticent.identifiers import identify
 from reticent.inference import Inference
 from reticent.inference.endpoint import Endpoint, is_endpoint
 from reticent.progress import Progress
-from reticent.records import read_records, read_table
+from reticent.records import read_records
+from reticent.records.sources.formats import read_table
 from reticent.release.run_folder import RunFolder
 from reticent.report.files import render_audit
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.base import Settings
 from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy, Dataset
-from reticent.site.fingerprint import hashed
+from reticent.site.local_run import hashed
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import full_disk_errors, write_atomic
 from reticent.tasks import ModelTask

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from reticent.audit import Audit, Claim, InterimAudit, Probes
+from reticent.audit import Audit
+from reticent.audit.interim import Claim, InterimAudit
+from reticent.audit.probes import Probes
 from reticent.errors import PolicyError
 from reticent.evaluation.result import Utility
 from reticent.federation.journal import Checkpoint, Journal, Weights
@@ -19,23 +21,20 @@ from reticent.records import Prepared, Record
 from reticent.records.repeats import cap_repeats
 from reticent.release.decision import is_audited
 from reticent.release.evidence import model_digest
-from reticent.report import DataReport
+from reticent.report.model import DataReport
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.site.account import Keep, LedgerAccount
 from reticent.site.admission import admit_job, population_of
-from reticent.site.attempts import Sketch, sketch
 from reticent.site.job_folder import JobFolder
 from reticent.site.outcome import Outcome
 from reticent.site.plan import Plan, at_this_site, make_plan
 from reticent.site.plan_upgrade import from_records
-from reticent.site.state import SiteState
+from reticent.site.state import SiteState, Sketch, sketch
 from reticent.site.trainers import open_trainer
 from reticent.storage.files import full_disk_errors, private_folder, sync
+from reticent.training.trainer import TrainingStats
 from reticent.v1.statement_pb2 import Candidate, Signed
-
-if TYPE_CHECKING:
-    from reticent.training.loop import TrainingStats
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class SiteJob:
         folder: JobFolder,
         journal: Journal,
         silos: int = 1,
-        observe: "Callable[[TrainingStats], None]" = lambda _: None,
+        observe: Callable[[TrainingStats], None] = lambda _: None,
     ) -> None:
         """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
         dataset = admit_job(policy, job)

@@ -10,9 +10,11 @@ from reticent.errors import DivergenceError, InputError, ReticentError
 from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import CertificateAuthority, Credential, Role
 from reticent.progress import JobProgress, Progress, silent_job
-from reticent.records import partition, read_records
+from reticent.records import read_records
+from reticent.records.partition import partition
 from reticent.release.decision import LOCAL, rule_on
-from reticent.report import Report, RoundReport
+from reticent.report import Report
+from reticent.report.model import RoundReport
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.site.admission import admit_job

@@ -13,8 +13,9 @@ from reticent.identity.pem import PEM
 from reticent.identity.statements import verdict_name
 from reticent.release.decision import decide, verdicts_on
 from reticent.release.evidence import Evidence, model_digest
-from reticent.report import DataReport, PeerAudit, Report, RoundReport, SiloReport, write_report
-from reticent.report.model import PrivacyReport, RoundAudit
+from reticent.report import Report
+from reticent.report.files import write_report
+from reticent.report.model import DataReport, PeerAudit, PrivacyReport, RoundAudit, RoundReport, SiloReport
 from reticent.settings.job import Job
 from reticent.site.job_folder import JobFolder
 from reticent.site.state import SiteState

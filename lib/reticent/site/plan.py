@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from reticent.audit import Probes, check_auditable, make_probes
+from reticent.audit.gate import check_auditable
+from reticent.audit.probes import Probes, make_probes
 from reticent.errors import PolicyError
 from reticent.identifiers import identify
 from reticent.models.files import BaseIdentity
+from reticent.privacy.accountant import calibrate
 from reticent.privacy.mechanism import Mechanism
-from reticent.records import Prepared, Record, declared_size, prepare, read_records
-from reticent.records.preparation import fixed_holdout
+from reticent.records import Prepared, Record, prepare, read_records
+from reticent.records.preparation import declared_size, fixed_holdout
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.documents import VersionedJson
@@ -71,8 +73,6 @@ def make_plan(
         log.warning("the records hold %d identifier(s); `data.deidentify` replaces them", identifiers.total())
     size, mechanism = dataset.size or declared_size(len(prepared.train) + len(prepared.held_out)), None
     if job.privacy:
-        from reticent.privacy.accountant import calibrate
-
         size, batch, epochs = public_size(), job.training.batch_size, job.training.epochs
         mechanism = calibrate(job.privacy, size=size, batch_size=batch, epochs=epochs, rounds=job.rounds)
         if dataset.size is None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from reticent.errors import UnavailableError
+from reticent.errors import InputError, UnavailableError
 
 PARTIAL = ".partial-"
 
@@ -57,3 +57,8 @@ def atomic_file(path: Path, *, mode: int = 0o600) -> Iterator[IO[bytes]]:
 def write_atomic(path: Path, data: bytes | memoryview, *, mode: int = 0o600) -> None:
     with full_disk_errors(path), atomic_file(path, mode=mode) as file:
         file.write(data)
+
+
+def refuse_unless_empty(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder, and nothing is overwritten; name another with --out")

@@ -22,9 +22,10 @@ from reticent.storage.files import private_folder
 from reticent.tables.expert import Expert, ExpertCard, shapes
 from reticent.tables.inputs import encode_rows, feature_of_input
 from reticent.tasks.prompts import read_row
-from reticent.training.loop import TrainingStats, train_round
+from reticent.training.loop import train_round
 from reticent.training.objective import Objective, flat_weights, load_weights, numbered
 from reticent.training.sequences import LongRecords
+from reticent.training.trainer import TrainingStats
 
 _ROWS_AT_ONCE = 4096
 # With torch's own, nearly all of a clipped gradient is the last bias's, and only the majority is learnt.

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -20,15 +19,7 @@ from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessG
 from reticent.training.dp.gradients import private_gradients
 from reticent.training.dp.noise import add_noise
 from reticent.training.objective import FlatBuffer, Objective
-
-
-@dataclass(frozen=True)
-class TrainingStats:
-    """How much work a round of training did."""
-
-    steps: int
-    tokens: int  # over all epochs; 0 under DP
-    seconds: float
+from reticent.training.trainer import TrainingStats
 
 
 def train_round(

@@ -1,6 +1,7 @@
 """What a silo asks of a task. Every task trains through the one loop, behind this interface."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -13,8 +14,16 @@ from reticent.models.files import BaseIdentity
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.records import Record
-from reticent.training.loop import TrainingStats
 from reticent.training.sequences import LongRecords
+
+
+@dataclass(frozen=True)
+class TrainingStats:
+    """How much work a round of training did."""
+
+    steps: int
+    tokens: int  # over all epochs; 0 under DP
+    seconds: float
 
 
 class Examples(Protocol):

@@ -33,7 +33,7 @@ from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessG
 from reticent.training.distributed.workers import WorkerConfig, device_count, spawn_workers
 from reticent.training.dp.validation import supports_per_sample_gradients
 from reticent.training.language import InstructionTask, TextTask
-from reticent.training.loop import TrainingStats, check_round, train_round
+from reticent.training.loop import check_round, train_round
 from reticent.training.loss import TokenLoss, fusable_head
 from reticent.training.objective import Objective, Packing, flat_weights, load_weights
 from reticent.training.precision import activation_checkpointing, cast_frozen_weights, compute_type
@@ -45,6 +45,7 @@ from reticent.training.sequences import (
     TokenRow,
     write_sequences,
 )
+from reticent.training.trainer import TrainingStats
 
 _SEQUENCES_AT_ONCE = 64
 

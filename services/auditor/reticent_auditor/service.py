@@ -8,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from pydantic import ValidationError
 
-from reticent.audit import Audit, InterimAudit, Probes, suite_fingerprint
+from reticent.audit import Audit
 from reticent.audit.auditor import Auditor
+from reticent.audit.interim import InterimAudit
+from reticent.audit.probes import Probes
+from reticent.audit.runner import suite_fingerprint
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import RemoteInference

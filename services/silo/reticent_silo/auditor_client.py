@@ -1,7 +1,8 @@
 """Asks the site's auditor for a verdict, and shows it the candidate only for as long as that takes."""
 
-from reticent.audit import Audit, InterimAudit, Probes
-from reticent.audit.interim import SINGLE_AUDIT
+from reticent.audit import Audit
+from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
+from reticent.audit.probes import Probes
 from reticent.errors import InputError, UnavailableError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference import Inference

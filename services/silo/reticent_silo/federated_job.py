@@ -25,7 +25,7 @@ from reticent.monitoring.actions import ActionLog, Detail
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress
 from reticent.recovery.witness import Witness
-from reticent.report import RoundReport
+from reticent.report.model import RoundReport
 from reticent.rpc.transport import MAX_MESSAGE_BYTES
 from reticent.runtime import cores
 from reticent.secagg import Encoding

@@ -1,7 +1,6 @@
 """What the silo tells its institution's own Prometheus."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -9,10 +8,8 @@ from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.identity.statements import FINDINGS
 from reticent.monitoring.metrics import LONG_SECONDS, init_labels
 from reticent.privacy.budget import BudgetStatus
+from reticent.training.trainer import TrainingStats
 from reticent.v1.aggregator_pb2 import Stage
-
-if TYPE_CHECKING:
-    from reticent.training.loop import TrainingStats
 
 LEFT = "left"
 
@@ -34,7 +31,7 @@ init_labels(
 init_labels(AUDITS, FINDINGS)
 
 
-def observe_round(stats: "TrainingStats") -> None:
+def observe_round(stats: TrainingStats) -> None:
     ROUNDS.inc()
     SECONDS.observe(stats.seconds)
     if stats.tokens:  # under DP they are not counted

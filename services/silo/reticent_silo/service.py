@@ -4,7 +4,6 @@ import logging
 import threading
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 from reticent.errors import ReticentError
 from reticent.federation.link import GrpcLink
@@ -65,7 +64,6 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
         register = partial(add_InferenceServiceServicer_to_server, LimitedInferenceServicer(access, find))
         gauges = BudgetGauges()
         if config.metrics:
-            import_module("reticent.privacy.accountant")  # now, or two threads might import it at once
             _show_budget(config, site, gauges)
         with (
             witness.following(),

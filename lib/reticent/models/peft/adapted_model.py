@@ -37,10 +37,10 @@ class AdaptedModel:
     ) -> None:
         self.recipe, bits = recipe, recipe.method.base_bits
         self.base: Pretrained
-        if recipe.task == "classification":
+        if recipe.spec.gives_label:
             self.base = load_classifier(name, revision, device, recipe.labels, bits=bits)
         else:
-            self.base = load_base_model(name, revision, device, chat=recipe.task == "instruction", bits=bits)
+            self.base = load_base_model(name, revision, device, chat=recipe.spec.is_chat, bits=bits)
         self.peft = _peft(self.base, recipe, seed)
         self.lock = threading.RLock()  # held by whoever uses the model
         self.version = 0  # whoever changes the weights raises it
@@ -59,7 +59,7 @@ class AdaptedModel:
     def write_whole(self, folder: Path) -> None:
         """The network as stock transformers loads it. It must hold no added layer."""
         base, files = self.base, dict(self.base.files)
-        if self.recipe.task == "instruction" and isinstance(base, PretrainedLM) and not base.template.source:
+        if self.recipe.spec.is_chat and isinstance(base, PretrainedLM) and not base.template.source:
             files["chat_template.jinja"] = PLAIN_TEMPLATE.encode()
         write_whole_model(folder, self.base.model.network, files, self.recipe.labels)
 
