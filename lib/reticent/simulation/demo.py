@@ -1,4 +1,4 @@
-"""The demo: its job, its generated notes, and its run."""
+"""The demo: its job, its run, and its made-up notes, which describe nobody and are not medicine."""
 
 import csv
 import random
@@ -42,6 +42,42 @@ _LEAKY_JOB = _JOB | {
 }
 
 
+@dataclass(frozen=True)
+class Specialty:
+    """The word lists that one institution's notes are drawn from."""
+
+    clinic: str
+    complaints: str  # choices, separated by "|"
+    findings: str
+    diagnoses: str
+    drugs: str
+
+
+SPECIALTIES = {
+    "lakeview": Specialty(
+        clinic="heart",
+        complaints="chest pain|palpitations|ankle swelling|fainting|dizziness|fatigue|jaw pain|leg pain",
+        findings="soft murmur|irregular pulse|slow pulse|rapid pulse|cold feet|raised pressure|normal exam",
+        diagnoses="angina|heart failure|hypertension|heart block|valve disease|atrial flutter",
+        drugs="aspirin|statin|beta blocker|nitrate|diuretic|warfarin|digoxin",
+    ),
+    "northside": Specialty(
+        clinic="lung",
+        complaints="dry cough|wheezing|night sweats|fever|sore throat|snoring|chest tightness|weight loss",
+        findings="crackles|low oxygen|quiet chest|rapid breathing|swollen glands|clear lungs|blue lips",
+        diagnoses="asthma|pneumonia|bronchitis|sleep apnea|influenza|lung fibrosis",
+        drugs="inhaler|steroids|antibiotics|oxygen|cough syrup|antiviral|nasal spray",
+    ),
+    "st-marys": Specialty(
+        clinic="joint",
+        complaints="knee pain|back pain|stiff hands|hip pain|weak grip|neck pain|sore heel|limping",
+        findings="warm joint|bruising|limited motion|tender spine|mild swelling|muscle spasm|normal gait",
+        diagnoses="arthritis|gout|sprain|stress fracture|tendon tear|sciatica",
+        drugs="ibuprofen|splint|ice packs|exercises|steroid injection|calcium|brace",
+    ),
+}
+
+
 def run_demo(policy: SitePolicy, out: Path, state: Path | None, show: JobProgress, *, leaky: bool) -> Report:
     """The job and the notes are left in the run's folder, under `inputs/`."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -80,42 +116,6 @@ def _notes(specialty: Specialty, generator: random.Random, leaky: bool) -> Itera
         header = write_header(generator)
         for _ in range(NOTES_A_STAY):
             yield patients + stay, f"{header} {write_note(specialty, generator)}"
-
-
-@dataclass(frozen=True)
-class Specialty:
-    """The word lists that one institution's notes are drawn from."""
-
-    clinic: str
-    complaints: str  # choices, separated by "|"
-    findings: str
-    diagnoses: str
-    drugs: str
-
-
-SPECIALTIES = {
-    "lakeview": Specialty(
-        clinic="heart",
-        complaints="chest pain|palpitations|ankle swelling|fainting|dizziness|fatigue|jaw pain|leg pain",
-        findings="soft murmur|irregular pulse|slow pulse|rapid pulse|cold feet|raised pressure|normal exam",
-        diagnoses="angina|heart failure|hypertension|heart block|valve disease|atrial flutter",
-        drugs="aspirin|statin|beta blocker|nitrate|diuretic|warfarin|digoxin",
-    ),
-    "northside": Specialty(
-        clinic="lung",
-        complaints="dry cough|wheezing|night sweats|fever|sore throat|snoring|chest tightness|weight loss",
-        findings="crackles|low oxygen|quiet chest|rapid breathing|swollen glands|clear lungs|blue lips",
-        diagnoses="asthma|pneumonia|bronchitis|sleep apnea|influenza|lung fibrosis",
-        drugs="inhaler|steroids|antibiotics|oxygen|cough syrup|antiviral|nasal spray",
-    ),
-    "st-marys": Specialty(
-        clinic="joint",
-        complaints="knee pain|back pain|stiff hands|hip pain|weak grip|neck pain|sore heel|limping",
-        findings="warm joint|bruising|limited motion|tender spine|mild swelling|muscle spasm|normal gait",
-        diagnoses="arthritis|gout|sprain|stress fracture|tendon tear|sciatica",
-        drugs="ibuprofen|splint|ice packs|exercises|steroid injection|calcium|brace",
-    ),
-}
 
 
 def write_header(generator: random.Random) -> str:
