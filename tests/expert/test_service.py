@@ -14,6 +14,7 @@ from safetensors.numpy import save
 
 from loans import LOANS, schema_of, train_loans
 from members import Members
+from reticent import api
 from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.experts.check import check_expert
 from reticent.experts.released import open_expert
@@ -113,6 +114,11 @@ def test_an_expert_is_replaced_while_it_answers_and_outlives_a_restart(
         (result,) = json.loads(command("ask", *consortium.flags("other"), QUESTION, "--json"))["results"]
         assert (result["answer"], result["epsilon"], result["missing"]) == ("no", 8, ["Children"])
         assert (result["unit"], result["unenforced"], result["contributors"]) == ("record", False, ["bank"])
+        python = api.Client(
+            expert=consortium.config.listen, pki=consortium.members.pki("other"), institution="host"
+        )
+        assert [one.name for one in python.experts()] == ["loans"]
+        assert python.ask_expert(QUESTION).text == "no"
         assert consortium.client("bank", Role.READER).inference("").generate([QUESTION], 4) == ["no"]
         pki = consortium.members.pki("host")
         with openai_client(consortium.config.serving.https, pki, pem=pki / "reader.pem") as client:

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from members import Members
+from reticent import api
 from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference import Query
@@ -104,6 +105,18 @@ def test_groups_come_from_the_certificate_and_a_change_holds_from_the_next_query
     receipt = site.curator.erase("id", "moving")
     assert (verify_receipt(receipt, site.insider.trust), receipt.documents) == (RETRIEVER, 1)
     assert b"rash" not in bytes_in(site.folder / "index", site.folder / "state")
+
+
+def test_the_python_client_adds_searches_asks_and_erases_under_its_own_certificates(site):
+    outsider = api.Client(retriever=site.address, pki=site.pki)
+    insider = api.Client(retriever=site.address, pki=site.pki, credential=site.insider.path)
+    outsider.add([document("chart", "swollen ankle", "heart", subject="p2")])
+    assert "chart" in ids(insider.search("ankle")) and "chart" in ids(insider.ask("ankle").passages)
+    assert ids(outsider.search("ankle")) == ids(outsider.ask("ankle").passages) == ["open"]
+    with pytest.raises(InputError, match="either"):
+        outsider.erase(id="open", subject="p2")
+    assert outsider.erase(subject="p2").documents == 1
+    assert ids(insider.search("ankle")) == ["open", "secret"]
 
 
 def test_inference_sees_only_the_callers_passages(site):
