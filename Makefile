@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export RETICENT_DATA ?= $(abspath ../shared/data)
 export DO_NOT_TRACK := 1
 
-.PHONY: setup demo test test-faults lint bench study lock
+.PHONY: setup demo test test-quick test-faults lint bench study lock
 
 setup: .venv/built
 
@@ -35,6 +35,9 @@ test: setup
 	cd lib/lattigo && $(GO) test ./...
 	$(BIN)/python -m compileall -q lib cli services studies
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+test-quick: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile @tests/quick.txt
 
 # Every crash point and 1,000 schedules; `make test` runs a sample of each.
 test-faults: setup

@@ -21,8 +21,8 @@ import numpy as np
 import torch
 
 from reticent.evaluation.answers import exact_match, score_answers
+from reticent.evaluation.benchmark_files import Case, read_answers
 from reticent.evaluation.intervals import mean
-from reticent.evaluation.reference_files import Case, read_answers
 from reticent.evaluation.result import Estimate
 from reticent.records.sources.formats import read_table
 from reticent.retrieval import Document, Index

@@ -16,6 +16,7 @@ from loans import LOANS, schema_of, write_loans
 from members import write_notes
 from reticent import api
 from reticent.errors import InputError, PolicyError
+from reticent.settings.job import Job, Privacy
 from reticent_cli.main import app
 
 ROOMY = {
@@ -73,6 +74,10 @@ def test_the_site_decides_and_no_argument_speaks_for_its_policy(home, run):
     for key in ("population", "size", "dealt", "subjcet"):
         with pytest.raises(InputError, match=f"`{key}` does not say how a file is read"):
             run(job, notes, "run", **{key: 1})
+    with pytest.raises(InputError, match="`identifiers` is empty"):
+        run(job, notes, "run", identifiers=[])
+    with pytest.raises(InputError, match="`privacy` cannot go with `fall_back`"):
+        run(Job(**job).model_copy(update={"privacy": Privacy(epsilon=3)}), notes, "run")
     with pytest.raises(InputError, match="learning_rate"):
         run(job | {"training": {"learnig_rate": 1e-3}}, notes, "run")
     assert not (home / "run").exists()

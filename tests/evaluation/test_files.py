@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from reticent.errors import InputError
-from reticent.evaluation.choice_files import read_questions
-from reticent.evaluation.reference_files import read_answers, read_references
+from reticent.evaluation.benchmark_files import read_answers, read_questions, read_references
 from reticent.records.sources.formats import read_table
 from reticent.settings.policy import Dataset
 

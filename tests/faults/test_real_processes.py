@@ -320,6 +320,9 @@ def test_a_site_learns_only_the_verdicts_of_its_peers(run):
     silos = run.report("a").silos
     assert silos["a"].audit.membership_auc and silos["a"].data
     assert (silos["b"].audit.membership_auc, silos["b"].data, silos["b"].utility) == (None, None, None)
+    # All that reaches a peer passes through the aggregator.
+    assert b"membership_auc" not in (run.folder / "marks/aggregator/received").read_bytes()
+    assert set(Statement().verdict.DESCRIPTOR.fields_by_name) == {"candidate", "finding", "waived"}
 
 
 def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(run):

@@ -44,7 +44,7 @@ def test_a_job_costs_its_epsilon_within_two_percent(target, delta, size, batch, 
     assert 0.98 * target <= theirs <= ours * 1.001 and ours <= target
 
 
-def test_a_delta_too_small_for_the_tight_accountant_is_still_bounded():
+def test_the_least_delta_that_a_job_may_have_is_within_the_renyi_bound():
     mechanism = Mechanism("record", 1.1, 0.01, 2000, 1.0, 10)
     loose = dp_accounting.rdp.RdpAccountant().compose(event(mechanism, 1)).get_epsilon(1e-12)
     assert epsilon(mechanism, 1, 1e-9) < epsilon(mechanism, 1, 1e-12) <= loose * 1.02
@@ -108,7 +108,11 @@ def test_with_every_unit_in_every_step_the_exact_delta_is_within_the_promise(noi
     """Steps of the plain Gaussian mechanism compose to one, whose δ(ε) is known (Balle and Wang, 2018)."""
     found, mu = epsilon(Mechanism("record", noise, 1.0, steps, 1.0, 1), 1, delta), steps**0.5 / noise
     exact = math.exp(log_ndtr(mu / 2 - found / mu)) - math.exp(found + log_ndtr(-mu / 2 - found / mu))
-    assert delta / 100 < exact <= delta
+    assert delta / 2 < exact <= delta
+
+
+def test_a_unit_that_is_hardly_ever_sampled_costs_next_to_nothing():
+    assert 0 < epsilon(Mechanism("record", 1.0, 1e-5, 1, 1.0, 1), 1, 1e-8) < 0.01
 
 
 def test_a_divergence_that_cannot_be_computed_bounds_nothing():

@@ -149,6 +149,18 @@ def test_one_charge_pays_for_one_update(tmp_path):
     assert account().guarantee(1e-5).steps == ROUND.steps
 
 
+def test_a_round_is_charged_before_it_is_trained(tmp_path):
+    charged = []
+
+    def train():
+        charged.append(Ledger(tmp_path).entry("1", "a").charged)
+        return noise()
+
+    account = LedgerAccount(SiteState(tmp_path, "a"), entry("1"), PATIENTS, tmp_path / "updates")
+    account.charge_and_train(START, train)
+    assert charged == [1]
+
+
 def train_for_ever(folder):
     account = LedgerAccount(
         SiteState(folder, "a"), entry("1", rounds=10**4), Population(unit="subject"), folder / "u"

@@ -21,7 +21,7 @@ import json, os, pathlib, resource, signal, sys
 os.environ.update(OPENBLAS_NUM_THREADS="1", ARROW_DEFAULT_MEMORY_POOL="system")
 import openpyxl, pyarrow.parquet
 from reticent.errors import InputError
-from reticent.records import read_table
+from reticent.records.sources.formats import read_table
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 

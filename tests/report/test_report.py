@@ -18,8 +18,15 @@ from reticent.errors import InputError, RunError
 from reticent.evaluation.result import Utility
 from reticent.report import Report, read_report
 from reticent.report.files import write_report
-from reticent.report.merge import merge_reports
-from reticent.report.model import DataReport, PeerAudit, PrivacyReport, RoundAudit, RoundReport, SiloReport
+from reticent.report.model import (
+    DataReport,
+    PeerAudit,
+    PrivacyReport,
+    RoundAudit,
+    RoundReport,
+    SiloReport,
+    merge_reports,
+)
 from reticent.report.text import summary
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job

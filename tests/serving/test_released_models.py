@@ -269,9 +269,10 @@ def uses(path, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["run", "run/model", "link", "plain", "plain/model", "merged"])
+@pytest.mark.parametrize("name", ["run", "run/model", "link", "model", "plain", "plain/model", "merged"])
 def test_every_command_takes_each_name_of_a_release_and_refuses_it_once_it_is_damaged(run, tmp_path, name):
-    (tmp_path / "link").symlink_to(run.model)
+    for link in ("link", "model"):
+        (tmp_path / link).symlink_to(run.model)
     cli("model", "export", run.folder, "--out", tmp_path / "plain", "--no-merged")
     cli("model", "export", run.folder, "--out", tmp_path / "merged")
     for use in uses(tmp_path / name, tmp_path):
@@ -283,11 +284,15 @@ def test_every_command_takes_each_name_of_a_release_and_refuses_it_once_it_is_da
             cli(*use)
 
 
-def test_a_merged_export_without_its_list_of_files_is_refused(run, tmp_path):
+def test_a_merged_export_without_its_list_of_files_or_its_verdicts_is_refused(run, tmp_path):
     cli("model", "export", run.folder, "--out", out := tmp_path / "merged")
     (out / "audited/export.json").unlink()
     for use in uses(out, tmp_path):
         with pytest.raises(WithheldError, match="since it was exported"):
+            cli(*use)
+    (out / "audited/verdicts.json").unlink()
+    for use in uses(out, tmp_path):
+        with pytest.raises(WithheldError):
             cli(*use)
 
 

@@ -14,10 +14,9 @@ import numpy as np
 
 from reticent.errors import InputError
 from reticent.evaluation.answers import score_answers
-from reticent.evaluation.choice_files import ChoiceQuestion
+from reticent.evaluation.benchmark_files import Case, ChoiceQuestion
 from reticent.evaluation.eval_model import EvalModel, Shot
 from reticent.evaluation.intervals import Totals, bootstrap, proportion
-from reticent.evaluation.reference_files import Case
 from reticent.evaluation.result import Evaluation
 from reticent.inference import Decoding, Query
 from reticent.records import Record

@@ -8,16 +8,17 @@ from typing import TypeVar
 
 from reticent.errors import InputError
 from reticent.evaluation import measures
-from reticent.evaluation.choice_files import has_questions, read_questions
-from reticent.evaluation.eval_model import EvalModel
-from reticent.evaluation.reference_files import (
+from reticent.evaluation.benchmark_files import (
     Case,
     cases_of,
     has_answers,
+    has_questions,
     has_references,
     read_answers,
+    read_questions,
     read_references,
 )
+from reticent.evaluation.eval_model import EvalModel
 from reticent.evaluation.result import Evaluation, Measure
 from reticent.records import Record, read_records
 from reticent.records.sources.formats import read_table

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from reticent.errors import PolicyError, ProtocolError
 from reticent.storage.blobs import BlobStore
-from reticent.storage.database import Database
-from reticent.storage.facts import Fact
+from reticent.storage.database import Database, Fact
 from reticent.v1.statement_pb2 import ModelState
 
 Weights = NDArray[np.float32]

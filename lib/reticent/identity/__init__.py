@@ -1,9 +1,8 @@
 """Who is speaking: each institution's root, the roots that it pins, and signatures."""
 
 from reticent.identity.authority import CertificateAuthority
-from reticent.identity.caller import Caller
 from reticent.identity.credential import Credential
-from reticent.identity.principal import Principal, Role
+from reticent.identity.principal import Caller, Principal, Role
 from reticent.identity.trust import TrustStore
 
 __all__ = ["Caller", "CertificateAuthority", "Credential", "Principal", "Role", "TrustStore"]

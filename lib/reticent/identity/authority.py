@@ -20,9 +20,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from reticent.errors import InputError
-from reticent.identity.caller import check_groups, groups_in
 from reticent.identity.pem import PEM, read_certificate, read_key
-from reticent.identity.principal import INTERNAL_DOMAIN, Principal, Role, check_name
+from reticent.identity.principal import INTERNAL_DOMAIN, Principal, Role, check_groups, check_name, groups_in
 from reticent.identity.trust import TrustStore, institution_of
 from reticent.storage.files import private_folder, write_atomic
 

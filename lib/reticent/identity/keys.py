@@ -7,8 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from reticent.errors import AuthenticationError, InputError
-from reticent.identity.caller import ASKING_ROLES, Caller, check_groups
-from reticent.identity.principal import Role
+from reticent.identity.principal import ASKING_ROLES, Caller, Role, check_groups
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync
 

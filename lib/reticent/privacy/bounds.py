@@ -61,11 +61,13 @@ def prv_epsilon(
     """
     mesh = error / math.sqrt(steps / 2 * math.log(12 / delta_error))
     half = fft.next_fast_len(math.ceil(limit / mesh) + 1, real=True)
-    target = delta - delta_error - steps * math.ulp(1)  # the power multiplies the FFT's rounding by `steps`
+    # The power multiplies the FFT's rounding by `steps`, so a small δ needs more than 64 bits.
+    precision = np.float64 if steps * math.ulp(1) < delta_error / 100 else np.longdouble
+    target = delta - delta_error - steps * float(np.finfo(precision).eps)
     if target <= 0 or half * mesh > _MAX_LOSS:
         return math.inf
     losses = np.arange(-half, half) * mesh
-    chances = -np.diff(_chance_above(q, sigma, (np.arange(-half, half + 1) - 0.5) * mesh))
+    chances = -np.diff(_chance_above(q, sigma, (np.arange(-half, half + 1) - 0.5) * mesh)).astype(precision)
     chances /= chances.sum()
     shift = _mean_loss(q, sigma, half * mesh) - (losses * chances).sum()
     if not abs(shift) < mesh / 2:
@@ -78,7 +80,7 @@ def prv_epsilon(
     under_p, under_q = (np.cumsum(part[::-1])[::-1] for part in (chances, chances * np.exp(-losses)))
     (too_large,) = np.nonzero(under_p - np.exp(losses) * under_q > target)
     if not len(too_large):
-        return math.inf
+        return float(losses[0]) + error
     first = too_large[-1] + 1
     return math.log((under_p[first] - target) / under_q[first]) + error
 

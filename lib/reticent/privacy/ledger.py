@@ -23,8 +23,7 @@ from reticent.privacy.budget import (
 )
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.policy import Population
-from reticent.storage.database import Database
-from reticent.storage.facts import Fact
+from reticent.storage.database import Database, Fact
 from reticent.storage.state_folder import refuse_unreconciled
 
 FILE = "ledger.sqlite"

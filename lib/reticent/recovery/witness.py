@@ -26,7 +26,7 @@ from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.logs import log_fault
 from reticent.monitoring.metrics import set_one
 from reticent.rpc.client import RpcClient
-from reticent.storage.facts import Fact, FactStore
+from reticent.storage.database import Fact, FactStore
 from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.state_folder import BEHIND, RESTORED, clear_mark, refuse_half_restored
 from reticent.v1.witness_pb2 import KeepRequest, RecallRequest

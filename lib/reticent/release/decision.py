@@ -83,6 +83,6 @@ def rule_on(
     else:
         stops = job.stop_on_leak and any(map(is_veto, verdicts.values()))
     final = stops or audited >= job.rounds
-    if decision == "withheld" and passed:
+    if decision == "withheld" and passed and job.audits_each_round:
         return Ruling(final, "released", passed, passed)
     return Ruling(final, decision, audited, audited if decision == "released" else passed)

@@ -40,9 +40,10 @@ class RunFolder:
         path = Path(path)
         if (path / "verdicts.json").exists():
             return cls(path)
-        if any((path / AUDITED / file).exists() for file in ("verdicts.json", "export.json")):
+        if any((path / AUDITED / file).exists() for file in ("verdicts.json", "export.json", "model")):
             return cls(path / AUDITED, path)
-        return cls(next((one.parent for one in (path, path.resolve()) if one.name == "model"), path))
+        runs = [cls(one.parent) for one in (path, path.resolve()) if one.name == "model"]  # or a link to it
+        return max(runs, key=lambda run: run.has_evidence, default=cls(path))
 
     @property
     def has_evidence(self) -> bool:

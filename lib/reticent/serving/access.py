@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from reticent.errors import AuthenticationError, LimitError, PolicyError
 from reticent.identity import Caller, Credential, Role, keys
-from reticent.identity.caller import ASKING_ROLES
+from reticent.identity.principal import ASKING_ROLES
 from reticent.rpc.guard import MethodRule, caller_of
 from reticent.rpc.quota import Quota
 from reticent.serving.oidc import OidcVerifier

@@ -9,8 +9,8 @@ from filelock import FileLock
 
 from reticent.errors import AuthenticationError, InputError
 from reticent.identity import CertificateAuthority, Credential, Role
-from reticent.identity.caller import ASKING_ROLES
 from reticent.identity.keys import ApiKeys
+from reticent.identity.principal import ASKING_ROLES
 from reticent.inference.remote import METHODS
 from reticent.release.evidence import Release
 from reticent.rpc.server import serving

@@ -13,7 +13,7 @@ from reticent.records import read_records
 from reticent.records.partition import partition
 from reticent.report import Report, read_report
 from reticent.report.files import write_report
-from reticent.report.merge import merge_reports
+from reticent.report.model import merge_reports
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.simulation.consortium import Consortium

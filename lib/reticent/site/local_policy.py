@@ -26,10 +26,11 @@ def default_state() -> Path:
 
 
 def settings_from(given: T | Path | str | Mapping[str, Any], model: type[T]) -> T:
-    """From a file's path, or from what such a file would hold."""
-    if isinstance(given, Mapping):
-        return parse_settings(json.dumps(dict(given), default=str), model, origin=model.__name__)
-    return given if isinstance(given, Settings) else load_settings(Path(given), model)
+    """From a file, or what it would hold. An object is checked again, since `model_copy` checks nothing."""
+    if isinstance(given, Path | str):
+        return load_settings(Path(given), model)
+    written = given.model_dump(mode="json") if isinstance(given, Settings) else dict(given)
+    return parse_settings(json.dumps(written, default=str), model, origin=model.__name__)
 
 
 def site_policy(
@@ -48,6 +49,8 @@ def dataset_from(path: Path | str, /, **keys: Any) -> Dataset:
     for key in ("columns", "identifiers"):
         if isinstance(names := keys.get(key), str):
             keys[key] = [name.strip() for name in names.split(",")]
+        elif names is not None and not names:  # it would clear the site policy's list
+            raise InputError(f"`{key}` is empty; name the columns, or leave it out")
     if foreign := sorted(keys.keys() - (Dataset.model_fields.keys() - _POLICY_ONLY)):
         raise InputError(f"`{foreign[0]}` does not say how a file is read; see `reticent data show --help`")
     place = Path(path) if str(path).startswith(HUB_PREFIX) else Path(path).expanduser().absolute()

@@ -1,11 +1,11 @@
-"""SQLite with a format version and migrations."""
+"""SQLite with a format version and migrations, and the append-only facts in it that the auditor copies."""
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.storage.files import full_disk_errors, private_folder
@@ -78,3 +78,17 @@ class Database:
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise RunError(f"{self._path} is damaged; restore it from a backup") from None
             raise
+
+
+# Its kind, and then strings, integers and None. A kind's fields are a stored format: never change them.
+Fact = tuple[Any, ...]
+
+
+class FactStore(Protocol):
+    """A store whose facts must survive a restore from an older backup, such as the privacy ledger."""
+
+    def facts(self) -> Iterable[Fact]:
+        """Every fact, each after those that it depends on. A fact is never changed or removed."""
+
+    def adopt(self, facts: Sequence[Fact]) -> None:
+        """Durably adds the facts that are of this store's kinds."""

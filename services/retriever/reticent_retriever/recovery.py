@@ -11,7 +11,7 @@ from reticent.retrieval import Index
 from reticent.retrieval.store.database import is_index
 from reticent.retrieval.store.logs import Erasure, ErasureLog, has_log
 from reticent.settings.retrieval import RetrieverConfig
-from reticent.storage.facts import Fact
+from reticent.storage.database import Fact
 
 _INDEX_ID = re.compile("[0-9a-f]{32}")
 

@@ -15,8 +15,7 @@ from reticent.recovery.witness import Witness
 from reticent.release.decision import is_veto
 from reticent.release.evidence import WITHDRAWN, Evidence
 from reticent.settings.service import SiloConfig
-from reticent.storage.database import Database
-from reticent.storage.facts import Fact
+from reticent.storage.database import Database, Fact
 from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.statement_pb2 import Signed, Statement
 

@@ -8,7 +8,7 @@ from functools import partial
 from reticent.errors import ReticentError
 from reticent.federation.link import GrpcLink
 from reticent.identity import Caller, Credential, Role
-from reticent.identity.caller import ASKING_ROLES
+from reticent.identity.principal import ASKING_ROLES
 from reticent.inference import Inference
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog

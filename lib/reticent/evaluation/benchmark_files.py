@@ -1,15 +1,21 @@
-"""Multiple-choice questions, in the shapes of MedQA, MedMCQA, PubMedQA and MMLU."""
+"""The files of public benchmarks.
+
+Multiple-choice questions come in the shapes of MedQA, MedMCQA, PubMedQA and MMLU. Inputs with several right
+outputs come in those of E2E and DART, and of Natural Questions and SQuAD.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 
 from reticent.errors import InputError
-from reticent.evaluation.fields import column, text_of, texts_of
 from reticent.normalization import match_name
+from reticent.records import Record
+from reticent.records.columns import column_key
 from reticent.records.table import Cell, Row, Table
+from reticent.tasks.prompts import read_chat
 
 DECISIONS = ("yes", "no", "maybe")
 # Options in columns of their own. `choice0` counts from 0, and so do the answers beside it.
@@ -82,18 +88,18 @@ def read_questions(table: Table, first_option: int | None = None) -> list[Choice
 
 
 def _reader(table: Table) -> Callable[[Row], _RawQuestion] | None:
-    question, options_column = column(table, "question"), column(table, "options", "choices")
+    question, options_column = _column(table, "question"), _column(table, "options", "choices")
     # MedQA's `answer` is the option's text, which two options may share.
-    answer = column(table, "answer_idx", "cop", "final_decision", "answer", "label")
-    option_columns, context = _option_columns(table), column(table, "contexts", "context")
+    answer = _column(table, "answer_idx", "cop", "final_decision", "answer", "label")
+    option_columns, context = _option_columns(table), _column(table, "contexts", "context")
 
     def entry(row: Row, options: Cell = None, abstract: str = "") -> _RawQuestion:
         assert question and answer
         return _RawQuestion(
             row,
-            text_of(row, row.cells[question], "the question"),
+            _text_of(row, row.cells[question], "the question"),
             () if abstract else _options(row, options),
-            text_of(row, row.cells[answer], "the answer"),
+            _text_of(row, row.cells[answer], "the answer"),
             abstract,
         )
 
@@ -101,11 +107,11 @@ def _reader(table: Table) -> Callable[[Row], _RawQuestion] | None:
         return lambda row: entry(row, row.cells[options_column])
     if question and answer and option_columns:
         return lambda row: entry(row, [row.cells[name] for name in option_columns])
-    if question and context and column(table, "final_decision"):
+    if question and context and _column(table, "final_decision"):
         return lambda row: entry(
-            row, None, "\n".join(texts_of(row, row.cells[context], "the abstract", "contexts"))
+            row, None, "\n".join(_texts_of(row, row.cells[context], "the abstract", "contexts"))
         )
-    if (instances := column(table, "instances")) and (first := next(iter(table), None)):
+    if (instances := _column(table, "instances")) and (first := next(iter(table), None)):
         cell = first.cells[instances]
         if isinstance(cell, dict) and _OPTION.search(str(cell.get("input"))):
             return lambda row: _from_instruction(row, row.cells[instances])
@@ -114,7 +120,7 @@ def _reader(table: Table) -> Callable[[Row], _RawQuestion] | None:
 
 def _option_columns(table: Table) -> list[str]:
     for series in _SERIES:
-        found = list(takewhile(bool, (column(table, name) or "" for name in series)))
+        found = list(takewhile(bool, (_column(table, name) or "" for name in series)))
         if len(found) > 1:
             return found
     return []
@@ -131,18 +137,18 @@ def _options(row: Row, cell: Cell) -> tuple[str, ...]:
         options.pop()
     if not 2 <= len(options) <= len(LETTERS):
         raise InputError(f"{row.where}: a question needs a list of 2 to 26 options; mend or delete the row")
-    return tuple(text_of(row, option, "an option") for option in options)
+    return tuple(_text_of(row, option, "an option") for option in options)
 
 
 def _from_instruction(row: Row, instance: Cell) -> _RawQuestion:
     """A question that was rewritten as an instruction, with a line `Option A: ...` for each option."""
     fields = instance if isinstance(instance, dict) else {}
-    question, *rest = _OPTION.split(text_of(row, fields.get("input"), "the input"))
+    question, *rest = _OPTION.split(_text_of(row, fields.get("input"), "the input"))
     return _RawQuestion(
         row,
         re.sub(r"^question:", "", question, flags=re.IGNORECASE).strip(),
         _options(row, dict(zip(rest[::2], map(str.strip, rest[1::2]), strict=True))),
-        text_of(row, fields.get("output"), "the output"),
+        _text_of(row, fields.get("output"), "the output"),
     )
 
 
@@ -155,7 +161,7 @@ def _answers_by_number(table: Table, entries: Sequence[_RawQuestion], first: int
             first = 0
         elif any(number == len(entry.options) for entry, number in pairs):
             first = 1
-        elif column(table, "choice0", "option0", "op0"):
+        elif _column(table, "choice0", "option0", "op0"):
             first = 0
         else:
             raise InputError(
@@ -185,3 +191,139 @@ def _answers_by_name(entries: Sequence[_RawQuestion]) -> list[int]:
             )
         answers.append(names.index(name))
     return answers
+
+
+@dataclass(frozen=True, repr=False)
+class ContextPassage:
+    """A passage that a benchmark gives with a question."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """An input or a question, with every output that counts as right."""
+
+    source: str
+    references: tuple[str, ...]
+    passages: tuple[ContextPassage, ...] = ()
+
+
+def has_references(table: Table) -> bool:
+    return all(_reference_columns(table))
+
+
+def read_references(table: Table) -> list[Case]:
+    """Rows that give one reference each are grouped by their input. A row with a list stands alone."""
+    source, reference = _reference_columns(table)
+    assert source and reference
+    cases: dict[str | int, Case] = {}
+    for number, row in enumerate(table):
+        given = _linearised(row, row.cells[source])
+        key = number if isinstance(row.cells[reference], list) else given
+        earlier = cases[key].references if key in cases else ()
+        cases[key] = Case(given, earlier + _texts_of(row, row.cells[reference], "the reference"))
+    return list(cases.values())
+
+
+def cases_of(records: Iterable[Record]) -> list[Case]:
+    """Instructions with their responses, grouped by instruction."""
+    references: dict[str, list[str]] = {}
+    for record in records:
+        turns = read_chat(record.prompt)
+        if len(turns) != 1:
+            raise InputError("generation is measured on single instructions; for chats, measure perplexity")
+        references.setdefault(turns[0]["content"], []).append(record.text)
+    return [Case(source, tuple(texts)) for source, texts in references.items()]
+
+
+def has_answers(table: Table) -> bool:
+    return bool(
+        _column(table, "paragraphs") or (_column(table, "question") and _column(table, "answers", "answer"))
+    )
+
+
+def read_answers(table: Table) -> list[Case]:
+    if paragraphs := _column(table, "paragraphs"):
+        return [case for row in table for case in _article(row, row.cells[paragraphs])]
+    question, answer = _column(table, "question"), _column(table, "answers", "answer")
+    if not (question and answer):
+        raise InputError(
+            f"{table.source}: short answers need the columns `question` and `answer` or `answers`"
+        )
+    passages, title = _column(table, "ctxs", "passages", "context"), _column(table, "title")
+    return [
+        Case(
+            _text_of(row, row.cells[question], "the question"),
+            _texts_of(row, row.cells[answer], "the answer"),
+            _passages(row, row.cells[passages], row.cells[title] if title else None) if passages else (),
+        )
+        for row in table
+    ]
+
+
+def _reference_columns(table: Table) -> tuple[str | None, str | None]:
+    return (
+        _column(table, "mr", "meaning_representation", "tripleset", "input", "source", "prompt"),
+        _column(table, "references", "refs", "annotations", "ref", "reference", "human_reference"),
+    )
+
+
+def _linearised(row: Row, cell: Cell) -> str:
+    """DART's triples become `subject : relation : object | ...`."""
+    if isinstance(cell, list) and cell:
+        return " | ".join(" : ".join(_texts_of(row, triple, "a triple")) for triple in cell)
+    return _text_of(row, cell, "the input")
+
+
+def _article(row: Row, paragraphs: Cell) -> Iterator[Case]:
+    for paragraph in _objects(row, paragraphs, "paragraphs"):
+        passages = _passages(row, paragraph.get("context"), row.cells.get("title"))
+        for asked in _objects(row, paragraph.get("qas"), "qas"):
+            question = _text_of(row, asked.get("question"), "a question")
+            yield Case(question, _texts_of(row, asked.get("answers"), "a question's answer"), passages)
+
+
+def _objects(row: Row, cell: Cell, name: str) -> list[dict[str, Cell]]:
+    objects = [item for item in _listed(cell) if isinstance(item, dict)]
+    if len(objects) != len(_listed(cell)):
+        raise InputError(f"{row.where}: `{name}` is not a list of objects, as in SQuAD; mend it")
+    return objects
+
+
+def _passages(row: Row, cell: Cell, title: Cell) -> tuple[ContextPassage, ...]:
+    entries = [
+        item if isinstance(item, dict) else {"title": title, "text": item} for item in _listed(cell) if item
+    ]
+    return tuple(
+        ContextPassage(str(entry.get("title") or ""), _text_of(row, entry.get("text"), "a passage"))
+        for entry in entries
+    )
+
+
+def _column(table: Table, *keys: str) -> str | None:
+    """The first of these names that the table has, as the table spells it."""
+    spelled = {column_key(name): name for name in table.columns}
+    return next((spelled[key] for key in map(column_key, keys) if key in spelled), None)
+
+
+def _text_of(row: Row, cell: Cell, what: str) -> str:
+    if cell is None:
+        raise InputError(f"{row.where}: {what} is empty; fill it in, or delete the row")
+    if not isinstance(cell, str):
+        raise InputError(f"{row.where}: {what} is a list or an object; write it as text")
+    return cell
+
+
+def _texts_of(row: Row, cell: Cell, what: str, key: str = "text") -> tuple[str, ...]:
+    """One text, a list of them, or objects that hold them under `key`. There is at least one."""
+    if isinstance(cell, dict):
+        cell = cell.get(key)
+    parts = [part.get(key) if isinstance(part, dict) else part for part in _listed(cell)]
+    texts = tuple(_text_of(row, part, what) for part in parts if part is not None)
+    return texts or (_text_of(row, None, what),)  # which raises, and says that it is empty
+
+
+def _listed(cell: Cell) -> list[Cell]:
+    return cell if isinstance(cell, list) else [cell]
