@@ -62,7 +62,8 @@ def prv_epsilon(
     mesh = error / math.sqrt(steps / 2 * math.log(12 / delta_error))
     half = fft.next_fast_len(math.ceil(limit / mesh) + 1, real=True)
     # The power multiplies the FFT's rounding by `steps`, so a small δ needs more than 64 bits.
-    precision = np.float64 if steps * math.ulp(1) < delta_error / 100 else np.longdouble
+    coarse = steps * math.ulp(1) > delta_error / 100
+    precision: type[np.floating] = np.longdouble if coarse else np.float64
     target = delta - delta_error - steps * float(np.finfo(precision).eps)
     if target <= 0 or half * mesh > _MAX_LOSS:
         return math.inf
