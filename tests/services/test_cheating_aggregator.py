@@ -51,6 +51,19 @@ def refuses(world, view, match):
         world.silos["a"].step(view)
 
 
+def test_the_seeds_of_the_output_key_reach_the_aggregator_only_sealed(world, monkeypatch):
+    reveal, sent = Attempt._reveal, {}
+
+    def watched(attempt):
+        sent[attempt._seed] = reveal(attempt)
+        return sent[attempt._seed]
+
+    monkeypatch.setattr(Attempt, "_reveal", watched)
+    view_in(world, Phase.PHASE_UPLOAD)
+    seen = b"".join(statement.SerializeToString() for statement in sent.values())
+    assert len(sent) == 4 and not [seed for seed in sent if seed in seen]
+
+
 def test_a_roster_under_the_sites_least_is_refused(world):
     refuses(
         world, keep_only(view_in(world, Phase.PHASE_COMMIT), "ab"), "2 contributors, and this site needs 3"
