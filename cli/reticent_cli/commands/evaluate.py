@@ -1,20 +1,18 @@
 """`reticent evaluate`: its flags, and how its figures are shown."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from reticent.errors import InputError
+from reticent.evaluation.result import Measure
 from reticent.site.local_policy import dataset_from
 from reticent_cli.flags import files as flag
 from reticent_cli.flags.release import BaseModelFolder
 from reticent_cli.terminal import AsJson, bars, say
 
 app = typer.Typer()
-
-
-Measure = Literal["perplexity", "accuracy", "choice", "generation", "answers"]
 
 _WARNINGS = {
     "with_fewer_shots": "prompt(s) had room for only some of the examples",

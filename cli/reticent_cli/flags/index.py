@@ -1,6 +1,5 @@
 """The TARGET of `reticent index`: a folder, or a retriever's address. Some flags suit only one."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,7 +8,7 @@ import typer
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
 from reticent.identity.pem import read_certificate
-from reticent.release.run_folder import RunFolder
+from reticent.release.run_folder import RunFolder, own_pki
 from reticent.settings.retrieval import DEFAULT_READER
 from reticent.site.local_policy import default_state
 
@@ -61,7 +60,7 @@ def connect(context: typer.Context, role: Literal["reader", "curator"]) -> "Remo
     if flags.get("groups") is not None:
         raise InputError("a service takes groups only from the caller's certificate; leave out --groups")
     _refuse(flags, _FOLDER_FLAGS, "a folder; a service takes it from its config")
-    pki = Path(flags["pki"] or os.environ.get("RETICENT_PKI") or "pki")
+    pki = own_pki(flags["pki"]) or Path("pki")
     path = Path(flags["credential"] or pki / f"{role}.pem")
     held = Principal.claimed_by(read_certificate(path)).role if flags["credential"] else Role(role)
     return RemoteIndex(flags["target"], Credential(pki, held, path))

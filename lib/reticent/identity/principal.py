@@ -57,7 +57,7 @@ class Principal:
 
     @classmethod
     def claimed_by(cls, certificate: x509.Certificate) -> "Principal":
-        """Only a claim, until `Trust` has checked the certificate."""
+        """Only a claim, until `TrustStore` has checked the certificate."""
         try:
             names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
             (uri,) = names.get_values_for_type(x509.UniformResourceIdentifier)
@@ -89,7 +89,7 @@ class Caller:
 
     @classmethod
     def claimed_by(cls, certificate: x509.Certificate) -> "Caller":
-        """Only a claim, until `Trust` has checked the certificate."""
+        """Only a claim, until `TrustStore` has checked the certificate."""
         principal = Principal.claimed_by(certificate)
         name = f"certificate:{principal.institution}:{certificate.serial_number:x}"
         return cls(principal.institution, principal.role, name, groups_in(certificate))

@@ -30,7 +30,7 @@ _parse_certificate = lru_cache(maxsize=256)(x509.load_der_x509_certificate)
 
 
 class CertificateVerifier(Protocol):
-    """Verifies a certificate and says whose it is. Usually a `Trust`."""
+    """Verifies a certificate and says whose it is. Usually a `TrustStore`."""
 
     def identify(self, certificate: x509.Certificate) -> Principal: ...
 

@@ -7,11 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from reticent.privacy.accountant import (
-    epsilon,  # scipy is slow to import
-    filter_epsilon,
-    renyi,
-)
+from reticent.privacy.accountant import epsilon, filter_epsilon, renyi
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.job import Unit
 from reticent.settings.policy import Population

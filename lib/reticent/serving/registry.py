@@ -17,6 +17,9 @@ from reticent.report import read_report
 from reticent.settings.service import ModelServing
 from reticent.tasks import ModelTask
 
+if TYPE_CHECKING:
+    from reticent.models import OpenModel
+
 T = TypeVar("T")
 
 WAIT_SECONDS = 30.0
@@ -55,10 +58,6 @@ class ModelCache(Generic[T]):
         if len(self._models) >= self._room and idle:
             del self._models[idle[0]]
         return len(self._models) < self._room
-
-
-if TYPE_CHECKING:
-    from reticent.models import OpenModel
 
 
 @dataclass(frozen=True)
