@@ -54,7 +54,8 @@ def test_with_the_cap_the_same_job_is_released_and_says_how_much_was_masked(trai
 
 
 def test_a_job_falls_back_to_its_last_round_that_exposed_nobody(train):
-    done, report, silo = train(capped=False, rounds=40, epochs=1, rate=3e-4)
+    # Probes and the holdout are secret draws. At this rate a long stay is first exposed in round 5 to 9.
+    done, report, silo = train(capped=False, rounds=40, epochs=1, rate=4e-5)
     *passed, last = silo["history"]
     assert (done.exit_code, report["verdict"], report["released_round"]) == (0, "released", len(passed))
     assert {one["verdict"] for one in passed} == {"pass"} and last["people"]["exposed"]
