@@ -25,7 +25,7 @@ from reticent.audit import Audit
 from reticent.audit.probes import Probes, make_probes
 from reticent.audit.runner import run_audit
 from reticent.inference import GREEDY, Decoding, Inference, Query, Scores
-from reticent.models.loading import device_of
+from reticent.models.devices import device_of
 from reticent.progress import silent
 from reticent.records import Record
 from reticent.settings.audit import AuditPolicy

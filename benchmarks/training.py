@@ -38,9 +38,11 @@ from transformers import (
     TrainingArguments,
 )
 
+from reticent.models.devices import device_of
 from reticent.models.files import model_files
 from reticent.models.layout import LayerScope, widths
-from reticent.models.loading import device_of, load_base_model
+from reticent.models.loading import load_base_model
+from reticent.models.weights.placement import Placement
 from reticent.privacy.mechanism import Mechanism
 from reticent.records import Record
 from reticent.settings.job import Job, Privacy
@@ -102,8 +104,11 @@ def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, R
     """The job, its rows, the operations that a token needs, and the machine."""
     bf16 = compute_type(training.precision, device_of()) == torch.bfloat16
     training = training.model_copy(update={"precision": "bf16" if bf16 else "fp32"})
-    job, base = Job(task="text", model=model, training=training), load_base_model(model, None, device_of())
-    task = TextTask(base.model, base.tokenizer, training.max_length)
+    job, base = (
+        Job(task="text", model=model, training=training),
+        load_base_model(model, None, Placement(device_of())),
+    )
+    task = TextTask(base.model, base.tokenizer, job.max_length_within(None))
     rows = [[row.begin, *row.tokens] for note in notes for row in task.encode(note, "truncate").rows]
     # A frozen weight takes part in two products, and a trained one in three. Attention is left out.
     shapes = [widths(layer) for layer in LayerScope().projections(base.model.network).values()]
@@ -217,7 +222,7 @@ def main() -> None:
     parser.add_argument("--skip", nargs="*", default=[], choices=PEERS)
     options = parser.parse_args()
     notes = read_notes(options.notes)
-    training = Training(precision=options.precision, batch_size=options.batch_size)
+    training = Training(precision=options.precision, batch_size=options.batch_size, max_length=128)
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         job, rows, operations, machine = in_subprocess(prepare, options.model, training, notes)

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForMaskedLM,
     AutoModelForSeq2SeqLM,
     PreTrainedTokenizerFast,
@@ -42,15 +43,41 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     "rwkv": {"hidden_size": 64, "num_hidden_layers": 2, "context_length": POSITIONS},
 }
 
+_GROUPED = {**_DECODER, "num_key_value_heads": 2, "head_dim": 16}
+_WINDOWED = {**_GROUPED, "sliding_window": 24}
+_ALTERNATING = {**_WINDOWED, "layer_types": ["sliding_attention", "full_attention"]}
+_VISION = {**_DECODER, "hidden_size": 32, "image_size": 28, "patch_size": 14}
+# Each has a part that no architecture above has. Fewer tests run on these.
+OTHER_ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "cohere": {**_GROUPED, "logit_scale": 0.25},
+    "gemma": _GROUPED,
+    "gemma3_text": _ALTERNATING,
+    "granite": {**_GROUPED, "logits_scaling": 3.0, "attention_multiplier": 0.5},
+    "ministral3": _WINDOWED,
+    "mistral": _WINDOWED,
+    "olmo2": _GROUPED,
+    "phi3": _WINDOWED,
+    "qwen2": {**_ALTERNATING, "use_sliding_window": True},
+    "qwen3": {**_ALTERNATING, "use_sliding_window": True},
+    "smollm3": {**_ALTERNATING, "use_sliding_window": True},
+    # A mixture of experts, whose file has a tensor for each expert and whose network has one for all.
+    "mixtral": {**_GROUPED, "num_local_experts": 4, "num_experts_per_tok": 2},
+    # Each has a vision tower with as many layers as its text model.
+    "gemma3": {"text_config": _ALTERNATING, "vision_config": _VISION, "mm_tokens_per_image": 4},
+    "mistral3": {"text_config": _WINDOWED, "vision_config": {**_VISION, "head_dim": 8}},
+}
+
 # Whole tokens, so that prose is shorter than its bytes and a word can straddle the end of a prompt.
 _WORDS = """the and of with was for is in to a on no patient record number code history pain left right
 normal year old denies reports mg daily blood pressure clinic follow up weeks note seen The Patient"""
 
 
-def make_tiny_model(folder: Path, architecture: str = "gpt2", *, special=(), added=(), template=None) -> Path:
+def make_tiny_model(
+    folder: Path, architecture: str = "gpt2", *, special=(), added=(), template=None, dtype=torch.float32
+) -> Path:
     """Writes a model of 2 layers and width 64, the same on every call. Each digit is one token.
 
-    `architecture` is one of `ARCHITECTURES`, the encoder "roberta" or "bert", or "t5", which has one layer.
+    `architecture` is one of those above, the encoder "roberta" or "bert", or "t5", which has one layer.
     """
     if architecture == "t5":
         return _make_t5(folder)
@@ -60,23 +87,27 @@ def make_tiny_model(folder: Path, architecture: str = "gpt2", *, special=(), add
     tokenizer.add_tokens(list(special), special_tokens=True)
     tokenizer.add_tokens(list(added))
     tokenizer.chat_template = template
-    config = AutoConfig.for_model(
-        architecture,
-        vocab_size=len(tokenizer),
-        bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-        pad_token_id=None,
-        tie_word_embeddings=False,
-        **ARCHITECTURES[architecture],
-    )
+    settings = dict((ARCHITECTURES | OTHER_ARCHITECTURES)[architecture], tie_word_embeddings=False)
+    tokens = {
+        "vocab_size": len(tokenizer),
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": None,
+    }
+    sees = "text_config" in settings
+    settings |= {"text_config": settings["text_config"] | tokens} if sees else tokens
+    config = AutoConfig.for_model(architecture, **settings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model = AutoModelForCausalLM.from_config(config)
+        model = (AutoModelForImageTextToText if sees else AutoModelForCausalLM).from_config(config)
         # LoRA leaves the head frozen, and at the usual 0.02 no hidden state could make a token certain.
         torch.nn.init.normal_(model.get_output_embeddings().weight, std=0.25)
+    tokenizer.save_pretrained(folder)
+    if dtype != torch.float32 or architecture in OTHER_ARCHITECTURES:
+        model.to(dtype).save_pretrained(folder, max_shard_size="100KB")
+        return folder
     config.architectures = [type(model).__name__]
     config.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
     save_model(model, str(folder / "model.safetensors"), metadata={"format": "pt"})
     return folder
 

@@ -29,6 +29,7 @@ from reticent_cli.commands import (
     recovery,
     runs,
     serve,
+    worker,
 )
 from reticent_cli.terminal import WarningHandler, complain
 
@@ -44,6 +45,7 @@ app.command()(runs.demo)
 app.command()(runs.simulate)
 app.command()(runs.train)
 app.command()(serve.serve)
+app.command()(worker.worker)
 for module in (audit, evaluate, generate, recovery):
     app.add_typer(module.app)
 app.add_typer(index.app, name="index", help="Add, search, ask and erase passages.")
@@ -77,7 +79,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name == "ascii":
         sys.stdout.reconfigure(encoding="utf-8")  # the C locale of a cron job or a container
-    logging.basicConfig(level=logging.WARNING, handlers=[WarningHandler()])
+    logging.basicConfig(level=logging.WARNING, handlers=[WarningHandler(logging.WARNING)])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="reticent")

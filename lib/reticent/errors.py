@@ -43,6 +43,10 @@ class DivergenceError(RunError):
     """Training gave values that are not finite, or out of range."""
 
 
+class MemoryShortError(RunError):
+    """A device ran out of memory."""
+
+
 class UnavailableError(RunError):
     """A service, a link or a disk is out of reach for now. The same call may be tried again."""
 

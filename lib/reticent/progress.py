@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+STEPS_LOGGER = "reticent.training.steps"  # it gives the step, the speed, the time left and the loss, as INFO
+
 # Called with (stage, done, total). It may raise, to stop the work.
 Progress = Callable[[str, int, int], None]
 # Likewise, after whose work it is: "job", or a silo's name. The total is None where it is not known.

@@ -1,12 +1,48 @@
-"""How many cores this process may use."""
+"""How many cores and how much memory this process may use."""
 
 import ctypes
-import os
+import gc
 import platform
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+from weakref import WeakSet
+
+import psutil
+
+# The memory limit of a container, under cgroups v2 and v1.
+_MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The least that the machine, the process's affinity and a pod's CPU limit allow."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def free_memory() -> int:
+    """Bytes of main memory that this process could still take, within a pod's limit."""
+    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            free = min(free, int(path.read_text()) - psutil.Process().memory_info().rss)
+    return max(free, 0)
+
+
+class Cache(Protocol):
+    """Holds memory that other work may ask back."""
+
+    def drop_idle(self) -> None: ...
+
+
+caches: WeakSet[Cache] = WeakSet()
+
+
+def reclaim_memory() -> None:
+    for cache in list(caches):
+        cache.drop_idle()
+    gc.collect()
 
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

@@ -58,7 +58,7 @@ def test_goldfish_never_drops_a_canarys_labels(trainer_for, architecture):
 
 def test_neftune_is_as_large_for_short_records_as_for_long_and_only_in_training(trainer_for):
     trainer = trainer_for(defences={"neftune": {"alpha": 5}})
-    embed, noise = trainer._model.network.get_input_embeddings(), trainer._module[1]
+    embed, noise = trainer._model.network.get_input_embeddings(), trainer._rounds._module[1]
     for length in (4, 48):
         tokens = torch.zeros(8, length, dtype=torch.long, device=embed.weight.device)
         noise.key = b"key"
@@ -96,7 +96,7 @@ def test_frozen_lower_layers_are_neither_trained_nor_shared(trainer_for, method)
 def test_early_stopping_waits_for_its_patience_and_keeps_the_best_epoch(trainer_for, tmp_path):
     trainer = trainer_for(training={"epochs": 20}, defences={"early_stopping": {"patience": 2}})
     sequences = trainer.encode(records_for(trainer, [5]), "split", tmp_path)
-    objective = trainer._objective(sequences, trainer._task.losses(torch.float32))
+    objective = trainer._rounds._objective(sequences, trainer._task.losses(torch.float32), None)
     losses, seen = iter([5, 4, 4.5, 3, 3, float("nan")]), []
 
     def validation():

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from reticent.errors import InputError
-from reticent.models.loading import device_of
+from reticent.models.devices import device_of
 from reticent.models.randomness import KeyedDropout
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import silent
@@ -23,10 +23,10 @@ from reticent.settings.job import Job
 from reticent.training.distributed.process_group import ProcessGroup
 from reticent.training.dp import clipping, gradients
 from reticent.training.dp.grad_sample import PerSampleGradients
-from reticent.training.dp.noise import add_noise, poisson_sample
+from reticent.training.dp.noise import add_noise, draw_ahead, poisson_sample
 from reticent.training.dp.validation import supports_per_sample_gradients
 from reticent.training.loop import train_round
-from reticent.training.objective import FlatBuffer, Objective
+from reticent.training.objective import LONG_UNIT, FlatBuffer, Objective
 from reticent.training.sequences import COUNTED
 from task_records import METHODS, disturb, records_for
 
@@ -35,7 +35,6 @@ BY_SUBJECT = {"epsilon": 8, "unit": "subject"}
 SIZES, SUBJECTS = [3, 9, 5, 4, 6, 110, 7, 30, 1], "abccdeeef"
 EXACT = Mechanism("subject", noise_multiplier=0, sample_rate=1, steps=1, clip=1, expected_batch=4)
 JOB = Job(task="text", model="unused", rounds=1, privacy=BY_SUBJECT)
-two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs a second GPU, or none")
 
 
 def flat(tensors):
@@ -91,23 +90,23 @@ def test_clipped_gradients_equal_a_loop_over_single_units(trainer_for, architect
     mechanism = replace(EXACT, clip=float(units.norm(dim=1).median()))  # some are clipped, and some not
     expected = clipped_mean(units, mechanism)
     assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
-    assert trainer._can_pad == (method != "full")
-    assert trainer._can_pack == (method != "full" and architecture != "roberta" and device_of().type == "cpu")
+    assert trainer._rounds.can_share() == (method != "full")
+    assert trainer._rounds.packs == (architecture != "roberta")
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
-def test_padded_micro_batches_as_on_a_gpu_equal_a_loop_over_single_units(
+def test_padded_micro_batches_equal_a_loop_over_single_units(
     trainer_for, architecture, tmp_path, monkeypatch
 ):
-    """A CPU would pack these two, so no other test pads them."""
+    """As an architecture that cannot be packed has them."""
     trainer, padded = trainer_for(architecture, privacy=BY_SUBJECT), []
-    trainer._can_pack = False
+    trainer._rounds.packs = False
     disturb(trainer)
     sequences = trainer.encode(records_for(trainer, SIZES, SUBJECTS), "split", tmp_path)
     units = one_unit_at_a_time(trainer, sequences, sequences.subject_of)
 
     def watched(objective, layers, rows, scales):
-        assert objective.packing is None
+        assert not objective.packed
         padded.append(len(set(sequences.subject_of[rows])) > 1 and len(set(sequences.lengths[rows])) > 1)
         return PerSampleGradients(objective, layers, rows, scales)
 
@@ -128,7 +127,7 @@ def test_other_architectures_get_the_same_clipped_gradients_packed_or_not(
     mechanism = replace(EXACT, clip=0.01)
     expected = clipped_mean(one_unit_at_a_time(trainer, sequences, sequences.subject_of), mechanism)
     assert (trainer_gradient(trainer, sequences, mechanism) - expected).norm() < 1e-4 * expected.norm()
-    assert trainer._can_pack == (architecture == "gpt_neox" and device_of().type == "cpu")
+    assert (trainer._rounds.packs, trainer._rounds.can_share()) == (architecture != "bloom", True)
 
 
 def test_a_record_is_clipped_once_however_many_sequences_it_spans_even_with_tied_embeddings(
@@ -195,6 +194,22 @@ def test_units_never_share_a_pass_in_bf16(trainer_for, tmp_path):
     for precision in ("bf16", "auto"):
         together, alone = gradient(precision, [5, 30]), gradient(precision, [5]) + gradient(precision, [30])
         assert (together - alone).norm() < 1e-5 * alone.norm()
+
+
+def test_a_long_unit_runs_alone_in_bf16_and_no_units_precision_depends_on_the_others(
+    trainer_for, tmp_path, monkeypatch
+):
+    def gradient(precision, sizes):
+        trainer = trainer_for(privacy=BY_SUBJECT, training={"precision": precision})
+        disturb(trainer)
+        records = [replace(records_for(trainer, [size])[0], subject=str(size)) for size in sizes]
+        return trainer_gradient(trainer, trainer.encode(records, "split", tmp_path), EXACT)
+
+    monkeypatch.setattr("reticent.training.precision._has_fast_bf16", lambda device: True)
+    short, long = gradient("fp32", [5]) + gradient("fp32", [30]), gradient("bf16", [LONG_UNIT])
+    assert (long - gradient("fp32", [LONG_UNIT])).norm() > 1e-3 * long.norm()
+    assert (gradient("auto", [5, LONG_UNIT, 30]) - short - long).norm() < 1e-5 * long.norm()
+    assert (gradient("auto", [5]) - gradient("fp32", [5])).norm() < 1e-5 * short.norm()
 
 
 @pytest.mark.parametrize("per_sample", [False, True])
@@ -288,9 +303,11 @@ def test_sampling_is_poisson():
     assert draws.sum(axis=1).var() == pytest.approx(40 * 0.25 * 0.75, rel=6 * (2 / 2000) ** 0.5)
 
 
-def test_noise_is_gaussian_and_independent():
+@pytest.mark.parametrize("ahead", [False, True])
+def test_noise_is_gaussian_and_independent(ahead):
     values = torch.full((4, 2**18 + 1), 7.0, device=device_of())
-    add_noise(values, 0.5)
+    with ThreadPoolExecutor(1) as pool:
+        add_noise(values, 0.5, draw_ahead(pool, values.numel()) if ahead else None)
     noise = (flat([values]).double().numpy() - 7) / 0.5
     assert stats.kstest(noise, "norm").pvalue > 1e-8
     for lag in (1, 2**14, 2**15, 2**18, 2**19):  # neighbours, a pair's halves, and the next chunk
@@ -313,27 +330,13 @@ def test_a_private_job_needs_a_mechanism_for_its_unit(trainer_for, tmp_path):
 
 def test_a_network_that_mixes_its_rows_is_found_out():
     objective, x = table(3)
-    assert supports_per_sample_gradients(objective.module, objective.losses, 3)
+    assert supports_per_sample_gradients(objective.module, objective.losses, [1] * 3)
     for mixed in (
         lambda rows: objective.module(x[rows] - x[rows].mean(dim=0) / 2)[:, 0],
         lambda rows: objective.module(x[rows].flip(0)).flip(0)[:, 0],
         lambda rows: objective.module(x[rows].repeat(2, 1))[: len(rows), 0],
     ):
-        assert not supports_per_sample_gradients(objective.module, mixed, 3)
-
-
-@two_devices
-def test_two_devices_clip_each_unit_once_and_add_the_noise_once(trainer_for, tmp_path, monkeypatch, capfd):
-    trainer = trainer_for(privacy=BY_SUBJECT)
-    disturb(trainer)
-    sequences = trainer.encode(records_for(trainer, SIZES, SUBJECTS), "split", tmp_path)
-    mechanism = replace(EXACT, clip=0.01, noise_multiplier=1e-3)  # far below any one unit's share
-    expected = clipped_mean(one_unit_at_a_time(trainer, sequences, sequences.subject_of), mechanism)
-    monkeypatch.setenv("RETICENT_DEVICES", "2")
-    capfd.readouterr()
-    noise = trainer_gradient(trainer, sequences, mechanism) - expected
-    assert float(noise.std()) == pytest.approx(1e-3 * 0.01 / 4, rel=6 / (2 * len(noise)) ** 0.5)
-    assert capfd.readouterr() == ("", "")
+        assert not supports_per_sample_gradients(objective.module, mixed, [1] * 3)
 
 
 def test_noise_is_added_once_to_the_sum_over_all_devices(monkeypatch):
@@ -350,7 +353,7 @@ def test_noise_is_added_once_to_the_sum_over_all_devices(monkeypatch):
         def broadcast(self, values):
             self.all_reduce(values.mul_(self.rank == 0))
 
-    def watched(values, deviation):
+    def watched(values, deviation, drawn):
         draws.append(values.clone())
         add_noise(values, deviation)
 
@@ -371,19 +374,3 @@ def test_noise_is_added_once_to_the_sum_over_all_devices(monkeypatch):
     torch.testing.assert_close(before_noise * 0.5 / 4, exact)
     assert all(torch.equal(one, found[0]) for one in found)
     assert float((found[0] - exact).std()) == pytest.approx(3 * 0.5 / 4, rel=6 / (2 * len(exact)) ** 0.5)
-
-
-@two_devices
-def test_two_devices_without_dp_take_the_steps_of_one(trainer_for, tmp_path, monkeypatch):
-    def moved(devices):
-        monkeypatch.setenv("RETICENT_DEVICES", devices)
-        training = {"optimizer": "sgd", "learning_rate": 0.5, "batch_size": 5, "epochs": 2}
-        trainer = trainer_for(training=training, defences={"early_stopping": {}})
-        before, sequences = trainer.weights(), trainer.encode(records_for(trainer, SIZES), "split", tmp_path)
-        trainer.train(sequences, 1, validation=sequences)
-        return trainer.weights() - before
-
-    alone = moved("1")
-    assert np.linalg.norm(moved("2") - alone) < 1e-4 * np.linalg.norm(alone)
-    with pytest.raises(InputError, match="RETICENT_DEVICES"):
-        moved("0")

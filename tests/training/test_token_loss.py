@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cosine_similarity, cross_entropy
 
 from reticent.training.loss import TokenLoss
-from reticent.training.precision import cast_frozen_weights
+from reticent.training.precision import narrowed_weights
 from reticent.training.sequences import COUNTED, TokenRow
 from tiny_models import make_tiny_model
 
@@ -21,7 +21,7 @@ def stock_losses(pair, rows):
 
 
 def tuned_losses_and_gradient(trainer, rows, dtype):
-    with cast_frozen_weights(trainer._peft.frozen_weights(), dtype):
+    with narrowed_weights(trainer._model.network, dtype):
         begin = trainer._adapted.base.tokenizer.begin
         padded = TokenLoss(trainer._model, dtype)(
             [TokenRow(row, [COUNTED] * len(row), begin) for row in rows]
@@ -37,8 +37,10 @@ def gradient(losses, parameters):
 
 
 @pytest.fixture
-def rows():
-    """More tokens than the fused head takes at once."""
+def rows(monkeypatch):
+    """More positions, and more of the vocabulary, than the fused head takes at once."""
+    monkeypatch.setattr("reticent.training.loss._POSITIONS", 256)
+    monkeypatch.setattr("reticent.training.loss._VOCABULARY", {"cpu": 100, "cuda": 100})
     generator = torch.Generator().manual_seed(0)
     return [torch.randint(300, (length,), generator=generator).tolist() for length in (128, 1, 128, 100, 47)]
 
@@ -58,15 +60,15 @@ def test_losses_and_gradients_equal_stock_peft(pair, rows):
     assert cosine_similarity(rough, expected_gradient, dim=0) > 0.99
 
 
-def test_only_a_model_that_alters_its_logits_takes_the_plain_path(pair):
-    assert (pair.trainer._model.head is None) == (pair.architecture == "gemma2")
+def test_the_fused_head_covers_capped_logits(pair):
+    assert pair.trainer._model.head.cap == (8.0 if pair.architecture == "gemma2" else None)
 
 
 def test_a_cap_too_wide_to_show_on_the_base_model_is_still_found(make_trainer, tmp_path):
     config = make_tiny_model(tmp_path, "gemma2") / "config.json"
     config.write_text(config.read_text().replace('softcapping": 8.0', 'softcapping": 5000.0'))
     assert "5000" in config.read_text()
-    assert make_trainer(model=tmp_path)._model.head is None
+    assert make_trainer(model=tmp_path)._model.head.cap == 5000
 
 
 def test_bf16_keeps_its_precision_when_all_logits_are_far_from_zero(make_trainer, rows, tmp_path):

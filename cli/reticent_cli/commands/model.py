@@ -119,12 +119,15 @@ def export(
     recorded_roots: flag.RecordedRoots = False,
     allow_unenforced: flag.AllowUnenforced = False,
     base_model: flag.BaseModelFolder = None,
+    fp32: Annotated[
+        bool, typer.Option("--fp32", help="Do not round the merged weights to the base's type.")
+    ] = False,
 ) -> None:
     """Write a released model, with a model card and its evidence."""
     from reticent.release.export import export_release
     from reticent.release.loading import open_for_user
 
-    export_release(open_for_user(run, pki, recorded_roots, allow_unenforced), out, merged, base_model)
+    export_release(open_for_user(run, pki, recorded_roots, allow_unenforced), out, merged, base_model, fp32)
     print(out)
 
 

@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding, Piece
 from reticent.models.chat import ChatTokenizer
+from reticent.models.devices import device_of
 from reticent.models.layout import blocks
-from reticent.models.loading import device_of, load_base_model
+from reticent.models.loading import load_base_model
 from reticent.models.runtime.generation import stream_text
 from reticent.models.runtime.kv_cache_checks import can_share_prompts
+from reticent.models.weights.placement import Placement
 from reticent.settings.service import DEFAULT_LLM
 from reticent.tasks.chats import Message
 from reticent.tasks.prompts import chat_prompt
@@ -36,7 +38,7 @@ class FrozenLlm:
     """
 
     def __init__(self, name: str = DEFAULT_LLM, revision: str | None = None) -> None:
-        base = load_base_model(name, revision, device_of())
+        base = load_base_model(name, revision, Placement(device_of()))
         self.identity, self.model, self._tokenizer = base.identity, base.model, base.tokenizer
         self._chat = ChatTokenizer(base.tokenizer, base.template)
         self._lock = threading.RLock()

@@ -18,8 +18,8 @@ from reticent.errors import InputError
 from reticent.identifiers.dates import MONTH_AND_YEAR, find_dates, possible_dates
 from reticent.identifiers.patterns import staff_names
 from reticent.identifiers.words import NOT_NAMES, TITLES, TOKEN, Span, fold_token
+from reticent.models.devices import device_of
 from reticent.models.loading import (
-    device_of,
     load_tokenizer,
     load_weights,
     open_pretrained,
@@ -71,7 +71,7 @@ class NerModel:
             if not self._person_labels:
                 raise InputError("none of its labels stands for a person, as PER does")
             loaded = load_tokenizer(folder, config)
-            network, lacking = load_weights(AutoModelForTokenClassification, folder, config, len(loaded))
+            network, lacking = load_weights(AutoModelForTokenClassification, folder, config, loaded)
             require_all_weights(lacking)
         self._network = network.to(device_of())
         self._tokenizer = loaded.backend_tokenizer

@@ -7,9 +7,9 @@ import tokenizers
 from transformers import AutoModel, AutoModelForSeq2SeqLM
 
 from reticent.errors import InputError
+from reticent.models.devices import device_of
 from reticent.models.files import BaseIdentity
 from reticent.models.loading import (
-    device_of,
     load_tokenizer,
     load_weights,
     open_pretrained,
@@ -45,7 +45,7 @@ def load_encoder(name: str, revision: str | None, max_tokens: int = MAX_TOKENS) 
                 "it is not a plain encoder; name one such as sentence-transformers/all-MiniLM-L6-v2"
             )
         loaded = load_tokenizer(folder, config)
-        model, lacking = load_weights(AutoModel, folder, config, len(loaded))
+        model, lacking = load_weights(AutoModel, folder, config, loaded)
         require_all_weights({key for key in lacking if not key.startswith("pooler.")})
         tokenizer = loaded.backend_tokenizer
         tokenizer.no_padding()
@@ -62,6 +62,6 @@ def load_t5(name: str, revision: str | None) -> PretrainedEncoder:
                 "it is not a T5, which Fusion-in-Decoder needs; name one such as google/flan-t5-base"
             )
         loaded = load_tokenizer(folder, config)
-        model, lacking = load_weights(AutoModelForSeq2SeqLM, folder, config, len(loaded))
+        model, lacking = load_weights(AutoModelForSeq2SeqLM, folder, config, loaded)
         require_all_weights(lacking)
         return PretrainedEncoder(identity, model.to(device_of()), loaded.backend_tokenizer)

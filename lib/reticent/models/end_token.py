@@ -3,6 +3,7 @@
 import torch
 
 from reticent.models.causal import CausalModel
+from reticent.models.weights.frozen import stored_of
 
 # Of a typical row's norm. SmolLM2's <|im_end|> lies 0.015 from another row in the base, and 0.14 once tuned.
 _ALIKE = 0.05
@@ -18,7 +19,8 @@ def is_untrained(model: CausalModel, token: int) -> bool:
     head = model.network.get_output_embeddings()
     if not isinstance(head, torch.nn.Linear):
         return False
-    own, parts = head.weight[token].float(), head.weight.split(_ROWS_AT_ONCE)
+    table = stored_of(head.weight).read()
+    own, parts = table[token].float(), table.split(_ROWS_AT_ONCE)
     distances = torch.cat([(rows.float() - own).norm(dim=1) for rows in parts])
     distances[token] = own.norm()
     typical = torch.cat([rows.float().norm(dim=1) for rows in parts]).median()

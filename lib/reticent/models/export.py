@@ -4,23 +4,29 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import torch
+from torch import Tensor
+
 from reticent.errors import InputError, UnavailableError
-from reticent.models.files import BaseIdentity
+from reticent.models.files import BaseIdentity, companion_files
 from reticent.models.hub import ModelSource
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.opening import restore
 from reticent.models.peft.adapted_model import AdaptedModel
-from reticent.models.peft.lora import Lora
-from reticent.models.peft.method import AdapterLayer
-from reticent.models.quantized import QuantizedLinear
+from reticent.models.peft.lora import LoraLinear
+from reticent.models.weights.frozen import FrozenWeight, stored_of
+from reticent.models.weights.placement import Rest
+from reticent.models.weights.stored import Deferred, Stored
+from reticent.models.writing import write_shards
 
 
 def export_model(
-    folder: Path, out: Path, *, merged: bool = True, base: str | Path | None = None
+    folder: Path, out: Path, *, merged: bool = True, base: str | Path | None = None, fp32: bool = False
 ) -> BaseIdentity:
     """Writes `out` whole or not at all, and returns the identity of the base. No verdict is checked.
 
     `merged` gives a transformers model that stands alone, with its tokenizer. Otherwise the files are copied.
+    A LoRA is merged in the type of its base's files, unless `fp32` keeps the sum unrounded.
     """
     manifest = Manifest.read(folder / MANIFEST)
     if manifest is None:
@@ -33,14 +39,15 @@ def export_model(
         raise InputError(
             f"the layers that the method {kind} adds are not linear, so it can only be exported unmerged"
         )
-    adapted = restore(str(folder), ModelSource.of_folder(folder), None, base) if merged else None
+    method = manifest.recipe.method
+    rest = Rest.HOST if method.kind == "full" or method.aggregate == "merged" else Rest.FILES
+    adapted = restore(str(folder), ModelSource.of_folder(folder), None, base, rest) if merged else None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
             written = Path(scratch, "model")
             if adapted:
-                _merge(adapted)
-                adapted.write_whole(written)
+                _write_merged(adapted, written, fp32 or rest is Rest.HOST)
             else:
                 shutil.copytree(folder, written)
             written.replace(out)
@@ -49,13 +56,25 @@ def export_model(
     return adapted.base.identity if adapted else manifest.base
 
 
-def _merge(adapted: AdaptedModel) -> None:
+def _write_merged(adapted: AdaptedModel, folder: Path, fp32: bool) -> None:
     network = adapted.base.model.network
+    embeddings = network.get_input_embeddings().get_parameter("weight")
+    dtype = torch.float32 if fp32 else stored_of(embeddings).dtype
+    merged: dict[Tensor, Stored] = {}
     for name, layer in list(network.named_modules()):
-        if isinstance(layer, QuantizedLinear):
-            network.set_submodule(name, layer.plain())
-    if isinstance(adapted.peft, Lora):
-        adapted.peft.merge()
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, AdapterLayer):
+        if isinstance(layer, LoraLinear):
+            merged[layer.weight] = Deferred(layer.weight.shape, dtype, layer.merged)
             network.set_submodule(name, layer.base)
+
+    def to_write(weight: Tensor) -> Stored:
+        if weight in merged:
+            return merged[weight]
+        stored = stored_of(weight)
+        if isinstance(weight, FrozenWeight):
+            return Deferred(stored.shape, torch.float32 if fp32 else stored.dtype, stored.read)
+        # Vectors were widened on loading. One that its file had in fp32, or that was trained, stays so.
+        exact = weight.is_floating_point() and torch.equal(weight.to(dtype).to(weight.dtype), weight)
+        return Deferred(stored.shape, dtype if exact else weight.dtype, stored.read)
+
+    files = adapted.files(companion_files(adapted.base.identity))
+    write_shards(folder, network, to_write, dtype, files, adapted.recipe.labels)

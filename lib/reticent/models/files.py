@@ -26,6 +26,15 @@ _TOKENIZER_SETTINGS = (
     "added_tokens.json",
     "chat_template.jinja",
 )
+GENERATION_CONFIG = "generation_config.json"
+_COMPANIONS = (
+    GENERATION_CONFIG,
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "tekken.json",
+    *(name for vocabulary in _VOCABULARIES for name in vocabulary),
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,17 @@ def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIde
         for file, path in (weights | tokenizer).items():
             Path(folder, file).symlink_to(path.resolve())
         yield Path(folder), identity
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """In a folder that `model_files` gave."""
+    return sorted(folder.glob("*.safetensors"))
+
+
+def companion_files(identity: BaseIdentity) -> dict[str, bytes]:
+    """What other tools read beside the weights. Reticent does not, so no digest covers these."""
+    source = find_source(identity.name, identity.revision or None)
+    return {name: source.fetch(name).read_bytes() for name in _COMPANIONS if name in source.names}
 
 
 def find_source(name: str, revision: str | None) -> ModelSource:

@@ -8,9 +8,8 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from reticent.errors import InputError
-from reticent.models.quantized import QuantizedLinear
 
-Projection = nn.Linear | Conv1D | QuantizedLinear
+Projection = nn.Linear | Conv1D
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,45 @@ def within(name: str, parts: tuple[str, ...]) -> bool:
     return f"{name}.".startswith(tuple(f"{part}." for part in parts))
 
 
+def text_body(network: PreTrainedModel) -> nn.Module:
+    """The network without its head, and without the parts that read images or sound."""
+    is_composite = network.config.get_text_config() is not network.config
+    body: nn.Module = network.get_decoder() if is_composite else network.base_model
+    return body
+
+
+def other_modalities(network: PreTrainedModel) -> tuple[str, ...]:
+    """The parts that no text passes through, such as Gemma 3's vision tower."""
+    body, prefix = text_body(network), network.base_model_prefix
+    if body is network.base_model or network is network.base_model or body is network:
+        return ()
+    parts = network.base_model.named_children()
+    return tuple(f"{prefix}.{name}" for name, part in parts if body not in part.modules())
+
+
 def blocks(network: PreTrainedModel) -> dict[str, nn.Module]:
-    """The stack of layers, from the lowest."""
+    """The text model's stack of layers, from the lowest."""
     count = getattr(network.config.get_text_config(), "num_hidden_layers", None)
+    others = other_modalities(network)
     for name, module in network.named_modules():
-        if isinstance(module, nn.ModuleList) and len(module) == count:
+        if isinstance(module, nn.ModuleList) and len(module) == count and not within(name, others):
             return {f"{name}.{number}": block for number, block in enumerate(module)}
     raise InputError(
         f"{network.config.model_type} has no plain stack of layers, which adapters, frozen layers and "
         "gradient checkpointing need; use LoRA without them"
     )
+
+
+def unadaptable(network: PreTrainedModel) -> list[str]:
+    """The text model's matrices outside its projections, such as a mixture's experts, by short names."""
+    names = {
+        f"{name.rpartition('.')[2]}.{own}"
+        for name, module in text_body(network).named_modules()
+        if not isinstance(module, Projection | nn.Embedding)
+        for own, weight in module.named_parameters(recurse=False)
+        if sum(side > 1 for side in weight.shape) >= 2
+    }
+    return sorted(names)
 
 
 def lower_layers(network: PreTrainedModel, share: float) -> tuple[str, ...]:
@@ -68,4 +96,4 @@ def widths(layer: Projection) -> tuple[int, int]:
 
 def is_transposed(layer: Projection) -> bool:
     """Whether the checkpoint holds its weight as [inputs, outputs], as GPT-2's does."""
-    return layer.transposed if isinstance(layer, QuantizedLinear) else isinstance(layer, Conv1D)
+    return isinstance(layer, Conv1D)

@@ -2,27 +2,32 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
 from torch import nn
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
-from reticent.errors import InputError, ReticentError
-from reticent.models.causal import CausalModel
+from reticent.errors import InputError, ReticentError, RunError
+from reticent.models.causal import CausalModel, TransformerModel
 from reticent.models.chat import ChatTokenizer
 from reticent.models.chat_template import ChatTemplate
 from reticent.models.classifier import Classifier, PairTokenizer, PretrainedClassifier
-from reticent.models.files import BaseIdentity, model_files
-from reticent.models.layout import LayerScope, within
-from reticent.models.quantized import QuantizedLinear
+from reticent.models.files import BaseIdentity, model_files, weight_files
+from reticent.models.layout import LayerScope, is_transposed, within
 from reticent.models.randomness import initial_values
 from reticent.models.tokenizer import Tokenizer
+from reticent.models.weights.frozen import FrozenWeight, frozen_weights, replace_weight
+from reticent.models.weights.placement import Placement, Rest, load, move, unread_weights
+from reticent.models.weights.stored import ToQuantize
+
+M = TypeVar("M", bound=TransformerModel)
 
 
 @dataclass(frozen=True)
@@ -37,19 +42,12 @@ class PretrainedLM:
     head: tuple[str, ...] = ()  # it needs no new one
 
 
-def device_of(number: int = 0) -> torch.device:
-    return torch.device("cuda", number) if torch.cuda.is_available() else torch.device("cpu")
-
-
 def load_base_model(
-    name: str, revision: str | None, device: torch.device, *, chat: bool = False, bits: int = 32
+    name: str, revision: str | None, placement: Placement, *, chat: bool = False, bits: int = 32
 ) -> PretrainedLM:
-    """The model in fp32, whatever its files hold, frozen and with its own dropout off."""
+    """The model, frozen and with its own dropout off. It computes in fp32, whatever its files hold."""
     with open_pretrained(name, revision) as (folder, identity, config):
-        if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-            raise InputError(
-                f"{config.model_type} is not a causal language model; name one such as GPT-2 or Llama"
-            )
+        kind = _language_model_class(config)
         loaded = load_tokenizer(folder, config)
         begin = loaded.eos_token_id if loaded.bos_token_id is None else loaded.bos_token_id
         if begin is None:
@@ -60,9 +58,9 @@ def load_base_model(
         source = loaded.chat_template
         tokens = {key: value for key, value in loaded.special_tokens_map.items() if isinstance(value, str)}
         template = ChatTemplate(source.get("default") if isinstance(source, dict) else source, tokens)
-        network, lacking = load_weights(transformers.AutoModelForCausalLM, folder, config, len(loaded))
+        network, lacking = load_weights(kind, folder, config, loaded, unread=True)
         require_all_weights(lacking)
-        model = CausalModel(_to_device(network, device, bits, LayerScope()))
+        model = _placed(network, CausalModel, identity, placement, bits, LayerScope())
         return PretrainedLM(
             identity,
             model,
@@ -75,7 +73,7 @@ def load_base_model(
 def load_classifier(
     name: str,
     revision: str | None,
-    device: torch.device,
+    placement: Placement,
     labels: tuple[str, ...],
     *,
     bits: int = 32,
@@ -95,13 +93,19 @@ def load_classifier(
         if padding is None:
             raise InputError("its tokenizer has no token to pad with; name an encoder such as RoBERTa")
         kind = transformers.AutoModelForSequenceClassification
-        network, lacking = load_weights(kind, folder, config, len(loaded), ignore_mismatched_sizes=True)
+        network, lacking = load_weights(
+            kind, folder, config, loaded, unread=True, ignore_mismatched_sizes=True
+        )
         head = _head(network, lacking) if labels else ()
         require_all_weights({key for key in lacking if not within(key, head)})
+        for key, weight in frozen_weights(network).items():
+            if within(key, head):
+                replace_weight(weight, weight.widened())
         if lacking or labels not in ((), own):
             _init_head(network, head)
         typed = getattr(config, "type_vocab_size", 0) > 1
-        model = Classifier(_to_device(network, device, bits, LayerScope(head)), labels or own, typed)
+        wrap = partial(Classifier, labels=labels or own, typed=typed)
+        model = _placed(network, wrap, identity, placement, bits, LayerScope(head))
         return PretrainedClassifier(
             identity, model, PairTokenizer(loaded.backend_tokenizer, padding), _config_files(folder), head
         )
@@ -112,6 +116,8 @@ def load_errors(name: str, folder: Path | None = None) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except RunError as error:  # memory is short, which is no fault of the model's files
+        raise type(error)(f"model {name}: {error}") from None
     except ReticentError as error:
         raise InputError(f"model {name}: {error}") from None
     except Exception as error:  # damaged files raise errors of every kind
@@ -147,20 +153,38 @@ def load_tokenizer(folder: Path, config: PreTrainedConfig) -> Any:
 
 
 def load_weights(
-    kind: Any, folder: Path, config: PreTrainedConfig, tokens: int, **options: bool
+    kind: Any,
+    folder: Path,
+    config: PreTrainedConfig,
+    tokenizer: Any,
+    *,
+    unread: bool = False,
+    **options: bool,
 ) -> tuple[PreTrainedModel, set[str]]:
-    """The network, and the names of the weights that its files lack."""
+    """The network, and the names of the weights that its files lack. `unread` leaves its matrices in them."""
+    files: dict[str, Any] = {"pretrained_model_name_or_path": folder, "use_safetensors": True}
+    if unread:
+        if getattr(config, "transformers_weights", None):
+            raise InputError(
+                "it cannot be loaded: its config.json names other weights than those of its digest"
+            )
+        kind = kind._model_mapping[type(config)]
+        if kind.config_class is config.sub_configs.get("text_config"):
+            config = config.get_text_config()
+        files = {"pretrained_model_name_or_path": None, "state_dict": unread_weights(weight_files(folder))}
     network, found = kind.from_pretrained(
-        folder,
         config=config,
         dtype=torch.float32,
-        use_safetensors=True,
         trust_remote_code=False,
         local_files_only=True,
         output_loading_info=True,
+        **files,
         **options,
     )
-    if tokens > len(network.get_input_embeddings().weight):
+    # Gemma 3's text models lack the special token for images. No text is ever read as a special token.
+    special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+    needed = {*range(len(network.get_input_embeddings().weight), len(tokenizer))}
+    if needed - special or needed & {tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id}:
         raise InputError("its tokenizer has more tokens than its embeddings; use the model's own")
     network.eval().requires_grad_(False)
     return network, {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
@@ -194,15 +218,33 @@ def _init_head(network: PreTrainedModel, head: tuple[str, ...]) -> None:
                 layer.bias.data = torch.zeros(layer.out_features)
 
 
-def _to_device(
-    network: PreTrainedModel, device: torch.device, bits: int, scope: LayerScope
-) -> PreTrainedModel:
-    if bits == 4:  # one layer at a time, so that the device never holds the whole model in fp32
-        for name, layer in scope.projections(network).items():
-            assert not isinstance(layer, QuantizedLinear)
-            network.set_submodule(name, QuantizedLinear(layer, device))
-    network.to(device)
-    return network
+def _language_model_class(config: PreTrainedConfig) -> Any:
+    if not config.is_encoder_decoder:
+        if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM
+        has_language_model = type(config.get_text_config()) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        if has_language_model and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return transformers.AutoModelForImageTextToText
+    raise InputError(f"{config.model_type} is not a causal language model; name one such as GPT-2 or Llama")
+
+
+def _placed(
+    network: PreTrainedModel,
+    wrap: Callable[[PreTrainedModel], M],
+    identity: BaseIdentity,
+    placement: Placement,
+    bits: int,
+    scope: LayerScope,
+) -> M:
+    move(network, placement.device)
+    # Wrapping runs the model, which would quantize every unread weight only to forget it.
+    model = wrap(network) if placement.rest is Rest.FILES else None
+    for layer in scope.projections(network).values() if bits == 4 else ():
+        if isinstance(layer.weight, FrozenWeight) and not isinstance(layer.weight.stored, ToQuantize):
+            layer.weight.stored = ToQuantize(layer.weight.stored, is_transposed(layer))
+    if model is None:
+        load(network, identity.weights_digest, placement)
+    return model or wrap(network)
 
 
 def _config_files(folder: Path) -> dict[str, bytes]:

@@ -11,6 +11,9 @@ from reticent.storage.documents import VersionedJson
 from reticent.tasks import TASKS, ModelTask, TaskSpec
 
 MANIFEST = "reticent.json"
+# Silos must save the same bytes, so a job keeps the format that it began with. Format 1 writes `lora_alpha`
+# as a float and no generation_config.json, and also adapts the parts of a network that read no text.
+ADAPTER_FORMAT = 2
 
 
 class Recipe(BaseModel):

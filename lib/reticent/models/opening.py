@@ -18,9 +18,10 @@ from reticent.inference.interface import Inference, Query, Scores
 from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTokenizer
 from reticent.models.classifier import PretrainedClassifier
+from reticent.models.devices import device_of
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.hub import ModelSource
-from reticent.models.loading import device_of, load_base_model, load_classifier, load_errors
+from reticent.models.loading import load_base_model, load_classifier, load_errors
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.peft.adapted_model import (
     WEIGHT_FILES,
@@ -30,6 +31,7 @@ from reticent.models.peft.adapted_model import (
     memory_errors,
 )
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
+from reticent.models.weights.placement import Placement, Rest
 from reticent.tasks import TASKS, ModelTask
 
 
@@ -84,11 +86,15 @@ def open_model(
         classifies = "ForSequenceClassification" in str(config.get("architectures"))
     task = _task(name, task, "classification" if classifies else "text")
     if classifies:
-        return _open_stock(load_classifier(name, None, device_of(), ()), task, None)
-    return _open_stock(load_base_model(name, None, device_of(), chat=TASKS[task].is_chat), task, None)
+        return _open_stock(load_classifier(name, None, Placement(device_of()), ()), task, None)
+    return _open_stock(
+        load_base_model(name, None, Placement(device_of()), chat=TASKS[task].is_chat), task, None
+    )
 
 
-def restore(name: str, source: ModelSource, task: ModelTask | None, base: str | Path | None) -> AdaptedModel:
+def restore(
+    name: str, source: ModelSource, task: ModelTask | None, base: str | Path | None, rest: Rest = Rest.DEVICE
+) -> AdaptedModel:
     """A model that Reticent saved, on exactly the base that it was trained on."""
     with load_errors(name):
         manifest = Manifest.read(source.fetch(MANIFEST))
@@ -96,7 +102,7 @@ def restore(name: str, source: ModelSource, task: ModelTask | None, base: str | 
     recipe = manifest.recipe.model_copy(update={"task": _task(name, task, manifest.recipe.task)})
     saved = manifest.base
     where, revision = (saved.name, saved.revision or None) if base is None else (str(base), None)
-    adapted = AdaptedModel(where, revision, recipe, 0, device_of())
+    adapted = AdaptedModel(where, revision, recipe, 0, Placement(device_of(), rest))
     if replace(adapted.base.identity, name=saved.name, revision=saved.revision) != saved:
         raise InputError(
             f"model {name}: {where} is not the base model that it was trained on; restore that one"
@@ -124,7 +130,9 @@ def _open_adapter(name: str, source: ModelSource, task: ModelTask, base: str | P
         )
         if not isinstance(where, str) or not where:
             raise InputError("it does not name its base model")
-    loaded = load_base_model(where, revision, device_of(), chat=TASKS[_task(name, task, "text")].is_chat)
+    loaded = load_base_model(
+        where, revision, Placement(device_of()), chat=TASKS[_task(name, task, "text")].is_chat
+    )
     with TemporaryDirectory(prefix="reticent-adapter-") as folder, load_errors(name, Path(folder)):
         for file in (PEFT_CONFIG, PEFT_WEIGHTS):
             Path(folder, file).symlink_to(source.fetch(file).resolve())

@@ -1,4 +1,4 @@
-"""Grouping token rows of different lengths into padded micro-batches."""
+"""Grouping token rows of different lengths into micro-batches."""
 
 from collections.abc import Iterator, Sequence
 
@@ -32,5 +32,19 @@ def micro_batches(lengths: Sequence[int], budget: int, slack: int = SLACK["cpu"]
                 yield group
                 group, padding = [], 0
         group.append(index)
+    if group:
+        yield group
+
+
+def packs(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Groups the indices of `lengths`, longest first, where rows are not padded."""
+    group: list[int] = []
+    tokens = 0
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if group and tokens + lengths[index] > budget:
+            yield group
+            group, tokens = [], 0
+        group.append(index)
+        tokens += lengths[index]
     if group:
         yield group

@@ -38,9 +38,12 @@ class KeyedLayer(nn.Module):
         self.key: bytes | None = None
 
     def uniform(self, shape: Sequence[int], device: torch.device) -> Tensor:
-        """On [−1, 1), in steps of 2⁻¹⁵."""
+        """On [−1, 1). A GPU draws from its own generator, since it would wait for the CPU's."""
         assert self.key is not None
-        return keystream(self.key, math.prod(shape), torch.int16).to(device).view(*shape) / 2.0**15
+        if device.type == "cpu":
+            return keystream(self.key, math.prod(shape), torch.int16).view(*shape) / 2.0**15
+        generator = torch.Generator(device).manual_seed(int.from_bytes(hashlib.sha256(self.key).digest()[:8]))
+        return torch.empty(*shape, device=device).uniform_(-1, 1, generator=generator)
 
 
 class KeyedDropout(KeyedLayer):

@@ -34,8 +34,11 @@ def log_as_json(service: str) -> None:
 
 def log_fault(log: logging.Logger, error: BaseException) -> str:
     """Logs where an unforeseen error arose, and returns its name. Its text could quote a record."""
-    frames = traceback.extract_tb(error.__traceback__)
-    where = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
     summary = f"internal error ({type(error).__name__})"
-    log.error("%s at %s", summary, where)
+    log.error("%s at %s", summary, where_raised(error))
     return summary
+
+
+def where_raised(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    return " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))

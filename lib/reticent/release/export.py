@@ -16,7 +16,9 @@ from reticent.storage.files import PARTIAL, full_disk_errors, refuse_unless_empt
 _MERGEABLE = ("lora", "full")
 
 
-def export_release(release: Release, out: Path, merged: bool | None, base: Path | None) -> None:
+def export_release(
+    release: Release, out: Path, merged: bool | None, base: Path | None, fp32: bool = False
+) -> None:
     refuse_unless_empty(out)
     run, manifest = release.folder.parent, Manifest.read(release.folder / MANIFEST)
     if out.resolve().is_relative_to(release.folder.resolve()):
@@ -25,6 +27,8 @@ def export_release(release: Release, out: Path, merged: bool | None, base: Path 
     if merged and not mergeable:
         raise InputError("only LoRA and full fine-tuning can be merged; leave out --merged")
     merged = mergeable if merged is None else merged
+    if fp32 and not merged:
+        raise InputError("--fp32 is for a merged export; leave it out")
     if (found := find_base(release, base)) is not None:
         release.check_base(found)
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +46,7 @@ def export_release(release: Release, out: Path, merged: bool | None, base: Path 
             from reticent.models import export_model
 
             whole = Path(scratch, "merged")
-            release.check_base(export_model(audited / "model", whole, merged=True, base=base))
+            release.check_base(export_model(audited / "model", whole, merged=True, base=base, fp32=fp32))
             MergedFiles.of(whole).write(audited / "export.json", mode=0o644)
             audited.rename(whole / AUDITED)
         (whole / "README.md").write_text(model_card(release, manifest, merged=merged), encoding="utf-8")

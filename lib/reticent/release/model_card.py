@@ -49,7 +49,8 @@ def model_card(release: Release, manifest: Manifest | None, *, merged: bool) -> 
         for name, verdict in sorted(release.verdicts.items())
     )
     files = (
-        "These weights are merged from the signed files in `audited/model/`, and are not signed themselves."
+        "These weights are merged from the signed files in `audited/model/`, rounded to the `dtype` in "
+        "config.json, and are not signed themselves."
         if merged
         else "The signed files are in `model/`."
     )

@@ -29,6 +29,7 @@ from reticent.training.loop import train_round
 from reticent.training.objective import Objective, flat_weights, load_weights, numbered
 from reticent.training.omissions import Omission
 from reticent.training.sequences import LongRecords
+from reticent.training.steps import ObserveStep, unobserved
 from reticent.training.trainer import TrainingStats
 
 
@@ -66,7 +67,7 @@ class RetrievalTrainer:
             raise InputError("retrieval_qa needs the site's index; give --index, or the data set's `index`")
         if job.training.precision == "bf16":
             raise InputError("retrieval_qa trains in fp32; leave out training.precision")
-        self._job = job
+        self._job, self.max_length = job, job.max_length_within(None)
         self._index = Index(index, method="exact")
         self._encoder = encoder = DualEncoder(job.retrieval.encoder, like=self._index.binding)
         self._index.use(encoder)  # the job's copy is safe here, since training adds no passage
@@ -100,7 +101,7 @@ class RetrievalTrainer:
 
     def trained_parts(self, record: Record, long_records: LongRecords) -> list[Record]:
         tokenizer = self._model.fusion.tokenizer
-        question = tokenizer.prefix(_question(record.prompt), self._job.training.max_length // 2)
+        question = tokenizer.prefix(_question(record.prompt), self.max_length // 2)
         answer = tokenizer.prefix(_first_text(record.text), ANSWER_TOKENS)
         if (question, answer) == (_first_text(record.prompt), _first_text(record.text)):
             return [record]
@@ -117,13 +118,22 @@ class RetrievalTrainer:
         *,
         mechanism: Mechanism | None = None,
         validation: QaExamples | None = None,
+        observe: ObserveStep = unobserved,
+        checkpoints: Path | None = None,
     ) -> TrainingStats:
         objective = self._objective(examples, distil=True)
         held_out = None if validation is None else lambda: self._mean_loss(validation)
         with self._model.lock:
             self._version += 1
             return train_round(
-                objective, self._job, round_number, progress, mechanism=mechanism, validation=held_out
+                objective,
+                self._job,
+                round_number,
+                progress,
+                mechanism=mechanism,
+                validation=held_out,
+                observe=observe,
+                checkpoints=checkpoints,
             )
 
     def utility(self, examples: QaExamples, progress: Progress) -> Utility | None:
@@ -163,13 +173,13 @@ class RetrievalTrainer:
             losses,
             np.arange(count),
             examples.subjects,
-            lengths=np.full(count, max(1, self._job.retrieval.passages) * self._job.training.max_length),
+            lengths=np.full(count, max(1, self._job.retrieval.passages) * self.max_length),
             terms=np.array([len(target) for target in targets]),
         )
 
     def _losses(self, questions: list[str], targets: list[list[int]], *, distil: bool) -> Tensor:
         """[questions], each summed over its target's tokens."""
-        fusion, settings, limit = self._model.fusion, self._job.retrieval, self._job.training.max_length
+        fusion, settings, limit = self._model.fusion, self._job.retrieval, self.max_length
         if not settings.passages:
             alone = fusion.encode_batch(questions, [[] for _ in questions], limit)
             return -fusion.log_likelihoods([state for (state,) in alone], targets)

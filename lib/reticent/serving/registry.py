@@ -14,6 +14,7 @@ from reticent.identity import TrustStore
 from reticent.release.evidence import Release, check_release, model_digest
 from reticent.release.loading import load_model, task_of
 from reticent.report import read_report
+from reticent.runtime import caches
 from reticent.settings.service import ModelServing
 from reticent.tasks import ModelTask
 
@@ -33,6 +34,14 @@ class ModelCache(Generic[T]):
         self._changed = threading.Condition()
         self._models: OrderedDict[Hashable, T] = OrderedDict()  # the longest unused comes first
         self._users: Counter[Hashable] = Counter()
+        caches.add(self)
+
+    def drop_idle(self) -> None:
+        """For a job that needs the memory. It does not wait for a load, which may be the one that asks."""
+        if self._changed.acquire(blocking=False):
+            for key in [key for key in self._models if not self._users[key]]:
+                del self._models[key]
+            self._changed.release()
 
     @contextmanager
     def using(self, key: Hashable, load: Callable[[], T]) -> Iterator[T]:

@@ -9,7 +9,16 @@ from reticent.normalization import fold
 from reticent.settings.base import ModelName, Name, Place, Settings
 from reticent.settings.retrieval import Retrieval
 from reticent.settings.schema import Schema
-from reticent.settings.training import Defences, Method, Training, training_faults, with_defaults
+from reticent.settings.training import (
+    LABELLED_LENGTH,
+    PROSE_LENGTH,
+    SHORT_LENGTH,
+    Defences,
+    Method,
+    Training,
+    training_faults,
+    with_defaults,
+)
 from reticent.tasks import TASKS, Task, TaskSpec
 
 Unit = Literal["record", "subject"]
@@ -79,6 +88,15 @@ class Job(Settings):
         """Every pretrained model that the job loads."""
         encoder = self.retrieval.encoder if self.spec.trainer == "retrieval" else ""
         return tuple(name for name in (self.model, encoder) if name)
+
+    def max_length_within(self, positions: int | None) -> int:
+        """`training.max_length`, or its default for a model with so many positions."""
+        if self.training.max_length is not None or self.spec.trainer != "transformer":
+            return self.training.max_length or SHORT_LENGTH
+        return min(LABELLED_LENGTH if self.spec.gives_label else PROSE_LENGTH, positions or PROSE_LENGTH)
+
+    def with_training(self, **values: object) -> Self:
+        return self.model_copy(update={"training": self.training.model_copy(update=values)})
 
     @model_validator(mode="before")
     @classmethod

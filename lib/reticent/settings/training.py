@@ -1,15 +1,20 @@
 """How a job trains: its method, its loop and its defences."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from reticent.settings.base import Settings
 from reticent.tasks import TASKS
 
+LayerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
+# Tokens of a sequence, where the job names no length and the model has as many positions.
+PROSE_LENGTH, LABELLED_LENGTH, SHORT_LENGTH = 2048, 512, 128
+
 _KEYS_OF = {
-    "lora": ("rank", "alpha", "dropout", "aggregate", "base_bits"),
+    "lora": ("rank", "alpha", "dropout", "aggregate", "base_bits", "target_modules"),
     "adapter": ("bottleneck", "base_bits"),
     "compacter": ("bottleneck", "terms", "base_bits"),
     "full": (),
@@ -38,7 +43,14 @@ class Method(Settings):
     aggregate: Literal["factors", "frozen_a", "merged"] = "factors"
     bottleneck: int | None = Field(None, ge=1, le=4096)  # unset: 48 for an adapter, 96 for Compacter
     terms: int = Field(8, ge=1, le=64)  # Kronecker products in each of Compacter's weights
-    base_bits: Literal[4, 32] = 32
+    base_bits: Literal[4, 32] = 32  # 32: not quantized
+    # Left out when empty, so that a model that names none keeps the bytes of its reticent.json.
+    target_modules: tuple[LayerName, ...] = Field((), max_length=1000, exclude_if=lambda names: not names)
+
+    @field_validator("target_modules", mode="before")
+    @classmethod
+    def _as_peft_writes_them(cls, written: object) -> object:
+        return () if written == "all-linear" else (written,) if isinstance(written, str) else written
 
     @model_validator(mode="after")
     def _keys_fit_kind(self) -> Self:
@@ -57,10 +69,10 @@ class Training(Settings):
     learning_rate: float = Field(5e-4, gt=0)
     optimizer: Literal["adam", "sgd"] = "adam"
     weight_decay: float = Field(0, ge=0, le=1)
-    max_length: int = Field(128, ge=8, le=131072)
+    max_length: int | None = Field(None, ge=8, le=131072)  # unset: by the task and the model
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     pass_tokens: int = Field(2048, ge=1, le=2**20)  # a larger batch accumulates over several micro-batches
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: bool = False  # false: only for as many layers as memory requires
     full_rate_records: int = Field(0, ge=0)  # with fewer, the rate is lower. Set where the job names no rate
 
     def rate_for(self, records: int) -> float:
@@ -169,7 +181,7 @@ def training_faults(
     }
     if spec.trainer == "table":
         given |= {f"method.{key}": True for key in _changed(method)}
-        given |= {"training.max_length": training.max_length != Training().max_length}
+        given |= {"training.max_length": training.max_length not in (None, SHORT_LENGTH)}
         given |= {"training.precision": training.precision == "bf16"}
     if spec.trainer != "transformer":
         given |= {
@@ -177,6 +189,7 @@ def training_faults(
             "defences.frozen_layers": defences.frozen_layers,
             "training.gradient_checkpointing": training.gradient_checkpointing,
             "method.base_bits": method.base_bits == 4,
+            "method.target_modules": method.target_modules,
             f"method.kind: {method.kind}": method.kind != "lora",
             "method.aggregate: merged": method.aggregate == "merged",
         }

@@ -18,18 +18,24 @@ from pydantic import BaseModel
 from reticent.errors import RunError, UnavailableError
 from reticent.federation.analyst import Analyst
 from reticent.identity import CertificateAuthority, Role, TrustStore
+from reticent.progress import STEPS_LOGGER
 from reticent.runtime import cores
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AggregatorConfig, AnalystConfig, AuditorConfig, Host, SiloConfig
 from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.state_folder import refuse_unreconciled
 
-log = logging.getLogger(__name__)
+log, steps = logging.getLogger(__name__), logging.getLogger(STEPS_LOGGER)
 
 T = TypeVar("T")
 
 _START_SECONDS = 300.0
-_ABOUT_RECORDS = ("reticent.records", "reticent.identifiers", "reticent.training")  # loggers
+_ABOUT_RECORDS = (
+    "reticent.records",
+    "reticent.identifiers",
+    "reticent.training",
+    "reticent.models",
+)  # loggers
 
 
 def free_addresses(count: int) -> list[str]:
@@ -108,8 +114,12 @@ class Consortium:
             "OMP_NUM_THREADS": threads,
             "MKL_NUM_THREADS": threads,
             "OPENBLAS_NUM_THREADS": "1",
+            "RETICENT_MACHINES": "1",
         }
+        devices = os.environ.get("RETICENT_DEVICES", "1")
         for name in names or self._commands:
+            if (silo := name.partition(".")[0]) in self.silos and devices.isdecimal():  # the GPUs in turn
+                environment["RETICENT_FIRST_DEVICE"] = str(self.silos.index(silo) * int(devices))
             with self.log(name).open("ab") as output:
                 self._relayed[name] = output.tell()
                 self.processes[name] = subprocess.Popen(
@@ -162,6 +172,8 @@ class Consortium:
                 entry = json.loads(line)
                 if entry["level"] == "warning" and entry["logger"].startswith(_ABOUT_RECORDS):
                     log.warning("%s: %s", name.partition(".")[0], entry["message"])
+                elif entry["logger"] == STEPS_LOGGER:
+                    steps.info("%s", entry["message"], extra={"worker": name.partition(".")[0]})
 
     def _make_roots(self, host: str) -> None:
         done = private_folder(self.folder) / "roots.done"

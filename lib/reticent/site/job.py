@@ -15,8 +15,9 @@ from reticent.errors import PolicyError
 from reticent.evaluation.result import Utility
 from reticent.federation.journal import Checkpoint, Journal, Weights
 from reticent.inference import Inference
+from reticent.models.manifest import ADAPTER_FORMAT
 from reticent.privacy.budget import LedgerEntry
-from reticent.progress import Progress
+from reticent.progress import Progress, silent
 from reticent.records import Prepared, Record
 from reticent.records.repeats import cap_repeats
 from reticent.release.decision import is_audited
@@ -34,7 +35,8 @@ from reticent.site.state import SiteState, Sketch, sketch
 from reticent.site.trainers import open_trainer
 from reticent.storage.files import full_disk_errors, private_folder, sync
 from reticent.training.omissions import warn_of, warn_of_masks
-from reticent.training.trainer import TrainingStats
+from reticent.training.steps import ObserveStep, StepLog, StepReport, unobserved
+from reticent.training.trainer import TrainingStats, TriesStep
 from reticent.v1.statement_pb2 import Candidate, Signed
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,8 @@ class SiteJob:
         journal: Journal,
         silos: int = 1,
         observe: Callable[[TrainingStats], None] = lambda _: None,
+        observe_step: ObserveStep = unobserved,
+        progress: Progress = silent,
     ) -> None:
         """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
         dataset = admit_job(policy, job)
@@ -67,10 +71,11 @@ class SiteJob:
         job = at_this_site(job, policy, silos)
         self._job, self._site, self._folder, self._journal = job, site, folder, journal
         self.audits_every_round, self._observe = policy.audit.every_round, observe
-        self._trainer = open_trainer(job, index=dataset.index)
+        self._observe_step, plan = observe_step, Plan.read(folder.plan)
+        version = ADAPTER_FORMAT if plan is None else plan.adapter_format
+        self._trainer = open_trainer(job, index=dataset.index, adapter_format=version)
         self.initial = self._trainer.weights()
         with full_disk_errors(folder.root):
-            plan = Plan.read(folder.plan)
             if plan is None:
                 if (entry := site.ledger.entry(folder.job, site.name)) and entry.charged:
                     raise PolicyError(
@@ -104,8 +109,11 @@ class SiteJob:
         name, population = population_of(policy, dataset, job)
         entry = LedgerEntry(folder.job, site.name, job.name, name, plan.mechanism, job.rounds)
         self._account = LedgerAccount(site, entry, population, folder.updates)
-        if journal.checkpoint() is None:
-            journal.advance(self.initial, 0)
+        if (held := journal.checkpoint()) is None:
+            held = journal.advance(self.initial, 0)
+        # Before the site accepts the job, so that no site is charged for a round that cannot run.
+        if plan.mechanism and held.round < job.rounds and isinstance(self._trainer, TriesStep):
+            self._trainer.try_step(plan.mechanism, folder.scratch / "trial", progress)
 
     def train(self, start: Checkpoint, progress: Progress, keep: Keep = lambda _: None) -> Weights:
         """The update: how far one round on this site's records moves the weights."""
@@ -117,8 +125,20 @@ class SiteJob:
     def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
         before = self._journal.weights(start)
         self._trainer.load(before)
+        log_step = StepLog()
+
+        def observe(report: StepReport) -> None:
+            log_step(report)
+            self._observe_step(report)
+
         stats = self._trainer.train(
-            self._examples, number, progress, mechanism=self.plan.mechanism, validation=self._validation
+            self._examples,
+            number,
+            progress,
+            mechanism=self.plan.mechanism,
+            validation=self._validation,
+            observe=observe,
+            checkpoints=self._folder.checkpoints,
         )
         log.info("job %s: trained round %d", self._folder.job, number)
         self._observe(stats)
@@ -159,6 +179,7 @@ class SiteJob:
                 data=self._data(),
                 privacy=privacy,
                 earlier_withheld=earlier,
+                max_length=self._trainer.max_length,
             )
             private_folder(folder.outcomes)
             outcome.write(folder.outcome(model.round))

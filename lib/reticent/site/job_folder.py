@@ -20,6 +20,7 @@ class JobFolder:
         self.records = self.root / "records"
         self.scratch = self.root / "scratch"
         self.weights = self.root / "weights"
+        self.checkpoints = self.root / "checkpoints"
         self.updates = self.root / "updates"
         self.candidates = self.root / "candidates"
         self.outcomes = self.root / "outcomes"

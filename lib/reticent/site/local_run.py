@@ -15,7 +15,7 @@ from reticent.report import Report, read_report
 from reticent.settings.audit import AuditPolicy
 from reticent.settings.job import Job
 from reticent.settings.policy import DataPolicy, Dataset, SitePolicy
-from reticent.settings.training import Training
+from reticent.settings.training import SHORT_LENGTH, Training
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder
 from reticent.storage.state_folder import exclusive_lock
@@ -24,7 +24,7 @@ from reticent.storage.state_folder import exclusive_lock
 class RunIdentity(VersionedJson):
     """run.json: which run a folder holds."""
 
-    format: int = 2
+    format: int = 3
     id: str
     fingerprint: str  # of the job, the policy, the records, and where the indexes and the ledger lie
 
@@ -66,6 +66,8 @@ class LocalRun:
         """Takes the incoming records as this run's. Returns its job id, and the job as this run has it."""
         identity = RunIdentity.read(self._identity)
         version = identity.format if identity else RunIdentity.model_fields["format"].default
+        if version < 3 and job.training.max_length is None:
+            job = job.with_training(max_length=SHORT_LENGTH)  # the default that the run began with
         fingerprint = hashlib.sha256(f"{command} {hashed_settings(job, policy, version)}".encode())
         for place in places:
             fingerprint.update(b"\0" + (bytes(place.resolve()) if place else b""))
@@ -126,6 +128,10 @@ _CANARIES = 100  # the default of format 1
 
 
 def hashed_settings(job: Job, policy: SitePolicy, version: int) -> str:
+    if version == 1:
+        job = job.with_training(max_length=job.training.max_length or SHORT_LENGTH)
+    elif version == 2 and job.training.max_length == SHORT_LENGTH:
+        job = job.with_training(max_length=None)
     return " ".join(hashed(settings, version) for settings in (job, policy))
 
 

@@ -52,9 +52,10 @@ def train_local(
         try:
             return _run(job, own, site, folder, journal, run.out, show)
         except ReticentError as error:
-            # Finished rounds are kept, unless the same job would only meet the same error again.
+            # Finished work is kept, unless the same job would only meet the same error again.
             held = journal.checkpoint()
-            if held is None or held.round == 0 or isinstance(error, DivergenceError):
+            has_work = (held is not None and held.round > 0) or any(folder.checkpoints.glob("*.json"))
+            if not has_work or isinstance(error, DivergenceError):
                 site.ledger.close(job_id)
                 run.abandon()
             raise
@@ -71,7 +72,7 @@ def _run(
 ) -> Report:
     progress: Progress = partial(show, LOCAL)
     progress("preparing", 0, 1)
-    site_job = SiteJob(job, policy, site, folder, journal)
+    site_job = SiteJob(job, policy, site, folder, journal, progress=progress)
     timings_path = folder.root / "timings.json"
     seconds = (Timings.read(timings_path) or Timings(seconds={})).seconds
     credential = _auditor_credential(folder.root / "pki")

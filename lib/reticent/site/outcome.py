@@ -36,6 +36,7 @@ class Outcome(VersionedJson):
     data: DataReport
     privacy: PrivacyReport | None
     earlier_withheld: int
+    max_length: int | None = None  # the one that was used, where the job names none
 
 
 def conclude(
@@ -73,6 +74,7 @@ def conclude(
     )
     missing = {name: "no valid verdict came" for name in candidate.contributors if name not in verdicts}
     decision = decide(candidate.contributors, verdicts)
+    job = job.with_training(max_length=job.training.max_length or outcome.max_length)
     report = Report(
         verdict=decision,
         model_digest=candidate.model_digest,

@@ -12,6 +12,7 @@ from reticent.audit.probes import Probes, make_probes
 from reticent.errors import PolicyError
 from reticent.identifiers import identify
 from reticent.models.files import BaseIdentity
+from reticent.models.manifest import ADAPTER_FORMAT
 from reticent.privacy.accountant import calibrate
 from reticent.privacy.mechanism import Mechanism
 from reticent.records import Prepared, Record, prepare, read_records
@@ -33,6 +34,7 @@ class Plan(VersionedJson):
     declared_size: int
     mechanism: Mechanism | None
     long_records: Literal["split", "truncate"]
+    adapter_format: int = 1
     cap_repeats: bool = False
     deidentified: bool = False
     identifiers: dict[str, int] | None = None  # of each kind, counted once in each record
@@ -95,6 +97,7 @@ def make_plan(
         declared_size=size,
         mechanism=mechanism,
         long_records=policy.data.long_records,
+        adapter_format=ADAPTER_FORMAT,
         cap_repeats=policy.data.cap_repeats and job.spec.writes_prose,
         deidentified=policy.data.deidentify and not job.spec.is_tabular,
         identifiers=None if job.spec.is_tabular else dict(identifiers.most_common()),
@@ -131,4 +134,4 @@ def at_this_site(job: Job, policy: SitePolicy, silos: int = 1) -> Job:
     """
     own = policy.training.model_dump(exclude_none=True)
     own["full_rate_records"] = 0 if "learning_rate" in own else job.training.full_rate_records // silos
-    return job.model_copy(update={"training": job.training.model_copy(update=own)})
+    return job.with_training(**own)

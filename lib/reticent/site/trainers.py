@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from reticent.models.manifest import ADAPTER_FORMAT
 from reticent.settings.job import Job
 from reticent.training.trainer import Trainer
 
 
-def open_trainer(job: Job, *, index: Path | None = None) -> Trainer[Any]:
+def open_trainer(
+    job: Job, *, index: Path | None = None, adapter_format: int = ADAPTER_FORMAT
+) -> Trainer[Any]:
     """`index` is the folder of the site's passages, for the retrieval trainer."""
     match job.spec.trainer:
         case "retrieval":
@@ -21,4 +24,4 @@ def open_trainer(job: Job, *, index: Path | None = None) -> Trainer[Any]:
         case "transformer":
             from reticent.training.transformer_trainer import TransformerTrainer
 
-            return TransformerTrainer(job)
+            return TransformerTrainer(job, adapter_format)

@@ -26,6 +26,7 @@ from reticent.training.loop import train_round
 from reticent.training.objective import Objective, flat_weights, load_weights, numbered
 from reticent.training.omissions import Omission
 from reticent.training.sequences import LongRecords
+from reticent.training.steps import ObserveStep, unobserved
 from reticent.training.trainer import TrainingStats
 
 _ROWS_AT_ONCE = 4096
@@ -53,6 +54,7 @@ class TableTrainer:
     def __init__(self, job: Job) -> None:
         assert job.table is not None
         self._job, self._schema = job, job.table
+        self.max_length = job.max_length_within(None)
         self._card = ExpertCard(schema=job.table, privacy=job.privacy)
         self.identity = BaseIdentity(f"table {job.table.name}", "", f"sha256:{job.table.digest}", "")
         self._shapes = shapes(job.table)
@@ -105,7 +107,10 @@ class TableTrainer:
         *,
         mechanism: Mechanism | None = None,
         validation: TableExamples | None = None,
+        observe: ObserveStep = unobserved,
+        checkpoints: Path | None = None,
     ) -> TrainingStats:
+        """It saves no checkpoint: a round takes seconds, and its masks come from one running generator."""
         # The job's seed is public. Under DP, a row's mask must not be known to depend on the rows before it.
         draw = os.urandom if mechanism else np.random.default_rng([self._job.seed, round_number, 1]).bytes
         feature_of, features = feature_of_input(self._schema), len(self._schema.features)
@@ -131,6 +136,7 @@ class TableTrainer:
                 progress,
                 mechanism=mechanism,
                 validation=None if validation is None else held_out_loss,
+                observe=observe,
             )
 
     def utility(self, examples: TableExamples, progress: Progress) -> Utility | None:

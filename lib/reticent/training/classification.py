@@ -33,7 +33,9 @@ class ClassificationTask:
         row = TokenRow(pair.tokens, label=self._model.number_of(record.text), token_type_ids=pair.types)
         return EncodedRecord(record.subject, [row], frozenset([Omission.CUT] if pair.kept != texts else []))
 
-    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
+    def losses(self, dtype: torch.dtype, *, packed: bool = False) -> Callable[[Sequence[TokenRow]], Tensor]:
+        assert not packed
+
         def of_rows(rows: Sequence[TokenRow]) -> Tensor:
             with autocast(dtype, self._model.device):
                 logits = self._model.logits(

@@ -30,8 +30,8 @@ class TextTask:
     def __init__(self, model: CausalModel, tokenizer: Tokenizer, max_length: int) -> None:
         self._model, self._tokenizer, self._max_length = model, tokenizer, max_length
 
-    def losses(self, dtype: torch.dtype) -> Callable[[Sequence[TokenRow]], Tensor]:
-        return TokenLoss(self._model, dtype).of_rows
+    def losses(self, dtype: torch.dtype, *, packed: bool = False) -> Callable[[Sequence[TokenRow]], Tensor]:
+        return TokenLoss(self._model, dtype, packed=packed).of_rows
 
     def pass_tokens(self, wanted: int) -> int:
         """The tokens of a micro-batch: fewer than wanted where all its logits are held at once."""

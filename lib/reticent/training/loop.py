@@ -1,25 +1,35 @@
 """One round of training, for any task."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reticent.digests import digest, digest_of_all
 from reticent.errors import DivergenceError, InputError
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.settings.job import Job
 from reticent.settings.training import Training
+from reticent.training.checkpoints import RoundCheckpoints
 from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from reticent.training.dp.gradients import private_gradients
 from reticent.training.dp.noise import add_noise
 from reticent.training.objective import FlatBuffer, Objective
+from reticent.training.round_state import RoundState, copies, restore
+from reticent.training.steps import ObserveStep, StepMeter, StepWork, unobserved
 from reticent.training.trainer import TrainingStats
+
+log = logging.getLogger(__name__)
 
 
 def train_round(
@@ -30,49 +40,61 @@ def train_round(
     *,
     mechanism: Mechanism | None = None,
     validation: Callable[[], float] | None = None,
+    observe: ObserveStep = unobserved,
+    checkpoints: Path | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> TrainingStats:
     """Trains round `round_number` (from 1). A round that fails or is stopped changes no weight.
 
     `validation` gives the present held-out loss. Nothing is carried over from an earlier round, so a
-    restarted process repeats a round without DP bit for bit.
+    restarted process repeats a round without DP bit for bit, from its start or from one of its `checkpoints`.
     """
     check_round(job, round_number, mechanism, validation is not None)
     started, training, defences = time.perf_counter(), job.training, job.defences
     parameters = objective.parameters
-    optimizer = _optimizer(parameters, training)
     steps_per_epoch = -(-len(objective) // training.batch_size)
     steps = mechanism.steps if mechanism else training.epochs * steps_per_epoch
-    done = tokens = 0
     with _in_training(objective) as gradient:
-        stopping = (
-            _EarlyStopping(objective, validation, group) if validation and defences.early_stopping else None
-        )
-        progress("training", 0, steps)
-        for counted in (
+        stops_early = validation is not None and defences.early_stopping is not None
+        state = RoundState(parameters, _optimizer(parameters, training), keeps_best=stops_early)
+        saved = None
+        if checkpoints and not mechanism:  # under DP a round starts again, since nothing of it has left
+            saved = RoundCheckpoints(checkpoints, _round_digest(objective, job, round_number, group), group)
+        if saved and (latest := saved.latest()):
+            state.restore(latest)
+            log.info("round %d goes on after step %d", round_number, state.done)
+        elif validation and stops_early:
+            state.note_loss(_held_out_loss(objective, validation, group))
+        progress("training", state.done, steps)
+        meter = StepMeter(state.done, steps, counts_tokens=objective.lengths is not None)
+        for work in (
             private_gradients(objective, gradient, job, mechanism, group)
             if mechanism
-            else _plain_gradients(objective, gradient, job, round_number, group)
+            else _plain_gradients(objective, gradient, job, round_number, group, state.done)
         ):
             _require_finite("a gradient", [gradient.values], round_number)
-            if defences.gradient_clip and (norm := gradient.norm()) > defences.gradient_clip:
+            if defences.gradient_clip and (norm := _norm(gradient, group)) > defences.gradient_clip:
                 gradient.values.mul_(defences.gradient_clip / norm)
-            rate = training.learning_rate * rate_factor(done, steps, round_number, job.rounds)
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
+            rate = training.learning_rate * rate_factor(state.done, steps, round_number, job.rounds)
+            state.step(rate, 0 if mechanism else int(work.tokens))
             _require_finite("a weight", parameters, round_number)
-            done, tokens = done + 1, tokens + counted
-            progress("training", done, steps)
-            if stopping and done % steps_per_epoch == 0:
-                assert defences.early_stopping is not None
-                if stopping.epochs_without_gain() >= defences.early_stopping.patience:
-                    break
-        if stopping:
-            _restore(parameters, stopping.weights)
+            if validation and stops_early and state.done % steps_per_epoch == 0:
+                state.note_loss(_held_out_loss(objective, validation, group))
+            stops = (
+                defences.early_stopping is not None and state.bad_epochs >= defences.early_stopping.patience
+            )
+            if saved and not stops and saved.is_due():
+                saved.save(state.done, state.tensors())
+            observe(meter.report(state.done, work))
+            progress("training", state.done, steps)
+            if stops:
+                break
+        if stops_early:
+            restore(parameters, state.best)
         if defences.weight_noise and round_number == job.rounds:
             for parameter in parameters:
                 add_noise(parameter.data, defences.weight_noise)
-    return TrainingStats(done, tokens, time.perf_counter() - started)
+    return TrainingStats(state.done, state.tokens, time.perf_counter() - started)
 
 
 def check_round(job: Job, round_number: int, mechanism: Mechanism | None, validated: bool) -> None:
@@ -89,29 +111,32 @@ def check_round(job: Job, round_number: int, mechanism: Mechanism | None, valida
         raise InputError("early stopping needs held-out records; raise the site's `audit.holdout`")
 
 
-class _EarlyStopping:
-    """The weights with the lowest held-out loss so far, beginning with those that the round was given."""
+def _held_out_loss(objective: Objective, validation: Callable[[], float], group: ProcessGroup) -> float:
+    objective.set_key(None)
+    own = validation() if group.rank == 0 else 0
+    group.finish_passes()
+    return group.sum(own)
 
-    def __init__(self, objective: Objective, validation: Callable[[], float], group: ProcessGroup) -> None:
-        self._objective, self._validation, self._group = objective, validation, group
-        self._loss, self._bad_epochs, self.weights = math.inf, 0, _copies(objective.parameters)
-        self.epochs_without_gain()
 
-    def epochs_without_gain(self) -> int:
-        self._objective.set_key(None)
-        own = self._validation() if self._group.rank == 0 else 0
-        loss = torch.tensor([own], dtype=torch.float64, device=self._objective.parameters[0].device)
-        self._group.all_reduce(loss)
-        self._bad_epochs += 1
-        if float(loss) < self._loss:
-            self._loss, self._bad_epochs, self.weights = float(loss), 0, _copies(self._objective.parameters)
-        return self._bad_epochs
+def _norm(gradient: FlatBuffer, group: ProcessGroup) -> float:
+    return math.sqrt(group.sum(gradient.norm() ** 2)) if group.shards_trained else gradient.norm()
+
+
+def _round_digest(objective: Objective, job: Job, round_number: int, group: ProcessGroup) -> bytes:
+    """A checkpoint is used only by a round with the same settings, examples and starting weights."""
+    settings = job.with_training(gradient_checkpointing=False).model_dump_json()
+    examples = (objective.record_of, objective.length_of, objective.terms_of)
+    return digest_of_all(
+        f"{round_number} {group.size} {settings}".encode(),
+        *(numbers.tobytes() for numbers in examples),
+        *(digest(parameter.detach().cpu().numpy().tobytes()) for parameter in objective.parameters),
+    )
 
 
 @contextmanager
 def _in_training(objective: Objective) -> Iterator[FlatBuffer]:
     """Gives the parameters' gradients as one vector, and puts the weights back on failure."""
-    before, gradient = _copies(objective.parameters), FlatBuffer(objective.parameters)
+    before, gradient = copies(objective.parameters), FlatBuffer(objective.parameters)
     objective.module.eval()  # torch's own dropout has no key, and batch statistics would couple examples
     try:
         for parameter in objective.parameters:
@@ -119,7 +144,7 @@ def _in_training(objective: Objective) -> Iterator[FlatBuffer]:
         with torch.enable_grad():
             yield gradient
     except BaseException:
-        _restore(objective.parameters, before)
+        restore(objective.parameters, before)
         raise
     finally:
         objective.set_key(None)
@@ -133,16 +158,6 @@ def _optimizer(parameters: Sequence[Tensor], training: Training) -> torch.optim.
     return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, fused=True)
 
 
-def _copies(parameters: Sequence[Tensor]) -> list[Tensor]:
-    return [parameter.detach().to("cpu", copy=True) for parameter in parameters]
-
-
-@torch.no_grad()
-def _restore(parameters: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
-    for parameter, copy in zip(parameters, copies, strict=True):
-        parameter.copy_(copy)
-
-
 @torch.no_grad()
 def _require_finite(what: str, tensors: Sequence[Tensor], round_number: int) -> None:
     # The message leaves the silo, so it does not name the step, which would point at a batch of records.
@@ -154,24 +169,34 @@ def _require_finite(what: str, tensors: Sequence[Tensor], round_number: int) -> 
 
 
 def _plain_gradients(
-    objective: Objective, gradient: FlatBuffer, job: Job, round_number: int, group: ProcessGroup
-) -> Iterator[int]:
-    """Fills `gradient` for each step in turn, and yields the step's tokens."""
+    objective: Objective, gradient: FlatBuffer, job: Job, round_number: int, group: ProcessGroup, done: int
+) -> Iterator[StepWork]:
+    """Fills `gradient` for each step in turn, after the first `done`."""
     if not len(objective):
         raise InputError("there is nothing to train on: every record is empty")
     training, rng = job.training, np.random.default_rng([job.seed, round_number])
-    for epoch in range(training.epochs):
-        batches = length_batches(objective.length_of, training.batch_size, rng)
-        # Batches are grouped by length, so dividing by each one's own terms would make a short record's
-        # tokens weigh more than a long one's.
-        divisor = max(1, int(objective.terms_of.sum())) / len(batches)
-        for batch in batches:
-            gradient.values.zero_()
-            for rows in objective.micro_batches(batch[group.rank :: group.size], training.pass_tokens):
-                objective.set_key(f"{job.seed}/{round_number}/{epoch}/{rows[0]}".encode())
-                (objective.losses(rows).sum() / divisor).backward()
+    # Batches are grouped by length, so dividing by each one's own terms would make a short record's tokens
+    # weigh more than a long one's.
+    divisor = max(1, int(objective.terms_of.sum())) / -(-len(objective) // training.batch_size)
+
+    def summed_loss(epoch: int, batch: NDArray[np.int64]) -> float:
+        total = gradient.values.zero_().new_zeros(())
+        for rows in objective.micro_batches(batch[group.rank :: group.size], training.pass_tokens):
+            objective.set_key(f"{job.seed}/{round_number}/{epoch}/{rows[0]}".encode())
+            loss = objective.losses(rows).sum()
+            (loss / divisor).backward()
+            total += loss.detach()
+        return float(total)
+
+    epochs = (length_batches(objective.length_of, training.batch_size, rng) for _ in range(training.epochs))
+    batches = ((epoch, batch) for epoch, own in enumerate(epochs) for batch in own)
+    for epoch, batch in islice(batches, done, None):
+        loss = objective.retried(partial(summed_loss, epoch, batch))
+        group.finish_passes()
+        if not group.shards_trained:
             group.all_reduce(gradient.values)
-            yield int(objective.length_of[batch].sum())
+        tokens, terms = (int(numbers[batch].sum()) for numbers in (objective.length_of, objective.terms_of))
+        yield StepWork(tokens, len(batch), terms, group.sum(loss))
 
 
 _POOL_BATCHES = 50

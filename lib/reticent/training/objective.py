@@ -1,9 +1,9 @@
 """What the loop trains, whatever the task: a module, and a loss for each example."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,20 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from reticent.errors import InputError
-from reticent.models.padding import SLACK, micro_batches
+from reticent.models.padding import SLACK, micro_batches, packs
 from reticent.models.randomness import KeyedLayer
 from reticent.training.sequences import IntArray
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class PackedBatch:
-    """A micro-batch in which each layer takes [1, tokens, ...]: the examples end to end, with no padding."""
-
-    losses: Tensor
-    lengths: list[int]
-
-
-Packing = Callable[[Sequence[int]], AbstractContextManager[PackedBatch]]
+# Under DP, a unit of so many tokens gains little by sharing a micro-batch, and much by bf16.
+LONG_UNIT = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +28,8 @@ class Objective:
     An example's loss may depend on no other example, or one unit could move other units' gradients.
 
     `per_sample` promises that each layer with trained parameters takes one tensor, whose first dimension
-    is `indices`. DP can then put several units in a micro-batch: padded, or packed by `packing`.
+    is `indices`; or with `packed`, [1, tokens, ...], the examples end to end. DP can then put several units
+    in a micro-batch. With `long_losses`, a unit of `LONG_UNIT` tokens or more runs alone, through those.
     """
 
     module: nn.Module  # its parameters that require a gradient are trained
@@ -44,14 +39,17 @@ class Objective:
     lengths: IntArray | None = None  # [examples]: tokens, which micro-batches are sized by; 1 if unset
     terms: IntArray | None = None  # [examples]: how many terms each loss sums; 1 if unset
     per_sample: bool = False
-    packing: Packing | None = None
+    packed: bool = False
+    long_losses: Callable[[Sequence[int]], Tensor] | None = None
+    trained: list[nn.Parameter] | None = None  # this process's shards, in place of the module's parameters
+    save_memory: Callable[[], bool] | None = None  # true if a step that ran out of it may now fit
 
     def __len__(self) -> int:
         return len(self.record_of)
 
     @cached_property
     def parameters(self) -> list[nn.Parameter]:
-        return [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+        return self.trained or [p for p in self.module.parameters() if p.requires_grad]
 
     @cached_property
     def length_of(self) -> IntArray:
@@ -66,8 +64,20 @@ class Objective:
         return SLACK[self.parameters[0].device.type]
 
     def micro_batches(self, indices: IntArray, pass_tokens: int) -> Iterable[list[int]]:
-        groups = micro_batches(self.length_of[indices].tolist(), pass_tokens, self.slack)
+        lengths = self.length_of[indices].tolist()
+        groups = (
+            packs(lengths, pass_tokens) if self.packed else micro_batches(lengths, pass_tokens, self.slack)
+        )
         return (indices[group].tolist() for group in groups)
+
+    def retried(self, step: Callable[[], T]) -> T:
+        """Computes a step's gradient, and again if it ran out of memory and some could be saved."""
+        try:
+            return step()
+        except torch.OutOfMemoryError:
+            if self.save_memory is None or not self.save_memory():
+                raise
+        return step()
 
     def set_key(self, key: bytes | None) -> None:
         """Fixes what dropout and the like draw in the next micro-batch. None turns them off."""

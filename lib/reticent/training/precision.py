@@ -1,18 +1,18 @@
-"""Trading exactness or time for memory and speed: mixed precision, and activation checkpointing.
-
-Trainable weights and the optimizer stay in fp32.
-"""
+"""Mixed precision. Trained weights, the residual stream and the optimizer stay in fp32."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
-from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+
+from reticent.models.layout import LayerScope
+from reticent.models.weights.frozen import FrozenWeight
+from reticent.models.weights.stored import InMemory
 
 _SHORT = 256  # positions
 
@@ -69,41 +69,15 @@ def _to_fp32(value: object) -> object:
 
 
 @contextmanager
-def cast_frozen_weights(weights: Sequence[Tensor], dtype: torch.dtype) -> Iterator[None]:
-    """Holds frozen weights in `dtype` for a while, which autocast would convert again at every step.
-
-    The originals come back bit for bit, so that the audit sees the model that users will load.
-    """
-    originals: list[tuple[Tensor, Tensor]] = []
+def narrowed_weights(network: PreTrainedModel, dtype: torch.dtype) -> Iterator[None]:
+    """Keeps a copy in `dtype` of each fp32 projection, where converting it at every step would be slow."""
+    weights = [layer.weight for layer in LayerScope().projections(network).values()]
+    wide = [w for w in weights if isinstance(w, FrozenWeight) and isinstance(w.stored, InMemory)]
+    wide = [w for w in wide if w.device.type == "cpu" and w.stored.dtype.itemsize > dtype.itemsize]
     try:
-        for weight in weights:
-            if weight.dtype != dtype:
-                originals.append((weight, weight.data.cpu()))
-                weight.data = weight.data.to(dtype)
+        for weight in wide:
+            weight.narrowed = InMemory(weight.stored.read().to(dtype))
         yield
     finally:
-        for weight, original in originals:
-            weight.data = original.to(weight.device)
-
-
-@contextmanager
-def activation_checkpointing(
-    blocks: Sequence[nn.Module], dtype: torch.dtype, device: torch.device
-) -> Iterator[None]:
-    """Each block's activations are not kept, but computed again in the backward pass, under `autocast`.
-
-    transformers' own switch needs training mode, which would also turn on the model's dropout.
-    """
-    try:
-        for block in blocks:
-            vars(block)["forward"] = partial(
-                checkpoint,
-                block.forward,
-                use_reentrant=False,
-                preserve_rng_state=False,
-                context_fn=lambda: (nullcontext(), autocast(dtype, device)),
-            )
-        yield
-    finally:
-        for block in blocks:
-            vars(block).pop("forward", None)
+        for weight in wide:
+            weight.narrowed = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from reticent.progress import Progress
 from reticent.records import Record
 from reticent.training.omissions import Omission
 from reticent.training.sequences import LongRecords
+from reticent.training.steps import ObserveStep, unobserved
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Trainer(Protocol[E]):
 
     @property
     def identity(self) -> BaseIdentity: ...
+    @property
+    def max_length(self) -> int:
+        """The job's, or the default that suits its model."""
 
     def weights(self) -> NDArray[np.float32]:
         """A copy of the values that silos average, flat, in an order that the job alone fixes."""
@@ -74,10 +78,13 @@ class Trainer(Protocol[E]):
         *,
         mechanism: Mechanism | None = None,
         validation: E | None = None,
+        observe: ObserveStep = unobserved,
+        checkpoints: Path | None = None,
     ) -> TrainingStats:
         """One round, from 1. A round that fails changes no weight.
 
-        A job with `privacy` needs `mechanism`, and one with early stopping needs `validation`.
+        A job with `privacy` needs `mechanism`, and one with early stopping needs `validation`. Without DP, a
+        round that takes long saves its state in the folder `checkpoints`, and goes on from there.
         """
 
     def utility(self, examples: E, progress: Progress) -> Utility | None:
@@ -92,3 +99,11 @@ class Trainer(Protocol[E]):
         `Query(record.prompt, (record.text,))` scores a record of any task. A classifier's continuations are
         labels, each scored as one token, and it generates its likeliest label.
         """
+
+
+@runtime_checkable
+class TriesStep(Protocol):
+    """A trainer whose step under DP may not fit in memory."""
+
+    def try_step(self, mechanism: Mechanism, folder: Path, progress: Progress) -> None:
+        """Raises if the largest step could not run. It reads no record, and changes no weight."""

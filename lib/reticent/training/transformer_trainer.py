@@ -1,79 +1,65 @@
 """The trainer of the text, instruction and classification tasks."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
-from reticent.errors import InputError
+from reticent.digests import digest_of_all
+from reticent.errors import MemoryShortError
 from reticent.evaluation.result import Utility
 from reticent.inference.interface import Inference
-from reticent.models.causal import CausalModel
 from reticent.models.chat import ChatTokenizer
-from reticent.models.classifier import PretrainedClassifier
+from reticent.models.devices import device_of
 from reticent.models.end_token import is_untrained
-from reticent.models.layout import blocks
-from reticent.models.loading import PretrainedLM, device_of
-from reticent.models.manifest import Recipe
-from reticent.models.packing import can_pack
-from reticent.models.peft.adapted_model import AdaptedModel, memory_errors
+from reticent.models.layout import unadaptable
+from reticent.models.loading import PretrainedLM
+from reticent.models.manifest import ADAPTER_FORMAT, Recipe
+from reticent.models.peft.adapted_model import AdaptedModel
+from reticent.models.weights.placement import Placement, Rest
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
 from reticent.records import Record
 from reticent.records.record import is_canary
 from reticent.records.repeats import MaskedRecord
 from reticent.settings.job import Job
-from reticent.training.classification import ClassificationTask
-from reticent.training.defences import EmbeddingNoise, drop_labels
-from reticent.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
-from reticent.training.distributed.workers import WorkerConfig, device_count, spawn_workers
-from reticent.training.dp.validation import supports_per_sample_gradients
-from reticent.training.instruction import InstructionTask
-from reticent.training.language import TextTask
-from reticent.training.loop import check_round, train_round
-from reticent.training.loss import TokenLoss, fusable_head
-from reticent.training.objective import Objective, Packing, flat_weights, load_weights
-from reticent.training.precision import activation_checkpointing, cast_frozen_weights, compute_type
-from reticent.training.sequences import (
-    DROPPED,
-    EncodedRecord,
-    LongRecords,
-    Sequences,
-    TokenRow,
-    write_sequences,
-)
+from reticent.training.defences import drop_labels
+from reticent.training.distributed.cluster import Cluster
+from reticent.training.loop import check_round
+from reticent.training.objective import flat_weights, load_weights
+from reticent.training.sequences import DROPPED, EncodedRecord, LongRecords, Sequences, write_sequences
+from reticent.training.steps import ObserveStep, unobserved
 from reticent.training.trainer import TrainingStats
+from reticent.training.transformer_round import TransformerRounds
 
 log = logging.getLogger(__name__)
 
 _SEQUENCES_AT_ONCE = 64
+UTILITY_TOKENS = 2**16  # of held-out sequences, beyond which a sample of them is measured
 
 
 class TransformerTrainer:
-    """The `Trainer` of a pretrained transformer. Thread-safe: calls that use the model take turns."""
+    """The `Trainer` of a pretrained transformer. Thread-safe: calls that use the model take turns.
 
-    def __init__(self, job: Job, device: int = 0) -> None:
-        self._job = job
-        self._adapted = AdaptedModel(job.model, job.revision, Recipe.of(job), job.seed, device_of(device))
+    With several devices, other processes train, and this one keeps the weights in main memory.
+    """
+
+    def __init__(self, job: Job, adapter_format: int = ADAPTER_FORMAT) -> None:
+        self._job, self._format, self._cluster = job, adapter_format, Cluster.of_environment()
+        placement = Placement(device_of(), Rest.HOST if self._cluster.size > 1 else Rest.DEVICE, for_job=True)
+        self._adapted = AdaptedModel(
+            job.model, job.revision, Recipe.of(job), job.seed, placement, adapter_format
+        )
         self.identity = self._adapted.base.identity
         self._model, self._peft = self._adapted.base.model, self._adapted.peft
-        length, positions = job.training.max_length, self._model.positions
-        if positions is not None and length > positions:
-            raise InputError(
-                f"training.max_length is {length}, but model {job.model} has {positions} positions; lower it"
-            )
-        self._task = _task(self._adapted, length)
-        network = self._model.network
-        self._module = nn.ModuleList([network])
-        if job.defences.neftune:
-            self._module.append(EmbeddingNoise(network, job.defences.neftune.alpha, length))
-        self._checkpointed = list(blocks(network).values()) if job.training.gradient_checkpointing else []
+        _warn_of_faults(self._adapted)
+        self._rounds = TransformerRounds(job, self._adapted)
+        self._task, self.max_length = self._rounds.task, self._rounds.max_length
+        self._base_measures: dict[bytes, tuple[float, int]] = {}
 
     def weights(self) -> NDArray[np.float32]:
         with self._adapted.lock:
@@ -102,61 +88,74 @@ class TransformerTrainer:
         *,
         mechanism: Mechanism | None = None,
         validation: Sequences | None = None,
+        observe: ObserveStep = unobserved,
+        checkpoints: Path | None = None,
     ) -> TrainingStats:
         check_round(self._job, round_number, mechanism, bool(validation))
         with self._adapted.lock:
-            if (devices := device_count()) == 1:
-                return self.train_in(SINGLE_PROCESS, examples, round_number, progress, mechanism, validation)
-            config = WorkerConfig(
-                # `regularized` is already applied, and validating it again would refuse a site's own rate.
-                job=_changed(self._job, "defences", regularized=False),
+            self._adapted.version += 1
+            if self._cluster.size == 1:
+                return self._rounds.train(
+                    examples,
+                    round_number,
+                    progress,
+                    mechanism=mechanism,
+                    validation=validation,
+                    observe=observe,
+                    checkpoints=checkpoints,
+                )
+            from reticent.training.distributed.workers import RoundRequest, train_on_workers
+
+            self._peft.free_base()
+            # `regularized` is already applied, and validating it again would refuse a site's own rate.
+            defences = self._job.defences.model_copy(update={"regularized": False})
+            request = RoundRequest(
+                job=self._job.model_copy(update={"defences": defences}),
+                adapter_format=self._format,
                 base=self.identity,
                 round_number=round_number,
                 mechanism=mechanism,
-                devices=devices,
+                checkpoints=checkpoints,
             )
-            with spawn_workers(config, self.weights(), examples) as group:
-                return self.train_in(group, examples, round_number, progress, mechanism, validation)
+            try:
+                stats, weights = train_on_workers(
+                    self._cluster, request, (examples, validation), self._peft.shared, progress, observe
+                )
+            except MemoryShortError:
+                # Under DP, drawing the batches again would favour those that fit. A trial has no noise.
+                if (mechanism and mechanism.noise_multiplier) or not self._rounds.checkpointing.save_memory():
+                    raise
+                self._job = self._job.with_training(gradient_checkpointing=True)
+                options = {"validation": validation, "observe": observe, "checkpoints": checkpoints}
+                return self.train(examples, round_number, progress, mechanism=mechanism, **options)  # type: ignore[arg-type]
+            self.load(weights)
+            return stats
 
-    def train_in(
-        self,
-        group: ProcessGroup,
-        examples: Sequences,
-        round_number: int,
-        progress: Progress,
-        mechanism: Mechanism | None,
-        validation: Sequences | None,
-    ) -> TrainingStats:
-        """This process's share of a round."""
-        device, pass_tokens = self._model.device, self._task.pass_tokens(self._job.training.pass_tokens)
-        rate = self._job.training.rate_for(examples.records)
-        job = _changed(self._job, "training", pass_tokens=pass_tokens, learning_rate=rate)
-        precision = "fp32" if mechanism and job.training.precision == "auto" else job.training.precision
-        dtype = compute_type(precision, device)
-        # In bf16 a row's rounding depends on its micro-batch's shape, so one unit would affect the others.
-        may_share = mechanism is not None and dtype == torch.float32
-        packs = may_share and self._can_pack
-        per_sample = packs or (may_share and self._can_pad)
-        self._adapted.version += 1
-        with (
-            memory_errors(),
-            self._peft.round(round_number),
-            cast_frozen_weights(self._peft.frozen_weights(), dtype),
-            activation_checkpointing(self._checkpointed, dtype, device),
-        ):
-            losses = self._task.losses(dtype)
-            packing = self._packing(examples.row) if packs else None
-            objective = replace(self._objective(examples, losses), per_sample=per_sample, packing=packing)
-            held_out = None
-            if validation:
-                held_out = partial(self._objective(validation, losses).mean_loss, pass_tokens)
-            return train_round(
-                objective, job, round_number, progress, mechanism=mechanism, validation=held_out, group=group
-            )
+    def try_step(self, mechanism: Mechanism, folder: Path, progress: Progress = silent) -> None:
+        """Trains made-up units of `max_length`, one micro-batch for each device. No weight changes."""
+        row = self._task.dummy_row(self._model.sample_tokens(self.max_length + 1))
+        row = replace(
+            row, tokens=row.tokens[: self.max_length], token_type_ids=row.token_type_ids[: self.max_length]
+        )
+        fitting = self._task.pass_tokens(self._job.training.pass_tokens) // self.max_length
+        count = self._cluster.size * max(1, min(fitting, math.ceil(mechanism.expected_batch)))
+        made_up = write_sequences((EncodedRecord(str(number), [row]) for number in range(count)), folder)
+        with self._adapted.lock:
+            before = self.weights()
+            trial = replace(mechanism, steps=1, sample_rate=1, noise_multiplier=0)
+            self.train(made_up, 1, lambda _, *at: progress("trying a step", *at), mechanism=trial)
+            self.load(before)
 
-    def measure(self, examples: Sequences, *, base: bool, progress: Progress = silent) -> tuple[float, int]:
-        """In fp32: the summed nats and their tokens, or a classifier's right answers and its records."""
-        order = np.argsort(examples.lengths, kind="stable")
+    def measure(
+        self, examples: Sequences, *, base: bool, progress: Progress = silent, most: float = math.inf
+    ) -> tuple[float, int]:
+        """In fp32: the summed nats and their tokens, or a classifier's right answers and its records.
+
+        Of more than `most` tokens, it takes a random sample of sequences, which is the same at every call.
+        """
+        order = np.random.default_rng(0).permutation(len(examples))
+        order = np.sort(order[: 1 + np.searchsorted(examples.lengths[order].cumsum(), most)])
+        order = order[np.argsort(examples.lengths[order], kind="stable")]
         total, count = 0.0, 0
         with self._adapted.inference_context(base):
             for start in range(0, len(order), _SEQUENCES_AT_ONCE):
@@ -170,8 +169,13 @@ class TransformerTrainer:
     def utility(self, examples: Sequences, progress: Progress = silent) -> Utility | None:
         if not len(examples):
             return None
-        base, count = self.measure(examples, base=True, progress=progress)
-        tuned, _ = self.measure(examples, base=False, progress=progress)
+        key = digest_of_all(*(values.tobytes() for values in examples.arrays().values()))
+        if key not in self._base_measures:  # it is the same in every round
+            self._base_measures[key] = self.measure(
+                examples, base=True, progress=progress, most=UTILITY_TOKENS
+            )
+        base, count = self._base_measures[key]
+        tuned, _ = self.measure(examples, base=False, progress=progress, most=UTILITY_TOKENS)
         return self._task.utility(base / count, tuned / count, count)
 
     def save(self, folder: Path) -> None:
@@ -188,45 +192,17 @@ class TransformerTrainer:
             encoded = replace(encoded, rows=[row for row in encoded.rows if row.terms])
         return encoded
 
-    def _objective(self, examples: Sequences, losses: Callable[[Sequence[TokenRow]], Tensor]) -> Objective:
-        return Objective(
-            self._module,
-            lambda indices: losses([examples.row(index) for index in indices]),
-            examples.record_of,
-            examples.subject_of,
-            examples.lengths,
-            examples.terms,
+
+def _warn_of_faults(adapted: AdaptedModel) -> None:
+    base, method = adapted.base, adapted.recipe.method
+    if isinstance(base, PretrainedLM) and isinstance(base.tokenizer, ChatTokenizer):
+        _warn_of_chat_faults(base, trains_head=method.kind == "full")
+    if method.kind == "lora" and not method.target_modules and (left := unadaptable(base.model.network)):
+        log.warning(
+            "LoRA cannot adapt %s in model %s, which are not linear layers; they stay as they are",
+            ", ".join(left),
+            base.identity.name,
         )
-
-    @cached_property
-    def _can_pad(self) -> bool:
-        return self._validate_per_sample(packed=False)
-
-    @cached_property
-    def _can_pack(self) -> bool:
-        model = self._model
-        fits = isinstance(model, CausalModel) and can_pack(model) and fusable_head(model) is not None
-        return fits and self._validate_per_sample(packed=True)
-
-    def _packing(self, row: Callable[[int], TokenRow]) -> Packing:
-        assert isinstance(self._model, CausalModel)
-        loss = TokenLoss(self._model, torch.float32)
-        return lambda indices: loss.packed([row(index) for index in indices])
-
-    def _validate_per_sample(self, *, packed: bool) -> bool:
-        # LongRoPE scales every row's positions by the longest, but only past a length that no check reaches.
-        if self._job.method.kind == "full" or "longrope" in str(self._model.network.config):
-            return False
-        tokens, losses = self._model.sample_tokens(15), self._task.losses(torch.float32)
-        rows = [self._task.dummy_row(part) for part in (tokens[:4], tokens[4:10], tokens[10:])]
-        packing = self._packing(rows.__getitem__) if packed else None
-        return supports_per_sample_gradients(
-            self._module, lambda at: losses([rows[i] for i in at]), len(rows), packing
-        )
-
-
-def _changed(job: Job, section: str, **values: object) -> Job:
-    return job.model_copy(update={section: getattr(job, section).model_copy(update=values)})
 
 
 def _warn_of_chat_faults(base: PretrainedLM, *, trains_head: bool) -> None:
@@ -245,13 +221,3 @@ def _warn_of_chat_faults(base: PretrainedLM, *, trains_head: bool) -> None:
             name,
             base.tokenizer.backend.id_to_token(end),
         )
-
-
-def _task(adapted: AdaptedModel, max_length: int) -> TextTask | ClassificationTask:
-    base = adapted.base
-    if isinstance(base, PretrainedClassifier):
-        return ClassificationTask(base.model, base.tokenizer, max_length)
-    if isinstance(base.tokenizer, ChatTokenizer):
-        _warn_of_chat_faults(base, trains_head=adapted.recipe.method.kind == "full")
-        return InstructionTask(base.model, base.tokenizer, max_length)
-    return TextTask(base.model, base.tokenizer, max_length)

@@ -44,7 +44,7 @@ from reticent.v1.aggregator_pb2 import JobStatus, Stage, View
 from reticent.v1.statement_pb2 import Leave, Signed, Statement
 from reticent_silo.auditor_client import AuditorClient
 from reticent_silo.background_task import BackgroundTask
-from reticent_silo.metrics import observe_round
+from reticent_silo.metrics import observe_round, observe_step
 from reticent_silo.recovery import WitnessedJournal
 
 log = logging.getLogger(__name__)
@@ -176,7 +176,15 @@ class FederatedJob:
         if submitter := self._invitation.submitter:
             silo.credential.trust.root(submitter)  # a member that was dropped spends no more of the budget
         site_job = SiteJob(
-            job, policy, silo.site, self._folder, self._journal, policy.min_contributors, observe_round
+            job,
+            policy,
+            silo.site,
+            self._folder,
+            self._journal,
+            policy.min_contributors,
+            observe_round,
+            observe_step,
+            progress,
         )
         if len(site_job.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
             raise PolicyError(

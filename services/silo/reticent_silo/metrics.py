@@ -1,5 +1,6 @@
 """What the silo tells its institution's own Prometheus."""
 
+import math
 from collections.abc import Mapping
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -8,6 +9,7 @@ from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.identity.statements import FINDINGS
 from reticent.monitoring.metrics import LONG_SECONDS, init_labels
 from reticent.privacy.budget import BudgetStatus
+from reticent.training.steps import StepReport
 from reticent.training.trainer import TrainingStats
 from reticent.v1.aggregator_pb2 import Stage
 
@@ -18,6 +20,10 @@ JOBS = Counter("reticent_silo_jobs", "Jobs that ended for this silo, by outcome"
 ROUNDS = Counter("reticent_rounds_trained", "Rounds that this silo has trained")
 SECONDS = Histogram("reticent_training_seconds", "To train one round", buckets=LONG_SECONDS)
 SPEED = Gauge("reticent_training_tokens_per_second", "In the latest round")
+STEP = Gauge("reticent_training_step", "Steps done in the latest round")
+STEPS = Gauge("reticent_training_steps", "Steps that the latest round has in all")
+TIME_LEFT = Gauge("reticent_training_seconds_left", "Until the round is trained")
+LOSS = Gauge("reticent_training_loss", "Of the latest steps; NaN under DP")
 AUDITS = Counter("reticent_later_audits", "Audits of released models", ["verdict"])
 SPENT = Gauge("reticent_epsilon_spent", "ε of the rounds that began", ["population"])
 HELD = Gauge("reticent_epsilon_held", "ε that is spent or reserved", ["population"])
@@ -34,8 +40,15 @@ init_labels(AUDITS, FINDINGS)
 def observe_round(stats: TrainingStats) -> None:
     ROUNDS.inc()
     SECONDS.observe(stats.seconds)
-    if stats.tokens:  # under DP they are not counted
-        SPEED.set(stats.tokens / stats.seconds)
+    TIME_LEFT.set(0)
+
+
+def observe_step(report: StepReport) -> None:
+    STEP.set(report.done)
+    STEPS.set(report.total)
+    SPEED.set(report.tokens_per_second or 0)
+    TIME_LEFT.set(report.seconds_left)
+    LOSS.set(math.nan if report.loss is None else report.loss)
 
 
 class BudgetGauges:

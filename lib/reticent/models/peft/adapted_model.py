@@ -1,24 +1,26 @@
 """A base model with a method applied to it: what is trained, saved, opened again and asked."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from reticent.errors import RunError
+from reticent.errors import MemoryShortError, RunError
 from reticent.inference.interface import Inference
 from reticent.models.chat import ChatTokenizer
 from reticent.models.classifier import PretrainedClassifier
-from reticent.models.layout import LayerScope, lower_layers
+from reticent.models.files import GENERATION_CONFIG
+from reticent.models.layout import LayerScope, lower_layers, other_modalities
 from reticent.models.loading import PretrainedLM, load_base_model, load_classifier
-from reticent.models.manifest import MANIFEST, Manifest, Recipe
+from reticent.models.manifest import ADAPTER_FORMAT, MANIFEST, Manifest, Recipe
 from reticent.models.peft.adapters import Adapters
 from reticent.models.peft.lora import PEFT_WEIGHTS, Lora, MergedLora
 from reticent.models.peft.method import FullFineTuning, PeftMethod
 from reticent.models.runtime.local import InferenceContext, LabelInference, LocalInference
-from reticent.models.writing import WHOLE_WEIGHTS, write_tensors, write_whole_model
+from reticent.models.weights.placement import Placement
+from reticent.models.writing import WHOLE_WEIGHTS, generation_config, write_tensors, write_whole_model
 
 Pretrained = PretrainedLM | PretrainedClassifier
 WEIGHT_FILES = {
@@ -33,24 +35,32 @@ class AdaptedModel:
     """A pretrained model with a fine-tuning method applied, and the lock that its users share."""
 
     def __init__(
-        self, name: str, revision: str | None, recipe: Recipe, seed: int, device: torch.device
+        self,
+        name: str,
+        revision: str | None,
+        recipe: Recipe,
+        seed: int,
+        placement: Placement,
+        adapter_format: int = ADAPTER_FORMAT,
     ) -> None:
-        self.recipe, bits = recipe, recipe.method.base_bits
+        self.recipe, self._format, bits = recipe, adapter_format, recipe.method.base_bits
         self.base: Pretrained
         if recipe.spec.gives_label:
-            self.base = load_classifier(name, revision, device, recipe.labels, bits=bits)
+            self.base = load_classifier(name, revision, placement, recipe.labels, bits=bits)
         else:
-            self.base = load_base_model(name, revision, device, chat=recipe.spec.is_chat, bits=bits)
-        self.peft = _peft(self.base, recipe, seed)
+            self.base = load_base_model(name, revision, placement, chat=recipe.spec.is_chat, bits=bits)
+        self.peft = _peft(self.base, recipe, seed, adapter_format)
         self.lock = threading.RLock()  # held by whoever uses the model
         self.version = 0  # whoever changes the weights raises it
 
     def save(self, folder: Path) -> None:
         with self.lock:
             if isinstance(self.peft, Lora):
-                self.peft.write(folder, self.base.identity, "SEQ_CLS" if self.recipe.labels else "CAUSAL_LM")
+                task_type = "SEQ_CLS" if self.recipe.labels else "CAUSAL_LM"
+                self.peft.write(folder, self.base.identity, task_type, self._format)
             elif isinstance(self.peft, FullFineTuning):
-                self.write_whole(folder)
+                files = self.files({}) if self._format > 1 else self._own_files()
+                write_whole_model(folder, self.base.model.network, files, self.recipe.labels)
             else:
                 write_tensors(folder / WEIGHT_FILES[self.recipe.method.kind], self.peft.tensors())
         tokenizer = self.base.tokenizer
@@ -58,14 +68,19 @@ class AdaptedModel:
         manifest = Manifest(format=version, base=self.base.identity, recipe=self.recipe)
         (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode() + b"\n")
 
-    def write_whole(self, folder: Path) -> None:
-        """The network as stock transformers loads it. It must hold no added layer."""
-        base, files = self.base, dict(self.base.files)
-        if isinstance(base.tokenizer, ChatTokenizer):
-            template = base.tokenizer.template
-            if template.used != template.source:
-                files["chat_template.jinja"] = template.used.encode()
-        write_whole_model(folder, self.base.model.network, files, self.recipe.labels)
+    def files(self, companions: Mapping[str, bytes]) -> dict[str, bytes]:
+        """What lies beside the weights of a whole model. Other tools then stop where it was taught to."""
+        files = {**companions, **self._own_files()}
+        if isinstance(self.base, PretrainedLM) and (end := self.base.tokenizer.end) is not None:
+            config = self.base.model.network.config
+            files[GENERATION_CONFIG] = generation_config(companions.get(GENERATION_CONFIG), config, end)
+        return files
+
+    def _own_files(self) -> dict[str, bytes]:
+        files, tokenizer = dict(self.base.files), self.base.tokenizer
+        if isinstance(tokenizer, ChatTokenizer) and tokenizer.template.used != tokenizer.template.source:
+            files["chat_template.jinja"] = tokenizer.template.used.encode()
+        return files
 
     def inference(self) -> Inference:
         """Answers for the present weights, in fp32. Once they change it refuses, not to mislead an audit."""
@@ -97,15 +112,16 @@ def memory_errors() -> Iterator[None]:
     try:
         yield
     except (torch.OutOfMemoryError, MemoryError):
-        raise RunError(
-            "out of memory; lower training.pass_tokens or training.max_length, set "
-            "training.gradient_checkpointing, or name a smaller model"
+        raise MemoryShortError(
+            "out of memory; lower `training.max_length` or `training.pass_tokens`, set "
+            "`method.base_bits: 4`, shard the model with RETICENT_DEVICES, or name a smaller one"
         ) from None
 
 
-def _peft(base: Pretrained, recipe: Recipe, seed: int) -> PeftMethod:
+def _peft(base: Pretrained, recipe: Recipe, seed: int, adapter_format: int) -> PeftMethod:
     network, method = base.model.network, recipe.method
-    scope = LayerScope(base.head, lower_layers(network, recipe.frozen_layers))
+    unused = other_modalities(network) if adapter_format > 1 else ()
+    scope = LayerScope(base.head, (*lower_layers(network, recipe.frozen_layers), *unused))
     if method.kind == "lora":
         return (MergedLora if method.aggregate == "merged" else Lora)(network, method, seed, scope)
     return FullFineTuning(network, scope) if method.kind == "full" else Adapters(network, method, seed, scope)

@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
+from reticent.errors import InputError
 from reticent.models.files import BaseIdentity
 from reticent.models.layout import LayerScope, Projection, is_transposed, widths
 from reticent.models.peft.method import AdapterLayer, PeftMethod, linear, saved_tensor
 from reticent.models.randomness import KeyedDropout, initial_values
+from reticent.models.weights.frozen import stored_of
 from reticent.models.writing import write_tensors
 from reticent.settings.training import Method
 
@@ -40,11 +42,19 @@ class LoraLinear(AdapterLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs] → [..., outputs]."""
-        x = x.to(self.base.weight.dtype)  # once, where autocast would do it for each product
+        if torch.is_autocast_enabled(kind := x.device.type):
+            x = x.to(torch.get_autocast_dtype(kind))  # once, where autocast would do it for each product
         y: Tensor = self.base(x)
         if not self.enabled:
             return y
         return y + self.lora_B(self.lora_A(self.dropout(x)) * self.scale)  # type: ignore[no-any-return]
+
+    @torch.no_grad()
+    def merged(self) -> Tensor:
+        """The projection's own weight with the product added, as a new fp32 tensor."""
+        weight = stored_of(self.weight).read().to(self.weight.device).to(torch.float32, copy=True)
+        _as_linear(self, weight).addmm_(self.lora_B.weight, self.lora_A.weight, alpha=self.scale)
+        return weight
 
 
 class Lora(PeftMethod):
@@ -56,7 +66,7 @@ class Lora(PeftMethod):
         super().__init__(network, scope)
         self._method, self._scope, self._seed = method, scope, seed
         self._rank, self._alpha = method.rank, method.alpha  # of the saved factors
-        projections = scope.projections(network)
+        projections = _targeted(scope.projections(network), method.target_modules)
         # PEFT matches targets by their ending. Short names are the custom, unless they would match more.
         endings = {name.rpartition(".")[2] for name in projections}
         matched = {name for name, _ in network.named_modules() if name.rpartition(".")[2] in endings}
@@ -76,14 +86,15 @@ class Lora(PeftMethod):
     def tensors(self) -> dict[str, Tensor]:
         return {name: values.detach() for name, values in self._saved.items()}
 
-    def write(self, folder: Path, base: BaseIdentity, task_type: str) -> None:
+    def write(self, folder: Path, base: BaseIdentity, task_type: str, adapter_format: int) -> None:
         """PEFT's two files."""
+        whole = adapter_format > 1 and self._alpha == int(self._alpha)  # Ollama refuses `8.0`
         config: dict[str, object] = {
             "base_model_name_or_path": base.name,
             "bias": "none",
             "fan_in_fan_out": any(is_transposed(layer.base) for layer in self._layers.values()),
             "inference_mode": True,
-            "lora_alpha": float(self._alpha),
+            "lora_alpha": int(self._alpha) if whole else float(self._alpha),
             "lora_dropout": float(self._method.dropout),
             "peft_type": "LORA",
             "r": self._rank,
@@ -96,15 +107,6 @@ class Lora(PeftMethod):
         write_tensors(folder / PEFT_WEIGHTS, self.tensors())
         (folder / PEFT_CONFIG).write_bytes(json.dumps(config, indent=2).encode() + b"\n")
 
-    @torch.no_grad()
-    def merge(self) -> None:
-        """Adds each product to its projection's own weight, which must not be quantized, and clears B."""
-        for layer in self._layers.values():
-            _as_linear(layer, layer.weight).addmm_(
-                layer.lora_B.weight, layer.lora_A.weight, alpha=layer.scale
-            )
-            layer.lora_B.weight.zero_()
-
 
 class MergedLora(Lora):
     """Each round trains new factors and folds them in. Silos average whole weights, and so exactly.
@@ -115,25 +117,28 @@ class MergedLora(Lora):
 
     def __init__(self, network: PreTrainedModel, method: Method, seed: int, scope: LayerScope) -> None:
         super().__init__(network, method, seed, scope)
-        self._adopt(((name, layer.weight) for name, layer in self._layers.items()), trained=False)
+        self._weights = self._adopt([(name, one.weight) for name, one in self._layers.items()], trained=False)
         self._rank = self._alpha = max(min(widths(layer.base)) for layer in self._layers.values())
 
     @property
     def shared(self) -> list[Tensor]:
-        return [*(layer.weight for layer in self._layers.values()), *self._head.values()]
+        return [*self._weights.values(), *self._head.values()]
 
     @contextmanager
     def round(self, number: int) -> Iterator[None]:
+        self.free_base()
         for name, layer in self._layers.items():
             start = initial_values(f"lora/{self._seed}/{number}/{name}", *layer.lora_A.weight.shape)
             layer.lora_A.weight.detach().copy_(start)
         yield  # a round that fails has put B back to zero
-        self.merge()
+        for layer in self._layers.values():
+            layer.weight.detach().copy_(layer.merged())
+            layer.lora_B.weight.detach().zero_()
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = super().tensors()
         for name, layer in self._layers.items():
-            change = _as_linear(layer, layer.weight.cpu() - self._originals[layer.weight])
+            change = _as_linear(layer, self._weights[name].cpu() - self._originals[self._weights[name]])
             outputs, inputs = change.shape
             b, a = (change, torch.eye(inputs)) if inputs <= outputs else (torch.eye(outputs), change)
             tensors[f"{_PREFIX}{name}.lora_A.weight"] = functional.pad(a, (0, 0, 0, self._rank - len(a)))
@@ -146,10 +151,20 @@ class MergedLora(Lora):
             inputs, outputs = widths(layer.base)
             a = saved_tensor(tensors, f"{_PREFIX}{name}.lora_A.weight", (self._rank, inputs))
             b = saved_tensor(tensors, f"{_PREFIX}{name}.lora_B.weight", (outputs, self._rank))
-            layer.weight.copy_(self._originals[layer.weight])
-            _as_linear(layer, layer.weight).add_((b @ a).to(layer.weight))
+            weight = self._weights[name].copy_(self._originals[self._weights[name]])
+            _as_linear(layer, weight).add_((b @ a).to(weight))
         for name, parameter in self._head.items():
             parameter.copy_(saved_tensor(tensors, _PREFIX + name, parameter.shape))
+
+
+def _targeted(projections: dict[str, Projection], targets: tuple[str, ...]) -> dict[str, Projection]:
+    """As in PEFT, a target is the end of a layer's name."""
+    for target in targets:
+        if not any(f".{name}".endswith(f".{target}") for name in projections):
+            known = ", ".join(sorted({name.rpartition(".")[2] for name in projections}))
+            raise InputError(f"`method.target_modules` names {target}, and LoRA can adapt only: {known}")
+    endings = tuple(f".{target}" for target in targets) or ""
+    return {name: layer for name, layer in projections.items() if f".{name}".endswith(endings)}
 
 
 def _as_linear(layer: LoraLinear, weight: Tensor) -> Tensor:

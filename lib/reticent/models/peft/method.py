@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 from reticent.errors import InputError
 from reticent.models.layout import LayerScope, Projection, within
+from reticent.models.weights.frozen import FrozenWeight, unfreeze
 
 
 class AdapterLayer(nn.Module):
@@ -36,8 +37,8 @@ class PeftMethod:
         self.network = network
         self.parameters: dict[str, Tensor] = {}  # those that are trained
         self._added: list[AdapterLayer] = []
-        self._originals: dict[Tensor, Tensor] = {}
-        self._projections = list(scope.projections(network).values())
+        self._originals: dict[Tensor, Tensor] = {}  # in main memory, in their file's type
+        self._widened: dict[Tensor, Tensor] = {}  # the originals, ready for use
         self._head = self._adopt(item for item in network.named_parameters() if within(item[0], scope.head))
 
     @property
@@ -48,7 +49,12 @@ class PeftMethod:
     @contextmanager
     def round(self, number: int) -> Iterator[None]:
         """Around the training of a round."""
+        self.free_base()
         yield
+
+    def free_base(self) -> None:
+        """An audit keeps the base's values on the device, and training needs the room."""
+        self._widened.clear()
 
     @contextmanager
     def applied(self, enabled: bool = True) -> Iterator[None]:
@@ -56,7 +62,9 @@ class PeftMethod:
         tuned = {} if enabled else {parameter: parameter.data for parameter in self._originals}
         try:
             for parameter in tuned:
-                parameter.data = self._originals[parameter].to(parameter.device)
+                if parameter not in self._widened:
+                    self._widened[parameter] = self._originals[parameter].to(parameter.device).float()
+                parameter.data = self._widened[parameter]
             for layer in self._added:
                 layer.enabled = enabled
             yield
@@ -65,9 +73,6 @@ class PeftMethod:
                 parameter.data = values
             for layer in self._added:
                 layer.enabled = True
-
-    def frozen_weights(self) -> list[Tensor]:
-        return [layer.weight for layer in self._projections if not layer.weight.requires_grad]
 
     def tensors(self) -> dict[str, Tensor]:
         """All that `restore` needs."""
@@ -80,11 +85,13 @@ class PeftMethod:
 
     def _adopt(self, named: Iterable[tuple[str, Tensor]], *, trained: bool = True) -> dict[str, Tensor]:
         """Takes over parameters of the network itself, and keeps their values for `applied`."""
-        adopted = dict(sorted(named, key=lambda item: item[0]))
-        for parameter in adopted.values():
-            if parameter not in self._originals:
-                self._originals[parameter] = parameter.data.cpu()
-                parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+        adopted = {}
+        for name, weight in sorted(named, key=lambda item: item[0]):
+            original = weight.stored if isinstance(weight, FrozenWeight) else None
+            adopted[name] = parameter = unfreeze(weight)
+            if parameter not in self._originals and not isinstance(parameter, FrozenWeight):
+                values = original.read() if original else parameter.data.clone()
+                self._originals[parameter] = values.detach().cpu()
             parameter.requires_grad_(trained)
         return adopted
 
@@ -102,7 +109,7 @@ class FullFineTuning(PeftMethod):
         # A tied parameter is frozen if any of its names is.
         every = network.named_parameters(remove_duplicate=False)
         frozen = {parameter for name, parameter in every if within(name, scope.frozen)}
-        self.parameters = self._adopt(item for item in network.named_parameters() if item[1] not in frozen)
+        self.parameters = self._adopt([item for item in network.named_parameters() if item[1] not in frozen])
 
 
 def saved_tensor(tensors: Mapping[str, Tensor], name: str, shape: tuple[int, ...]) -> Tensor:

@@ -20,6 +20,8 @@ def _cached_check(check: Callable[[CausalModel], bool]) -> Callable[[CausalModel
         if model not in known:
             try:
                 known[model] = check(model)
+            except (torch.OutOfMemoryError, MemoryError):
+                raise  # it says nothing of the cache, which is tried again at the next call
             except Exception:  # an architecture without such a cache may raise anything
                 known[model] = False
         return known[model]

@@ -195,7 +195,7 @@ class RaffleReader:
 
     def save(self, folder: Path) -> None:
         with self.lock:
-            self.adapters[0].write(folder, self.fusion.identity, "SEQ_2_SEQ_LM")
+            self.adapters[0].write(folder, self.fusion.identity, "SEQ_2_SEQ_LM", adapter_format=1)
             for adapter in self.adapters[1:]:
                 write_tensors(folder / _QUERY_WEIGHTS, adapter.tensors())
             self._manifest.write(folder / MANIFEST, mode=0o644)

@@ -1,1 +1,1 @@
-"""Training one round on several devices of one silo."""
+"""Training one round on several devices of one silo, on one machine or more."""

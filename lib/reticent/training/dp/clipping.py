@@ -17,7 +17,7 @@ from opacus.grad_sample.linear import compute_linear_norm_sample
 from torch import Tensor
 
 from reticent.training.dp.grad_sample import PerSampleGradients, trained_layers
-from reticent.training.objective import FlatBuffer, Objective
+from reticent.training.objective import LONG_UNIT, FlatBuffer, Objective
 from reticent.training.sequences import IntArray
 
 _MARGIN = 1e-6  # added to a norm, as in Opacus, for squares too small for fp32
@@ -30,7 +30,7 @@ class Clipper:
     def __init__(self, objective: Objective, scratch: FlatBuffer, clip: float, pass_tokens: int) -> None:
         self._objective, self._scratch, self._clip, self._pass_tokens = objective, scratch, clip, pass_tokens
         self.total = FlatBuffer(objective.parameters)
-        self._pads = objective.lengths is not None and objective.packing is None
+        self._pads = objective.lengths is not None and not objective.packed
         # A padded unit may have to run again alone. Other units must not cause it to draw dropout twice.
         shares = objective.per_sample and not (self._pads and objective.keyed)
         self._layers = trained_layers(objective.module) if shares else None
@@ -39,12 +39,19 @@ class Clipper:
     def sum(self, units: Sequence[IntArray]) -> Tensor:
         """Each unit is the indices of its examples."""
         self.total.values.zero_()
-        for group in self._groups(units):
+        for unit in filter(self._is_long, units):
+            self._accumulate_unit(unit)
+        for group in self._groups([unit for unit in units if not self._is_long(unit)]):
             if len(group) == 1:
                 self._accumulate_unit(group[0])
             else:
                 self._accumulate_units(group)
         return self.total.values
+
+    def _is_long(self, unit: IntArray) -> bool:
+        """By the unit alone: its precision must not depend on which others were drawn."""
+        objective = self._objective
+        return objective.long_losses is not None and objective.length_of[unit].sum() >= LONG_UNIT
 
     def _groups(self, units: Sequence[IntArray]) -> Iterator[list[IntArray]]:
         """Whole units that fit in one micro-batch with little padding. A larger unit goes alone."""
@@ -54,7 +61,7 @@ class Clipper:
         slack = self._objective.slack
         for index in sorted(range(len(units)), key=lambda i: -max(lengths[i])):
             rows, tokens = rows + len(lengths[index]), tokens + sum(lengths[index])
-            size = tokens if self._objective.packing else rows * width
+            size = tokens if self._objective.packed else rows * width
             fits = rows <= self._rows and size <= min(self._pass_tokens, tokens + slack)
             if not (group and self._layers and fits):
                 if group:
@@ -68,9 +75,11 @@ class Clipper:
     def _accumulate_unit(self, unit: IntArray) -> None:
         """Plain backward passes, which are right for any module."""
         self._scratch.values.zero_()
+        losses = self._objective.long_losses if self._is_long(unit) else self._objective.losses
+        assert losses is not None
         for rows in self._objective.micro_batches(unit, self._pass_tokens):
             self._new_key()
-            (self._objective.losses(rows).sum() / self._terms(unit)).backward()
+            (losses(rows).sum() / self._terms(unit)).backward()
         if math.isfinite(norm := self._scratch.norm()):
             self.total.values.add_(self._scratch.values, alpha=1 / max(norm + _MARGIN, self._clip))
 

@@ -25,8 +25,8 @@ class PerSampleGradients:
     ) -> None:
         self.grad_sample: dict[Tensor, Tensor] = {}
         self.outer_factors: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._lengths: list[int] | None = None  # of the rows of a packed micro-batch
-        first = 1 if objective.packing else len(rows)
+        self._lengths: list[int] | None = objective.length_of[rows].tolist() if objective.packed else None
+        first = 1 if objective.packed else len(rows)
         # Every layer's output depends on the anchor, so asking for its gradient alone reaches them all,
         # and autograd skips the parameters' summed gradients.
         anchor = torch.zeros((), device=scales.device, requires_grad=True)
@@ -40,12 +40,7 @@ class PerSampleGradients:
         with ExitStack() as hooks:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_hook(capture))
-            if objective.packing:
-                packed = hooks.enter_context(objective.packing(rows))
-                losses, self._lengths = packed.losses, packed.lengths
-            else:
-                losses = objective.losses(rows)
-            torch.autograd.grad(losses, anchor, scales, allow_unused=True)
+            torch.autograd.grad(objective.losses(rows), anchor, scales, allow_unused=True)
 
     def materialize(self) -> None:
         while self.outer_factors:

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from concurrent.futures import Executor, Future
 
 import numpy as np
 import torch
@@ -20,14 +21,28 @@ def poisson_sample(count: int, rate: float) -> NDArray[np.int64]:
 
 
 @torch.no_grad()
-def add_noise(values: Tensor, deviation: float) -> None:
-    """Adds Gaussian noise in place.
+def add_noise(values: Tensor, deviation: float, drawn: Future[Tensor] | None = None) -> None:
+    """Adds Gaussian noise in place. `drawn` comes from `draw_ahead`, and is used up.
 
     One floating-point draw leaves gaps that give away the value under it. So each is the sum of four, as in
     Opacus's secure mode, and it is added in fp64 before the one rounding to the values' type.
     """
-    for part in values.view(-1).split(_CHUNK[values.device.type]):
-        part.copy_(_normal(len(part), part.device).mul_(deviation).add_(part))
+    parts = values.view(-1).split(_CHUNK[values.device.type])
+    noise = drawn.result().split(len(parts[0])) if drawn else (_normal(len(one), one.device) for one in parts)
+    for part, normal in zip(parts, noise, strict=True):
+        part.copy_(normal.to(part.device).mul_(deviation).add_(part))
+
+
+def draw_ahead(pool: Executor, count: int) -> Future[Tensor]:
+    """Standard normal values, which the CPU draws while a GPU computes the step that they are for."""
+
+    def draw() -> Tensor:
+        noise = torch.empty(count, dtype=torch.float64)
+        for part in noise.split(_CHUNK["cuda"]):
+            part.copy_(_normal(len(part), noise.device))
+        return noise
+
+    return pool.submit(draw)
 
 
 def _normal(count: int, device: torch.device) -> Tensor:

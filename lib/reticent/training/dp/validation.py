@@ -8,16 +8,21 @@ from torch import Tensor, nn
 
 from reticent.models.randomness import initial_values
 from reticent.training.dp.grad_sample import PerSampleGradients, trained_layers
-from reticent.training.objective import Objective, Packing
+from reticent.training.objective import Objective
 
 _TOLERANCE = 1e-3
 
 
 def supports_per_sample_gradients(
-    module: nn.Module, losses: Callable[[Sequence[int]], Tensor], count: int, packing: Packing | None = None
+    module: nn.Module,
+    losses: Callable[[Sequence[int]], Tensor],
+    lengths: Sequence[int],
+    *,
+    packed: bool = False,
 ) -> bool:
-    """`losses` are those of `count` dummy examples of different lengths, so no record affects the answer."""
-    objective = Objective(module, losses, np.arange(count), np.arange(count), packing=packing)
+    """`losses` are those of made-up examples of these lengths, so no record affects the answer."""
+    numbers = np.arange(len(lengths))
+    objective = Objective(module, losses, numbers, numbers, np.array(lengths), packed=packed)
     parameters, layers = objective.parameters, trained_layers(module)
     if layers is None:
         return False
@@ -30,6 +35,8 @@ def supports_per_sample_gradients(
             )
         with torch.enable_grad():
             return _agree(objective, layers)
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
     except Exception:  # an architecture that mixes its rows may raise anything
         return False
     finally:

@@ -1,0 +1,1 @@
+"""Frozen weights: how they are stored, widened for use, and shared between the models of one process."""
