@@ -1,7 +1,7 @@
-"""Peak memory of `reticent train`, `generate` and `model export`, on random weights of a real shape. Prints JSON.
+"""Peak memory of `reticent train`, `generate` and `model export` on random weights of a real shape.
 
-Each command is a process of its own, on a few short made-up records with a small waived audit. The peak is its
-largest resident set, mapped files included. A result that is already in the folder is not measured again.
+Each command is a process of its own, on a few short made-up records with a small waived audit. The peak is
+its largest resident set, mapped files included. A result that is in the folder already is kept. Prints JSON.
 """
 
 import argparse

@@ -11,82 +11,45 @@ import contextlib
 import csv
 import gzip
 import json
-import multiprocessing
 import os
 import random
-import resource
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
-from unittest import mock
+from typing import Any
 
 import torch
 from opacus import PrivacyEngine
-from peft import LoraConfig, get_peft_model
 from torch.nn.functional import cross_entropy
-from transformers import (
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    DataCollatorForSeq2Seq,
-    Trainer,
-    TrainingArguments,
-)
 
 from reticent.models.devices import device_of
-from reticent.models.files import model_files
 from reticent.models.layout import LayerScope, widths
 from reticent.models.loading import load_base_model
 from reticent.models.weights.placement import Placement
-from reticent.privacy.mechanism import Mechanism
 from reticent.records import Record
 from reticent.settings.job import Job, Privacy
 from reticent.settings.training import Training
 from reticent.training.language import TextTask
 from reticent.training.precision import compute_type
-from reticent.training.sequences import Sequences
-from reticent.training.transformer_trainer import TransformerTrainer
+from reticent_cli.benchmarks.timing import (
+    Rows,
+    Run,
+    in_subprocess,
+    matmul_limit,
+    run_reticent,
+    run_trainer,
+    stock_parts,
+    timed,
+)
 
 PEERS = ("trainer", "trainer_grouped", "opacus")
-T = TypeVar("T")
-Rows = list[list[int]]  # each with its begin token
-
-
-@dataclass(frozen=True)
-class Run:
-    tokens: int
-    seconds: float
-    cpu_seconds: float
-    peak_mib: int
 
 
 def pooled(runs: list[Run]) -> Run:
     tokens, seconds, cpu_seconds, peaks = zip(*map(astuple, runs), strict=True)
     return Run(sum(tokens), sum(seconds), sum(cpu_seconds), max(peaks))
-
-
-def timed(work: Callable[[], int]) -> Run:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    started, cpu = time.perf_counter(), time.process_time()
-    tokens = work()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-        peak = torch.cuda.max_memory_allocated()
-    return Run(tokens, time.perf_counter() - started, time.process_time() - cpu, peak >> 20)
-
-
-def in_subprocess(work: Callable[..., T], *arguments: Any) -> T:
-    """In a process of its own, for a peak memory of its own."""
-    start = "spawn" if torch.cuda.is_available() else "fork"  # CUDA does not survive a fork
-    with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 def read_notes(count: int) -> list[Record]:
@@ -115,73 +78,10 @@ def prepare(model: str, training: Training, notes: list[Record]) -> tuple[Job, R
     frozen = sum(a * b for a, b in shapes) + base.model.network.get_output_embeddings().weight.numel()
     operations = 4 * frozen + 6 * job.method.rank * sum(map(sum, shapes))
 
-    dtype = torch.bfloat16 if bf16 else torch.float32
-    side = 8192 if torch.cuda.is_available() else 2048
-    a, b = (torch.randn(side, side, dtype=dtype, device=device_of()) for _ in range(2))
-    products = [timed(lambda: (a @ b).numel()) for _ in range(6)]
-    machine = {
-        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
-        "threads": torch.get_num_threads(),
-        "matmul_gflops": round(2 * side**3 / min(run.seconds for run in products) / 1e9, 1),
-        "matmul_gflop_per_cpu_second": round(2 * side**3 / min(run.cpu_seconds for run in products) / 1e9, 1),
-    }
+    machine = matmul_limit(
+        torch.bfloat16 if bf16 else torch.float32, 8192 if torch.cuda.is_available() else 2048
+    )
     return job, rows, operations, machine
-
-
-def run_reticent(job: Job, notes: list[Record], scratch: Path) -> Run:
-    trainer, size = TransformerTrainer(job), job.training.batch_size
-    first, sequences = (trainer.encode(part, "truncate", scratch) for part in (notes[:2], notes))
-    mechanism = (
-        Mechanism("record", 1, size / len(notes), len(notes) // size, 1, size) if job.privacy else None
-    )
-    trainer.train(first, 1, mechanism=mechanism and replace(mechanism, steps=1, sample_rate=1))
-
-    def epoch() -> int:
-        # Under DP the trainer keeps no count, so the rows that it reads are watched.
-        with mock.patch.object(Sequences, "row", autospec=True, side_effect=Sequences.row) as read:
-            trainer.train(sequences, 1, mechanism=mechanism)
-        return sum(int(sequences.lengths[call.args[1]]) for call in read.call_args_list)
-
-    return timed(epoch)
-
-
-def stock_parts(job: Job, rows: Rows) -> tuple[Any, Any, Any]:
-    """A PEFT model, a collator that pads each batch to its longest row, and the examples."""
-    with model_files(job.model, job.revision) as (folder, _):
-        tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-        base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokenizer.pad_token = tokenizer.eos_token
-    for module in base.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0
-    rank, alpha = job.method.rank, int(job.method.alpha)
-    lora = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=alpha, target_modules="all-linear")
-    examples = [{"input_ids": row, "labels": row} for row in rows]
-    return get_peft_model(base, lora), DataCollatorForSeq2Seq(tokenizer), examples
-
-
-def run_trainer(job: Job, rows: Rows, scratch: Path, **options: Any) -> Run:
-    model, collator, examples = stock_parts(job, rows)
-    arguments = TrainingArguments(
-        str(scratch),
-        num_train_epochs=1,
-        per_device_train_batch_size=job.training.batch_size,
-        learning_rate=job.training.learning_rate,
-        bf16=job.training.precision == "bf16",
-        use_cpu=not torch.cuda.is_available(),
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        **options,
-    )
-    Trainer(model, arguments, collator, examples[:2]).train()
-    trainer = Trainer(model, arguments, collator, examples)
-
-    def epoch() -> int:
-        trainer.train()
-        return sum(len(row) - 1 for row in rows)
-
-    return timed(epoch)
 
 
 def run_opacus(job: Job, rows: Rows) -> Run:
@@ -229,8 +129,8 @@ def main() -> None:
         private, scratch = job.model_copy(update={"privacy": Privacy(epsilon=8)}), Path(folder)
         grouped = partial(run_trainer, train_sampling_strategy="group_by_length")
         contenders = {
-            "reticent": partial(run_reticent, job, notes, scratch),
-            "reticent_dp": partial(run_reticent, private, notes, scratch),
+            "reticent": partial(run_reticent, job, rows, scratch),
+            "reticent_dp": partial(run_reticent, private, rows, scratch),
             "trainer": partial(run_trainer, job, rows, scratch),
             "trainer_grouped": partial(grouped, job, rows, scratch),
             "opacus": partial(run_opacus, job, rows),

@@ -21,13 +21,19 @@ def cores() -> int:
     return int(cpu_count())
 
 
-def free_memory() -> int:
-    """Bytes of main memory that this process could still take, within a pod's limit."""
-    free = psutil.virtual_memory().available + psutil.swap_memory().free
+def memory_limit() -> int:
+    """Bytes of memory that the machine has, or a pod's limit."""
+    most = psutil.virtual_memory().total + psutil.swap_memory().total
     for path in _MEMORY_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or "max"
-            free = min(free, int(path.read_text()) - psutil.Process().memory_info().rss)
-    return max(free, 0)
+            most = min(most, int(path.read_text()))
+    return most
+
+
+def free_memory() -> int:
+    """Bytes of memory that this process could still take."""
+    unused = psutil.virtual_memory().available + psutil.swap_memory().free
+    return max(0, min(unused, memory_limit() - psutil.Process().memory_info().rss))
 
 
 class Cache(Protocol):

@@ -73,7 +73,7 @@ def _is_ready(client):
 
 @pytest.mark.parametrize(
     ("chart", "everything", "services"),
-    [("host", False, 1), ("host", True, 2), ("institution", False, 2), ("institution", True, 3)],
+    [("host", False, 1), ("host", True, 2), ("institution", False, 2), ("institution", True, 4)],
 )
 def test_the_charts_pods_are_accepted_under_restricted(server, tmp_path, chart, everything, services):
     client, flags = server
@@ -83,6 +83,7 @@ def test_the_charts_pods_are_accepted_under_restricted(server, tmp_path, chart, 
     within = f"/v1/namespaces/{name}"
     client.post(f"/api{within}/serviceaccounts", json={"metadata": {"name": "default"}}).raise_for_status()
 
+    flags += ("--set=silo.machines=2",) * (everything and chart == "institution")
     done = helm("install", chart, tmp_path, MOST[chart] if everything else {}, "--namespace", name, *flags)
     assert done.returncode == 0, done.stderr
     workloads = client.get(f"/apis/apps{within}/statefulsets").json()["items"]

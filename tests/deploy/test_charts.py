@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from deploy.charts import MOST, helm, render
+from deploy.charts import MOST, helm, peer, render
 from deploy.up.kube import CHARTS, ROOT
 from members import Members
 from reticent.errors import UnavailableError
@@ -24,6 +24,7 @@ from reticent.settings.policy import SitePolicy
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import AggregatorConfig, AuditorConfig, ExpertConfig, ServiceConfig, SiloConfig
 from reticent.simulation.consortium import free_addresses
+from reticent.training.distributed.cluster import Cluster
 
 CONFIGS = {
     "aggregator.yaml": AggregatorConfig,
@@ -151,6 +152,11 @@ def test_gpus_choose_the_image(most):
         ("institution", {"host": {"address": "no-port"}}, "/host/address"),
         ("institution", {"networkPolicy": {"host": []}}, "networkPolicy.host is empty"),
         ("institution", {"silo": {"data": {"hostPath": {"path": "/srv"}}}}, "hostPath"),
+        (
+            "institution",
+            {"silo": {"machines": 2}, "networkPolicy": {"enabled": False}},
+            "silo.machines needs",
+        ),
         ("institution", {"silo": {"config": {"site_state": "/tmp"}}}, "site_state"),
         ("institution", {"silo": {"egress": [{"to": [], "ports": [{"port": 443}]}]}}, "/silo/egress/0/to"),
     ],
@@ -238,3 +244,45 @@ def test_a_silo_alone_gets_its_databases_url_and_a_way_there(tmp_path):
     assert parse_settings(site, SitePolicy, origin="site").datasets["charts"].sql.url_env == "CHARTS_URL"
     assert [role for role, pod in pods(rendered).items() if "CHARTS_URL" in str(pod)] == ["silo"]
     assert ["silo" in name for name, one in rendered["NetworkPolicy"].items() if "5432" in str(one)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("silo", "limits"),
+    [
+        ({}, {"cpu": 4, "memory": "16Gi"}),
+        ({"gpus": 8}, {"cpu": 16, "memory": "80Gi", "nvidia.com/gpu": 8}),
+        (
+            {"gpus": 1, "resources": {"limits": {"memory": "9Gi"}}},
+            {"cpu": 4, "memory": "9Gi", "nvidia.com/gpu": 1},
+        ),
+    ],
+)
+def test_a_silos_limits_grow_with_its_gpus_unless_they_are_given(tmp_path, silo, limits):
+    (container,) = pods(render("institution", tmp_path, {"silo": silo}))["silo"]["containers"]
+    assert container["resources"]["limits"] == limits
+
+
+def test_a_silos_other_machines_hold_no_secret_and_reach_only_each_other(tmp_path, monkeypatch):
+    env = [{"name": "CHARTS_URL", "value": "secret"}, {"name": "NCCL_DEBUG", "value": "WARN"}]
+    silo = MOST["institution"]["silo"] | {"machines": 3, "env": env}
+    silo["egress"] = [{"to": peer("database"), "ports": [{"port": 5432}]}]
+    rendered = render("institution", tmp_path, {"silo": silo})
+    spec, own = rendered["StatefulSet"]["reticent-worker"]["spec"], pods(rendered)
+    assert (spec["ordinals"]["start"], spec["replicas"]) == (1, 2)
+    assert volumes(own["worker"]).keys() == {"tmp", "shm", "models"}
+    assert "NCCL_DEBUG" in str(own["worker"]) and "CHARTS_URL" not in str(own["worker"])
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for role in ("silo", "worker"):
+        with monkeypatch.context() as patch:
+            for one in own[role]["containers"][0]["env"]:
+                patch.setenv(one["name"], one.get("value", "1"))
+            assert Cluster.of_environment() == Cluster(2, 3, "reticent-silo-0.reticent-silo-metrics", 7453)
+
+    between = rendered["NetworkPolicy"]["reticent-machines"]["spec"]
+    (inward,), (outward,) = between["ingress"], between["egress"]
+    roles = [one["podSelector"]["matchLabels"]["app.kubernetes.io/component"] for one in inward["from"]]
+    assert roles == between["podSelector"]["matchExpressions"][0]["values"] == ["silo", "worker"]
+    assert outward["to"] == inward["from"]
+    (dns,) = rendered["NetworkPolicy"]["reticent-worker"]["spec"]["egress"]
+    assert {port["port"] for port in dns["ports"]} == {53}

@@ -4,6 +4,8 @@ Both charts link this folder. Each defines "reticent.services": for every servic
   config    the keys of its config that the chart sets
   slim      whether it runs without torch
   claims    the volumes that it writes
+  limits    its resource limits, where the values give none
+  env       its own environment variables
   files     other files to put beside its config
   callers   who may reach its gRPC and HTTPS ports, as NetworkPolicy peers
   calls     whom it may reach, as NetworkPolicy egress rules

@@ -4,63 +4,21 @@
 {{- $name := include "reticent.name" . }}
 {{- $service := get (include "reticent.services" $top | fromYaml) $role }}
 {{- $values := get $top.Values $role }}
-{{- $image := $top.Values.image }}
-{{- $pki := $top.Values.pki }}
-{{- $variant := $service.slim | default false | ternary "slim" (empty $values.gpus | ternary "cpu" "cuda") }}
-{{- $resources := deepCopy $values.resources }}
-{{- with $values.gpus }}
-{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .)) }}
-{{- end -}}
-automountServiceAccountToken: false
-enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 10001
-  runAsGroup: 10001
-  fsGroup: 10001
-  # Otherwise every start would open the state's private files to the group.
-  fsGroupChangePolicy: OnRootMismatch
-  seccompProfile: {type: RuntimeDefault}
-{{- with $image.pullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ . | quote }}
-  {{- end }}
-{{- end }}
-{{- with $values.scheduling }}
-{{ toYaml . }}
-{{- end }}
+{{- $pki := $top.Values.pki -}}
+{{ include "reticent.podBasics" . }}
 containers:
   - name: {{ $role }}
-    image: {{ printf "%s:%s-%s" $image.repository ($image.tag | default $top.Chart.AppVersion) $variant | quote }}
-    imagePullPolicy: {{ $image.pullPolicy }}
+    {{- include "reticent.containerBasics" . | nindent 4 }}
     {{- if $values.paused }}
     command: [bash, -c, "trap exit TERM; sleep infinity & wait"]
     {{- else }}
     args: [serve, {{ $role }}, --config, /config/{{ $role }}.yaml]
     {{- end }}
-    terminationMessagePolicy: FallbackToLogsOnError
-    securityContext:
-      readOnlyRootFilesystem: true
-      allowPrivilegeEscalation: false
-      capabilities: {drop: [ALL]}
-    resources: {{ toJson $resources }}
     env:
       # For commands run with `kubectl exec`.
       - {name: RETICENT_PKI, value: /pki}
       - {name: RETICENT_STATE, value: /state/{{ $role }}}
-      # torch would start a thread for each of the node's cores.
-      - name: OMP_NUM_THREADS
-        valueFrom: {resourceFieldRef: {resource: limits.cpu}}
-      {{- if $values.models }}
-      - {name: HF_HUB_CACHE, value: /models}
-      - {name: HF_HUB_OFFLINE, value: "1"}
-      {{- else if not $service.slim }}
-      - {name: HF_HOME, value: /state/huggingface}
-      {{- end }}
-      {{- if and (eq $role "silo") (gt (int $values.gpus) 1) }}
-      - {name: RETICENT_DEVICES, value: {{ int $values.gpus | quote }}}
-      {{- end }}
+      {{- include "reticent.computeEnv" . | nindent 6 }}
       {{- range $values.env }}
       - {{ toJson . }}
       {{- end }}
@@ -142,12 +100,7 @@ volumes:
   {{- end }}
   {{- range $volume, $source := pick $values "data" "models" "extra" }}
   {{- if $source }}
-  {{- $source = deepCopy $source }}
-  {{- /* Otherwise fsGroup would change the group and the mode of every file in it. */}}
-  {{- range pick $source "persistentVolumeClaim" "csi" }}
-  {{- $_ := set . "readOnly" true }}
-  {{- end }}
-  - {{ set $source "name" $volume | toJson }}
+  - {{ include "reticent.readOnlyVolume" (list $volume $source) }}
   {{- end }}
   {{- end }}
 {{- end }}

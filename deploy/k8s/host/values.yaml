@@ -24,7 +24,7 @@ aggregator:
     type: ClusterIP           # LoadBalancer or NodePort, for members in other clusters; port 7440
     annotations: {}
   state: {size: 1Gi, storageClass: "", existingClaim: ""}
-  resources:                  # a sum takes 13.25 bytes for each value of the adapter
+  resources:                  # a job is refused if its sum, 13.25 bytes a value, needs over 3/4 of the limit
     requests: {cpu: 500m, memory: 1Gi}
     limits: {cpu: 4, memory: 4Gi}
   scheduling: {}              # nodeSelector, tolerations, affinity, runtimeClassName, priorityClassName

@@ -29,7 +29,8 @@ site: {}
 silo:
   config: {}                  # more keys of silo.yaml, such as `serving`
   https: false                # serves released models at an OpenAI-compatible endpoint, on port 8443
-  gpus: 0
+  gpus: 0                     # on each machine
+  machines: 1                 # more shards the base model across so many pods, which all need `models`
   data: {}                    # a volume, read-only at /data, such as {persistentVolumeClaim: {claimName: records}}
   models: {}                  # a volume, read-only at /models; unset, models are downloaded, which needs `egress`
   extra: {}                   # a volume, read-only at /extra, for files that `config` names
@@ -37,7 +38,7 @@ silo:
   state: {size: 20Gi, storageClass: "", existingClaim: ""}
   resources:
     requests: {cpu: 2, memory: 4Gi}
-    limits: {cpu: 4, memory: 16Gi}
+    limits: {}                # by default 16Gi and 8Gi more for each GPU; 4 CPUs, or 2 for each GPU
   scheduling: {}              # nodeSelector, tolerations, affinity, runtimeClassName, priorityClassName
   env: []
   paused: false               # true: the pod holds its volumes and runs no service, for a restore

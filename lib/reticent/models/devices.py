@@ -53,8 +53,8 @@ def whole_number(variable: str, default: int, *, least: int = 1, most: int = 409
 
 @cache
 def _announced(device: torch.device) -> torch.device:
-    if "OMP_NUM_THREADS" not in os.environ:  # torch counts the machine's cores, and not a pod's
-        torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    if "OMP_NUM_THREADS" not in os.environ and cores() < torch.get_num_threads():  # a pod's CPU limit
+        torch.set_num_threads(cores())
     if device.type == "cuda":
         log.info("computing on %s, %s", device, torch.cuda.get_device_name(device))
     elif _has_gpu() and not _gpus_are_hidden():

@@ -149,8 +149,8 @@ class RunningJob:
             return
         if not 0 < accept.values <= self._max_values or accept.min_contributors < 2:
             raise ProtocolError(
-                f"out-of-range terms: an update has 1 to {self._max_values} values (the aggregator's "
-                "`max_values`), and a round at least 2 contributors"
+                f"out-of-range terms: an update has 1 to {self._max_values} values (by the aggregator's "
+                "`max_values` and its memory), and a round at least 2 contributors"
             )
         if self.status.stage != Stage.STAGE_INVITING and len(self._groups_by_terms({silo: accept})) > 1:
             raise ProtocolError("it holds another base model, tokenizer or starting adapter than the others")

@@ -11,6 +11,17 @@
 {{- end -}}
 silo:
   claims: [state]
+  {{- $gpus := int .Values.silo.gpus }}
+  # With several devices it keeps the base model in main memory, beside a process for each.
+  limits: {cpu: {{ max 4 (mul 2 $gpus) }}, memory: {{ add 16 (mul 8 $gpus) }}Gi}
+  env:
+    {{- if gt $gpus 1 }}
+    RETICENT_DEVICES: {{ $gpus }}
+    {{- end }}
+    {{- if gt (int .Values.silo.machines) 1 }}
+    RETICENT_MACHINES: {{ int .Values.silo.machines }}
+    RETICENT_RENDEZVOUS: {{ include "reticent.name" $silo }}-0.{{ include "reticent.name" $silo }}-metrics:7453
+    {{- end }}
   files:
     site.yaml: {{ toJson .Values.site }}
   config:

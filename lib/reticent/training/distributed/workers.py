@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors.numpy import save
@@ -113,13 +114,13 @@ def serve_rounds(cluster: Cluster, machine: int, is_stopped: Callable[[], bool] 
 
 @contextmanager
 def _launcher(cluster: Cluster, machine: int, *folder: str) -> Iterator[subprocess.Popen[bytes]]:
-    threads = {"OMP_NUM_THREADS": str(max(1, cores() // cluster.devices))}
+    threads = max(1, min(cores(), torch.get_num_threads()) // cluster.devices)
     with subprocess.Popen(
         [sys.executable, "-P", "-m", _LAUNCHER, str(machine), *folder],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # a library's message or traceback could quote a record
-        env=threads | dict(os.environ),
+        env={**os.environ, "OMP_NUM_THREADS": str(threads)},
         start_new_session=True,
     ) as launcher:
         try:
