@@ -55,7 +55,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def reuse_buffers() -> None:
-    """One heap that keeps freed chunks: no page faults for each message, and no heap for each thread."""
+    """One heap that keeps freed chunks: no page faults for each message or step, no heap for each thread."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

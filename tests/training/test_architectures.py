@@ -59,7 +59,10 @@ def test_losses_gradients_and_the_export_are_those_of_stock_peft(
         torch.randint(250, (length,), generator=generator) for length in (60, 2, 31, 31)
     ]  # past the window
     expected = torch.stack(
-        [cross_entropy(peft(input_ids=row[None]).logits[0, :-1], row[1:], reduction="sum") for row in rows]
+        [
+            cross_entropy(peft(input_ids=row[None], use_cache=False).logits[0, :-1], row[1:], reduction="sum")
+            for row in rows
+        ]
     )
     named = {name.replace(".default", ""): p for name, p in peft.named_parameters() if p.requires_grad}
     assert named.keys() == trainer._peft.parameters.keys()

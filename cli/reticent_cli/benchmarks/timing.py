@@ -15,6 +15,7 @@ import torch
 
 from reticent.models.devices import device_of
 from reticent.models.files import model_files
+from reticent.models.hub_kernels import import_bitsandbytes
 from reticent.models.weights.products import onednn_matmul
 from reticent.privacy.mechanism import Mechanism
 from reticent.settings.job import Job
@@ -102,6 +103,7 @@ def run_reticent(job: Job, rows: Rows, scratch: Path) -> Run:
 
 def stock_parts(job: Job, rows: Rows) -> tuple[Any, Any, Any]:
     """A PEFT model, a collator that pads each batch to its longest row, and the examples."""
+    import_bitsandbytes()
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForSeq2Seq
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.activations import FastGELUActivation, NewGELUActivation
 
 from reticent.errors import DivergenceError, InputError
+from reticent.models.gelu import replace_gelus
 
 MICRO_BATCH_TOKENS = 2048
 MICRO_BATCH_LOGITS = 2**27
@@ -23,10 +23,7 @@ class TransformerModel:
         self.network, self.device = network, network.device
         self.vocabulary = len(network.get_input_embeddings().get_parameter("weight"))
         self.positions = _positions_of(network)
-        # torch's GELU is the same formula in one kernel, where transformers spells it out in eight.
-        for name, module in list(network.named_modules(remove_duplicate=False)):
-            if isinstance(module, NewGELUActivation | FastGELUActivation):
-                network.set_submodule(name, nn.GELU(approximate="tanh"))
+        replace_gelus(network)
 
     def sample_tokens(self, length: int) -> list[int]:
         """Arbitrary valid tokens, for checking one way of running the model against another."""

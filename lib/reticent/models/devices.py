@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 CPU = torch.device("cpu")
 _CPU_PROCESSES = 4  # enough to try sharding without a GPU. More suggests GPUs that are not there
 _MOST_PROCESSES = 64
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 
 def device_of(number: int = 0) -> torch.device:
@@ -55,6 +56,8 @@ def whole_number(variable: str, default: int, *, least: int = 1, most: int = 409
 def _announced(device: torch.device) -> torch.device:
     if "OMP_NUM_THREADS" not in os.environ and cores() < torch.get_num_threads():  # a pod's CPU limit
         torch.set_num_threads(cores())
+    if _HUGE_PAGES.exists():  # page faults take a tenth of a step. torch reads this at its first allocation
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if device.type == "cuda":
         log.info("computing on %s, %s", device, torch.cuda.get_device_name(device))
     elif _has_gpu() and not _gpus_are_hidden():

@@ -21,6 +21,7 @@ from reticent.models.classifier import PretrainedClassifier
 from reticent.models.devices import device_of
 from reticent.models.files import BaseIdentity, find_source
 from reticent.models.hub import ModelSource
+from reticent.models.hub_kernels import import_bitsandbytes
 from reticent.models.loading import load_base_model, load_classifier, load_errors
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.models.peft.adapted_model import (
@@ -115,6 +116,7 @@ def restore(
 
 
 def _open_adapter(name: str, source: ModelSource, task: ModelTask, base: str | Path | None) -> OpenModel:
+    import_bitsandbytes()
     from peft import PeftModel
 
     with load_errors(name):

@@ -13,13 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from reticent.errors import InputError
 from reticent.models.files import BaseIdentity
 from reticent.models.layout import LayerScope, Projection, is_transposed, widths
 from reticent.models.peft.method import AdapterLayer, PeftMethod, linear, saved_tensor
 from reticent.models.randomness import KeyedDropout, initial_values
-from reticent.models.weights.frozen import stored_of
+from reticent.models.weights.frozen import FrozenWeight, add_projection, stored_of
 from reticent.models.writing import write_tensors
 from reticent.settings.training import Method
 
@@ -44,10 +45,14 @@ class LoraLinear(AdapterLayer):
         """[..., inputs] → [..., outputs]."""
         if torch.is_autocast_enabled(kind := x.device.type):
             x = x.to(torch.get_autocast_dtype(kind))  # once, where autocast would do it for each product
-        y: Tensor = self.base(x)
         if not self.enabled:
-            return y
-        return y + self.lora_B(self.lora_A(self.dropout(x)) * self.scale)  # type: ignore[no-any-return]
+            return self.base(x)  # type: ignore[no-any-return]
+        update: Tensor = self.lora_B(self.lora_A(self.dropout(x)) * self.scale)
+        weight, is_plain = self.weight, type(self.base) in (nn.Linear, Conv1D)
+        if not (is_plain and isinstance(weight, FrozenWeight) and update.requires_grad and x.numel()):
+            return update.add_(self.base(x))
+        y = add_projection(update, x, weight, is_transposed(self.base))
+        return y if self.bias is None else y.add_(self.bias)
 
     @torch.no_grad()
     def merged(self) -> Tensor:

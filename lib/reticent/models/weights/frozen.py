@@ -115,13 +115,26 @@ class _Product(torch.autograd.Function):
     """Reads the weight again on the way back, where autograd would keep each layer's widened copy."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, stored: Stored, transposed: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, stored: Stored, transposed: bool, total: Tensor | None) -> Tensor:
         ctx.stored, ctx.transposed = stored, transposed
-        return (linear_transposed if transposed else linear)(x, stored)
+        product = linear_transposed if transposed else linear
+        if total is None:
+            return product(x, stored)
+        ctx.mark_dirty(total)
+        product(x, stored, total.view(len(x), -1))
+        return total
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return (linear if ctx.transposed else linear_transposed)(upstream, ctx.stored), None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, None, None, Tensor | None]:
+        wants_x, _, _, wants_total = ctx.needs_input_grad
+        product, rows = linear if ctx.transposed else linear_transposed, upstream.flatten(0, -2)
+        return product(rows, ctx.stored) if wants_x else None, None, None, upstream if wants_total else None
+
+
+def add_projection(total: Tensor, x: Tensor, weight: FrozenWeight, transposed: bool) -> Tensor:
+    """Adds x·Wᵀ, or x·W, to `total` in place. That saves two passes over memory."""
+    stored = weight.stored_for(x.dtype)
+    return _Product.apply(x.flatten(0, -2), stored, transposed, total)  # type: ignore[no-any-return]
 
 
 def _project(
@@ -131,7 +144,8 @@ def _project(
         return None
     kind = x.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-    y: Tensor = _Product.apply(x.to(dtype).reshape(-1, x.shape[-1]), weight.stored_for(dtype), transposed)
+    rows = x.to(dtype).reshape(-1, x.shape[-1])
+    y: Tensor = _Product.apply(rows, weight.stored_for(dtype), transposed, None)
     if bias is not None:
         y = y.add_(bias)
     return y.view(*x.shape[:-1], y.shape[1])

@@ -13,15 +13,21 @@ _FEW_ROWS, _BLOCK_FOR_FEW, _BLOCK_FOR_MANY, _BLOCK_ON_GPU = 64, 2**20, 2**22, 2*
 _ALIGN = 64  # rows
 
 
-def linear(x: Tensor, stored: Stored) -> Tensor:
-    """x·Wᵀ, in the type of x [rows, inputs], for W [outputs, inputs]."""
-    parts = [matmul(x, block.T) for block in widened_blocks(stored, x)]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+def linear(x: Tensor, stored: Stored, total: Tensor | None = None) -> Tensor:
+    """x·Wᵀ, in the type of x [rows, inputs], for W [outputs, inputs]. It is added to any `total` in place."""
+    if total is None:
+        parts = [matmul(x, block.T) for block in widened_blocks(stored, x)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+    start = 0
+    for block in widened_blocks(stored, x):
+        matmul(x, block.T, total[:, start : start + len(block)])
+        start += len(block)
+    return total
 
 
-def linear_transposed(x: Tensor, stored: Stored) -> Tensor:
-    """x·W, in the type of x [rows, inputs], for W [inputs, outputs]."""
-    total, start = None, 0
+def linear_transposed(x: Tensor, stored: Stored, total: Tensor | None = None) -> Tensor:
+    """As `linear`, for W [inputs, outputs]."""
+    start = 0
     for block in widened_blocks(stored, x):
         total = matmul(x[:, start : start + len(block)], block, total)
         start += len(block)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from reticent.errors import InputError
 from reticent.models.devices import device_of
+from reticent.models.hub_kernels import import_bitsandbytes
 
 _NF4_BLOCK = 64  # values that share a scale
 _QUANTIZED_AT_ONCE = 2**21
@@ -30,7 +31,8 @@ class Stored(nn.Module):
 
     def loaded(self, device: torch.device) -> "Stored":
         """The same values, in that device's memory."""
-        return InMemory(self.read().to(device).contiguous())
+        # Always a copy: the file reader's memory is neither aligned nor in huge pages.
+        return InMemory(self.read().to(device, copy=True, memory_format=torch.contiguous_format))
 
     def read(self) -> Tensor:
         raise NotImplementedError
@@ -131,8 +133,6 @@ class Nf4(_FourBits):
 
 
 def _bitsandbytes() -> Any:
-    try:
-        from bitsandbytes import functional
-    except ImportError:
-        raise InputError("`method.base_bits: 4` needs bitsandbytes; install reticent[4bit]") from None
+    if (functional := import_bitsandbytes()) is None:
+        raise InputError("`method.base_bits: 4` needs bitsandbytes; install reticent[4bit]")
     return functional
