@@ -1,4 +1,4 @@
-"""A model whose weights rest in bf16, and whose rows are packed, computes what stock transformers does in fp32."""
+"""With weights that rest in bf16, and packed rows, a model computes what stock transformers does in fp32."""
 
 import json
 import logging

@@ -38,7 +38,7 @@ _END = "<|end|>"
 def config_of(shape: str) -> Any:
     if shape not in SHAPES:
         raise InputError(f"there is no shape {shape}; name one of {', '.join(SHAPES)}")
-    tokens = {"bos_token_id": 256, "eos_token_id": 256, "pad_token_id": None}
+    tokens: dict[str, Any] = {"bos_token_id": 256, "eos_token_id": 256, "pad_token_id": None}
     return AutoConfig.for_model(**SHAPES[shape], **tokens, max_position_embeddings=8192, dtype="bfloat16")
 
 

@@ -17,6 +17,7 @@ def worker(
 
     if machine >= (cluster := Cluster.of_environment()).machines:
         raise InputError(
-            f"RETICENT_MACHINES is {cluster.machines}, so there is no machine {machine}; set it as the silo does"
+            f"RETICENT_MACHINES is {cluster.machines}, so there is no machine {machine}; set it as the "
+            "silo does"
         )
     serve_rounds(cluster, machine, stop_signal().is_set)

@@ -13,7 +13,7 @@ _CUBIC = 0.044715 * _LINEAR
 
 
 class TanhGelu(nn.Module):
-    """torch's one kernel, except where a CPU trains: its tanh is slow, and would run again on the way back."""
+    """torch's one kernel, except where a CPU trains: its tanh is slow, and would run twice."""
 
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad and x.device.type == "cpu" and x.dtype == torch.float32:

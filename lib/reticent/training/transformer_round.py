@@ -126,7 +126,7 @@ class TransformerRounds:
     @contextmanager
     def _ready(self, dtype: torch.dtype, sharded: "ShardedModel | None") -> Iterator[None]:
         model = self._model
-        trained = (sharded and sharded.trained) or list(self._peft.parameters.values())
+        trained: Sequence[Tensor] = (sharded.trained if sharded else None) or [*self._peft.parameters.values()]
         with ExitStack() as stack:
             if self.packs:
                 assert isinstance(model, CausalModel)
@@ -152,7 +152,7 @@ class TransformerRounds:
             examples.lengths,
             examples.terms,
             packed=self.packs,
-            trained=sharded and sharded.trained,
+            trained=sharded.trained if sharded else None,
             # The other processes of a group are in the middle of a pass, and could not start it again.
             save_memory=None if sharded else self.checkpointing.save_memory,
         )

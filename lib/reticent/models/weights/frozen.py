@@ -39,7 +39,7 @@ class FrozenWeight(Tensor):
         weight.stored, weight.narrowed = stored, None
         return weight
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"FrozenWeight({tuple(self.shape)}, {self.stored.dtype})"
 
     def widened(self) -> Tensor:

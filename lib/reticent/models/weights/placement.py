@@ -69,11 +69,12 @@ def unread_weights(files: Iterable[Path]) -> dict[str, Tensor]:
 def move(network: nn.Module, device: torch.device) -> None:
     """Makes the network compute on `device`. Its frozen matrices stay where they are."""
     for parameter in network.parameters():
-        if parameter.device != device:
-            frozen = isinstance(parameter, FrozenWeight)
-            replace_weight(
-                parameter, FrozenWeight(parameter.stored, device) if frozen else parameter.to(device)
-            )
+        if parameter.device == device:
+            continue
+        if isinstance(parameter, FrozenWeight):
+            replace_weight(parameter, FrozenWeight(parameter.stored, device))
+        else:
+            replace_weight(parameter, parameter.to(device))
     for module in network.modules():
         for name, buffer in list(module.named_buffers(recurse=False)):
             module._buffers[name] = (

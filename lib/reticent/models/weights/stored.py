@@ -43,7 +43,7 @@ class Stored(nn.Module):
 
     def blocks(self, rows: int) -> Iterator[Tensor]:
         """The values, so many rows at a time."""
-        return iter(self.read().split(rows))
+        return iter(torch.split(self.read(), rows))
 
 
 class Deferred(Stored):

@@ -42,7 +42,7 @@ class ShardedModel:
         network, self._device = adapted.base.model.network, adapted.base.model.device
         self._mesh = init_device_mesh(self._device.type, (distributed.get_world_size(),))
         self._root, shared = _Root(network), adapted.peft.shared
-        name_of = {parameter: name for name, parameter in network.named_parameters()}
+        name_of: dict[Tensor, str] = {parameter: name for name, parameter in network.named_parameters()}
         stack: list[nn.Module] = []
         with suppress(InputError):  # then it is gathered whole
             stack = list(blocks(network).values())
@@ -130,11 +130,9 @@ class ShardedModel:
         trained = [weight for weight in own if weight in shared] if shards_trained else []
         sharded = {*stored.parameters(), *trained}
         whole = {p for p in unit.parameters() if p not in sharded and not isinstance(p, DTensor)}
-        unit = fully_shard(unit, mesh=self._mesh, ignored_params=whole)
-        unit.set_gradient_divide_factor(
-            1
-        )  # the loop has already divided each loss by the whole batch's terms
-        unit.set_force_sum_reduction_for_comms(True)
+        group = fully_shard(unit, mesh=self._mesh, ignored_params=whole)
+        group.set_gradient_divide_factor(1)  # the loop has divided each loss by the whole batch's terms
+        group.set_force_sum_reduction_for_comms(True)
         for replaced in trained:
             replaced.data = replaced.new_empty(0)
 
