@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export RETICENT_DATA ?= $(abspath ../shared/data)
 export DO_NOT_TRACK := 1
 
-.PHONY: setup demo test test-quick test-faults lint bench study lock
+.PHONY: setup demo test test-quick test-gpu test-faults lint bench study lock
 
 setup: .venv/built
 
@@ -38,6 +38,12 @@ test: setup
 
 test-quick: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile @tests/quick.txt
+
+# On a machine with a GPU, these take the CUDA paths. Neither needs a network.
+test-gpu: setup
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("no GPU can be used")'
+	HF_HUB_OFFLINE=1 $(BIN)/pytest tests/training
+	HF_HUB_OFFLINE=1 $(BIN)/reticent bench train
 
 # Every crash point and 1,000 schedules; `make test` runs a sample of each.
 test-faults: setup

@@ -8,6 +8,8 @@ import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -24,7 +26,7 @@ _BLOCK = 512  # bytes, to which CUDA's allocator rounds up
 
 
 class FakeGpu(TorchDispatchMode):
-    """What is read back is made up so that checks pass: `any` is false, other truths hold, a float is 1."""
+    """What is read back is made up so that checks pass: `any` is false, other truths hold, a number is 1."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
@@ -55,6 +57,15 @@ class FakeGpu(TorchDispatchMode):
             return args[0].fill_(1)
         with self._fake:
             args, kwargs = tree_map_only(Tensor, _as_fake, (args, kwargs))
+            if func is _aten.nonzero.default:
+                return self._placed(_places(args[0]))
+            if func is _aten.index.Tensor:
+                masks = [one is not None and one.dtype == torch.bool for one in args[1]]
+                parts = (
+                    _places(one).unbind(1) if mask else [one]
+                    for one, mask in zip(args[1], masks, strict=True)
+                )
+                args = args[0], [*chain(*parts)]
             return tree_map_only(FakeTensor, self._placed, func(*args, **kwargs))
 
     def _placed(self, tensor: FakeTensor) -> Tensor:
@@ -77,9 +88,19 @@ class FakeGpu(TorchDispatchMode):
         self.used -= size
 
 
+class _CpuGenerator(torch.Generator):
+    def __new__(cls, device: object = None) -> Any:
+        return super().__new__(cls)
+
+
 def _called_by_autograd() -> bool:
     frame = sys._getframe(2)
     return frame.f_code.co_name == "_engine_run_backward"
+
+
+def _places(mask: Tensor) -> Any:
+    """`nonzero` of a mask that is true everywhere."""
+    return mask.new_empty(mask.numel(), mask.dim(), dtype=torch.int64)
 
 
 def _as_fake(tensor: Tensor) -> Tensor:
@@ -102,18 +123,24 @@ def fake_gpu(capacity: int) -> Iterator[FakeGpu]:
         "memory_allocated": lambda _: gpu.used,
         "memory_reserved": lambda _: gpu.used,
     }
-    _setup_privateuseone_for_python_backend("unused")  # so that autograd does not ask CUDA for streams
-    torch._C._ensureCUDADeviceGuardSet()
-    torch._C._set_only_lift_cpu_tensors(True)
+    _replace_device_guards()
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **answers))
         stack.enter_context(patch("torch._subclasses.fake_tensor._avoid_device_init", return_value=True))
         stack.enter_context(patch("torch._subclasses.fake_tensor.init_gpu_context"))
         # `swap_tensors` refuses a tensor with a weak reference, and the fake mode keeps one to each.
         stack.enter_context(patch("torch.utils.weakref", SimpleNamespace(getweakrefs=lambda _: [])))
+        stack.enter_context(patch("torch.Generator", _CpuGenerator))
         stack.enter_context(patch("torch.nn.functional.scaled_dot_product_attention", _attention))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         yield stack.enter_context(gpu)
+
+
+@cache
+def _replace_device_guards() -> None:
+    _setup_privateuseone_for_python_backend("unused")  # so that autograd does not ask CUDA for streams
+    torch._C._ensureCUDADeviceGuardSet()
+    torch._C._set_only_lift_cpu_tensors(True)
 
 
 def _attention(

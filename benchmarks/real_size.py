@@ -19,6 +19,11 @@ _SITE = {"audit": {"enforce": False, "canaries": 1, "repeats": 1, "holdout": 0.2
 _RECORDS = 12
 
 
+def base_in(folder: Path, shape: str) -> Path:
+    base = folder / shape / "base"
+    return base if (base / "tokenizer.json").exists() else write_random_model(base, shape)
+
+
 def measure(folder: Path, name: str, *arguments: str) -> dict[str, int]:
     if not (result := folder / f"{name}.json").exists():
         started, command = time.monotonic(), [sys.executable, "-m", "reticent_cli", *arguments]
@@ -43,9 +48,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="It needs twice the model's size on the disk.")
     parser.add_argument("--shape", choices=SHAPES, default="llama-3.1-8b")
     options = parser.parse_args()
-    folder = options.folder / options.shape
-    if not (folder / "base" / "tokenizer.json").exists():
-        write_random_model(folder / "base", options.shape)
+    folder = base_in(options.folder, options.shape).parent
     (folder / "site.yaml").write_text(json.dumps(_SITE))
     notes = (f"Seen in clinic {number} with a cough." for number in range(_RECORDS))
     (folder / "notes.csv").write_text("\n".join(["text", *notes]))

@@ -59,7 +59,10 @@ def measure_training(
 
         # Trainer gets the micro-batches that Reticent's default allows, since a whole batch may not fit.
         together = next(n for n in (8, 4, 2, 1) if n == 1 or n * length <= 2 * job().training.pass_tokens)
-        split: dict[str, Any] = {"per_device_train_batch_size": together, "gradient_accumulation_steps": _BATCH // together}
+        split: dict[str, Any] = {
+            "per_device_train_batch_size": together,
+            "gradient_accumulation_steps": _BATCH // together,
+        }
         paths: dict[str, Callable[[Rows, Path], Run]] = {
             "lora": partial(run_reticent, job()),
             "lora_dp": partial(run_reticent, job(privacy={"epsilon": 8})),

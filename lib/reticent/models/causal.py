@@ -113,7 +113,7 @@ class CausalModel(TransformerModel):
             return None
         config = self.network.config.get_text_config()
         scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
-        heads = Head(layer), Head(layer, scale, getattr(config, "final_logit_softcapping", None))
+        heads = Head(layer, scale, getattr(config, "final_logit_softcapping", None)), Head(layer)
         fits = (h for h in heads if torch.allclose(h.transformed(_extremes(logits)), logits, rtol=1e-6))
         return next(fits, None)
 

@@ -126,7 +126,9 @@ class TransformerRounds:
     @contextmanager
     def _ready(self, dtype: torch.dtype, sharded: "ShardedModel | None") -> Iterator[None]:
         model = self._model
-        trained: Sequence[Tensor] = (sharded.trained if sharded else None) or [*self._peft.parameters.values()]
+        trained: Sequence[Tensor] = (sharded.trained if sharded else None) or [
+            *self._peft.parameters.values()
+        ]
         with ExitStack() as stack:
             if self.packs:
                 assert isinstance(model, CausalModel)

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from torch.distributed import DistError, FileStore, PrefixStore, Store, TCPStore
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher import LaunchConfig, elastic_launch
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from reticent.errors import InputError, RunError
 from reticent.training.distributed import failures
