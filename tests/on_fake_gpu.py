@@ -61,7 +61,7 @@ def peak_of_a_step(settings, capacity, folder: Path, *, keeps_every_layer=False)
 def charges_of_a_job_that_does_not_fit(settings, capacity, folder: Path):
     policy = SitePolicy.model_validate({"audit": {"enforce": False, "canaries": 0, "holdout": 0}})
     gc.collect()
-    with fake_gpu(capacity), pytest.raises(MemoryShortError, match="lower `training.max_length`"):
+    with fake_gpu(capacity), pytest.raises(MemoryShortError, match=r"lower `training.max_length`"):
         data = Dataset(path=folder / "notes.csv")
         train_local(Job.model_validate(settings), policy, data, folder / "run", folder / "state")
     return [entry.charged for entry in SiteState(folder / "state", "local").ledger.entries()]

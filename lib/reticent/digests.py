@@ -16,6 +16,11 @@ def digest_of_all(*parts: bytes) -> bytes:
     return digest(b"".join(map(digest, parts)))
 
 
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, blake3).digest()  # type: ignore[arg-type]
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

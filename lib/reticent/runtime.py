@@ -61,3 +61,9 @@ def reuse_buffers() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def release_buffers() -> None:
+    """Gives the heap's free chunks back to the operating system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

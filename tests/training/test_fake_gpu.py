@@ -35,7 +35,7 @@ def run():
 
 
 def test_a_backward_pass_that_mixes_devices_is_caught(run):
-    with pytest.raises(RuntimeError, match="cuda:0.*cpu"):
+    with pytest.raises(RuntimeError, match=r"cuda:0.*cpu"):
         run(on_fake_gpu.mix_devices_going_backward)
 
 

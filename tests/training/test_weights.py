@@ -54,14 +54,15 @@ def test_quantizing_in_parts_gives_the_values_of_bitsandbytes(shape, monkeypatch
 
 
 def test_bitsandbytes_cannot_fetch_a_kernel_from_the_hub(tmp_path):
-    (tmp_path / "kernels.py").write_text("raise SystemExit('imported')")
-    code = (
-        "import torch; torch.cpu._is_avx512_bf16_supported = lambda: True\n"
-        "from reticent.models.hub_kernels import import_bitsandbytes\n"
-        "assert import_bitsandbytes(); print('hidden'); import kernels"
-    )
+    """The real one tries only on a processor with AVX-512 BF16, so a stand-in tries here."""
+    (tmp_path / "kernels.py").write_text("print('kernels was imported')")
+    (tmp_path / "bitsandbytes").mkdir()
+    tries = "try:\n import kernels\nexcept ImportError:\n print('hidden')"
+    (tmp_path / "bitsandbytes" / "functional.py").write_text(tries)
+    (tmp_path / "bitsandbytes" / "__init__.py").touch()
+    code = "from reticent.models.hub_kernels import import_bitsandbytes as load; load(); import kernels"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "hidden\n" and done.stderr.endswith("imported\n")
+    assert done.stdout.splitlines() == ["hidden", "kernels was imported"]
 
 
 def test_a_job_and_a_reader_of_one_base_hold_it_once(make_trainer, tiny_folder, alone):
@@ -93,7 +94,7 @@ def test_a_reader_cannot_take_the_memory_of_a_job(make_trainer, tiny_folder, alo
 
 def test_a_model_that_does_not_fit_is_refused_before_it_is_read(make_trainer, alone, monkeypatch):
     monkeypatch.setattr(placement, "free_bytes", lambda _: 1000)
-    with pytest.raises(RunError, match="its weights need .* GiB of memory is free.*base_bits: 4"):
+    with pytest.raises(RunError, match=r"its weights need .* GiB of memory is free.*base_bits: 4"):
         make_trainer("llama")
 
 

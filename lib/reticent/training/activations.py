@@ -16,7 +16,7 @@ from reticent.training.precision import autocast
 log = logging.getLogger(__name__)
 
 # On a CPU, running short of memory kills the process, and the machine has other uses.
-_MOST_ON_CPU = 2**30
+_MOST_ON_CPU, _PART_ON_CPU = 2**30, 2**28
 _BYTES_PER_VALUE = 5  # fp32, and a quarter more for the norms and for attention
 _TRAINED_COPIES = 4  # a gradient, Adam's two moments, and DP's sum
 
@@ -84,6 +84,8 @@ class Checkpointing:
         budget = min(self._budget, _MOST_ON_CPU) if states.device.type == "cpu" else self._budget
         if layer * len(self._blocks) <= budget:
             return len(self._blocks)
+        if states.device.type == "cpu":  # a few more layers would save little time, and fragment the heap
+            budget = min(budget, _PART_ON_CPU)
         # Every checkpointed layer keeps its input, and one at a time has its activations again.
         return (budget - len(self._blocks) * states.nbytes) // layer - 1
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from safetensors.torch import load, save
 from torch import Tensor
 
-from reticent.digests import digest
+from reticent.digests import file_digest
 from reticent.errors import RunError, UnavailableError
+from reticent.models.writing import write_tensors
 from reticent.storage.documents import VersionedJson
-from reticent.storage.files import private_folder, write_atomic
+from reticent.storage.files import full_disk_errors, private_folder, sync
 from reticent.training.distributed.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
@@ -42,13 +43,13 @@ class RoundCheckpoints:
     def save(self, step: int, state: dict[str, Tensor]) -> None:
         started, files, failure = time.monotonic(), {}, None
         for rank in self._ranks:
-            own = self._group.rank == rank
-            data = save({name: values.detach().cpu() for name, values in state.items()}) if own else b""
+            sends = self._group.rank == rank > 0
+            data = save({name: values.detach().cpu() for name, values in state.items()}) if sends else b""
             data = self._group.send(data, source=rank, target=0)
             if self._group.rank == 0:
-                files[name := f"{step}-{rank}.safetensors"] = digest(data).hex()
+                files[name := f"{step}-{rank}.safetensors"] = ""
                 try:
-                    write_atomic(private_folder(self._folder) / name, data)
+                    files[name] = self._write(name, data or state)
                 except UnavailableError as error:
                     failure = error
         if self._group.rank == 0:
@@ -66,6 +67,17 @@ class RoundCheckpoints:
             data = self._group.send(data, source=0, target=rank)
             state = data if self._group.rank == rank else state
         return load(state)
+
+    def _write(self, name: str, state: bytes | dict[str, Tensor]) -> str:
+        """Returns the file's digest. Tensors go straight to the disk: their bytes would be two more copies."""
+        path = private_folder(self._folder) / name
+        with full_disk_errors(path):
+            if isinstance(state, bytes):
+                path.write_bytes(state)
+            else:
+                write_tensors(path, state)
+            sync(path)
+        return file_digest(path).hex()
 
     def _commit(self, files: dict[str, str], failure: UnavailableError | None) -> None:
         try:
@@ -85,6 +97,6 @@ class RoundCheckpoints:
             index = _Index.read(self._folder / _INDEX)
             if index is not None and index.round == self._round and len(index.files) == len(self._ranks):
                 found = {self._folder / name: expected for name, expected in index.files.items()}
-                if all(digest(path.read_bytes()).hex() == expected for path, expected in found.items()):
+                if all(file_digest(path).hex() == expected for path, expected in found.items()):
                     return list(found)
         return []

@@ -19,7 +19,7 @@ from reticent.models.packing import can_pack, packing
 from reticent.models.peft.adapted_model import AdaptedModel, memory_errors
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
-from reticent.runtime import reuse_buffers
+from reticent.runtime import release_buffers, reuse_buffers
 from reticent.settings.job import Job
 from reticent.training.activations import Checkpointing
 from reticent.training.classification import ClassificationTask
@@ -81,7 +81,6 @@ class TransformerRounds:
         pass_tokens, rate = self.task.pass_tokens(training.pass_tokens), training.rate_for(examples.records)
         job = self._job.with_training(pass_tokens=pass_tokens, learning_rate=rate)
         dtype = compute_type(training.precision, self._model.device)
-        reuse_buffers()
         with memory_errors(), self._peft.round(round_number), self._ready(dtype, sharded):
             losses = self._losses(dtype, sharded)
             objective = self._objective(examples, losses, sharded)
@@ -129,7 +128,9 @@ class TransformerRounds:
         trained: Sequence[Tensor] = (sharded.trained if sharded else None) or [
             *self._peft.parameters.values()
         ]
+        reuse_buffers()
         with ExitStack() as stack:
+            stack.callback(release_buffers)
             if self.packs:
                 assert isinstance(model, CausalModel)
                 stack.enter_context(packing(model))
