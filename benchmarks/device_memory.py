@@ -22,10 +22,9 @@ _GIB = 2**30
 
 def peak_gib(job: Job, length: int, device_gib: float) -> dict[str, float]:
     gc.collect()
-    mechanism = Mechanism("record", 1, 1, 2, 1, 1) if job.privacy else None
+    mechanism = Mechanism("record", 1, 1, 1, 1, 1) if job.privacy else None
     with fake_gpu(int(device_gib * _GIB)) as gpu, TemporaryDirectory() as scratch:
         trainer, loaded = TransformerTrainer(job), gpu.used
-        # Two steps, since the optimizer has no state until the first has ended.
         rows = as_sequences([[1] * (length + 1)], Path(scratch))
         trainer.train(rows, 1, mechanism=mechanism)
     return {"loaded_gib": round(loaded / _GIB, 1), "peak_gib": round(gpu.peak / _GIB, 1)}
@@ -43,7 +42,7 @@ def main() -> None:
         "task": "text",
         "model": str(base_in(options.folder, options.shape)),
         "method": {"base_bits": options.base_bits},
-        "training": {"max_length": options.max_length, "epochs": 2},
+        "training": {"max_length": options.max_length},
     }
     figures = {
         name: peak_gib(Job.model_validate(job | more), options.max_length, options.device_gib)

@@ -1,6 +1,7 @@
 """What tests/training/test_fake_gpu.py runs, in a process of its own."""
 
 import gc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,10 @@ def mix_devices_going_backward():
         backward = staticmethod(lambda _, upstream: upstream * torch.ones(3))
 
     with fake_gpu(ROOMY):
-        Careless.apply(torch.ones(3, device="cuda", requires_grad=True)).sum().backward()
+        loss = Careless.apply(torch.ones(3, device="cuda", requires_grad=True)).sum()
+        with pytest.raises(RuntimeError) as raised:
+            loss.backward()
+    return str(raised.value)
 
 
 def train_ask_and_export(settings, folder: Path):
@@ -56,6 +60,23 @@ def peak_of_a_step(settings, capacity, folder: Path, *, keeps_every_layer=False)
         trainer = TransformerTrainer(Job.model_validate(settings))
         trainer.train(trainer.encode(records_for(trainer, [500] * 4), "truncate", folder), 1)
     return gpu.peak
+
+
+def open_on_a_full_device(settings):
+    with fake_gpu(ROOMY), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, ROOMY))
+        return len(TransformerTrainer(Job.model_validate(settings)).weights())
+
+
+def peaks_of_a_trial_and_a_round(settings, sizes, folder: Path):
+    gc.collect()
+    with fake_gpu(ROOMY) as gpu:
+        trainer = TransformerTrainer(Job.model_validate(settings))
+        trainer.try_step(EVERY_UNIT, folder)
+        trial, gpu.peak = gpu.peak, 0
+        examples = trainer.encode(records_for(trainer, sizes), "truncate", folder)
+        trainer.train(examples, 1, mechanism=replace(EVERY_UNIT, steps=2))
+    return trial, gpu.peak
 
 
 def charges_of_a_job_that_does_not_fit(settings, capacity, folder: Path):

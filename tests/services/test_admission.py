@@ -8,6 +8,7 @@ from reticent.errors import PolicyError
 from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.site.admission import admit_job, admit_peers
+from reticent_aggregator.service import most_values
 
 JOB = Job(task="text", model="m", dataset="notes")
 ALLOWING = {"models": ["m"], "peers": ["b", "c"], "datasets": {"notes": {"path": "notes.csv"}}}
@@ -75,3 +76,8 @@ def test_a_table_job_must_bring_the_sites_own_schema():
     for listed in ({}, {"schema": schema | {"name": "other"}}):
         with pytest.raises(PolicyError, match="`schema`"):
             admit_with(**listed)
+
+
+def test_an_aggregator_takes_no_update_that_its_memory_cannot_sum():
+    assert most_values(10**9, 4 * 2**30) // 10**6 == 243
+    assert most_values(1000, 4 * 2**30) == 1000

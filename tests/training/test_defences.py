@@ -68,6 +68,11 @@ def test_neftune_is_as_large_for_short_records_as_for_long_and_only_in_training(
         assert (embed(tokens) == embed.weight[0]).all()
 
 
+def test_the_long_default_length_does_not_weaken_neftune(trainer_for):
+    trainer = trainer_for(defences={"neftune": {"alpha": 5}}, training={"max_length": None})
+    assert trainer._rounds._module[1]._scale == 5 / 128**0.5
+
+
 def test_gradient_clipping_bounds_a_step(trainer_for, tmp_path):
     trainer = trainer_for(training=SGD, defences={"gradient_clip": 1e-2})
     sequences = trainer.encode(records_for(trainer, [9, 9]), "split", tmp_path)

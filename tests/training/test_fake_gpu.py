@@ -8,6 +8,7 @@ import torch
 
 import on_fake_gpu
 from members import write_notes
+from reticent.errors import MemoryShortError
 from task_records import LABELS, METHODS
 from tiny_models import make_tiny_model
 
@@ -35,8 +36,7 @@ def run():
 
 
 def test_a_backward_pass_that_mixes_devices_is_caught(run):
-    with pytest.raises(RuntimeError, match=r"cuda:0.*cpu"):
-        run(on_fake_gpu.mix_devices_going_backward)
+    assert "two devices, cuda:0 and cpu" in run(on_fake_gpu.mix_devices_going_backward)
 
 
 @pytest.mark.parametrize(("architecture", "settings"), CASES.values(), ids=CASES)
@@ -55,8 +55,22 @@ def test_checkpointing_comes_on_by_itself(run, tiny_folder, tmp_path):
     assert run(on_fake_gpu.peak_of_a_step, job, tight, tmp_path, keeps_every_layer=True) <= tight
 
 
+def test_weights_that_are_trained_cannot_rest_in_main_memory(run, tmp_path):
+    job = {"task": "text", "model": str(make_tiny_model(tmp_path, "gpt_neox"))}
+    assert run(on_fake_gpu.open_on_a_full_device, job) > 0
+    for method in ("full", "merged"):
+        with pytest.raises(MemoryShortError, match="no room for the weights that this method changes"):
+            run(on_fake_gpu.open_on_a_full_device, job | {"method": METHODS[method]})
+
+
+def test_the_trial_takes_as_much_memory_as_any_step(run, tiny_folder, tmp_path):
+    job = {"task": "text", "model": str(tiny_folder("llama")), "training": {"max_length": 256}} | PRIVATE
+    trial, real = run(on_fake_gpu.peaks_of_a_trial_and_a_round, job, [110] * 4 + [400], tmp_path)
+    assert real <= trial
+
+
 def test_a_job_that_does_not_fit_is_not_charged(run, tiny_folder, tmp_path):
     """Its records are short, and would fit. A row of `max_length` does not."""
     write_notes(tmp_path / "notes.csv", 20, seed=0)
     job = {"task": "text", "model": str(tiny_folder("llama"))} | PRIVATE
-    assert run(on_fake_gpu.charges_of_a_job_that_does_not_fit, job, 2**22, tmp_path) == []
+    assert run(on_fake_gpu.charges_of_a_job_that_does_not_fit, job, 2**22, tmp_path) == [0]

@@ -179,3 +179,14 @@ def test_a_request_beyond_the_limits_is_refused_without_its_text(make_trainer, a
     with pytest.raises(InputError) as refusal:
         ask(make_trainer().inference(), text)
     assert text not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_running_out_of_memory_does_not_turn_the_cache_off(make_trainer):
+    model = make_trainer()._model
+
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    with model.network.base_model.register_forward_pre_hook(full), pytest.raises(torch.OutOfMemoryError):
+        can_cache_steps(model)
+    assert can_cache_steps(model)

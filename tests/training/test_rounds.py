@@ -12,7 +12,9 @@ import torch
 
 from reticent.errors import InputError, RunError
 from reticent.inference import Query
+from reticent.settings.job import Job
 from reticent.training.loop import length_batches, rate_factor
+from task_records import records_for
 
 RESTARTED = """
 import json, sys, pathlib, numpy, torch
@@ -143,3 +145,18 @@ def test_the_rate_warms_up_in_each_round_and_falls_over_the_job():
     assert (rates.argmax(axis=1) == 4).all()
     assert (np.diff(rates[:, 4:].ravel()) <= 0).all()
     assert (rates.max(), rates[-1, -1]) == pytest.approx((1, 0.1), abs=0.03)
+
+
+def test_the_default_length_suits_the_task_and_the_model(trainer_for):
+    prose, labelled = Job(task="text", model="m"), Job(task="classification", model="m", labels=("a", "b"))
+    assert [prose.max_length_within(positions) for positions in (None, 131072, 1024)] == [2048, 2048, 1024]
+    assert labelled.max_length_within(8192) == 512
+    assert trainer_for(training={"max_length": None}).max_length == 512
+
+
+def test_utility_is_measured_on_one_sample_of_many_held_out_tokens(trainer_for, tmp_path, monkeypatch):
+    monkeypatch.setattr("reticent.training.transformer_trainer.UTILITY_TOKENS", 100)
+    trainer = trainer_for()
+    utility = trainer.utility(trainer.encode(records_for(trainer, range(5, 40)), "split", tmp_path))
+    assert 100 <= utility.tokens <= 100 + 48
+    assert utility.tuned == pytest.approx(utility.base)

@@ -1,11 +1,13 @@
 """Several processes under torch's launcher and FSDP2 give the update of one, and fail with the cause."""
 
+import logging
 import os
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,6 +18,7 @@ from reticent.errors import InputError, RunError
 from reticent.models import devices
 from reticent.privacy.mechanism import Mechanism
 from reticent.simulation.consortium import free_addresses
+from reticent.training.distributed import failures
 from task_records import disturb, records_for
 from tiny_models import make_tiny_model
 
@@ -103,7 +106,8 @@ def test_a_killed_worker_fails_the_round_with_the_cause_and_sharded_full_trainin
     assert np.linalg.norm(resumed - alone) < 1e-3 * np.linalg.norm(alone)  # Adam magnifies rounding
 
 
-def test_two_machines_give_the_update_of_one_with_dp_and_without(update):
+def test_two_machines_each_hold_half_and_give_the_update_of_one_with_dp_and_without(update, base, caplog):
+    caplog.set_level(logging.INFO, "reticent.training.distributed")
     machines = {"RETICENT_MACHINES": "2", "RETICENT_RENDEZVOUS": free_addresses(1)[0]}
     machines |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     command = [sys.executable, "-m", "reticent_cli", "worker", "--machine", "1"]
@@ -114,6 +118,21 @@ def test_two_machines_give_the_update_of_one_with_dp_and_without(update):
         finally:
             other.terminate()
     assert other.returncode == 0
+    files = sum(path.stat().st_size for path in Path(base).glob("*.safetensors"))
+    own, whole = next(record.args for record in caplog.records if "holds" in record.msg)
+    assert (own, whole) == pytest.approx((files / 2, files), rel=0.03)
+
+
+def test_a_process_that_never_starts_or_fails_without_a_cause_ends_the_others(monkeypatch):
+    monkeypatch.setattr(failures, "_BEAT_SECONDS", 0)
+    monkeypatch.setattr(failures.os, "_exit", sys.exit)
+    for effect, said in ((None, "device 1 has stopped answering"), (RunError("exit code 1"), "exit code 1")):
+        store = torch.distributed.HashStore()
+        if effect:
+            failures.report(store, effect, is_cause=False)
+        with pytest.raises(SystemExit):
+            failures._watch(store, 0, 2, 1)
+        assert said in str(failures.as_error(failures.reported(store, 0)))
 
 
 def test_a_cancelled_job_ends_its_workers_even_before_they_train(update):

@@ -7,11 +7,14 @@ import sys
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from torch.nn import functional
+from transformers import AutoModelForCausalLM
 
 from reticent import runtime
 from reticent.errors import RunError, UnavailableError
+from reticent.inference import Query
 from reticent.models import open_model
 from reticent.models.hub_kernels import import_bitsandbytes
 from reticent.models.weights import placement, products
@@ -90,6 +93,38 @@ def test_a_reader_cannot_take_the_memory_of_a_job(make_trainer, tiny_folder, alo
     del trainer
     gc.collect()
     assert open_model(tiny_folder("gpt2")).generate(["a"], 1)
+
+
+def test_nor_can_a_model_that_changed_the_jobs_own_base(make_trainer, alone, monkeypatch, tmp_path):
+    make_trainer("llama", method={"kind": "full"}).save(tmp_path)
+    gc.collect()
+    monkeypatch.setattr(
+        placement, "free_bytes", lambda _: 2 * (tmp_path / "model.safetensors").stat().st_size
+    )
+    trainer = make_trainer("llama")
+    with pytest.raises(UnavailableError, match="a running job needs the memory"):
+        open_model(tmp_path)
+    assert len(trainer.weights())
+
+
+@pytest.mark.parametrize("start", ["pissa", "olora"])
+def test_an_adapter_that_rewrites_its_base_is_the_model_that_peft_opens(tiny_folder, tmp_path, start):
+    base, text = tiny_folder("llama"), " the patient denies pain"
+    untouched = open_model(base)
+    before = untouched.score([Query("", (text,))])[0][0].logprobs
+    config = LoraConfig(r=4, init_lora_weights=start, target_modules="all-linear", task_type="CAUSAL_LM")
+    get_peft_model(AutoModelForCausalLM.from_pretrained(base), config).save_pretrained(tmp_path)
+    # Untrained, its factors give back exactly what they took from the base.
+    found = open_model(tmp_path).score([Query("", (text,))])[0][0].logprobs
+    np.testing.assert_allclose(found, before, atol=1e-3)
+    np.testing.assert_array_equal(untouched.score([Query("", (text,))])[0][0].logprobs, before)
+
+
+def test_a_write_that_would_be_lost_raises():
+    weight = FrozenWeight(InMemory(torch.ones(2, 2)), CPU)
+    for write in (lambda: setattr(weight, "data", torch.zeros(2, 2)), lambda: weight.T.mul_(2)):
+        with pytest.raises(RuntimeError, match="would be lost"):
+            write()
 
 
 def test_a_model_that_does_not_fit_is_refused_before_it_is_read(make_trainer, alone, monkeypatch):

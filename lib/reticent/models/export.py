@@ -39,8 +39,7 @@ def export_model(
         raise InputError(
             f"the layers that the method {kind} adds are not linear, so it can only be exported unmerged"
         )
-    method = manifest.recipe.method
-    rest = Rest.HOST if method.kind == "full" or method.aggregate == "merged" else Rest.FILES
+    rest = Rest.HOST if manifest.recipe.method.changes_base else Rest.FILES
     adapted = restore(str(folder), ModelSource.of_folder(folder), None, base, rest) if merged else None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -58,6 +57,10 @@ def export_model(
 
 def _write_merged(adapted: AdaptedModel, folder: Path, fp32: bool) -> None:
     network = adapted.base.model.network
+    if 0 < getattr(network.config, "rescale_every", 0) < network.config.get_text_config().num_hidden_layers:
+        raise InputError(
+            "this RWKV model rescales its weights as it runs, so it can only be exported unmerged"
+        )
     embeddings = network.get_input_embeddings().get_parameter("weight")
     dtype = torch.float32 if fp32 else stored_of(embeddings).dtype
     merged: dict[Tensor, Stored] = {}

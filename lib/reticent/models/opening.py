@@ -32,8 +32,11 @@ from reticent.models.peft.adapted_model import (
     memory_errors,
 )
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
+from reticent.models.weights.frozen import frozen_weights, replace_weight
 from reticent.models.weights.placement import Placement, Rest
 from reticent.tasks import TASKS, ModelTask
+
+_WHOLE_BYTES = 8  # for each parameter of a model that changed its base: in fp32, and as its file is read
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,8 @@ def restore(
     recipe = manifest.recipe.model_copy(update={"task": _task(name, task, manifest.recipe.task)})
     saved = manifest.base
     where, revision = (saved.name, saved.revision or None) if base is None else (str(base), None)
-    adapted = AdaptedModel(where, revision, recipe, 0, Placement(device_of(), rest))
+    placement = Placement(device_of(), rest, own_bytes=_WHOLE_BYTES * recipe.method.changes_base)
+    adapted = AdaptedModel(where, revision, recipe, 0, placement)
     if replace(adapted.base.identity, name=saved.name, revision=saved.revision) != saved:
         raise InputError(
             f"model {name}: {where} is not the base model that it was trained on; restore that one"
@@ -135,6 +139,9 @@ def _open_adapter(name: str, source: ModelSource, task: ModelTask, base: str | P
     loaded = load_base_model(
         where, revision, Placement(device_of()), chat=TASKS[_task(name, task, "text")].is_chat
     )
+    if config.get("init_lora_weights", True) not in (True, False, "gaussian"):  # PiSSA rewrites its base
+        for weight in frozen_weights(loaded.model.network).values():
+            replace_weight(weight, weight.widened().clone())
     with TemporaryDirectory(prefix="reticent-adapter-") as folder, load_errors(name, Path(folder)):
         for file in (PEFT_CONFIG, PEFT_WEIGHTS):
             Path(folder, file).symlink_to(source.fetch(file).resolve())

@@ -34,7 +34,17 @@ MANIFEST = "backup.json"
 _AGAIN = "run this again, into empty folders"
 _TRIES = 20
 # Locks, marks, and what a service makes again.
-_LEFT_OUT = {"lock", "lost+found", "scratch", ".staging", ".staging.lock", BEHIND, RESTORED, RESTORING}
+_LEFT_OUT = {
+    "lock",
+    "lost+found",
+    "scratch",
+    "checkpoints",
+    ".staging",
+    ".staging.lock",
+    BEHIND,
+    RESTORED,
+    RESTORING,
+}
 _LOGS = ".jsonl"  # only ever appended to, so any length of one is a whole copy
 
 Parts = Mapping[str, Path]

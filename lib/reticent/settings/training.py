@@ -47,6 +47,10 @@ class Method(Settings):
     # Left out when empty, so that a model that names none keeps the bytes of its reticent.json.
     target_modules: tuple[LayerName, ...] = Field((), max_length=1000, exclude_if=lambda names: not names)
 
+    @property
+    def changes_base(self) -> bool:
+        return self.kind == "full" or self.aggregate == "merged"
+
     @field_validator("target_modules", mode="before")
     @classmethod
     def _as_peft_writes_them(cls, written: object) -> object:

@@ -125,7 +125,9 @@ class SiteJob:
     def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
         before = self._journal.weights(start)
         self._trainer.load(before)
-        log_step = StepLog()
+        log_step, checkpoints = StepLog(), self._folder.checkpoints / start.digest.hex()
+        for earlier in set(self._folder.checkpoints.glob("*")) - {checkpoints}:
+            shutil.rmtree(earlier)
 
         def observe(report: StepReport) -> None:
             log_step(report)
@@ -138,7 +140,7 @@ class SiteJob:
             mechanism=self.plan.mechanism,
             validation=self._validation,
             observe=observe,
-            checkpoints=self._folder.checkpoints,
+            checkpoints=checkpoints,
         )
         log.info("job %s: trained round %d", self._folder.job, number)
         self._observe(stats)

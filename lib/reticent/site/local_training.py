@@ -54,7 +54,7 @@ def train_local(
         except ReticentError as error:
             # Finished work is kept, unless the same job would only meet the same error again.
             held = journal.checkpoint()
-            has_work = (held is not None and held.round > 0) or any(folder.checkpoints.glob("*.json"))
+            has_work = (held is not None and held.round > 0) or any(folder.checkpoints.rglob("*.json"))
             if not has_work or isinstance(error, DivergenceError):
                 site.ledger.close(job_id)
                 run.abandon()

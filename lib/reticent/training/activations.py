@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from reticent.models.devices import free_bytes
+from reticent.runtime import reclaim_memory
 from reticent.training.precision import autocast
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Checkpointing:
         saves, self._always = bool(self._blocks) and not self._always, True
         if saves:
             log.warning("training ran out of memory, and goes on with every layer checkpointed")
+            reclaim_memory()
         return saves
 
     @contextmanager

@@ -69,7 +69,7 @@ class RoundCheckpoints:
         return load(state)
 
     def _write(self, name: str, state: bytes | dict[str, Tensor]) -> str:
-        """Returns the file's digest. Tensors go straight to the disk: their bytes would be two more copies."""
+        """Returns the file's digest. Tensors go straight to the disk: as bytes they would be two copies."""
         path = private_folder(self._folder) / name
         with full_disk_errors(path):
             if isinstance(state, bytes):

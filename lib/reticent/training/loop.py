@@ -155,7 +155,11 @@ def _in_training(objective: Objective) -> Iterator[FlatBuffer]:
 def _optimizer(parameters: Sequence[Tensor], training: Training) -> torch.optim.Optimizer:
     if training.optimizer == "sgd":
         return torch.optim.SGD(parameters, weight_decay=training.weight_decay, fused=True)
-    return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, fused=True)
+    adam = torch.optim.AdamW(parameters, weight_decay=training.weight_decay, fused=True)
+    for p in parameters:  # now, so that a first step that fits shows that every step does
+        moments = {"exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
+        adam.state[p] = {"step": p.new_zeros(()), **moments}
+    return adam
 
 
 @torch.no_grad()

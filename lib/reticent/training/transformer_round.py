@@ -21,6 +21,7 @@ from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress
 from reticent.runtime import release_buffers, reuse_buffers
 from reticent.settings.job import Job
+from reticent.settings.training import SHORT_LENGTH
 from reticent.training.activations import Checkpointing
 from reticent.training.classification import ClassificationTask
 from reticent.training.defences import EmbeddingNoise
@@ -56,7 +57,8 @@ class TransformerRounds:
         self.task = _task(adapted, self.max_length)
         self._module = nn.ModuleList([network])
         if job.defences.neftune:
-            self._module.append(EmbeddingNoise(network, job.defences.neftune.alpha, self.max_length))
+            length = job.training.max_length or SHORT_LENGTH  # a long default must not weaken it
+            self._module.append(EmbeddingNoise(network, job.defences.neftune.alpha, length))
         always = job.training.gradient_checkpointing
         stack: list[nn.Module] = []
         with suppress(*[] if always else [InputError]):

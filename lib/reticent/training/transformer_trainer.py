@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from reticent.digests import digest_of_all
@@ -30,7 +31,7 @@ from reticent.settings.job import Job
 from reticent.training.defences import drop_labels
 from reticent.training.distributed.cluster import Cluster
 from reticent.training.loop import check_round
-from reticent.training.objective import flat_weights, load_weights
+from reticent.training.objective import LONG_UNIT, flat_weights, load_weights
 from reticent.training.sequences import DROPPED, EncodedRecord, LongRecords, Sequences, write_sequences
 from reticent.training.steps import ObserveStep, unobserved
 from reticent.training.trainer import TrainingStats
@@ -56,6 +57,11 @@ class TransformerTrainer:
         )
         self.identity = self._adapted.base.identity
         self._model, self._peft = self._adapted.base.model, self._adapted.peft
+        if self._cluster.size == 1 and any(one.device != self._model.device for one in self._peft.shared):
+            raise MemoryShortError(
+                f"{self._model.device} has no room for the weights that this method changes; shard them with "
+                "RETICENT_DEVICES, or train with LoRA"
+            )
         _warn_of_faults(self._adapted)
         self._rounds = TransformerRounds(job, self._adapted)
         self._task, self.max_length = self._rounds.task, self._rounds.max_length
@@ -107,6 +113,7 @@ class TransformerTrainer:
             from reticent.training.distributed.workers import RoundRequest, train_on_workers
 
             self._peft.free_base()
+            torch.cuda.empty_cache()  # what an audit left on the first device
             # `regularized` is already applied, and validating it again would refuse a site's own rate.
             defences = self._job.defences.model_copy(update={"regularized": False})
             request = RoundRequest(
@@ -132,14 +139,17 @@ class TransformerTrainer:
             return stats
 
     def try_step(self, mechanism: Mechanism, folder: Path, progress: Progress = silent) -> None:
-        """Trains made-up units of `max_length`, one micro-batch for each device. No weight changes."""
-        row = self._task.dummy_row(self._model.sample_tokens(self.max_length + 1))
-        row = replace(
-            row, tokens=row.tokens[: self.max_length], token_type_ids=row.token_type_ids[: self.max_length]
-        )
-        fitting = self._task.pass_tokens(self._job.training.pass_tokens) // self.max_length
-        count = self._cluster.size * max(1, min(fitting, math.ceil(mechanism.expected_batch)))
-        made_up = write_sequences((EncodedRecord(str(number), [row]) for number in range(count)), folder)
+        """Each device trains a micro-batch of the longest made-up units, and one of short ones.
+
+        Short units share a micro-batch, which takes other memory. No weight changes.
+        """
+        pass_tokens, rows = self._task.pass_tokens(self._job.training.pass_tokens), []
+        for length in {self.max_length, min(self.max_length, LONG_UNIT - 1)}:
+            row = self._task.dummy_row(self._model.sample_tokens(length + 1))
+            row = replace(row, tokens=row.tokens[:length], token_type_ids=row.token_type_ids[:length])
+            count = max(1, min(pass_tokens // length, 2 * math.ceil(mechanism.expected_batch)))
+            rows += [row] * count * self._cluster.size
+        made_up = write_sequences((EncodedRecord(str(n), [row]) for n, row in enumerate(rows)), folder)
         with self._adapted.lock:
             before = self.weights()
             trial = replace(mechanism, steps=1, sample_rate=1, noise_multiplier=0)

@@ -33,6 +33,7 @@ _LONGEST_WAIT = timedelta(days=1)  # for a process that still beats
 
 
 def main(folder: Path) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # NCCL's log would fill an unread pipe
     logging.disable(logging.CRITICAL)  # the silo has given every warning already
     cluster, rank = Cluster.of_environment(), int(os.environ["RANK"])
     name, store = failures.process_name(rank, cluster.devices, cluster.machines), open_store(cluster, folder)
@@ -42,6 +43,7 @@ def main(folder: Path) -> None:
             device = device_of(int(os.environ["LOCAL_RANK"]))
             if device.type == "cuda":
                 torch.cuda.set_device(device)
+            store.set_timeout(_LONGEST_WAIT)  # NCCL waits on it, at its first collective
             backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
             distributed.init_process_group(
                 backend, store=store, rank=rank, world_size=cluster.size, timeout=_LONGEST_WAIT
@@ -96,9 +98,11 @@ def _train(group: ProcessGroup, device: torch.device, silo: Connection | None) -
     if adapted.base.identity != base:
         raise RunError(f"its {job.model} is not the model that this job began with")
     rounds = TransformerRounds(job, adapted)
+    group.sum(0)  # a cold disk may keep one process for longer than FSDP's own groups would wait
     shards_trained = job.method.kind == "full" and request.mechanism is None
     model = ShardedModel(adapted, shards_trained=shards_trained)
     model.load(receive)
+    tell(sharded=[model.sharded_bytes, group.sum(model.sharded_bytes)])
     stats = rounds.train(
         examples,
         request.round_number,

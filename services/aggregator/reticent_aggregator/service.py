@@ -111,10 +111,15 @@ class AggregatorServicer(AggregatorServiceServicer):
         return cast(wire.GetChunkResponse, frame((wire.GetChunkResponse.DATA_FIELD_NUMBER, data)))
 
 
+def most_values(configured: int, memory: int) -> int:
+    """The largest update that is accepted. A larger one would get the pod killed in the middle of a round."""
+    return min(configured, int(_MEMORY_SHARE * memory / _BYTES_PER_VALUE))
+
+
 def run(config: AggregatorConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.AGGREGATOR)
     with exclusive_lock(config.state):
-        most = min(config.max_values, int(_MEMORY_SHARE * memory_limit() / _BYTES_PER_VALUE))
+        most = most_values(config.max_values, memory_limit())
         coordinator = Coordinator(credential, JobStore(config.state), most, time.monotonic)
         register = partial(add_AggregatorServiceServicer_to_server, AggregatorServicer(coordinator))
         _tick(coordinator)

@@ -194,7 +194,9 @@ class FederatedJob:
         start = digest(site_job.initial.data)
         origin = digest_of_all(site_job.plan.base.weights_digest.encode(), str(job.seed).encode())
         self._journal.check_new_job(origin, invited, silo.name, site_job.plan.declared_size)
-        agreed = (self._invitation.spec, *sorted(invited), *astuple(site_job.plan.base))
+        agreed = [self._invitation.spec, *sorted(invited), *astuple(site_job.plan.base)]
+        if site_job.plan.adapter_format > 1:  # the same weights would be saved as different files
+            agreed.append(f"adapter format {site_job.plan.adapter_format}")
         terms = Terms(
             job=self.id,
             digest=digest_of_all(start, *(part.encode() for part in agreed)),

@@ -42,6 +42,11 @@ class FrozenWeight(Tensor):
     def __repr__(self) -> str:  # type: ignore[override]
         return f"FrozenWeight({tuple(self.shape)}, {self.stored.dtype})"
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "data":
+            raise RuntimeError("a write to a frozen weight's `data` would be lost")
+        super().__setattr__(name, value)
+
     def widened(self) -> Tensor:
         """An ordinary tensor. It may be the stored one itself."""
         return self.stored.read().to(self.device).to(self.dtype)

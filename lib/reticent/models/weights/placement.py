@@ -41,6 +41,7 @@ class Placement:
     device: torch.device
     rest: Rest = Rest.DEVICE
     for_job: bool = False  # a job takes the memory that it needs, and other models get what it can spare
+    own_bytes: int = 0  # for each parameter, that the model will take beside the shared weights
 
 
 _lock = threading.Lock()
@@ -105,14 +106,15 @@ def load(network: nn.Module, digest: str, placement: Placement) -> None:
 
 
 def _fits(weights: dict[str, FrozenWeight], home: torch.device, placement: Placement) -> bool:
-    wanted = _wanted(weights, home)
+    wanted = _wanted(weights, home, placement)
     ceilings = [] if placement.for_job else [one[home] for one in _ceilings.values() if home in one]
     spared = not wanted or all(_held(home) + wanted <= ceiling for ceiling in ceilings)
     return spared and wanted * (1 + _WORKING_SHARE) <= free_bytes(home)
 
 
-def _wanted(weights: dict[str, FrozenWeight], home: torch.device) -> int:
-    return sum(weight.stored.size for key, weight in weights.items() if (home, key) not in _shared)
+def _wanted(weights: dict[str, FrozenWeight], home: torch.device, placement: Placement) -> int:
+    unread = sum(weight.stored.size for key, weight in weights.items() if (home, key) not in _shared)
+    return unread + placement.own_bytes * sum(weight.numel() for weight in weights.values())
 
 
 def _held(home: torch.device) -> int:
@@ -122,7 +124,8 @@ def _held(home: torch.device) -> int:
 def _no_room(weights: dict[str, FrozenWeight], placement: Placement) -> RunError:
     if _ceilings and not placement.for_job:
         return UnavailableError("a running job needs the memory that this model would take; try again later")
+    wanted, free = _wanted(weights, CPU, placement) / 2**30, free_bytes(CPU) / 2**30
     return RunError(
-        f"its weights need {_wanted(weights, CPU) / 2**30:.1f} GiB, and {free_bytes(CPU) / 2**30:.1f} GiB of "
-        "memory is free; give it more, or name a smaller model, or train with `method.base_bits: 4`"
+        f"its weights need {wanted:.1f} GiB, and {free:.1f} GiB of memory is free; give it more, or name a "
+        "smaller model, or train with `method.base_bits: 4`"
     )

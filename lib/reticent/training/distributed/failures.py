@@ -11,6 +11,8 @@ from torch.distributed import DistError, Store
 from reticent.errors import DivergenceError, InputError, MemoryShortError, ReticentError, RunError
 
 SILENT_BEATS = 35  # about as many seconds. Under NCCL, nothing else shows that a process has gone
+_STARTING_BEATS = 300  # for a process that has not been heard yet
+_EFFECT_BEATS = 5  # for the cause to follow an effect
 _BEAT_SECONDS = 1.0
 _KINDS = (DivergenceError, MemoryShortError, InputError, RunError)
 # One process's failure makes the others' collectives fail. Such an effect counts only without a cause.
@@ -57,13 +59,14 @@ def watch(store: Store, rank: int, devices: int, machines: int) -> None:
 def _watch(store: Store, rank: int, devices: int, machines: int) -> None:
     launcher, neighbour = os.getppid(), (rank + 1) % (devices * machines)
     # Beats are counted and not timed, so that stopping and continuing all processes together ends none.
-    heard = silent = 0
+    heard = silent = since_effect = 0
     with suppress(DistError):
-        while os.getppid() == launcher and not store.check([_CAUSE]):
+        while os.getppid() == launcher and not store.check([_CAUSE]) and since_effect < _EFFECT_BEATS:
+            since_effect += store.check([_EFFECT])
             store.add(f"beats/{rank}", 1)
             before, heard = heard, store.add(f"beats/{neighbour}", 0)
-            silent = silent + 1 if heard == before and heard > 0 else 0
-            if silent >= SILENT_BEATS:
+            silent = silent + 1 if heard == before else 0
+            if silent >= (SILENT_BEATS if heard else _STARTING_BEATS):
                 name = process_name(neighbour, devices, machines)
                 report(store, RunError(f"{name} has stopped answering; check its machine and the network"))
             time.sleep(_BEAT_SECONDS)

@@ -63,7 +63,7 @@ class ShardedModel:
         return list(self._local.values()) or None
 
     @property
-    def frozen_bytes(self) -> int:
+    def sharded_bytes(self) -> int:
         """Of the base, that this process holds between passes."""
         parts = (p for p in self._root.parameters() if isinstance(p, DTensor))
         return sum(part.to_local().nbytes for part in parts)

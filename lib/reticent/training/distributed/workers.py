@@ -4,6 +4,7 @@ Tokens and weights pass through a Unix socket to rank 0, and never through a nam
 """
 
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -35,6 +36,8 @@ from reticent.training.distributed.cluster import Cluster
 from reticent.training.sequences import Sequences
 from reticent.training.steps import ObserveStep, StepReport
 from reticent.training.trainer import TrainingStats
+
+log = logging.getLogger(__name__)
 
 SOCKET = "silo"
 _LAUNCHER = "reticent.training.distributed.launcher"
@@ -91,6 +94,8 @@ def train_on_workers(
                 while "stats" not in (event := json.loads(receive())):
                     if "step" in event:
                         observe(StepReport(**event["step"]))
+                    elif "sharded" in event:
+                        log.info("the first process holds %d of the base's %d bytes", *event["sharded"])
                     else:
                         progress("training", *(at := tuple(event["progress"])))
                 weights = np.concatenate([np.frombuffer(receive(), np.float32) for _ in shared])

@@ -19,10 +19,11 @@ from reticent.training.steps import StepWork
 def private_gradients(
     objective: Objective, gradient: FlatBuffer, job: Job, mechanism: Mechanism, group: ProcessGroup
 ) -> Iterator[StepWork]:
-    """Fills `gradient` for each step in turn. It yields the expected tokens: the true count would leak."""
+    """Fills `gradient` for each step in turn. It yields the expected tokens, rounded: a true count leaks."""
     numbers = objective.subject_of if mechanism.unit == "subject" else objective.record_of
     units = _units_of(numbers)[group.rank :: group.size]  # so each is drawn and clipped on one device only
     clipper = Clipper(objective, gradient, mechanism.clip, job.training.pass_tokens)
+    tokens = float(f"{mechanism.sample_rate * objective.length_of.sum():.2g}")
     draws_ahead = group.rank == 0 and gradient.values.device.type != "cpu"
     with ThreadPoolExecutor(1) as pool:
         for _ in range(mechanism.steps):
@@ -35,7 +36,7 @@ def private_gradients(
                 add_noise(total, mechanism.noise_multiplier, noise)  # `total` is in units of `clip`
             group.broadcast(total)
             gradient.values.copy_(total).mul_(mechanism.clip / mechanism.expected_batch)
-            yield StepWork(mechanism.sample_rate * float(objective.length_of.sum()))
+            yield StepWork(tokens)
 
 
 def _units_of(numbers: IntArray) -> list[IntArray]:
