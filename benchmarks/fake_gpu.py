@@ -29,7 +29,7 @@ class FakeGpu(TorchDispatchMode):
     """What is read back is made up so that checks pass: `any` is false, other truths hold, a number is 1."""
 
     def __init__(self, capacity: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.capacity, self.used, self.peak = capacity, 0, 0
         self._fake, self._storages = FakeTensorMode(), set[int]()
 
@@ -113,7 +113,7 @@ def _as_fake(tensor: Tensor) -> Tensor:
 def fake_gpu(capacity: int) -> Iterator[FakeGpu]:
     """For a machine without a GPU, and a process of its own: torch keeps its stand-in for CUDA's guards."""
     gpu = FakeGpu(capacity)
-    answers = {
+    answers: dict[str, Any] = {
         "_lazy_init": lambda: None,
         "is_available": lambda: True,
         "device_count": lambda: 1,

@@ -18,7 +18,7 @@ def digest_of_all(*parts: bytes) -> bytes:
 
 def file_digest(path: Path) -> bytes:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, blake3).digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, blake3).digest()  # type: ignore[type-var]
 
 
 def file_sha256(path: Path) -> str:

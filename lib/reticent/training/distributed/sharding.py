@@ -46,7 +46,7 @@ class ShardedModel:
         stack: list[nn.Module] = []
         with suppress(InputError):  # then it is gathered whole
             stack = list(blocks(network).values())
-        users = Counter(parameter for block in stack for parameter in block.parameters())
+        users = Counter[Tensor](parameter for block in stack for parameter in block.parameters())
         done: set[Tensor] = set()
         for unit in (*stack, self._root):
             own = [p for p in name_of if p not in done] if unit is self._root else list(unit.parameters())
