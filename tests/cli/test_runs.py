@@ -11,7 +11,8 @@ from manual.user import SMALL_SITE, sha256sum
 from members import refused, reticent, the_error, write_notes
 from reticent_cli.main import app
 
-CARELESS = "method: {rank: 32, alpha: 32}\ntraining: {epochs: 40, learning_rate: 5e-3, batch_size: 24}\n"
+CARELESS = "method: {rank: 32, alpha: 32}\n"
+CARELESS += "training: {epochs: 40, learning_rate: 5e-3, batch_size: 24, max_length: 128}\n"
 
 
 @pytest.fixture
@@ -60,6 +61,7 @@ def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     report = json.loads((home / "run/report.json").read_text())
     assert (report["verdict"], report["silos"]["a"]["audit"]["verdict"]) == ("withheld", "fail")
     assert re.search(r"warning: b: \d+ training record.s. .\d+% of \d+. are longer than", done.stderr)
+    assert re.search(r"\na: step \d+ of \d+, [\d,.]+ tokens/s, 0:\d\d:\d\d left, loss \d", done.stderr)
     assert "Withheld" in done.stdout and "Withheld" in (home / "run/report.html").read_text()
     assert {path.name for path in (home / "run").iterdir()} == {
         "logs",

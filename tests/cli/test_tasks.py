@@ -38,7 +38,7 @@ def test_a_model_is_trained_and_audited_and_no_record_is_logged_or_left(task, ar
         rows = ({**ROWS[task](n), "patient_id": f"{PRIVATE}-{n}"} for n in range(start, start + 40))
         file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     job = {"task": task, "model": str(make_tiny_model(tmp_path / "base", architecture)), "rounds": 1}
-    job |= {"labels": ["no", "yes"]} if task == "classification" else {}
+    job |= {"labels": ["no", "yes"]} if task == "classification" else {"training": {"max_length": 128}}
     (tmp_path / "job.yaml").write_text(json.dumps(job))
     (tmp_path / "site.yaml").write_text(WAIVED)
     caplog.set_level(logging.DEBUG)

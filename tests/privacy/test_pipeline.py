@@ -61,7 +61,7 @@ def test_one_subject_with_50_long_notes_moves_the_sum_by_at_most_the_clip(
     tmp_path, task_and_model, monkeypatch, kind
 ):
     task, model = task_and_model
-    monkeypatch.setattr(gradients, "add_noise", lambda values, deviation: None)  # to see the sum under it
+    monkeypatch.setattr(gradients, "add_noise", lambda *_: None)  # to see the sum under it
     site, draw, size, clip = SiteState(tmp_path, "a"), random.Random(0), 1000, 1e-2
     job = Job(
         task=task,
@@ -212,7 +212,7 @@ def test_a_leak_stops_the_job_and_a_retry_is_counted(tmp_path, tiny_folder, note
 
 
 def test_a_chat_is_one_record_however_many_answers_and_sequences_it_has(tmp_path, monkeypatch):
-    monkeypatch.setattr(gradients, "add_noise", lambda values, deviation: None)  # to see the sum under it
+    monkeypatch.setattr(gradients, "add_noise", lambda *_: None)  # to see the sum under it
     site, draw, size, clip = SiteState(tmp_path, "a"), random.Random(0), 1000, 1e-2
     training = {"batch_size": size, "optimizer": "sgd", "learning_rate": size / clip, "max_length": 64}
     model = str(make_chat_model(tmp_path / "model", TEMPLATES["qwen3"]))

@@ -1,13 +1,18 @@
 """Without DP, a stopped round goes on from a checkpoint, and ends as if it had never stopped."""
 
+import errno
 import json
 import stat
 
 import numpy as np
 import pytest
 
+from members import write_notes
 from reticent.errors import InputError
 from reticent.privacy.mechanism import Mechanism
+from reticent.settings.job import Job
+from reticent.settings.policy import Dataset, SitePolicy
+from reticent.site.local_training import train_local
 from reticent.training import checkpoints
 from task_records import disturb, records_for
 
@@ -89,3 +94,32 @@ def test_a_checkpoint_of_a_newer_format_is_refused(train, tmp_path):
 def test_under_dp_nothing_is_saved_within_a_round(train, tmp_path):
     stop_after_three(train, {"privacy": {"epsilon": 8}}, mechanism=Mechanism("record", 1, 0.5, 6, 1, 2))
     assert not (tmp_path / "saved").exists()
+
+
+def test_a_round_goes_on_when_no_checkpoint_can_be_written(train, tmp_path, caplog, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoints, "sync", full)
+    assert train()[1] == [1, 2, 3, 4, 5, 6]
+    assert not list((tmp_path / "saved").iterdir())
+    assert "no checkpoint was saved" in caplog.text
+
+
+def test_an_interrupted_run_goes_on_within_its_round(train, tiny_folder, tmp_path):
+    job = Job(task="text", model=str(tiny_folder("gpt2")), rounds=2)
+    policy = SitePolicy.model_validate({"audit": {"enforce": False, "canaries": 0, "holdout": 0}})
+    data, steps = Dataset(path=write_notes(tmp_path / "notes.csv", 24, seed=0)), []
+
+    def show(worker, stage, done, total):
+        if stage == "training":
+            steps.append(done)
+            if steps == [0, 1, 2, 3, 0, 1, 2]:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_local(job, policy, data, tmp_path / "run", tmp_path / "state", show)
+    assert len(list((tmp_path / "run").rglob("checkpoint.json"))) == 1  # the first round's has gone
+    train_local(job, policy, data, tmp_path / "run", tmp_path / "state", show)
+    assert steps[7:] == [2, 3]
+    assert not list((tmp_path / "run").rglob("checkpoint*"))

@@ -15,15 +15,15 @@ from tiny_models import make_tiny_model
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests run on the real GPU")
 
 PRIVATE = {"privacy": {"epsilon": 8}}
+SMALL_PASSES = {"max_length": 256, "pass_tokens": 510}
 DEFENDED = {"neftune": {"alpha": 5}, "gradient_clip": 1, "weight_noise": 0.01, "early_stopping": {}}
 CASES = {
     "lora": ("llama", {"method": {"dropout": 0.1}, "defences": DEFENDED}),
-    "dp": ("llama", PRIVATE | {"task": "instruction", "training": {"gradient_checkpointing": True}}),
     "4 bits": ("gpt2", {"method": {"base_bits": 4}}),
-    "capped logits and a window": ("gemma2", PRIVATE),
+    "capped logits and a window": ("gemma2", PRIVATE | {"training": {"gradient_checkpointing": True}}),
     "padded": ("bloom", {"method": METHODS["adapter"]}),
-    "compacter": ("gpt2", PRIVATE | {"method": METHODS["compacter"]}),
-    "merged": ("llama", {"method": METHODS["merged"]}),
+    "compacter": ("gpt2", {"method": METHODS["compacter"]}),
+    "merged": ("llama", {"method": METHODS["merged"], "task": "instruction"}),
     "full": ("llama", PRIVATE | {"method": METHODS["full"]}),
     "labels": ("roberta", PRIVATE | {"task": "classification", "labels": LABELS}),
 }
@@ -64,13 +64,13 @@ def test_weights_that_are_trained_cannot_rest_in_main_memory(run, tmp_path):
 
 
 def test_the_trial_takes_as_much_memory_as_any_step(run, tiny_folder, tmp_path):
-    job = {"task": "text", "model": str(tiny_folder("llama")), "training": {"max_length": 256}} | PRIVATE
-    trial, real = run(on_fake_gpu.peaks_of_a_trial_and_a_round, job, [110] * 4 + [400], tmp_path)
+    job = {"task": "text", "model": str(tiny_folder("llama")), "training": SMALL_PASSES} | PRIVATE
+    trial, real = run(on_fake_gpu.peaks_of_a_trial_and_a_round, job, [110, 110, 400], tmp_path)
     assert real <= trial
 
 
 def test_a_job_that_does_not_fit_is_not_charged(run, tiny_folder, tmp_path):
     """Its records are short, and would fit. A row of `max_length` does not."""
     write_notes(tmp_path / "notes.csv", 20, seed=0)
-    job = {"task": "text", "model": str(tiny_folder("llama"))} | PRIVATE
+    job = {"task": "text", "model": str(tiny_folder("llama")), "training": {"pass_tokens": 512}} | PRIVATE
     assert run(on_fake_gpu.charges_of_a_job_that_does_not_fit, job, 2**22, tmp_path) == [0]

@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from safetensors.torch import load, save
+from safetensors import SafetensorError
+from safetensors.torch import load, save, save_file
 from torch import Tensor
 
 from reticent.digests import file_digest
 from reticent.errors import RunError, UnavailableError
-from reticent.models.writing import write_tensors
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import full_disk_errors, private_folder, sync
 from reticent.training.distributed.process_group import ProcessGroup
@@ -44,14 +44,14 @@ class RoundCheckpoints:
         started, files, failure = time.monotonic(), {}, None
         for rank in self._ranks:
             sends = self._group.rank == rank > 0
-            data = save({name: values.detach().cpu() for name, values in state.items()}) if sends else b""
+            data = save(_on_cpu(state)) if sends else b""
             data = self._group.send(data, source=rank, target=0)
             if self._group.rank == 0:
                 files[name := f"{step}-{rank}.safetensors"] = ""
                 try:
                     files[name] = self._write(name, data or state)
-                except UnavailableError as error:
-                    failure = error
+                except (UnavailableError, SafetensorError) as error:
+                    failure = UnavailableError(str(error))
         if self._group.rank == 0:
             self._commit(files, failure)
         self._due = time.monotonic() + max(LEAST_SECONDS, (time.monotonic() - started) / _TIME_SHARE)
@@ -75,7 +75,7 @@ class RoundCheckpoints:
             if isinstance(state, bytes):
                 path.write_bytes(state)
             else:
-                write_tensors(path, state)
+                save_file(_on_cpu(state), path)
             sync(path)
         return file_digest(path).hex()
 
@@ -100,3 +100,7 @@ class RoundCheckpoints:
                 if all(file_digest(path).hex() == expected for path, expected in found.items()):
                     return list(found)
         return []
+
+
+def _on_cpu(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: values.detach().cpu() for name, values in state.items()}
