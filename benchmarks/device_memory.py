@@ -4,7 +4,6 @@ Reticent keeps more activations on a larger device, so the device's size is part
 """
 
 import argparse
-import gc
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +20,6 @@ _GIB = 2**30
 
 
 def peak_gib(job: Job, length: int, device_gib: float) -> dict[str, float]:
-    gc.collect()
     mechanism = Mechanism("record", 1, 1, 1, 1, 1) if job.privacy else None
     with fake_gpu(int(device_gib * _GIB)) as gpu, TemporaryDirectory() as scratch:
         trainer, loaded = TransformerTrainer(job), gpu.used

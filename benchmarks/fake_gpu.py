@@ -4,6 +4,7 @@ Code takes its CUDA paths, backward passes included. An operation that mixes dev
 allocation past the capacity. It cannot show a kernel's speed, rounding or workspace, nor the CUDA context.
 """
 
+import gc
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
@@ -112,6 +113,7 @@ def _as_fake(tensor: Tensor) -> Tensor:
 @contextmanager
 def fake_gpu(capacity: int) -> Iterator[FakeGpu]:
     """For a machine without a GPU, and a process of its own: torch keeps its stand-in for CUDA's guards."""
+    gc.collect()  # a model of an earlier fake GPU would share its weights, which this one has not counted
     gpu = FakeGpu(capacity)
     answers: dict[str, Any] = {
         "_lazy_init": lambda: None,

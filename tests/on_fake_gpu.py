@@ -1,6 +1,5 @@
 """What tests/training/test_fake_gpu.py runs, in a process of its own."""
 
-import gc
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +52,6 @@ def train_ask_and_export(settings, folder: Path):
 
 
 def peak_of_a_step(settings, capacity, folder: Path, *, keeps_every_layer=False):
-    gc.collect()
     with fake_gpu(capacity) as gpu, pytest.MonkeyPatch.context() as patch:
         if keeps_every_layer:  # as when the estimate of a layer's activations is too low
             patch.setattr("reticent.training.activations._BYTES_PER_VALUE", 1e-9)
@@ -69,7 +67,6 @@ def open_on_a_full_device(settings):
 
 
 def peaks_of_a_trial_and_a_round(settings, sizes, folder: Path):
-    gc.collect()
     with fake_gpu(ROOMY) as gpu:
         trainer = TransformerTrainer(Job.model_validate(settings))
         trainer.try_step(EVERY_UNIT, folder)
@@ -81,7 +78,6 @@ def peaks_of_a_trial_and_a_round(settings, sizes, folder: Path):
 
 def charges_of_a_job_that_does_not_fit(settings, capacity, folder: Path):
     policy = SitePolicy.model_validate({"audit": {"enforce": False, "canaries": 0, "holdout": 0}})
-    gc.collect()
     with fake_gpu(capacity), pytest.raises(MemoryShortError, match=r"lower `training.max_length`"):
         data = Dataset(path=folder / "notes.csv")
         train_local(Job.model_validate(settings), policy, data, folder / "run", folder / "state")

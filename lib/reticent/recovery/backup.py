@@ -12,8 +12,7 @@ from contextlib import closing, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from blake3 import blake3
-
+from reticent.digests import file_digest
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.identity import Principal, Role
 from reticent.monitoring.actions import ActionLog
@@ -127,7 +126,7 @@ def _snapshot(owner: Principal, parts: Parts, out: Path) -> Backup:
         else:
             raise UnavailableError(f"the state keeps changing; empty {out}, and try again between jobs")
         _sync_folders(out)
-    files = {name: _digest(out / name) for name in sorted(copied)}
+    files = {name: file_digest(out / name).hex() for name in sorted(copied)}
     backup = Backup(
         institution=owner.institution,
         role=owner.role,
@@ -152,7 +151,7 @@ def _check_backup(owner: Principal, parts: Parts, folder: Path) -> Backup:
     for name, digest in backup.files.items():
         steps = PurePosixPath(name).parts
         inside = len(steps) > 1 and steps[0] in parts and ".." not in steps
-        if not inside or not (folder / name).is_file() or _digest(folder / name) != digest:
+        if not inside or not (folder / name).is_file() or file_digest(folder / name).hex() != digest:
             raise RunError(f"the backup in {folder} is damaged at {name}; use another")
     return backup
 
@@ -226,7 +225,3 @@ def _sync_folders(top: Path) -> None:
     for folder, inner, _ in os.walk(top):
         inner[:] = (name for name in inner if name != "lost+found")
         sync(Path(folder))
-
-
-def _digest(path: Path) -> str:
-    return blake3().update_mmap(path).hexdigest()
