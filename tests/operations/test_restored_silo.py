@@ -18,6 +18,7 @@ from reticent.release.evidence import Evidence, check_release
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import Population
 from reticent.settings.service import SiloConfig
+from reticent.site.job_folder import JobFolder
 from reticent.storage.files import write_atomic
 from reticent.storage.state_folder import exclusive_lock
 from reticent.v1.statement_pb2 import Statement, Verdict
@@ -221,6 +222,17 @@ def test_a_restore_overwrites_nothing_and_takes_only_a_whole_backup_of_its_own(s
     (out / "state/ledger.sqlite").write_bytes(b"")
     with pytest.raises(RunError, match=r"damaged at state/ledger\.sqlite"):
         restore(site, "silo", out)
+
+
+def test_a_backup_leaves_out_a_rounds_checkpoints(site, tmp_path):
+    Silo(site)
+    job = JobFolder(site.folder / "silo" / "jobs", JOBS[0])
+    for path in (job.checkpoints / "checkpoint.json", job.plan):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+    site.run("backup", "silo", "--out", tmp_path / "backup")
+    names = {path.name for path in (tmp_path / "backup").rglob("*")}
+    assert job.plan.name in names and "checkpoint.json" not in names
 
 
 def test_a_backup_is_of_one_moment_though_the_service_writes(site, tmp_path, monkeypatch):

@@ -33,6 +33,16 @@ def test_under_dp_no_loss_is_reported(trainer_for, tmp_path):
     assert [(one.done, one.loss) for one in reports] == [(1, None), (2, None)]
 
 
+def test_under_dp_the_speed_does_not_give_away_the_count_of_tokens(trainer_for, tmp_path):
+    trainer, reports = trainer_for(privacy={"epsilon": 8}), []
+    examples = trainer.encode(records_for(trainer, [12] * 9), "split", tmp_path)
+    trainer.train(examples, 1, mechanism=Mechanism("record", 1, 1, 2, 1, 9), observe=reports.append)
+    assert examples.lengths.sum() % 10
+    assert reports[0].tokens_per_second * reports[0].seconds_left == pytest.approx(
+        round(examples.lengths.sum(), -1)
+    )
+
+
 def test_a_loss_is_never_that_of_a_few_sequences():
     meter = StepMeter(0, 9, counts_tokens=True)
     losses = [meter.report(step, StepWork(1, 1, 2, step)).loss for step in range(1, 10)]
