@@ -17,15 +17,18 @@ from reticent_cli.commands import (
     bench,
     budget,
     data,
+    doctor,
     evaluate,
     expert,
     generate,
     index,
     init,
     job,
+    join,
     log,
     model,
     pki,
+    plan,
     recovery,
     runs,
     serve,
@@ -44,7 +47,7 @@ app.command()(runs.simulate)
 app.command()(runs.train)
 app.command()(serve.serve)
 app.command()(worker.worker)
-for module in (audit, evaluate, generate, recovery):
+for module in (plan, doctor, join, audit, evaluate, generate, recovery):
     app.add_typer(module.app)
 app.add_typer(index.app, name="index", help="Add, search, ask and erase passages.")
 app.add_typer(expert.app, name="expert", help="Train an expert on a table, and lend it to an LLM.")

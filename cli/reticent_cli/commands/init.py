@@ -95,7 +95,7 @@ def institution(
         "analyst.yaml": templates.ANALYST,
     }
     files = {file: text.format(**_quoted(host, aggregator), **ports) for file, text in texts.items()}
-    roles = ("silo", "auditor", "retriever", "analyst", "reader", "curator")
+    roles = ("silo", "auditor", "retriever", "analyst", "reader", "curator", "officer")
     folder = _create(name, out, roles, {**files, "site.yaml": templates.SITE}, hosts)
     print(
         f"Made {folder}. Send {folder}/pki/root.crt to the host and the peers, pin theirs with "

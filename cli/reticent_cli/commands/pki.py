@@ -60,13 +60,14 @@ def trust(
 
 @app.command()
 def issue(
-    role: Annotated[str, typer.Argument(help="A service, or analyst, reader or curator.")],
+    role: Annotated[str, typer.Argument(help="A service, or analyst, reader, curator or officer.")],
     out: Annotated[Path | None, typer.Option(help="Write here, not to pki/ROLE.pem.")] = None,
     groups: Annotated[str, typer.Option(metavar="GROUP,...", help="Of a reader or a curator.")] = "",
     hosts: Hosts = None,
     api_key: Annotated[bool, typer.Option("--api-key", help="Print an API key for HTTPS instead.")] = False,
     days: Days = 365,
     folder: Folder = Path(),
+    holder: Annotated[str, typer.Option(metavar="NAME", help="An officer's own name, for the log.")] = "",
 ) -> None:
     """Issue a key and certificate for a role."""
     if role not in list(Role):
@@ -75,7 +76,7 @@ def issue(
         if out or hosts:
             raise InputError("an API key is printed, and names no host; leave out --out and --https-host")
         TrustStore(folder / "pki")
-        key, entry = ApiKeys(folder / "pki").issue(Role(role), groups, days)
+        key, entry = ApiKeys(folder / "pki").issue(Role(role), groups, days, holder)
         print(key)
         say(f"It cannot be shown again. To end it: reticent pki revoke {entry}")
         return
@@ -86,7 +87,7 @@ def issue(
         )
     print(
         CertificateAuthority(folder / "pki").issue(
-            Role(role), days=days, path=path, groups=groups, hosts=hosts or ()
+            Role(role), days=days, path=path, groups=groups, hosts=hosts or (), holder=holder
         )
     )
 

@@ -21,7 +21,16 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from reticent.errors import InputError
 from reticent.identity.pem import PEM, read_certificate, read_key
-from reticent.identity.principal import INTERNAL_DOMAIN, Principal, Role, check_groups, check_name, groups_in
+from reticent.identity.principal import (
+    INTERNAL_DOMAIN,
+    Principal,
+    Role,
+    check_groups,
+    check_holder,
+    check_name,
+    groups_in,
+    holder_of,
+)
 from reticent.identity.trust import TrustStore, institution_of
 from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.state_folder import locked
@@ -38,12 +47,13 @@ def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
-def _name(institution: str, common: str, groups: Iterable[str] = ()) -> x509.Name:
+def _name(institution: str, common: str, groups: Iterable[str] = (), holder: str = "") -> x509.Name:
     return x509.Name(
         [
             x509.NameAttribute(NameOID.ORGANIZATION_NAME, institution),
             *(x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, group) for group in groups),
             x509.NameAttribute(NameOID.COMMON_NAME, common),
+            *([x509.NameAttribute(NameOID.USER_ID, holder)] if holder else []),
         ]
     )
 
@@ -120,6 +130,7 @@ class CertificateAuthority:
         path: Path | None = None,
         groups: Iterable[str] = (),
         hosts: Iterable[str] = (),
+        holder: str = "",
     ) -> Path:
         """Writes a new key and its certificate, by default to ROLE.pem."""
         if role in ANSWERING_ROLES:
@@ -127,15 +138,16 @@ class CertificateAuthority:
         elif hosts and role != Role.AGGREGATOR:  # whose hosts are for a `tls_name`
             raise InputError(f"the role {role} serves no HTTPS, so it takes no host; leave that out")
         key = ec.generate_private_key(ec.SECP256R1())
-        certificate = self.certify(Principal(self.institution, role), key, days, groups, hosts)
+        certificate = self.certify(Principal(self.institution, role), key, days, groups, hosts, holder)
         path = path or self.folder / f"{role}.pem"
         write_atomic(path, _key_pem(key) + certificate.public_bytes(PEM))
         return path
 
     def renew(self, role: Role, days: float, hosts: Iterable[str] = ()) -> Path:
-        """Replaces ROLE.pem with a new key, for the same groups and hosts, and these hosts too."""
+        """Replaces ROLE.pem with a new key, for the same holder, groups and hosts, and these hosts too."""
         old = read_certificate(self.folder / f"{role}.pem")
-        return self.issue(role, days=days, groups=groups_in(old), hosts=(*_host_names(old), *hosts))
+        hosts = (*_host_names(old), *hosts)
+        return self.issue(role, days=days, groups=groups_in(old), hosts=hosts, holder=holder_of(old))
 
     def retire(self, role: Role) -> Path:
         """Keeps a role's certificate, without its key, so that it can be revoked after it is replaced."""
@@ -151,8 +163,10 @@ class CertificateAuthority:
         days: float,
         groups: Iterable[str] = (),
         hosts: Iterable[str] = (),
+        holder: str = "",
     ) -> x509.Certificate:
-        subject = _name(principal.institution, principal.role, check_groups(principal.role, groups))
+        role = principal.role
+        subject = _name(principal.institution, role, check_groups(role, groups), check_holder(role, holder))
         serial = x509.random_serial_number()
         names = [
             x509.UniformResourceIdentifier(principal.uri),

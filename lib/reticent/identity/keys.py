@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from reticent.errors import AuthenticationError, InputError
-from reticent.identity.principal import ASKING_ROLES, Caller, Role, check_groups
+from reticent.identity.principal import PEOPLE_ROLES, Caller, Role, check_groups, check_holder
 from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync
 
@@ -18,6 +18,7 @@ class _Entry(VersionedJson):
     role: Role
     groups: list[str]
     expires: datetime
+    holder: str = ""
 
 
 class ApiKeys:
@@ -26,14 +27,19 @@ class ApiKeys:
     def __init__(self, pki: Path) -> None:
         self._folder = pki / "keys"
 
-    def issue(self, role: Role, groups: Iterable[str] = (), days: float = 365) -> tuple[str, Path]:
+    def issue(
+        self, role: Role, groups: Iterable[str] = (), days: float = 365, holder: str = ""
+    ) -> tuple[str, Path]:
         """The key, which cannot be shown again, and its entry."""
-        if role not in ASKING_ROLES:
+        if role not in PEOPLE_ROLES:
             raise InputError(
-                f"only a reader or a curator has an API key; the role {role} needs a certificate"
+                f"only a reader, a curator or an officer has an API key; the role {role} needs a certificate"
             )
         entry = _Entry(
-            role=role, groups=check_groups(role, groups), expires=datetime.now(UTC) + timedelta(days=days)
+            role=role,
+            groups=check_groups(role, groups),
+            expires=datetime.now(UTC) + timedelta(days=days),
+            holder=check_holder(role, holder),
         )
         key = PREFIX + secrets.token_urlsafe(32)
         private_folder(self._folder)
@@ -45,7 +51,7 @@ class ApiKeys:
         entry = _Entry.read(path)
         if entry is None or entry.expires < datetime.now(UTC):
             raise AuthenticationError("the API key is unknown, revoked or out of date; ask for a new one")
-        return Caller(institution, entry.role, self.name(key), frozenset(entry.groups))
+        return Caller(institution, entry.role, self.name(key), frozenset(entry.groups), entry.holder)
 
     def name(self, key: str) -> str:
         """The key's name in logs: the start of its hash."""

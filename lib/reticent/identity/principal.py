@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 
 from reticent.errors import InputError, PolicyError
-from reticent.normalization import group_names
+from reticent.normalization import group_names, normalise
 from reticent.settings.base import NAME_PATTERN
 
 INTERNAL_DOMAIN = "reticent.internal"
@@ -27,6 +27,7 @@ class Role(StrEnum):
     ANALYST = "analyst"
     READER = "reader"  # asks a model, a retriever or an expert
     CURATOR = "curator"  # adds passages to an index, and erases them
+    OFFICER = "officer"  # approves jobs, signs releases off, withdraws them, and has people forgotten
 
 
 def check_name(name: str) -> str:
@@ -72,8 +73,10 @@ class Principal:
 
 
 ASKING_ROLES = (Role.READER, Role.CURATOR)
+PEOPLE_ROLES = (*ASKING_ROLES, Role.OFFICER)  # which may have an API key
 MAX_GROUPS = 100
 MAX_GROUP_BYTES = 64  # X.509's bound on an organisational unit
+MAX_HOLDER = 100
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,16 @@ class Caller:
     role: Role
     name: str  # of the certificate, the API key or the token's subject; the same on each of its calls
     groups: frozenset[str] = frozenset()
+    holder: str = ""  # the person's own name, if the credential has one
 
     @property
     def principal(self) -> Principal:
         return Principal(self.institution, self.role)
+
+    @property
+    def author(self) -> str:
+        """As the action log and a report name whoever made a decision."""
+        return f"{self.holder or self.principal} ({self.name})"
 
     @classmethod
     @lru_cache(maxsize=1024)
@@ -95,12 +104,27 @@ class Caller:
         """Only a claim, until `TrustStore` has checked the certificate."""
         principal = Principal.claimed_by(certificate)
         name = f"certificate:{principal.institution}:{certificate.serial_number:x}"
-        return cls(principal.institution, principal.role, name, groups_in(certificate))
+        return cls(
+            principal.institution, principal.role, name, groups_in(certificate), holder_of(certificate)
+        )
 
 
 def groups_in(certificate: x509.Certificate) -> frozenset[str]:
     units = certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
     return frozenset(str(unit.value) for unit in units)
+
+
+def holder_of(certificate: x509.Certificate) -> str:
+    return " ".join(str(one.value) for one in certificate.subject.get_attributes_for_oid(NameOID.USER_ID))
+
+
+def check_holder(role: Role, holder: str) -> str:
+    """Validates and normalises the person's name for a new certificate or API key."""
+    if (holder := normalise(holder)) and role != Role.OFFICER:
+        raise InputError(f"only an officer's credential names its holder; leave that out for the role {role}")
+    if len(holder) > MAX_HOLDER or not holder.isprintable():
+        raise InputError(f"a holder's name has at most {MAX_HOLDER} characters, which are all printable")
+    return holder
 
 
 def check_groups(role: Role, listed: Iterable[str]) -> list[str]:

@@ -50,18 +50,22 @@ class Deadlines(Settings):
     phase: float = Field(600, ge=5, le=_MONTH)  # for each phase of the encrypted sum
     absence: float = Field(120, ge=5, le=_MONTH)  # of silence, after which the others go on without a silo
     patience: float = Field(3600, ge=5, le=_MONTH)  # of waiting for silos that the job cannot do without
+    approval: float = Field(14 * 86400, ge=5, le=3 * _MONTH)  # for a site's officer to approve, or sign off
 
 
 class Job(Settings):
     """What to learn, from which model, and how. Every silo of a federated job gets the same one."""
 
     name: Name = "job"
+    purpose: str = Field("", max_length=2000)  # for the people who approve it
     task: Task
     model: ModelName | Literal[""] = ""  # a table has none
     labels: tuple[LabelName, ...] = Field((), max_length=10000)  # public, and never read from the data
     table: Annotated[Schema | None, Place.SETTINGS] = Field(None, alias="schema")
     retrieval: Retrieval = Retrieval()
     revision: str | None = Field(None, max_length=128)
+    # The release to go on from: its folder in a local run, and its job's id in a served one.
+    parent: ModelName | None = Field(None, alias="from")
     dataset: Name = "default"
     silos: tuple[Name, ...] = Field((), max_length=63)  # empty: every member of the consortium
     rounds: int = Field(3, ge=1, le=10000)

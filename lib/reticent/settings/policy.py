@@ -225,6 +225,28 @@ class DataPolicy(Settings):
     day_first: bool = False  # whether 01/02/1950 is in February
 
 
+class Approval(Settings):
+    """Whether an officer of the site must approve each job, and sign each release off."""
+
+    jobs: Literal["automatic", "manual"] = "automatic"
+    releases: Literal["automatic", "manual"] = "automatic"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_word_for_both(cls, value: object) -> object:
+        return {"jobs": value, "releases": value} if value in ("automatic", "manual") else value
+
+
+class Floor(Settings):
+    """How useful a model must be on the site's held-out records. Each task is held to its own metrics."""
+
+    beats_base: bool = False
+    perplexity: float | None = Field(None, gt=1)  # the most
+    accuracy: float | None = Field(None, gt=0, le=1)
+    exact_match: float | None = Field(None, gt=0, le=1)
+    rouge_l: float | None = Field(None, gt=0, le=1)
+
+
 class SitePolicy(Settings):
     """What an institution allows a job to use, and how it audits the result.
 
@@ -235,6 +257,11 @@ class SitePolicy(Settings):
     peers: tuple[Name, ...] | None = None
     min_contributors: int = Field(3, ge=2, le=63)
     max_share: float | None = Field(None, ge=1 / 63, le=1)  # of a round's mean, for any one silo
+    submitters: tuple[Name, ...] | None = None  # the institutions whose jobs are taken; unset, any member
+    max_rounds: int | None = Field(None, ge=1)
+    max_epochs: int | None = Field(None, ge=1)  # over all of a job's rounds
+    approval: Approval = Approval()
+    floor: Floor = Floor()
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     populations: dict[Name, Population] = Field(default_factory=dict)
     data: DataPolicy = DataPolicy()

@@ -89,6 +89,21 @@ class ModelServing(Serving):
     loaded_models: int = Field(1, ge=1)  # kept in memory at once
 
 
+class ConsoleOidc(Oidc):
+    """The identity provider that officers sign in at. `audience` is the console's client id there."""
+
+    officers: tuple[str, ...] = Field(min_length=1)  # the groups whose members are officers
+    url: Annotated[str, AfterValidator(check_url)]  # the console's own, as browsers reach it
+    client_secret_env: str | None = None  # the variable that holds it; unset, the client is a public one
+
+
+class Console(Serving):
+    """The officer's web console."""
+
+    https: Address
+    oidc: ConsoleOidc | None = None
+
+
 class Host(Settings):
     """The consortium's host: the name of its root, and its aggregator's address."""
 
@@ -124,9 +139,11 @@ class SiloConfig(ServiceConfig):
     site_state: Path | None = None  # the hold-out key and the ledger; unset, they live in `state`
     reconcile: Literal["manual", "automatic"] = "manual"  # when this state is behind the auditor's copy
     serving: ModelServing | None = None  # unset, the silo answers nobody but its auditor
-    share_progress: bool = (
-        False  # true tells the consortium how far training is, and so hints at the true size
-    )
+    share_progress: bool = False  # true tells the consortium how far training is, which hints at its size
+    console: Console | None = None
+    retriever: Address | None = None  # for forgetting; unset, that of a retriever.yaml beside `pki`
+    allow_unenforced: bool = False  # whether a job may go on from an unenforced release
+    simulated_parent: Path | None = None  # set by `simulate` alone: the folder of its job's `from`
 
 
 class RetrieverWatch(Settings):
@@ -165,5 +182,6 @@ class ExpertConfig(ServiceConfig):
     steps: int | None = Field(None, ge=1, le=100_000)  # of a new encoder's training; unset, by its features
     publishers: tuple[Name, ...] | None = None  # the institutions whose experts are served; unset, any member
     max_experts: int = Field(16, ge=1)
+    host: Host | None = None  # whose aggregator tells it of withdrawals
     allow_unenforced: bool = False
     serving: Serving = Serving()

@@ -13,13 +13,20 @@ def admit_job(policy: SitePolicy, job: Job) -> Dataset:
     for model in job.models:
         if model not in (policy.models or ()):
             raise PolicyError(f"the site policy's `models` does not list {model}")
+    for key, asked in (("max_rounds", job.rounds), ("max_epochs", job.rounds * job.training.epochs)):
+        if asked > (getattr(policy, key) or asked):
+            raise PolicyError(
+                f"the site policy's `{key}` is {getattr(policy, key)}, and this job has {asked} in all"
+            )
     if job.stop_on_leak and not policy.audit.every_round:
         raise PolicyError(
             "`stop_on_leak` needs an audit of each round: the site policy's `audit.every_round`"
         )
     dataset = policy.datasets.get(job.dataset)
     if dataset is None:
-        raise PolicyError(f"the site policy's `datasets` has no entry for {job.dataset}")
+        offered = ", ".join(sorted(policy.datasets))
+        fix = f"set the job's `dataset` to one of {offered}" if offered else "it lists none"
+        raise PolicyError(f"the site policy's `datasets` has no entry for {job.dataset}; {fix}")
     if job.spec.trainer == "retrieval" and dataset.index is None:
         raise PolicyError(
             f"{job.task} needs an index: give --index, or `index` for {job.dataset} in the policy"

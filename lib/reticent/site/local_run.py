@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from reticent.errors import InputError
 from reticent.report import Report, read_report
 from reticent.settings.audit import AuditPolicy
-from reticent.settings.job import Job
+from reticent.settings.job import Deadlines, Job
 from reticent.settings.policy import DataPolicy, Dataset, SitePolicy
 from reticent.settings.training import SHORT_LENGTH, Training
 from reticent.storage.documents import VersionedJson
@@ -117,12 +117,13 @@ class LocalRun:
 
 # Format 1 hashed every key that there was. These came later.
 _ADDED: dict[type[BaseModel], tuple[str, ...]] = {
-    Job: ("fall_back",),
+    Job: ("fall_back", "purpose", "parent"),
+    Deadlines: ("approval",),
     Training: ("full_rate_records",),
     Dataset: ("identifiers", "sql", "where", "system", "prompt_template", "date_format"),
     DataPolicy: ("cap_repeats", "deidentify", "patterns", "ner_model", "day_first"),
     AuditPolicy: ("people",),
-    SitePolicy: ("max_share",),
+    SitePolicy: ("max_share", "submitters", "max_rounds", "max_epochs", "approval", "floor"),
 }
 _ON_BY_DEFAULT = ("fall_back", "full_rate_records", "cap_repeats")  # a run of format 1 has none of them
 _CANARIES = 100  # the default of format 1

@@ -1,0 +1,5 @@
+"""`reticent doctor`."""
+
+import typer
+
+app = typer.Typer()

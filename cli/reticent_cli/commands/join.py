@@ -1,0 +1,5 @@
+"""`reticent join`."""
+
+import typer
+
+app = typer.Typer()

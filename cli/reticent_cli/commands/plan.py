@@ -1,0 +1,5 @@
+"""`reticent plan`."""
+
+import typer
+
+app = typer.Typer()
