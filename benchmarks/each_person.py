@@ -25,7 +25,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.first_release import mtsamples
 from benchmarks.runs import MODEL, run, write_rows
 from reticent.audit import Audit
-from reticent.release.decision import LOCAL
+from reticent.settings.base import LOCAL
 from reticent.site.state import SiteState
 
 ARMS = ("default", "uncapped", "waived")

@@ -13,6 +13,7 @@ import typer
 
 from reticent.errors import ReticentError
 from reticent_cli.commands import (
+    approval,
     audit,
     bench,
     budget,
@@ -32,6 +33,8 @@ from reticent_cli.commands import (
     recovery,
     runs,
     serve,
+    subject,
+    versions,
     worker,
 )
 from reticent_cli.terminal import WarningHandler, complain
@@ -51,12 +54,15 @@ for module in (plan, doctor, join, audit, evaluate, generate, recovery):
     app.add_typer(module.app)
 app.add_typer(index.app, name="index", help="Add, search, ask and erase passages.")
 app.add_typer(expert.app, name="expert", help="Train an expert on a table, and lend it to an LLM.")
-app.add_typer(model.app, name="model", help="List, serve, export and verify released models.")
+model.app.add_typer(versions.app)
+app.add_typer(model.app, name="model", help="List, serve, export, sign off and withdraw models.")
+app.add_typer(subject.app, name="subject")
 app.add_typer(budget.app, name="budget", help="See the privacy budget.")
 app.add_typer(data.app, name="data", help="See how a file is read.")
 app.add_typer(init.app, name="init")
 app.add_typer(pki.app, name="pki")
 app.add_typer(log.app, name="log")
+job.app.add_typer(approval.app)
 app.add_typer(job.app, name="job")
 app.add_typer(bench.app, name="bench")
 

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 from reticent.errors import WithheldError
 from reticent.progress import STEPS_LOGGER
+from reticent.settings.base import LOCAL
 
 WITHHELD = WithheldError.exit_code
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON document.")]
@@ -47,6 +48,7 @@ class Bars(logging.Handler):
         self._latest = ""
 
     def show(self, row: str, stage: str, done: int, total: int | None) -> None:
+        row = "this site" if row == LOCAL else row
         task, earlier = self._rows.get(row) or (self._progress.add_task("", total=None, step=""), None)
         self._rows[row], self._latest = (task, stage), row
         self._progress.update(task, description=plain(f"{row}: {stage}"), completed=done, total=total)

@@ -14,7 +14,7 @@ from members import Members
 from reticent.errors import InputError, PolicyError, RunError
 from reticent.identity import Role
 from reticent.retrieval.documents import split
-from reticent.retrieval.receipts import parse_receipt, sign_receipt, verify_receipt
+from reticent.retrieval.receipts import Receipt, sign_receipt
 from retrieval import crashing
 from retrieval.parts import WordEmbedder, bytes_in, document, held, make_index, reopen
 
@@ -160,8 +160,8 @@ def test_a_receipt_verifies_only_as_its_retriever_signed_it(tmp_path):
     members, index = Members(tmp_path, ["a"]), make_index(tmp_path / "index")
     index.add([document("1", "text", subject="007")])
     erased, credential = index.erase("subject", "007"), members.credential("a", Role.RETRIEVER)
-    receipt = parse_receipt(sign_receipt(credential, erased).model_dump_json(), "it")
-    assert verify_receipt(receipt, credential.trust) == credential.principal
+    receipt = Receipt.parse(sign_receipt(credential, erased).model_dump_json(), "it")
+    assert receipt.verify(credential.trust) == credential.principal
     assert (receipt.name, receipt.documents) == ("007", 1)
     assert "trained weights" in receipt.note
     namesake = Members(tmp_path / "other", ["a"]).credential("a", Role.RETRIEVER)
@@ -171,7 +171,7 @@ def test_a_receipt_verifies_only_as_its_retriever_signed_it(tmp_path):
         sign_receipt(namesake, erased),
     ):
         with pytest.raises(PolicyError):
-            verify_receipt(forged, credential.trust)
+            forged.verify(credential.trust)
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -16,7 +16,6 @@ from reticent.identity import Credential, Principal, Role
 from reticent.inference import Query
 from reticent.inference.remote import RemoteInference
 from reticent.retrieval import Index, canaries
-from reticent.retrieval.receipts import verify_receipt
 from reticent.retrieval.remote import RemoteIndex
 from reticent.rpc.client import RpcClient
 from reticent.settings.retrieval import RetrieverConfig
@@ -103,7 +102,7 @@ def test_groups_come_from_the_certificate_and_a_change_holds_from_the_next_query
     Index(site.folder / "index").add([document("moving", "rash", "skin")])  # as `index add FOLDER` does
     assert "moving" not in ids(insider.search(["rash"], 5)[0])
     receipt = site.curator.erase("id", "moving")
-    assert (verify_receipt(receipt, site.insider.trust), receipt.documents) == (RETRIEVER, 1)
+    assert (receipt.verify(site.insider.trust), receipt.documents) == (RETRIEVER, 1)
     assert b"rash" not in bytes_in(site.folder / "index", site.folder / "state")
 
 

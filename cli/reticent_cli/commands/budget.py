@@ -1,7 +1,6 @@
 """`reticent budget`: what the ledger holds."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ import typer
 
 from reticent.errors import InputError
 from reticent.monitoring import actions
+from reticent.settings.base import LOCAL
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import SiloConfig
@@ -78,9 +78,7 @@ def release(
         raise InputError(f"the ledger in {folder} has no job {job}; see `reticent budget show`")
     ledger.close(job)
     if (folder / actions.FILE).exists():
-        actions.ActionLog(folder).try_record(
-            f"the local user {os.getuid()}", "released a reservation", job=job
-        )
+        actions.ActionLog(folder).try_record(actions.local_user(), "released a reservation", job=job)
     print(f"Job {job} holds only the rounds that began.")
 
 
@@ -98,7 +96,7 @@ def _status_text(name: str, status: "BudgetStatus") -> str:
     for job in status.jobs:
         how = f"σ = {job.mechanism.noise_multiplier:.3f}" if job.mechanism else "no DP"
         lines.append(
-            f"  {job.accepted[:10]}  {job.job}  {job.name} at {job.site}: {how}, "
+            f"  {job.accepted[:10]}  {job.job}  {job.name}{f' at {job.site}' * (job.site != LOCAL)}: {how}, "
             f"{job.charged} of {job.rounds} rounds{', unfinished' if job.open else ''}"
         )
     return "\n".join(lines)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
-from reticent.release.decision import LOCAL
+from reticent.settings.base import LOCAL
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.site.local_policy import dataset_from, default_state, site_policy, with_entry
 from reticent_cli.commands.runs import Site

@@ -76,6 +76,8 @@ def add(
             "have been. Run it again to add the rest."
         )
         raise
+    if added.left_out:
+        log.warning("left out %d document(s) of people who were erased for good", added.left_out)
     summary = f"Added {added.documents:,} document(s), as {added.passages:,} passage(s)."
     print(json.dumps(asdict(added)) if as_json else summary)
 
@@ -155,6 +157,7 @@ def erase(
     state: place.State = None,
     pki: place.Pki = None,
     credential: place.Certificate = None,
+    forever: Annotated[bool, typer.Option("--forever", help="Later imports leave that person out.")] = False,
 ) -> None:
     """Erase from the disk, and print a signed receipt in JSON."""
     from reticent.retrieval.index import NOT_ERASED
@@ -162,12 +165,12 @@ def erase(
 
     by, name = _one_name(id, subject)
     if release.is_address(target):
-        signed = place.connect(context, "curator").erase(by, name)
+        signed = place.connect(context, "curator").erase(by, name, forever=forever)
     else:
         with consequence(NOT_ERASED):
             index = place.open_index(context)
             signer = local_signer(index.state)
-        signed = index.receipts(by, name).keep(sign_receipt(signer, index.erase(by, name)))
+        signed = index.receipts(by, name).keep(sign_receipt(signer, index.erase(by, name, forever=forever)))
     if not signed.documents:
         log.warning("the index held no document with that %s; check its spelling and case", by)
     try:
@@ -234,13 +237,11 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the signature of an erasure's receipt."""
-    from reticent.records.sources.files import File
-    from reticent.retrieval.receipts import local_pki, parse_receipt, verify_receipt
+    from reticent.retrieval.receipts import Receipt, local_pki
+    from reticent_cli.flags.receipts import read_receipt
 
-    file = File(receipt)
-    with file.text(file.encoding(None)) as stream:
-        parsed = parse_receipt(stream.read(2**20), file.name)
-    signer = verify_receipt(parsed, TrustStore(pki or local_pki(state or default_state())))
+    parsed = read_receipt(receipt, Receipt)
+    signer = parsed.verify(TrustStore(pki or local_pki(state or default_state())))
     summary = (
         f"Signed by {signer}: {parsed.documents:,} document(s) erased at {parsed.time:%Y-%m-%d %H:%M} UTC."
     )

@@ -12,7 +12,7 @@ from reticent_cli.terminal import WITHHELD, AsJson, bars, plain, say
 if TYPE_CHECKING:
     from reticent.api import Client, JobSummary
 
-app = typer.Typer(help="Submit and follow jobs on a served consortium.", no_args_is_help=True)
+app = typer.Typer(help="Submit, follow and approve jobs on a served consortium.", no_args_is_help=True)
 
 Config = Annotated[Path, typer.Option("--config", envvar="RETICENT_CONFIG", help="The analyst's config.")]
 JobId = Annotated[str, typer.Argument(metavar="ID")]

@@ -1,12 +1,13 @@
 """`reticent model`: released models."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reticent.errors import InputError, ReticentError, WithheldError
+from reticent.errors import InputError, WithheldError
 from reticent.identity.statements import verdict_name
 from reticent.release.run_folder import RunFolder, runs_in
 from reticent.site.local_policy import default_state
@@ -30,30 +31,23 @@ def list_models(
     as_json: AsJson = False,
 ) -> None:
     """List finished runs, and whether each one's model may be used now."""
-    from reticent.release.loading import open_release
-    from reticent.serving.registry import job_name
+    from reticent.release.listing import list_run
 
     for place in places or []:
         if not place.is_dir():
             raise InputError(f"{place} is not a folder; name a run's folder, or one that holds runs")
-    models = []
-    for run in (run for place in places or _USUAL_PLACES for run in runs_in(place)):
-        entry = {"run": str(run), "name": job_name(run), "job": None, "model_digest": None, "cause": None}
-        trust = RunFolder.resolve(run).trust(pki, recorded_roots)
-        try:
-            release = open_release(run, trust, allow_unenforced=True)
-        except ReticentError as error:
-            entry |= {"status": "withheld", "cause": str(error).removeprefix(f"{run}: ")}
-        else:
-            digest = release.candidate.model_digest
-            entry |= {"status": release.decision, "job": release.job, "model_digest": digest}
-        models.append(entry | {"roots": "pinned" if trust else "recorded"})
+    runs = (run for place in places or _USUAL_PLACES for run in runs_in(place))
+    models = [list_run(run, RunFolder.resolve(run).trust(pki, recorded_roots)) for run in runs]
     if as_json:
-        print(json.dumps({"models": models}, indent=2))
+        print(json.dumps({"models": list(map(asdict, models))}, indent=2))
         return
     for one in models:
+        notes = [one.cause or "", *(f"alias: {name}" for name in one.aliases)]
+        notes += [f"goes on from the withdrawn release {job}" for job in one.withdrawn_ancestors]
         print(
-            plain(f"{one['status']:<10}  {one['name'] or '-'}  {one['run']}  {one['cause'] or ''}".rstrip())
+            plain(
+                f"{one.status:<10}  {one.name or '-'}  {one.run}  {'; '.join(filter(None, notes))}".rstrip()
+            )
         )
     if not models:
         say("No finished run was found; name the folder that holds them.")
@@ -133,7 +127,7 @@ def export(
 
 @app.command()
 def serve(
-    run: flag.Run,
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder, or a folder of runs.")],
     https: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="The OpenAI-compatible endpoint; 127.0.0.1:7461.")
     ] = None,
@@ -146,18 +140,26 @@ def serve(
     allow_unenforced: flag.AllowUnenforced = False,
     base_model: flag.BaseModelFolder = None,
 ) -> None:
-    """Serve one released model, until SIGTERM or Ctrl-C."""
+    """Serve a released model, or a folder of them with their aliases, until SIGTERM or Ctrl-C."""
     from reticent.release.loading import open_for_user
-    from reticent.serving.model_server import local_identity, read_settings, serving_release
+    from reticent.serving.model_server import local_identity, read_settings, serving_releases
 
     settings, state = read_settings(config, https, listen, allow_unenforced), default_state() / "serving"
-    release = open_for_user(run, pki, recorded_roots, settings.allow_unenforced)
-    folder = RunFolder.resolve(run).pki(pki) or local_identity(state)
-    with serving_release(release, folder, state, settings, listen, base_model) as name:
+    place, runs = RunFolder.resolve(run), runs_in(run)
+    if place.has_evidence or not runs:
+        trust = open_for_user(run, pki, recorded_roots, settings.allow_unenforced).trust
+    else:
+        place = RunFolder.resolve(runs[0])
+        trust = place.trust(pki, recorded_roots)
+        if trust is None:
+            say("warning: verdicts are checked against the roots that each run itself records; see --pki")
+    folder = place.pki(pki) or local_identity(state)
+    with serving_releases(run, trust, folder, state, settings, listen, base_model) as names:
         stopped = stop_signal()  # only now, so that Ctrl-C interrupts the loading
         keys = f"in {folder / 'api-key'}" if folder == state else "from `reticent pki issue reader --api-key`"
         say(
-            f"Serving the model {name} at https://{settings.https}/v1, and over gRPC at {listen}.\n"
+            f"Serving the model {', '.join(names)} at https://{settings.https}/v1, and over gRPC at "
+            f"{listen}.\n"
             f"Clients trust {settings.certificate or folder / 'root.crt'}, and send a key {keys}."
         )
         stopped.wait()

@@ -1,6 +1,5 @@
 """`reticent backup`, `restore` and `reconcile`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from reticent.errors import InputError
 from reticent.identity import Credential, Principal, Role
+from reticent.monitoring.actions import local_user
 from reticent.settings.loader import load_settings
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import AggregatorConfig, AuditorConfig, ExpertConfig, ServiceConfig, SiloConfig
@@ -43,10 +43,6 @@ def _folders(config: ServiceConfig) -> dict[str, Path]:
     return {key: folder for key, folder in named.items() if folder is not None}
 
 
-def _operator() -> str:
-    return f"the local user {os.getuid()}"
-
-
 @app.command()
 def backup(
     service: Service, config: Config, out: Annotated[Path, typer.Option(help="A new or empty folder.")]
@@ -55,7 +51,7 @@ def backup(
     from reticent.recovery.backup import back_up
 
     settings, owner = _load(service, config)
-    made = back_up(owner, _folders(settings), out, _operator())
+    made = back_up(owner, _folders(settings), out, local_user())
     print(f"Backed up {len(made.files)} files of {owner} to {out}.")
 
 
@@ -69,7 +65,7 @@ def restore(
     from reticent.recovery.backup import restore
 
     settings, owner = _load(service, config)
-    made = restore(owner, _folders(settings), folder, _operator()).time.isoformat(timespec="seconds")
+    made = restore(owner, _folders(settings), folder, local_user()).time.isoformat(timespec="seconds")
     print(f"Restored {owner} as it was at {made}.")
     if service in _WITNESSED:
         print(f"Now, with the auditor running: reticent reconcile {service} --config {config}")
@@ -91,10 +87,10 @@ def reconcile(
     if isinstance(settings, SiloConfig):
         from reticent_silo.recovery import open_witness
 
-        count = open_witness(settings, credential).reconcile(_operator(), accept_loss=accept_loss)
+        count = open_witness(settings, credential).reconcile(local_user(), accept_loss=accept_loss)
     else:
-        from reticent_retriever.recovery import reconcile_index
+        from reticent.retrieval.recovery import reconcile_index
 
         assert isinstance(settings, RetrieverConfig)
-        count = reconcile_index(settings, credential, _operator(), accept_loss=accept_loss)
+        count = reconcile_index(settings, credential, local_user(), accept_loss=accept_loss)
     print(f"Put back {count} fact(s): {owner} now has all that its auditor's copy has.")

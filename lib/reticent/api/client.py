@@ -12,8 +12,8 @@ from reticent.errors import InputError
 from reticent.federation.analyst import Analyst
 from reticent.federation.phases import phase_name, stage_name
 from reticent.identity import Credential, Role
-from reticent.identity.statements import verdict_name
 from reticent.progress import JobProgress, silent_job
+from reticent.release.decision import verdict_label
 from reticent.release.run_folder import own_pki
 from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig
@@ -110,11 +110,13 @@ class Client:
         """As the curator: `client.add([Document("d1", "Check the INR.", {"pharmacy"})])`."""
         return self._index(Role.CURATOR).add(documents)
 
-    def erase(self, *, id: str | None = None, subject: str | None = None) -> "Receipt":
+    def erase(self, *, id: str | None = None, subject: str | None = None, forever: bool = False) -> "Receipt":
         """As the curator, one document or all of a person's: `client.erase(subject="P0042")`."""
         if (id is None) == (subject is None):
             raise InputError("give either `id` or `subject`")
-        return self._index(Role.CURATOR).erase("subject" if id is None else "id", id or subject or "")
+        return self._index(Role.CURATOR).erase(
+            "subject" if id is None else "id", id or subject or "", forever=forever
+        )
 
     def experts(self) -> "list[Provenance]":
         """The experts that the service answers with: `[one.name for one in client.experts()]`."""
@@ -175,7 +177,7 @@ def _summary(status: JobStatus) -> JobSummary:
         ],
         declined=dict(sorted(status.left.items())),
         verdicts={
-            silo: verdict_name(Statement.FromString(signed.body).verdict.finding)
+            silo: verdict_label(Statement.FromString(signed.body).verdict)
             for silo, signed in sorted(status.verdicts.items())
         },
         attempt=status.attempt if status.phase else None,

@@ -32,13 +32,15 @@ def train(
     state: File | None = None,
     deidentify: bool = False,
     progress: JobProgress = silent_job,
+    allow_unenforced: bool = False,
     **columns: Any,
 ) -> "Report":
     """Trains and audits at one institution alone, as `reticent train` does.
 
     `job` and `site` are the paths of a job and a site policy, or mappings of their keys. `columns` are the
     command's file flags. With `data=None`, the records are those of the policy's data set. A withheld
-    model is a result and not an error, so look at the report's verdict.
+    model is a result and not an error, so look at the report's verdict. With `allow_unenforced`, the job's
+    `from` may be an unenforced run.
 
         report = train("job.yaml", "notes.csv", "runs/notes", text="note", subject="patient_id")
         print(report.verdict, report.utility.tuned)
@@ -47,7 +49,15 @@ def train(
 
     job, policy = settings_from(job, Job), site_policy(site, deidentify)
     dataset = job_dataset(policy, job, data, **columns)
-    return train_local(job, policy, dataset, Path(out), Path(state or default_state()), progress)
+    return train_local(
+        job,
+        policy,
+        dataset,
+        Path(out),
+        Path(state or default_state()),
+        progress,
+        allow_unenforced=allow_unenforced,
+    )
 
 
 def simulate(
@@ -61,6 +71,7 @@ def simulate(
     state: File | None = None,
     deidentify: bool = False,
     progress: JobProgress = silent_job,
+    allow_unenforced: bool = False,
     **columns: Any,
 ) -> "Report":
     """Runs a federated job on the real services, as processes on this machine, as `reticent simulate` does.
@@ -92,7 +103,15 @@ def simulate(
         names: job_dataset(policy, job, file, **columns | indexes.get(names, {}))
         for names, file in files.items()
     }
-    return run_simulation(job, policy, sources, Path(out), Path(state or default_state()), progress)
+    return run_simulation(
+        job,
+        policy,
+        sources,
+        Path(out),
+        Path(state or default_state()),
+        progress,
+        allow_unenforced=allow_unenforced,
+    )
 
 
 def audit_model(

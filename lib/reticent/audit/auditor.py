@@ -30,6 +30,7 @@ _MIGRATIONS = (
         "INSERT INTO looks SELECT job, 1, '{}', verdict, audit FROM audits",
         "DROP TABLE audits",
     ),
+    ("UPDATE looks SET audit = json_remove(audit, '$.leaked_records', '$.exposed_subjects')",),
 )
 _OUT_OF_ORDER = (
     "Another round of this job did not pass, so this one cannot: each try would be another chance."
@@ -89,8 +90,14 @@ class Auditor:
                     candidate=candidate,
                     finding=FINDINGS[audit.verdict if interim.can_release else "inconclusive"],
                     waived=interim.can_release and not policy.enforce,
+                    limits=policy.limits.model_dump(exclude_none=True),
                 )
-                row = interim.model_dump_json(), verdict.SerializeToString(), audit.model_dump_json()
+                # No id is stored, so the auditor has nothing to delete when a person is forgotten.
+                row = (
+                    interim.model_dump_json(),
+                    verdict.SerializeToString(),
+                    audit.anonymous().model_dump_json(),
+                )
                 self._database.write("INSERT INTO looks VALUES (?, ?, ?, ?, ?)", job, interim.round, *row)
                 log.info("job %s, round %d: verdict %s", job, interim.round, audit.verdict)
                 self._observe(audit, interim.round)

@@ -1,7 +1,8 @@
 """What an audit asks about, fixed before training. Probes hold real records, and never leave the site."""
 
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import chain
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -72,6 +73,7 @@ class Probes(BaseModel):
     staged: bool = Field(False, repr=False)  # False in a plan of format 1, so that its bounds stay the same
     trained: TrainingSummary = Field(TrainingSummary(), repr=False)
     warnings: tuple[str, ...] = Field((), repr=False)  # that every audit with these probes carries
+    earlier: dict[str, "Probes"] = Field({}, repr=False)  # of each release that the job goes on from
 
     @property
     def spec(self) -> TaskSpec:
@@ -83,6 +85,29 @@ class Probes(BaseModel):
         once = [canary for canary, heads in self.coins if heads]
         records = [as_record(self.task, canary, n) for n, canary in enumerate((*self.canaries, *once))]
         return records[: len(self.canaries)] * self.repeats + records[len(self.canaries) :]
+
+    def names(self) -> set[tuple[str, str]]:
+        """Each name that an audit may give to a record or a person, with that one's subject."""
+        people = self.people or PeopleProbes()
+        names = {(one.id, one.subject) for one in chain(self.members, self.held_out, *self.whole.values())}
+        names |= {(one.name, one.subject or one.name) for one in (*people.members, *people.controls)}
+        return names.union(*(earlier.names() for earlier in self.earlier.values()))
+
+    def without(self, subjects: Container[str]) -> "Probes":
+        """All that these people's records gave is left out."""
+
+        def records(side: Iterable[RecordProbe]) -> tuple[RecordProbe, ...]:
+            return tuple(one for one in side if one.subject not in subjects)
+
+        return self.model_copy(
+            update={
+                "members": records(self.members),
+                "held_out": records(self.held_out),
+                "whole": {repeats: records(side) for repeats, side in self.whole.items()},
+                "people": self.people and self.people.without(subjects),
+                "earlier": {job: earlier.without(subjects) for job, earlier in self.earlier.items()},
+            }
+        )
 
 
 def make_probes(

@@ -1,6 +1,6 @@
 """What an audit found. It holds no record's text or score, and no id or subject unless the site asks."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -201,9 +201,25 @@ class _Outcome(_Result):
     warnings: tuple[str, ...] = ()
 
 
+class EarlierAudit(_Result):
+    """What the probes of an earlier release found in a model that goes on from it."""
+
+    job: str
+    verdict: Verdict
+    membership_auc: Figure | None
+    exposure_bits: Figure | None
+    extraction_rate: Figure | None
+    people: People
+
+
 class Audit(Details, _Outcome):
     """One site's audit of one model: the verdict, every figure behind it, and what to do next."""
 
     blind_auc: Figure | None = None  # of an attacker who has the records and no model
     leaked_records: tuple[str, ...] = ()  # ids, under `name_records`; for the site's own report alone
     plots: Plots = Plots()
+    earlier: tuple[EarlierAudit, ...] = ()
+
+    def anonymous(self) -> Self:
+        """Without the records and people that `name_records` lists."""
+        return self.model_copy(update={"leaked_records": (), "exposed_subjects": ()})

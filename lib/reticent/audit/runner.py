@@ -13,7 +13,7 @@ from reticent.audit.attacks import ATTACKS, BOUNDED, METRICS
 from reticent.audit.gate import decide, judge_metrics, worst
 from reticent.audit.interim import SINGLE_AUDIT, InterimAudit
 from reticent.audit.probes import Probes
-from reticent.audit.result import HEADLINE_FIGURES, Audit, Counts, Metrics, Plots
+from reticent.audit.result import HEADLINE_FIGURES, Audit, Counts, EarlierAudit, Metrics, Plots
 from reticent.audit.samples import RecordProbe, count_subjects
 from reticent.audit.stats.bounds import highest
 from reticent.audit.target_model import FULL_ACCESS, AnswerError, BaseScores, ModelAccess, TargetModel
@@ -44,8 +44,36 @@ def run_audit(
     `base_scores` keeps the base model's answers from one audit to the next on that same base.
     """
     base_scores = {} if base_scores is None else base_scores
-    target = TargetModel(inference, progress, interim.alpha, access, base_scores)
-    probes = probes.model_copy(update={"claim": interim.claim or probes.claim})
+
+    def attack(own: Probes) -> Audit:
+        target = TargetModel(inference, progress, interim.alpha, access, base_scores)
+        return _attack(target, own, policy)
+
+    audit = attack(probes.model_copy(update={"claim": interim.claim or probes.claim}))
+    for job, earlier in probes.earlier.items():
+        audit = _with_earlier(audit, job, attack(earlier))
+    return audit
+
+
+def _with_earlier(audit: Audit, job: str, again: Audit) -> Audit:
+    """Each release's probes must pass on their own: pooled, the new would dilute a leak of the old."""
+    found = EarlierAudit(job=job, **{key: value for key, value in again if key in EarlierAudit.model_fields})
+    return audit.model_copy(
+        update={
+            "verdict": max(audit.verdict, again.verdict, key=("pass", "inconclusive", "fail").index),
+            "earlier": (*audit.earlier, found),
+            "findings": (
+                *audit.findings,
+                *(f"On the probes of release {job}: {one}" for one in again.findings),
+            ),
+            "advice": audit.advice or again.advice,
+            "leaked_records": tuple(sorted({*audit.leaked_records, *again.leaked_records})),
+            "exposed_subjects": tuple(sorted({*audit.exposed_subjects, *again.exposed_subjects})),
+        }
+    )
+
+
+def _attack(target: TargetModel, probes: Probes, policy: AuditPolicy) -> Audit:
     results: list[AttackResult] = []
     faults: dict[str, str] = {}
     for attack in ATTACKS:
@@ -69,7 +97,7 @@ def run_audit(
         parts=_worst_metrics([result.parts for result in results]),
         counts=_count(probes),
         task=probes.task,
-        alpha=interim.alpha,
+        alpha=target.alpha,
         standard=suite_fingerprint(policy),
         canaries_digest=_digest(*(canary.prompt for canary in probes.canaries)),
         not_applicable=probes.not_applicable,

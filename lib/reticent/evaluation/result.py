@@ -39,6 +39,16 @@ OVERFLOW = sys.float_info.max
 Perplexity = Annotated[float, AfterValidator(lambda value: value if math.isfinite(value) else OVERFLOW)]
 
 
+class WrittenAnswers(BaseModel):
+    """ROUGE-L, from 0 to 1, of the answers that a chat model and its base write for held-out prompts."""
+
+    model_config = ConfigDict(frozen=True)
+
+    base: float
+    tuned: float
+    records: int
+
+
 class Utility(BaseModel):
     """How useful the tuned model is beside its base, measured on held-out records."""
 
@@ -48,3 +58,17 @@ class Utility(BaseModel):
     base: Perplexity
     tuned: Perplexity
     tokens: int = Field(ge=0)  # that were measured; records, unless the metric is perplexity
+    rouge_l: WrittenAnswers | None = None
+
+    def scores(self) -> dict[str, tuple[float, float]]:
+        """The base's and the tuned model's, by each metric that was measured."""
+        written = {"rouge_l": (self.rouge_l.base, self.rouge_l.tuned)} if self.rouge_l else {}
+        return {self.metric: (self.base, self.tuned), **written}
+
+    def not_improved(self) -> list[str]:
+        """The metrics by which the tuned model is no better than its base."""
+        return [name for name, (base, tuned) in self.scores().items() if not is_better(name, tuned, base)]
+
+
+def is_better(metric: str, value: float, than: float) -> bool:
+    return value < than if metric == "perplexity" else value > than

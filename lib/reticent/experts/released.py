@@ -4,9 +4,9 @@ from pathlib import Path
 
 from reticent.experts.answers import Provenance
 from reticent.identity import TrustStore
-from reticent.release.decision import LOCAL
 from reticent.release.evidence import Release
 from reticent.release.loading import load_expert, open_release
+from reticent.settings.base import LOCAL
 from reticent.tables.expert import Expert
 
 

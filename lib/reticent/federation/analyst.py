@@ -3,16 +3,19 @@
 import time
 from collections.abc import Callable
 
-from reticent.errors import PolicyError, RunError, UnavailableError
+from reticent.digests import digest
+from reticent.errors import PolicyError, ProtocolError, RunError, UnavailableError
 from reticent.federation.link import aggregator_client
 from reticent.federation.phases import UNFINISHED, stage_name
-from reticent.identity import Credential, Role
+from reticent.identity import Credential, Role, TrustStore
+from reticent.identity.statements import LastingSigners, sign, verify
 from reticent.progress import JobProgress
 from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig
 from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2 import JobStatus, Stage
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceStub
+from reticent.v1.statement_pb2 import Statement, Submission
 
 _TIMEOUT = 20.0
 _WATCH_SECONDS = 0.25
@@ -23,12 +26,16 @@ class Analyst:
     """Submits jobs to a consortium's aggregator, and follows them."""
 
     def __init__(self, config: AnalystConfig) -> None:
-        credential = Credential(config.pki, Role.ANALYST)
-        self._client = aggregator_client(config.host, credential, AggregatorServiceStub)
+        self._credential = Credential(config.pki, Role.ANALYST)
+        self._client = aggregator_client(config.host, self._credential, AggregatorServiceStub)
 
     def submit(self, job: Job, job_id: str) -> JobStatus:
+        spec = job.model_dump_json()
+        signed = sign(
+            self._credential, Statement(job=job_id, submission=Submission(spec_digest=digest(spec.encode())))
+        )
         with self._client.stub() as stub:
-            request = wire.SubmitJobRequest(spec=job.model_dump_json(), id=job_id)
+            request = wire.SubmitJobRequest(spec=spec, id=job_id, submission=signed)
             return stub.SubmitJob(request, timeout=_TIMEOUT).status
 
     def jobs(self) -> list[JobStatus]:
@@ -60,10 +67,22 @@ class Analyst:
             time.sleep(_WATCH_SECONDS)
 
 
+def signed_by_submitter(trust: TrustStore, invitation: JobStatus) -> bool:
+    """Whether an analyst of the institution that the aggregator names did submit just this job."""
+    try:
+        said = verify(LastingSigners(trust), invitation.submission)
+    except ProtocolError:
+        return False
+    expected = invitation.submitter, invitation.id, digest(invitation.spec.encode())
+    return (said.author, said.job, said.submission.spec_digest) == expected
+
+
 def _show(status: JobStatus, show: JobProgress) -> None:
     rounds = Job.model_validate_json(status.spec).rounds
     training = status.stage == Stage.STAGE_TRAINING
     stage = f"round {status.round} of {rounds}" if training else stage_name(status.stage)
+    if status.sign_off_round:
+        stage = "waiting for sign-off"
     if training and status.attempt > 1:
         stage += f", attempt {status.attempt}"
     show("job", f"{stage} ({status.cause})" if status.cause else stage, len(status.rounds), rounds + 1)

@@ -57,12 +57,14 @@ def poll_request(
     version: int = 0,
     activity: wire.Activity | None = None,
     obstacle: wire.Obstacle.ValueType = wire.Obstacle.OBSTACLE_UNSPECIFIED,
+    awaits_officer: bool = False,
 ) -> wire.PollRequest:
     return wire.PollRequest(
         job=job,
         version=version,
         activity=activity,
         obstacle=obstacle,
+        awaits_officer=awaits_officer,
         software=SOFTWARE,
         unix_time=time.time(),
     )

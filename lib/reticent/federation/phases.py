@@ -17,7 +17,7 @@ from reticent.runtime import installed_version
 from reticent.v1.aggregator_pb2 import Phase, Stage
 
 # Raise it with any change to what silos and the aggregator say to each other.
-PROTOCOL = 2
+PROTOCOL = 3
 SOFTWARE = f"Reticent {installed_version()} (protocol {PROTOCOL})"
 
 STATEMENT_OF: dict[Phase.ValueType, str] = {

@@ -25,13 +25,21 @@ class Terms:
     min_contributors: int
     declared_size: int
     max_share: float | None = None
+    inherited: tuple[str, ...] = ()  # the contributors to the release that the job goes on from
+    reseeded: bool = False
 
     @property
     def chunks(self) -> ChunkLayout:
         return ChunkLayout(self.values)
 
     def acceptance(self) -> Statement:
-        accept = Accept(terms=self.digest, values=self.values, min_contributors=self.min_contributors)
+        accept = Accept(
+            terms=self.digest,
+            values=self.values,
+            min_contributors=self.min_contributors,
+            inherited=self.inherited,
+            reseeded=self.reseeded,
+        )
         return Statement(job=self.job, accept=accept)
 
     def verify(self, trust: TrustStore, signed: Signed, kind: str, round_number: int) -> Statement:

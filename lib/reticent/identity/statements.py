@@ -14,6 +14,7 @@ from reticent.errors import LapsedCertificateError, LapsedSignatureError, Policy
 from reticent.identity.credential import Credential
 from reticent.identity.pem import DER
 from reticent.identity.principal import Principal, Role
+from reticent.identity.trust import TrustStore, check_signer
 from reticent.v1.statement_pb2 import Finding, Signed, Statement
 
 # The same key signs TLS handshakes, whose messages never start this way.
@@ -36,6 +37,20 @@ class CertificateVerifier(Protocol):
     def identify(self, certificate: x509.Certificate) -> Principal: ...
 
 
+class LastingSigners:
+    """For what outlives its certificate's term, as a verdict does. It does not outlive a revocation."""
+
+    def __init__(self, trust: TrustStore) -> None:
+        self._trust = trust
+
+    def identify(self, certificate: x509.Certificate) -> Principal:
+        signer = Principal.claimed_by(certificate)
+        check_signer(certificate, self._trust.root(signer.institution))
+        if certificate.serial_number in self._trust.revoked(signer.institution):
+            raise PolicyError(f"the certificate of {signer} was revoked")
+        return signer
+
+
 def sign(credential: Credential, statement: Statement) -> Signed:
     """Sets the statement's author, and signs it."""
     key, certificate = credential.current()
@@ -46,7 +61,7 @@ def sign(credential: Credential, statement: Statement) -> Signed:
 
 
 def verify(trust: CertificateVerifier, signed: Signed) -> Statement:
-    """A verdict must come from its author's auditor, and all else from its author's silo."""
+    """A verdict must come from its author's auditor, a submission from its analyst, and the rest its silo."""
     try:
         certificate = _parse_certificate(signed.certificate)
         signer = trust.identify(certificate)
@@ -63,10 +78,17 @@ def verify(trust: CertificateVerifier, signed: Signed) -> Statement:
         raise ProtocolError("forged statement: its signature does not match") from None
     except (ValueError, DecodeError, UnsupportedAlgorithm, x509.InvalidVersion):
         raise ProtocolError("malformed statement: it or its certificate cannot be parsed") from None
-    role = Role.AUDITOR if statement.HasField("verdict") else Role.SILO
-    if signer != Principal(statement.author, role):
+    if signer != Principal(statement.author, role := _signing_role(statement)):
         raise ProtocolError(f"forged statement: {signer} signed what only its author's {role} may say")
     return statement
+
+
+def _signing_role(statement: Statement) -> Role:
+    """A silo may hold its auditor's verdict back, and can sign nothing that would release a model."""
+    if statement.HasField("verdict"):
+        held = statement.verdict.finding == Finding.FINDING_HELD and not statement.verdict.waived
+        return Role.SILO if held else Role.AUDITOR
+    return Role.ANALYST if statement.HasField("submission") else Role.SILO
 
 
 def has_lapsed(trust: CertificateVerifier, signed: Signed) -> bool:

@@ -53,6 +53,11 @@ class ChainHead:
     hash: str
 
 
+def local_user() -> str:
+    """The author of what a command does with no credential."""
+    return f"the local user {os.getuid()}"
+
+
 def _hash(line: bytes) -> str:
     return hashlib.sha256(line).hexdigest() if line else GENESIS_HASH
 

@@ -9,8 +9,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -96,6 +97,7 @@ class Prepared:
     duplicates: int
     train_subjects: int
     held_out_subjects: int
+    threshold: bytes = b""  # below which a subject's hash is held out; only `prepare` sets it
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -121,6 +123,7 @@ def prepare(
     near_duplicates: float | None = None,
     validation: bool = False,
     equal_by_chance: bool = False,
+    least_threshold: bytes = b"",
 ) -> Prepared:
     """Writes the splits into `folder`, replacing an earlier preparation in one step.
 
@@ -129,7 +132,8 @@ def prepare(
     function gives that chance once the records have been read.
     With the `unit` of differential privacy, what is trained on of one unit depends on no other unit.
     `near_duplicates` is the similarity from which a record is dropped for an earlier one. Where records are
-    `equal_by_chance`, as a table's rows are, none is a copy of another.
+    `equal_by_chance`, as a table's rows are, none is a copy of another. Whoever was held out under an
+    earlier `threshold` is held out again if that is given as `least_threshold`.
     """
     if unit and (holdout is None or (near_duplicates and unit == "record")):
         raise ValueError("under differential privacy, no unit's fate may depend on another unit")
@@ -138,11 +142,11 @@ def prepare(
     if isinstance(holdout, float | int) and not 0 <= holdout < 1:
         raise InputError("holdout must be at least 0 and below 1")
 
-    def subject_hash(subject: bytes) -> bytes:
-        return hmac.digest(key, subject, "sha256")
-
     duplicate_key = _DUPLICATE_KEYS[unit] if deduplicate and not equal_by_chance else DuplicateKey.NONE
-    with workspace(folder) as scratch, staged(records, scratch, subject_hash, duplicate_key) as database:
+    with (
+        workspace(folder) as scratch,
+        staged(records, scratch, partial(holdout_hash, key), duplicate_key) as database,
+    ):
         folder.chmod(0o700)
         if near_duplicates:
             from reticent.records.near_duplicates import drop_near_duplicates
@@ -152,18 +156,24 @@ def prepare(
             database.execute("UPDATE kept SET fingerprint = row")
         database.executescript(_LAST_OWNERS)
         holdout = holdout() if callable(holdout) else holdout
-        held = _default_threshold(database) if holdout is None else _threshold(holdout)
+        held = max(
+            least_threshold, _default_threshold(database) if holdout is None else threshold_of(holdout)
+        )
         share = int.from_bytes(held[:8]) / 2**64
-        trained = _threshold(share + _VALIDATION_SHARE * (1 - share)) if validation else held
+        trained = threshold_of(share + _VALIDATION_SHARE * (1 - share)) if validation else held
         _write(database, {"held": held, "trained": trained}, scratch / FILE)
         sync(scratch / FILE)
         (scratch / FILE).replace(folder / FILE)
         sync(folder)
-        prepared = Prepared.open(folder)
+        prepared = replace(Prepared.open(folder), threshold=held)
     if prepared.duplicates:
         kept = len(prepared.train) + len(prepared.held_out) + len(prepared.validation)
         warn_of_duplicates(prepared.duplicates, kept)
     return prepared
+
+
+def holdout_hash(key: bytes, subject: bytes) -> bytes:
+    return hmac.digest(key, subject, "sha256")
 
 
 def declared_size(count: int) -> int:
@@ -177,7 +187,7 @@ def fixed_holdout(size: int) -> float:
     return min(max(_DEFAULT_SHARE, _EXPECTED_HELD_OUT / size), 0.5)
 
 
-def _threshold(share: float) -> bytes:
+def threshold_of(share: float) -> bytes:
     return min(int(Fraction(share) * 2**256), 2**256 - 1).to_bytes(32)
 
 
@@ -191,7 +201,7 @@ def _default_threshold(database: sqlite3.Connection) -> bytes:
 
     just_enough = nth("last_owner", _MIN_HELD_OUT - 1) + b"\0"  # the least value above that hash
     half = nth("person", count(database, "SELECT count(DISTINCT person) FROM kept") // 2)
-    return min(max(_threshold(_DEFAULT_SHARE), just_enough), half)
+    return min(max(threshold_of(_DEFAULT_SHARE), just_enough), half)
 
 
 def _write(database: sqlite3.Connection, thresholds: dict[str, bytes], path: Path) -> None:

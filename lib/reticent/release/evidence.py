@@ -1,6 +1,7 @@
 """The one check of a run's signed verdicts, which stands before serving, export and publishing."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +12,10 @@ from google.protobuf.message import DecodeError
 from reticent.digests import files_digest
 from reticent.errors import InputError, PolicyError, RunError, WithheldError
 from reticent.identity import Principal, TrustStore
-from reticent.identity.statements import verdict_name
+from reticent.identity.statements import LastingSigners
 from reticent.identity.trust import check_signer
-from reticent.release.decision import Decision, decide, verdicts_on
+from reticent.release import withdrawal
+from reticent.release.decision import Decision, decide, is_veto, verdict_label, verdicts_on
 from reticent.storage.documents import VersionedJson
 from reticent.storage.state_folder import is_unreconciled
 from reticent.v1.statement_pb2 import Candidate, Finding, Signed, Statement, Verdict
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 UNSAVED = "audits/unsaved"  # in a run's folder, until a later objection has joined verdicts.json
 WITHDRAWN = "audits/withdrawn"  # likewise, for a later fail whose verdict a restore has lost
+UNSIGNED = ".unsigned"  # in a local run's folder, the whole run until it is signed off
 
 
 def model_digest(folder: Path) -> str:
@@ -84,8 +87,13 @@ def check_release(
 ) -> Release:
     """With no `trust`, the recorded roots are believed: that shows the files agree, but not who signed.
 
-    `as_released` passes over later audits, and is only for making another.
+    `as_released` passes over later audits and withdrawals, and is only for making another.
     """
+    if run.resolve().name == UNSIGNED or ((run / UNSIGNED).exists() and not (run / "verdicts.json").exists()):
+        raise WithheldError(f"{run}: the model has not been signed off; see `reticent model sign-off`")
+    if not as_released and (run / withdrawal.FILE).exists():
+        first, *_ = withdrawal.withdrawals_of(run)
+        raise WithheldError(f"{run}: withdrawn by {first.institution}: {first.reason}")
     if not as_released and (run / UNSAVED).exists():
         raise WithheldError(f"{run}: withdrawn after a later audit, whose verdict the silo has yet to save")
     if (runs := run.resolve().parent).name == "runs" and is_unreconciled(runs.parent):
@@ -107,6 +115,25 @@ def check_release(
     if found != release.candidate.model_digest:
         raise WithheldError(f"{release.folder} is not the model that the verdicts are for; restore that one")
     return release
+
+
+def is_withdrawn(run: Path) -> bool:
+    """By a contributor, or for good by a later audit."""
+    return (run / withdrawal.FILE).exists() or failed_later(run)
+
+
+def failed_later(run: Path) -> bool:
+    with suppress(RunError, DecodeError):  # damaged evidence releases nothing
+        later = evidence.later if (evidence := Evidence.read(run / "verdicts.json")) else ()
+        if any(is_veto(Statement.FromString(Signed.FromString(one).body).verdict) for one in later):
+            return True
+    return (run / WITHDRAWN).exists()
+
+
+def claimed_release(run: Path) -> tuple[str, Candidate]:
+    """The job and the candidate that a run's evidence is about. Nothing is verified."""
+    evidence, _, _, candidate = _read_evidence(run)
+    return evidence.job, candidate
 
 
 def _check_verdicts(
@@ -151,7 +178,7 @@ def _read_evidence(run: Path) -> tuple[Evidence, list[Signed], list[Signed], Can
 
 def _objections(candidate: Candidate, verdicts: dict[str, Verdict]) -> str:
     causes = [
-        f"the verdict of {name} is {verdict_name(verdict.finding)}"
+        f"the verdict of {name} is {verdict_label(verdict)}"
         if (verdict := verdicts.get(name))
         else f"there is no valid verdict of {name} on it"
         for name in candidate.contributors
@@ -161,16 +188,17 @@ def _objections(candidate: Candidate, verdicts: dict[str, Verdict]) -> str:
 
 
 class _Signers:
-    """A verdict outlives its certificate's term, since a model does. It does not outlive a revocation."""
+    """Checks a verdict's certificate against the pinned roots, or with none against the recorded ones."""
 
     def __init__(self, evidence: Evidence, trust: TrustStore | None) -> None:
         self._recorded, self._trust = evidence.roots, trust
 
     def identify(self, certificate: x509.Certificate) -> Principal:
-        signer, trust = Principal.claimed_by(certificate), self._trust
-        root = trust.root(signer.institution) if trust else self._recorded_root(signer.institution)
-        if root is None or (trust and certificate.serial_number in trust.revoked(signer.institution)):
-            raise PolicyError(f"the certificate of {signer} is revoked, or has no root")
+        if self._trust is not None:
+            return LastingSigners(self._trust).identify(certificate)
+        signer = Principal.claimed_by(certificate)
+        if (root := self._recorded_root(signer.institution)) is None:
+            raise PolicyError(f"the certificate of {signer} has no root")
         check_signer(certificate, root)
         return signer
 

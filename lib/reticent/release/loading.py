@@ -8,6 +8,7 @@ from reticent.errors import InputError
 from reticent.identity import TrustStore
 from reticent.models.manifest import MANIFEST, Manifest
 from reticent.release.evidence import Release, check_release
+from reticent.release.lineage import withdrawn_ancestors
 from reticent.release.run_folder import RunFolder
 from reticent.tables.expert import Expert
 from reticent.tasks import ModelTask
@@ -38,6 +39,8 @@ def open_for_user(
         )
     if release.decision == "unenforced":
         log.warning("this model did not pass an audit that a site waived, and may give records away")
+    if ancestors := withdrawn_ancestors(release.folder.parent):
+        log.warning("this model goes on from the withdrawn release %s", ", ".join(ancestors))
     return release
 
 

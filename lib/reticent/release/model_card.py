@@ -9,7 +9,10 @@ from reticent.errors import ReticentError
 from reticent.identity.statements import verdict_name
 from reticent.models.manifest import Manifest
 from reticent.release.evidence import Release
+from reticent.release.lineage import withdrawn_ancestors
 from reticent.report import read_report
+from reticent.report.model import Ancestor
+from reticent.report.text import line_guarantee
 from reticent.settings.job import Job
 
 _STANDING = {
@@ -25,14 +28,14 @@ _LIMITS = """\
 ## Limits
 
 - An audit is evidence, not proof: it tried certain attacks, on a sample of the records and of the people.
-- A contributor can withdraw a model after a later audit. That does not reach this copy.
+- A contributor can withdraw a model. That does not reach this copy.
 - Nothing here measures whether the model is accurate, fair or safe for any use.
 - The base model's licence, and any terms on the training data, apply.
 """
 
 
 def model_card(release: Release, manifest: Manifest | None, *, merged: bool) -> str:
-    candidate, job = release.candidate, _job(release.folder.parent)
+    candidate, (job, lineage) = release.candidate, _reported(release.folder.parent)
     base = Path(candidate.base_model).name if candidate.base_model.startswith("/") else candidate.base_model
     facts = {
         "Task": manifest.recipe.task if manifest else job and job.task,
@@ -71,16 +74,32 @@ def model_card(release: Release, manifest: Manifest | None, *, merged: bool) -> 
         _STANDING[release.decision],
         "\n".join(["| Institution | Verdict | Enforced |", "| --- | --- | --- |", *verdicts]),
         _guarantee(job),
+        *(_lineage(lineage, job, withdrawn_ancestors(release.folder.parent)) if job and lineage else ()),
         f"{files} Check them against the roots that you have pinned: `reticent model verify . --pki DIR`.",
         _LIMITS,
     ]
     return "\n\n".join(sections)
 
 
-def _job(run: Path) -> Job | None:
+def _reported(run: Path) -> tuple[Job | None, list[Ancestor]]:
     with suppress(ReticentError, ValueError):
-        return Job.model_validate({key: value for key, value in read_report(run).job.items() if key != "id"})
-    return None
+        report = read_report(run)
+        return report.settings(), report.lineage
+    return None, []
+
+
+def _lineage(lineage: list[Ancestor], job: Job, withdrawn: list[str]) -> list[str]:
+    def row(one: Ancestor) -> str:
+        audits = ", ".join(f"{name}: {verdict}" for name, verdict in one.audits.items())
+        terms = one.privacy
+        privacy = (
+            f"ε ≤ {terms.epsilon:g}, δ = {terms.delta:g}, for each {terms.unit}" if terms else "**none**"
+        )
+        standing = "**withdrawn**" if one.job in withdrawn else one.verdict
+        return f"| {_code(one.name)} {_code(one.job)} | {standing} | {audits} | {privacy} |"
+
+    heading = ["| Goes on from | Standing | Audits | Differential privacy |", "| --- | --- | --- | --- |"]
+    return ["\n".join([*heading, *map(row, lineage)]), line_guarantee(lineage, job.privacy)]
 
 
 def _guarantee(job: Job | None) -> str:

@@ -1,6 +1,7 @@
 """report.json and report.html. The page is one file, with no script and nothing fetched."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from reticent.errors import InputError
 from reticent.report import tables, text
 from reticent.report.model import FORMAT, Report
 from reticent.storage.files import write_atomic
+from reticent.storage.state_folder import locked
 
 
 def write_report(report: Report, folder: Path) -> None:
@@ -19,6 +21,13 @@ def write_report(report: Report, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_atomic(folder / "report.html", render_page(report).encode())
     write_atomic(folder / "report.json", f"{report.model_dump_json(indent=2)}\n".encode())
+
+
+def amend_report(folder: Path, change: Callable[[Report], Report]) -> None:
+    """For a finished run, whose report other processes may be amending too."""
+    with locked(folder):
+        if (amended := change(report := read_report(folder))) != report:
+            write_report(amended, folder)
 
 
 def read_report(folder: Path) -> Report:
@@ -42,10 +51,12 @@ def read_report(folder: Path) -> Report:
         ) from None
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Report, *, draft: bool = False) -> str:
+    """A `draft` is of a model that awaits this site's sign-off."""
     return _render(
         "report.html.jinja",
         report=report,
+        draft=draft,
         audits=text.own_audits(report),
         job=json.dumps(report.job, indent=2, ensure_ascii=False, default=str),
     )
@@ -67,4 +78,5 @@ def _render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(plots=plots, tables=tables, text=text)
+    environment.filters["when"] = text.when
     return environment.get_template(template).render(values)

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from reticent.audit.result import Audit, Figure, People, Verdict
 from reticent.errors import RunError
-from reticent.evaluation.result import OVERFLOW, Utility
+from reticent.evaluation.result import OVERFLOW, Utility, WrittenAnswers
+from reticent.settings.job import Job, Privacy
 
 FORMAT = 1
+
+Held = Literal["sign_off", "floor"]
 
 
 class _Entry(BaseModel):
@@ -34,6 +38,7 @@ class PeerAudit(_Entry):
     membership_auc: None = None
     exposure_bits: None = None
     extraction_rate: None = None
+    limits: dict[str, float] | None = None  # as its auditor signed them
 
 
 class DataReport(_Entry):
@@ -49,6 +54,7 @@ class DataReport(_Entry):
     masked_words: int | None = None  # that the cap left out of the loss
     identifiers: dict[str, int] | None = None  # of each kind, counted once in each record
     deidentified: bool = False
+    digest: str | None = None  # of the records, as they were read
 
 
 class PrivacyReport(_Entry):
@@ -90,6 +96,36 @@ class RoundAudit(_Entry):
         )
 
 
+class OfficerDecision(_Entry):
+    """What a person at the site decided about the job."""
+
+    decision: Literal["approved", "rejected", "signed off", "left"]
+    author: str
+    time: datetime
+    digest: str  # of the job or, for a sign-off, of the model
+    reason: str = ""
+
+
+class Ancestor(_Entry):
+    """A release that a model goes on from. It holds only what all of that one's contributors know."""
+
+    job: str
+    name: str
+    date: datetime | None
+    model_digest: str
+    verdict: Literal["released", "unenforced"]
+    audits: dict[str, Verdict]  # of each contributor
+    privacy: Privacy | None
+
+
+class Withdrawal(_Entry):
+    """Who took a release out of service, when and why."""
+
+    institution: str
+    time: datetime
+    reason: str
+
+
 class SiloReport(_Entry):
     """One site's part of a report. In another site's report, it holds only the verdict."""
 
@@ -99,6 +135,9 @@ class SiloReport(_Entry):
     data: DataReport | None = None
     history: list[RoundAudit] = []
     earlier_withheld: int = 0  # jobs on the same data
+    held: Held | None = None  # why the site did not send a verdict that would have released the model
+    under_floor: list[str] = []
+    decisions: list[OfficerDecision] = []
 
 
 class Report(_Entry):
@@ -114,6 +153,15 @@ class Report(_Entry):
     silos: dict[str, SiloReport]
     declined: dict[str, str] = {}
     released_round: int | None = None  # if the job stopped early, and fell back on this round's model
+    date: datetime | None = None
+    version: str | None = None  # of Reticent
+    submitter: str | None = None
+    parent: str | None = None  # the digest of the model that the job went on from
+    lineage: list[Ancestor] = []  # the oldest first
+    withdrawal: Withdrawal | None = None
+
+    def settings(self) -> Job:
+        return Job.model_validate({key: value for key, value in self.job.items() if key != "id"})
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:
@@ -131,8 +179,7 @@ def merge_reports(reports: Sequence[Report]) -> Report:
                     f"the sites' reports disagree on the audit of {name}, so they cannot be joined"
                 )
             if isinstance(entry.audit, Audit):
-                anonymous = entry.audit.model_copy(update={"leaked_records": (), "exposed_subjects": ()})
-                silos[name] = entry.model_copy(update={"audit": anonymous})
+                silos[name] = entry.model_copy(update={"audit": entry.audit.anonymous()})
     own = [silo.utility for silo in silos.values() if silo.utility]
     return reports[0].model_copy(
         update={
@@ -165,4 +212,15 @@ def _pool(utilities: Sequence[Utility]) -> Utility | None:
         base=pooled([utility.base for utility in utilities]),
         tuned=pooled([utility.tuned for utility in utilities]),
         tokens=tokens,
+        rouge_l=_pool_written([utility.rouge_l for utility in utilities if utility.rouge_l]),
+    )
+
+
+def _pool_written(sites: Sequence[WrittenAnswers]) -> WrittenAnswers | None:
+    if not (records := sum(one.records for one in sites)):
+        return None
+    return WrittenAnswers(
+        base=sum(one.base * one.records for one in sites) / records,
+        tuned=sum(one.tuned * one.records for one in sites) / records,
+        records=records,
     )

@@ -148,6 +148,22 @@ def history(rounds: Sequence[RoundAudit]) -> ReportTable:
     return ReportTable("", note, headings, [row(one) for one in rounds])
 
 
+def earlier(audit: Audit) -> ReportTable:
+    rows = [
+        ReportRow(
+            one.job,
+            [
+                *(_cell(getattr(one, name), text.style_of(name)) for name in text.FIGURES),
+                Cell(f"{one.people.exposed} of {one.people.probed}" if one.people.probed else "–"),
+                Cell("", verdict=one.verdict),
+            ],
+        )
+        for one in audit.earlier
+    ]
+    headings = ("Release", "Membership AUC", "Exposure", "Extraction", "People exposed", "Result")
+    return ReportTable("This model, on the probes of earlier releases", "", headings, rows)
+
+
 def _membership(probes: str, table: Mapping[ScoreName, MembershipAttack]) -> ReportTable:
     rows = [
         ReportRow(_name(metric), [_cell(getattr(attack, metric), "{:.2f}") for attack in table.values()])

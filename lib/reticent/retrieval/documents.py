@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from reticent.errors import InputError
 from reticent.normalization import group_names, normalise
@@ -97,9 +97,10 @@ class AddedCounts:
 
     documents: int = 0
     passages: int = 0
+    left_out: int = 0  # documents of people who were erased for good
 
     def __add__(self, other: "AddedCounts") -> "AddedCounts":
-        return AddedCounts(self.documents + other.documents, self.passages + other.passages)
+        return AddedCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 def split(document: Document) -> list[Passage]:

@@ -18,7 +18,7 @@ from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import ErasureResult, ReceiptStore
 from reticent.retrieval.store.database import FILE, EmbeddedDocument, initialise, is_index
 from reticent.retrieval.store.folder import IndexFolder, state_outside
-from reticent.retrieval.store.logs import Erasure, log_folder
+from reticent.retrieval.store.logs import Erasure, forgotten_in, log_folder
 from reticent.settings.retrieval import SearchMethod
 
 OWNER = "the folder's owner"
@@ -97,12 +97,14 @@ class Index:
         """Replaces any document with the same id. Each is stored whole, or not at all."""
         added = AddedCounts()
         for batch in _batches(documents):
-            stored = self._embed(batch)
-            with self._folder.lock() as store:
-                self._folder.access.write(who, "add", (store.tag("id", document.id) for document, _ in batch))
-                self._folder.apply(store.put(stored))
-            added += AddedCounts(len(batch), sum(len(passages) for _, passages in batch))
-            done(added.documents)
+            embedded = self._embed(batch)
+            with self._folder.lock() as store:  # which an erasure for good also takes, once it is listed
+                forgotten = forgotten_in(self.state).read()
+                kept = [one for one in embedded if not (one.subject and one.subject in forgotten)]
+                self._folder.access.write(who, "add", (store.tag("id", one.passages[0].id) for one in kept))
+                self._folder.apply(store.put(kept))
+            added += AddedCounts(len(kept), sum(len(one.passages) for one in kept), len(batch) - len(kept))
+            done(added.documents + added.left_out)
         return added
 
     def search(
@@ -137,19 +139,27 @@ class Index:
             (found,) = table.search([""], _finite(vector[None]), frozenset(), k)
             return [passage for passage, _, _ in found], store.extents.vectors([at for _, _, at in found])
 
-    def erase(self, by: Literal["id", "subject"], name: str, *, who: str = OWNER) -> ErasureResult:
-        """Overwrites a document, or all of a subject's.
+    def erase(
+        self, by: Literal["id", "subject"], name: str, *, who: str = OWNER, forever: bool = False
+    ) -> ErasureResult:
+        """Overwrites a document, or all of a subject's. With `forever`, later imports leave the subject out.
 
         It is logged even if nothing matches, since a backup may hold what the index does not.
         """
         if not normalise(name):
             raise InputError(f"the {by} to erase is empty; give one")
         check_unicode(name, f"the {by}")
+        if forever and by != "subject":
+            raise InputError("--forever is for a person; give --subject")
         with ExitStack() as stack:
             with consequence(NOT_ERASED):
+                if forever:
+                    forgotten_in(self.state).add(name)
                 store = stack.enter_context(self._folder.lock())
                 tag = store.tag(by, name)
-                documents = store.documents_of(tag) if by == "subject" else [tag]
+                documents = [tag]
+                if by == "subject":
+                    documents = store.documents_in_any_case(name) if forever else store.documents_of(tag)
                 held = {one: len(extents) for one in documents if (extents := store.extents_of([one]))}
                 erasure = Erasure(
                     id=secrets.token_hex(16),
@@ -165,6 +175,11 @@ class Index:
                 self._folder.erase(erasure)
             receipts.finish()
             return ErasureResult(store.metadata.id, erasure.id, erasure.time, by, name, *counts)
+
+    def documents_of(self, subject: str) -> int:
+        """How many documents an erasure for good would remove."""
+        with self._folder.lock() as store:
+            return len(store.documents_in_any_case(subject))
 
     def receipts(self, by: Literal["id", "subject"], name: str) -> ReceiptStore:
         """Where the receipts for erasing this document or subject are kept."""

@@ -8,7 +8,7 @@ from reticent.errors import RateError
 from reticent.identity import Credential, Principal, Role
 from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
-from reticent.retrieval.receipts import Receipt, parse_receipt
+from reticent.retrieval.receipts import Receipt
 from reticent.rpc.client import RpcClient
 from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceStub
@@ -44,14 +44,18 @@ class RemoteIndex:
         added = AddedCounts()
         for batch in _batches(documents):
             response = self._call("Add", wire.AddRequest(documents=batch))
-            added += AddedCounts(response.documents, response.passages)
-            done(added.documents)
+            added += AddedCounts(response.documents, response.passages, response.left_out)
+            done(added.documents + added.left_out)
         return added
 
-    def erase(self, by: Literal["id", "subject"], name: str) -> Receipt:
+    def erase(self, by: Literal["id", "subject"], name: str, *, forever: bool = False) -> Receipt:
         check_unicode(name, f"the {by}")
         request = wire.EraseRequest(id=name) if by == "id" else wire.EraseRequest(subject=name)
-        return parse_receipt(self._call("Erase", request).receipt, "the retriever's answer")
+        request.forever = forever
+        return Receipt.parse(self._call("Erase", request).receipt, "the retriever's answer")
+
+    def documents_of(self, subject: str) -> int:
+        return int(self._call("FindSubject", wire.FindSubjectRequest(subject=subject)).documents)
 
     def _call(self, method: str, request: object) -> Any:
         deadline = time.monotonic() + _PATIENCE

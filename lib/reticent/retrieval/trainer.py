@@ -22,7 +22,7 @@ from reticent.retrieval.answering import ANSWER_TOKENS, Answerer
 from reticent.retrieval.encoder import DualEncoder
 from reticent.retrieval.index import Index
 from reticent.retrieval.limits import MAX_QUERY
-from reticent.retrieval.reader.raffle import RaffleReader
+from reticent.retrieval.reader.raffle import MANIFEST, RaffleManifest, RaffleReader
 from reticent.settings.job import Job
 from reticent.tasks.prompts import read_texts, texts_prompt
 from reticent.training.loop import train_round
@@ -30,7 +30,7 @@ from reticent.training.objective import Objective, flat_weights, load_weights, n
 from reticent.training.omissions import Omission
 from reticent.training.sequences import LongRecords
 from reticent.training.steps import ObserveStep, unobserved
-from reticent.training.trainer import TrainingStats
+from reticent.training.trainer import TrainingStats, require_same
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +88,17 @@ class RetrievalTrainer:
     def load(self, weights: NDArray[np.floating]) -> None:
         with self._model.lock:
             self._version += load_weights(self._parameters, weights)
+
+    def go_on_from(self, folder: Path) -> None:
+        earlier, own = RaffleManifest.read(folder / MANIFEST), self._model.manifest
+        assert earlier is not None
+        require_same(
+            method=(earlier.method, own.method),
+            retrieval=(earlier.trained_query_encoder, own.trained_query_encoder),
+        )
+        with self._model.lock:
+            self._model.restore(folder)
+            self._version += 1
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> QaExamples:
         """A question and its answer are never split: what is too long is cut."""

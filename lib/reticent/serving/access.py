@@ -24,15 +24,19 @@ class AccessControl:
     """Identifies a service's callers, and enforces its limits on their requests."""
 
     def __init__(
-        self, settings: Serving, credential: Credential, ready: Callable[[], None] = lambda: None
+        self,
+        settings: Serving,
+        credential: Credential,
+        ready: Callable[[], None] = lambda: None,
+        roles: tuple[Role, ...] = ASKING_ROLES,
     ) -> None:
-        """`ready` raises while the service may do no work."""
-        self.ready = ready
+        """`ready` raises while the service may do no work. `roles` are those that HTTPS lets in."""
+        self.ready, self._roles = ready, roles
         self.settings, self.credential, self.limits = settings, credential, settings.limits
         self.quota = Quota(self.limits.requests_per_minute, self.limits.concurrent_requests)
         self._institution = credential.principal.institution
         self._keys = keys.ApiKeys(credential.folder)
-        self._issuer = OidcVerifier(settings.oidc) if settings.oidc else None
+        self.issuer = OidcVerifier(settings.oidc) if settings.oidc else None
 
     def rule(
         self, *roles: Role, any_member: bool = False, large: bool = False, changes: bool = False
@@ -48,14 +52,22 @@ class AccessControl:
 
     def identify(self, certificate: bytes | None, authorization: str) -> Caller:
         """For HTTPS. A certificate decides alone, since OpenAI's clients send some key in any case."""
+        caller = self._authenticate(certificate, authorization)
+        if caller.institution != self._institution or caller.role not in self._roles:
+            raise PolicyError(
+                f"{caller.principal} may not ask here; use a credential of this site's {self._roles[0]}s"
+            )
+        return caller
+
+    def _authenticate(self, certificate: bytes | None, authorization: str) -> Caller:
         if certificate is not None:
             return self._identify_certificate(x509.load_der_x509_certificate(certificate))
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise AuthenticationError("show a client certificate, or send `Authorization: Bearer` with a key")
-        if self._issuer is None or token.startswith(keys.PREFIX):
+        if self.issuer is None or token.startswith(keys.PREFIX):
             return self._keys.identify(token, self._institution)
-        return self._issuer.identify(token, self._institution)
+        return self.issuer.identify(token, self._institution)
 
     def claimed_name(self, certificate: bytes | None, authorization: str) -> str | None:
         """The name of the credential that a caller showed, valid or not, for the log."""
@@ -87,13 +99,9 @@ class AccessControl:
 
     def _identify_certificate(self, certificate: x509.Certificate) -> Caller:
         try:
-            principal = self.credential.trust.identify(certificate)
+            self.credential.trust.identify(certificate)
         except PolicyError as error:
             raise AuthenticationError(str(error)) from None
-        if principal.institution != self._institution or principal.role not in ASKING_ROLES:
-            raise PolicyError(
-                f"{principal} may not ask here; use a certificate of this institution's readers"
-            )
         return Caller.claimed_by(certificate)
 
     @contextmanager

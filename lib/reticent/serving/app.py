@@ -76,7 +76,7 @@ class _Endpoint:
                 await run_in_threadpool(self._calls.read, caller, route)
                 response = await handler(http, caller, quota_slot)
         except Exception as error:
-            response = _refuse(_as_reticent_error(error))
+            response = _refuse(as_reticent_error(error))
             log.warning("refused %s with status %d", route, response.status_code)
         REQUESTS.labels(route, response.status_code).inc()
         return response
@@ -104,7 +104,7 @@ class _Endpoint:
     async def complete(
         self, request_type: type[OpenAiRequest], http: Request, caller: Caller, quota_slot: ExitStack
     ) -> Response:
-        request = request_type.parse(await self._body(http))
+        request = request_type.parse(await read_body(http, self._access.check_message))
         query = request.query(self._access.limits.output_tokens)
         self._access.check_prompt(*[turn["content"] for turn in query.messages] or [query.text])
         self._access.check_output(query.max_tokens)
@@ -118,20 +118,6 @@ class _Endpoint:
             return StreamingResponse(chunks, 200, {"Cache-Control": "no-store"}, "text/event-stream")
         assert isinstance(first, Completion)
         return JSONResponse(ResponseBuilder(request).complete(first))
-
-    async def _body(self, http: Request) -> bytes:
-        self._access.check_message(int(http.headers.get("content-length", 0)))
-        body = bytearray()
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                async for piece in http.stream():
-                    body += piece
-                    self._access.check_message(len(body))
-        except (TimeoutError, ClientDisconnect):
-            raise errors.InputError(
-                f"the request's body did not come within {BODY_SECONDS:.0f} seconds"
-            ) from None
-        return bytes(body)
 
     def _start(
         self, caller: Caller, request: OpenAiRequest, query: CompletionQuery, quota_slot: ExitStack
@@ -151,11 +137,26 @@ class _Endpoint:
                 with quota_slot:
                     last = answer_until(request.stop, self._backend, caller, query, post)
             except Exception as error:
-                last = _as_reticent_error(error)
+                last = as_reticent_error(error)
             post(last)
 
         self._workers.submit(work)
         return events
+
+
+async def read_body(http: Request, check_size: Callable[[int], None]) -> bytes:
+    check_size(int(http.headers.get("content-length", 0)))
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for piece in http.stream():
+                body += piece
+                check_size(len(body))
+    except (TimeoutError, ClientDisconnect):
+        raise errors.InputError(
+            f"the request's body did not come within {BODY_SECONDS:.0f} seconds"
+        ) from None
+    return bytes(body)
 
 
 async def _chunks(
@@ -172,13 +173,13 @@ async def _chunks(
             try:
                 await run_in_threadpool(check)  # a revocation ends a stream too
             except Exception as error:
-                one = _as_reticent_error(error)
+                one = as_reticent_error(error)
         yield reply.last_chunks(one) if isinstance(one, Completion) else sse_event(error_document(one))
     finally:
         query.cancelled.set()
 
 
-def _as_reticent_error(error: Exception) -> ReticentError:
+def as_reticent_error(error: Exception) -> ReticentError:
     return error if isinstance(error, ReticentError) else errors.RunError(log_fault(log, error))
 
 

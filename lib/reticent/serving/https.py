@@ -1,4 +1,4 @@
-"""The HTTPS server behind the OpenAI-compatible endpoint. There is no plaintext mode."""
+"""The HTTPS server behind the OpenAI-compatible endpoint and the console. There is no plaintext mode."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 import h11
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from reticent.errors import InputError, ReticentError
@@ -105,9 +106,20 @@ def serving_https(access: AccessControl, backend: Backend, calls: CallLog) -> It
     if (address := access.settings.https) is None:
         yield
         return
-    tls, workers = _ReloadingTls(access), ThreadPoolExecutor(MAX_IN_PROGRESS)
+    workers = ThreadPoolExecutor(MAX_IN_PROGRESS)
+    try:
+        with serving_app(access, address, make_app(access, backend, workers, calls)):
+            log.info("the OpenAI-compatible endpoint is at https://%s/v1", address)
+            yield
+    finally:
+        workers.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def serving_app(access: AccessControl, address: str, app: ASGIApp) -> Iterator[None]:
+    tls = _ReloadingTls(access)
     config = uvicorn.Config(
-        make_app(access, backend, workers, calls),
+        app,
         http=_Connection,
         ssl_context_factory=lambda *_: tls.context,
         loop="asyncio",
@@ -127,10 +139,8 @@ def serving_https(access: AccessControl, backend: Backend, calls: CallLog) -> It
     with _listen(address) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
-        log.info("the OpenAI-compatible endpoint is at https://%s/v1", address)
         try:
             yield
         finally:
             server.should_exit = True
             thread.join(DRAIN_SECONDS + 2)
-            workers.shutdown(wait=False, cancel_futures=True)

@@ -10,9 +10,8 @@ from reticent.errors import InputError, PolicyError, ReticentError, UnavailableE
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
 from reticent.normalization import group_names
-from reticent.release.evidence import Release
 from reticent.serving import Completion, CompletionQuery, Usage
-from reticent.serving.registry import ModelRegistry
+from reticent.serving.registry import ModelRegistry, RegisteredModel
 from reticent.tasks import TASKS, ModelTask
 from reticent.tasks.chats import Message
 from reticent.tasks.prompts import chat_prompt
@@ -73,13 +72,13 @@ class ModelBackend:
         self._registry, self._groups = registry, group_names(groups)
 
     def models(self, caller: Caller) -> list[str]:
-        return list(self._registry.in_service()) if self._admits(caller) else []
+        return self._registry.names() if self._admits(caller) else []
 
     def find(self, caller: Caller, name: str) -> PromptAdapter:
         if not self._admits(caller):
             raise PolicyError("the caller is in none of the groups that may ask the models here")
         entry = self._registry.find(name)
-        return PromptAdapter(entry.task, partial(self._using, entry.release))
+        return PromptAdapter(entry.task, partial(self._using, entry))
 
     def answer(self, caller: Caller, question: CompletionQuery, emit: Callable[[str], None]) -> Completion:
         model = self.find(caller, question.model)
@@ -97,12 +96,12 @@ class ModelBackend:
         return Completion(text)
 
     @contextmanager
-    def _using(self, release: Release) -> Iterator["OpenModel"]:
+    def _using(self, entry: RegisteredModel) -> Iterator["OpenModel"]:
         with ExitStack() as stack:
             try:
-                model = stack.enter_context(self._registry.using(release))
+                model = stack.enter_context(self._registry.using(entry))
             except ReticentError as error:  # it may name the site's files, and is not the caller's mistake
-                log.error("job %s: its model cannot be served: %s", release.job, error)
+                log.error("job %s: its model cannot be served: %s", entry.release.job, error)
                 raise UnavailableError(
                     "the model cannot be loaded for now; the site's log says why"
                 ) from None

@@ -1,4 +1,4 @@
-"""Serves one release as a silo would, with no consortium."""
+"""Serves releases as a silo would, with no consortium."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,11 +8,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from reticent.errors import AuthenticationError, InputError
-from reticent.identity import CertificateAuthority, Credential, Role
+from reticent.identity import CertificateAuthority, Credential, Role, TrustStore
 from reticent.identity.keys import ApiKeys
 from reticent.identity.principal import ASKING_ROLES
 from reticent.inference.remote import METHODS
-from reticent.release.evidence import Release
+from reticent.release.aliases import aliases_in
+from reticent.release.run_folder import RunFolder, runs_in
 from reticent.rpc.server import serving
 from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.serving.model_backend import ModelBackend
@@ -40,23 +41,33 @@ def read_settings(
 
 
 @contextmanager
-def serving_release(
-    release: Release, pki: Path, state: Path, settings: ModelServing, listen: str, base: Path | None
-) -> Iterator[str]:
-    """Loads the model, and serves it for as long as the block lasts. Gives the name that it answers to."""
-    run, credential = release.folder.parent, Credential(pki, Role.SILO)
-    access, registry = (
-        AccessControl(settings, credential),
-        ModelRegistry(lambda: [run], release.trust, settings, base),
-    )
-    entry, backend = registry.check(run), ModelBackend(registry, settings.readers)
-    with registry.using(entry.release):
+def serving_releases(
+    place: Path,
+    trust: TrustStore | None,
+    pki: Path,
+    state: Path,
+    settings: ModelServing,
+    listen: str,
+    base: Path | None,
+) -> Iterator[list[str]]:
+    """Serves one run, or a folder of runs with its aliases, while the block lasts. Gives their names."""
+    run, credential = RunFolder.resolve(place), Credential(pki, Role.SILO)
+    if run.has_evidence:
+        registry = ModelRegistry(lambda: [run.path], trust, settings, base)
+        first = registry.check(run.path)
+    else:
+        registry = ModelRegistry(partial(runs_in, place), trust, settings, base, partial(aliases_in, place))
+        if not (names := registry.names()):
+            raise InputError(f"{place} holds no model that may be served; `reticent model list` says why")
+        first = registry.find(names[0])
+    with registry.using(first):
         pass
+    access, backend = AccessControl(settings, credential), ModelBackend(registry, settings.readers)
     config = ServiceConfig(pki=pki, state=state, listen=listen)
     rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
     register = partial(add_InferenceServiceServicer_to_server, LimitedInferenceServicer(access, backend.find))
     with serving(config, credential, rules, register) as calls, serving_https(access, backend, calls):
-        yield entry.name
+        yield registry.names()
 
 
 def local_identity(folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Readers who show a token of the institution's OpenID Connect provider."""
+"""People who show a token of the institution's OpenID Connect provider."""
 
 import json
 import logging
@@ -14,8 +14,9 @@ import jwt
 
 from reticent.errors import AuthenticationError, InputError, UnavailableError
 from reticent.identity import Caller, Role
+from reticent.identity.principal import MAX_HOLDER
 from reticent.normalization import group_names, normalise
-from reticent.settings.service import Oidc, check_url
+from reticent.settings.service import ConsoleOidc, Oidc, check_url
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _LEEWAY_SECONDS = 30
 _TIMEOUT_SECONDS = 5.0
 MAX_WAITING = 8  # callers at once, so that a provider that hangs leaves threads for everyone else
 _MAX_BYTES = 1 << 20
+PROVIDER_FAULTS = (httpx.HTTPError, httpx.InvalidURL, jwt.PyJWTError, ValueError, KeyError)
 
 
 class OidcVerifier:
@@ -50,8 +52,25 @@ class OidcVerifier:
         self._fetched = self._tried = -math.inf
 
     def identify(self, token: str, institution: str) -> Caller:
+        """A reader or, at the console, an officer if one of their groups is named for that."""
+        claims, settings = self.claims(token), self._settings
+        name, groups = f"token:{claims['sub']}", _groups(claims.get(settings.groups_claim))
+        if isinstance(settings, ConsoleOidc) and groups & group_names(settings.officers):
+            holder = normalise(str(claims.get("name") or claims.get("preferred_username") or ""))
+            return Caller(institution, Role.OFFICER, name, groups, holder[:MAX_HOLDER])
+        return Caller(institution, Role.READER, name, groups)
+
+    def discover(self) -> dict[str, Any]:
+        """The provider's description of itself."""
+        issuer = self._settings.issuer
+        discovery = self.request("GET", f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        if discovery["issuer"] != issuer:
+            raise ValueError("it calls itself by another name; make `oidc.issuer` exactly that")
+        return discovery
+
+    def claims(self, token: str) -> dict[str, Any]:
         try:
-            claims = jwt.decode(
+            return jwt.decode(
                 token,
                 self._key(jwt.get_unverified_header(token).get("kid")).key,
                 algorithms=_ALGORITHMS,
@@ -65,8 +84,6 @@ class OidcVerifier:
             raise AuthenticationError(
                 f"the token is refused ({type(error).__name__}); sign in again"
             ) from None
-        groups = _groups(claims.get(self._settings.groups_claim))
-        return Caller(institution, Role.READER, f"token:{claims['sub']}", groups)
 
     def _key(self, name: str | None) -> jwt.PyJWK:
         if self._stale() or self._find_key(name) is None:
@@ -89,7 +106,7 @@ class OidcVerifier:
                     return
                 try:
                     self._keys, self._fetched = self._fetch(), self._clock()
-                except (httpx.HTTPError, httpx.InvalidURL, jwt.PyJWTError, ValueError, KeyError) as error:
+                except PROVIDER_FAULTS as error:
                     log.warning("no keys came from %s: %s", self._settings.issuer, error)
                 finally:
                     self._tried = self._clock()
@@ -101,16 +118,14 @@ class OidcVerifier:
         return keys[0] if len(keys) == 1 else None
 
     def _fetch(self) -> list[jwt.PyJWK]:
-        issuer = self._settings.issuer
-        discovery = self._get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-        if discovery["issuer"] != issuer:
-            raise ValueError("it calls itself by another name; make `oidc.issuer` exactly that")
-        keys = jwt.PyJWKSet.from_dict(self._get(check_url(str(discovery["jwks_uri"])))).keys
+        keys = jwt.PyJWKSet.from_dict(self.request("GET", str(self.discover()["jwks_uri"]))).keys
         return [key for key in keys if key.key_type != "oct" and key.public_key_use in (None, "sig")]
 
-    def _get(self, url: str) -> dict[str, Any]:
+    def request(self, method: str, url: str, **options: Any) -> dict[str, Any]:
         body = bytearray()
-        with httpx.stream("GET", url, verify=self._tls, timeout=_TIMEOUT_SECONDS) as response:
+        with httpx.stream(
+            method, check_url(url), verify=self._tls, timeout=_TIMEOUT_SECONDS, **options
+        ) as response:
             for piece in response.raise_for_status().iter_bytes():
                 body += piece
                 if len(body) > _MAX_BYTES:

@@ -1,11 +1,12 @@
 """The released models that a site serves, and their cache. Evidence is checked on every request."""
 
+import math
 import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -41,14 +42,16 @@ class ModelCache(Generic[T]):
     def drop_idle(self) -> None:
         """For a job that needs the memory. It does not wait for a load, which may be the one that asks."""
         if self._changed.acquire(blocking=False):
-            for key in [key for key in self._models if not self._users[key]]:
-                del self._models[key]
+            self._drop_beyond(0)
             self._changed.release()
 
     @contextmanager
-    def using(self, key: Hashable, load: Callable[[], T]) -> Iterator[T]:
+    def using(self, key: Hashable, load: Callable[[], T], spare: int = 0) -> Iterator[T]:
+        """With `spare`, so many more may be held until the others' requests have ended."""
         with self._changed:
-            if not self._changed.wait_for(lambda: key in self._models or self._make_room(), WAIT_SECONDS):
+            if not self._changed.wait_for(
+                lambda: key in self._models or self._make_room(spare), WAIT_SECONDS
+            ):
                 raise UnavailableError(
                     "other models are in use, and there is no room for this one; try again"
                 )
@@ -62,13 +65,17 @@ class ModelCache(Generic[T]):
         finally:
             with self._changed:
                 self._users[key] -= 1
+                self._drop_beyond(self._room, but=next(reversed(self._models)))
                 self._changed.notify_all()
 
-    def _make_room(self) -> bool:
-        idle = [key for key in self._models if not self._users[key]]
-        if len(self._models) >= self._room and idle:
-            del self._models[idle[0]]
-        return len(self._models) < self._room
+    def _make_room(self, spare: int) -> bool:
+        self._drop_beyond(self._room - 1)
+        return len(self._models) < self._room + spare
+
+    def _drop_beyond(self, kept: int, but: Hashable = None) -> None:
+        for key in [key for key in self._models if not self._users[key] and key != but]:
+            if len(self._models) > kept:
+                del self._models[key]
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ class RegisteredModel:
     name: str  # the job's
     task: ModelTask
     release: Release
+    by_alias: bool = False
 
 
 class ModelRegistry:
@@ -89,7 +97,9 @@ class ModelRegistry:
         trust: TrustStore | None,
         settings: ModelServing,
         base: Path | None = None,
+        aliases: Callable[[], Mapping[str, Path]] = dict,
     ) -> None:
+        self._aliases = aliases
         self._runs, self._trust, self._allow_unenforced = runs, trust, settings.allow_unenforced
         self._base, self._loaded = base, ModelCache["OpenModel"](settings.loaded_models)
         self._labels: dict[str, list[Path]] = {}
@@ -97,19 +107,35 @@ class ModelRegistry:
 
     def check(self, run: Path) -> RegisteredModel:
         release = check_release(run, self._trust, allow_unenforced=self._allow_unenforced, digest=_digest)
-        return RegisteredModel(job_name(run) or release.job, task_of(release), release)
+        return RegisteredModel(next(iter(_labels(run)), "") or release.job, task_of(release), release)
 
     def in_service(self, runs: Iterable[Path] | None = None) -> dict[str, RegisteredModel]:
-        """By the job's name, or by its id where several have one name."""
+        """By the job's name, which stays with the first release that had it. The others go by their ids."""
         entries = []
-        for run in self._runs() if runs is None else runs:
+        for run in sorted(self._runs() if runs is None else runs, key=_date):
             with suppress(ReticentError):
                 entries.append(self.check(run))
-        names = [name for entry in entries for name in {entry.name, entry.release.job}]
-        return {one.name if names.count(one.name) == 1 else one.release.job: one for one in entries}
+        named: dict[str, RegisteredModel] = {}
+        taken = {*self._aliases(), *(one.release.job for one in entries)}
+        for one in entries:
+            named[one.release.job if one.name in taken else one.name] = one
+            taken.add(one.name)
+        return named
+
+    def names(self) -> list[str]:
+        return [
+            *(name for name, run in self._aliases().items() if self.in_service([run])),
+            *self.in_service(),
+        ]
 
     def find(self, wanted: str) -> RegisteredModel:
-        """By name, job id or digest. With nothing named, the only model."""
+        """By alias, name, job id or digest. With nothing named, the only model."""
+        if (run := self._aliases().get(wanted)) is not None:
+            for entry in self.in_service([run]).values():
+                return replace(entry, by_alias=True)
+            raise NotFoundError(
+                "the release that this alias stands for is out of service; `reticent model alias` moves it"
+            )
         if wanted and (found := _match(wanted, self.in_service(self._labelled(wanted)))):
             return found
         entries, self._labels_expire = self.in_service(), 0.0
@@ -132,9 +158,10 @@ class ModelRegistry:
             self._labels, self._labels_expire = dict(labels), time.monotonic() + _LABELS_SECONDS
         return self._labels.get(wanted, [])
 
-    def using(self, release: Release) -> AbstractContextManager["OpenModel"]:
-        key = release.candidate.SerializeToString()
-        return self._loaded.using(key, partial(load_model, release, self._base))
+    def using(self, entry: RegisteredModel) -> AbstractContextManager["OpenModel"]:
+        """An alias that has just been moved does not wait for the requests that its last model still has."""
+        key = entry.release.candidate.SerializeToString()
+        return self._loaded.using(key, partial(load_model, entry.release, self._base), int(entry.by_alias))
 
 
 def _match(wanted: str, entries: dict[str, RegisteredModel]) -> RegisteredModel | None:
@@ -144,24 +171,28 @@ def _match(wanted: str, entries: dict[str, RegisteredModel]) -> RegisteredModel 
     return None
 
 
-def job_name(run: Path) -> str | None:
-    return next(iter(_labels(run)), None)
-
-
 def _labels(run: Path) -> tuple[str, ...]:
     """A run's name, id and digest. The report is not signed: it labels a model, and decides nothing."""
+    return _reported(run)[0]
+
+
+def _date(run: Path) -> float:
+    return _reported(run)[1]
+
+
+def _reported(run: Path) -> tuple[tuple[str, ...], float]:
     try:
-        return _labels_in(run, _stamp(run / "report.json"))
+        return _reported_at(run, _stamp(run / "report.json"))
     except (OSError, ReticentError):
-        return ()
+        return (), math.inf
 
 
 @lru_cache(maxsize=1024)
-def _labels_in(run: Path, stamp: object) -> tuple[str, ...]:
+def _reported_at(run: Path, stamp: object) -> tuple[tuple[str, ...], float]:
+    """A report with no date is older than any that has one."""
     report = read_report(run)
-    return tuple(
-        dict.fromkeys(map(str, (report.job.get("name", ""), report.job.get("id"), report.model_digest)))
-    )
+    labels = dict.fromkeys(map(str, (report.job.get("name", ""), report.job.get("id"), report.model_digest)))
+    return tuple(labels), report.date.timestamp() if report.date else 0.0
 
 
 def _digest(folder: Path) -> str:

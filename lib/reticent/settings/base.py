@@ -12,6 +12,7 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 
 HUB_PREFIX = "hf:"
+LOCAL = "local"  # the one contributor to a run that was trained alone
 
 
 class Place(enum.Enum):

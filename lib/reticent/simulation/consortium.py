@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -22,6 +22,7 @@ from reticent.progress import STEPS_LOGGER
 from reticent.runtime import cores
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AggregatorConfig, AnalystConfig, AuditorConfig, Host, SiloConfig
+from reticent.site.job_folder import JobFolder
 from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.state_folder import refuse_unreconciled
 
@@ -76,7 +77,10 @@ class Consortium:
         for name in list(self.processes):
             self.kill(name)
 
-    def add_institution(self, name: str, policy: SitePolicy, site_state: Path) -> None:
+    def add_institution(
+        self, name: str, policy: SitePolicy, site_state: Path, parent: str | None = None, **settings: Any
+    ) -> None:
+        """`parent` is the folder of the job's `from`, and `settings` are more keys of the silo's config."""
         refuse_unreconciled(site_state)
         home = self.folder / name
         silo, auditor = self._addresses.pop(), self._addresses.pop()
@@ -92,6 +96,8 @@ class Consortium:
             auditor=auditor,
             reconcile="automatic",
             share_progress=True,
+            simulated_parent=Path(parent) if parent else None,
+            **settings,
         )
         self.configure(name, Role.SILO, silo_config)
         auditor_config = AuditorConfig(pki=pki, site=site, state=home / "auditor", listen=auditor, silo=silo)
@@ -140,6 +146,9 @@ class Consortium:
 
     def run_folder(self, silo: str, job: str) -> Path:
         return self.folder / silo / "silo" / "runs" / job
+
+    def plan(self, silo: str, job: str) -> Path:
+        return JobFolder(self.folder / silo / "silo", job).plan
 
     def check(self) -> None:
         for name, process in self.processes.items():

@@ -2,20 +2,26 @@
 
 import csv
 import random
+import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from reticent.identity import Role
+from reticent.identity.keys import ApiKeys
 from reticent.progress import JobProgress
 from reticent.report import Report
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
-from reticent.settings.policy import Dataset, SitePolicy
+from reticent.settings.policy import Approval, Dataset, SitePolicy
+from reticent.settings.service import Console
 from reticent.simulation import run
+from reticent.simulation.consortium import Consortium, free_addresses
 
 # At each institution, with one note each. The default policy holds out 100, or half if that is fewer.
 PATIENTS = 220
@@ -32,6 +38,8 @@ _JOB = {
     "method": {"kind": "lora", "rank": 16, "alpha": 8},
     "training": {"epochs": 1, "batch_size": 8, "learning_rate": 3.0e-4, "max_length": 64},
 }
+
+_PURPOSE = "Show how three institutions train one model on made-up notes, which describe nobody."
 
 _LEAKY_JOB = _JOB | {
     "name": "leaky-demo",
@@ -82,13 +90,56 @@ def run_demo(policy: SitePolicy, out: Path, state: Path | None, show: JobProgres
     """The job and the notes are left in the run's folder, under `inputs/`."""
     with tempfile.TemporaryDirectory() as scratch:
         job, files = write_demo(Path(scratch, "inputs"), leaky=leaky)
-        sources: dict[tuple[str, ...], Dataset] = {
-            (silo,): Dataset(path=file, text="note", id="note_id", subject="patient_id")
-            for silo, file in files.items()
-        }
+        sources: dict[tuple[str, ...], Dataset] = {(silo,): _dataset(file) for silo, file in files.items()}
         report = run.run_simulation(load_settings(job, Job), policy, sources, out, state, show)
         shutil.copytree(job.parent, out / "inputs", dirs_exist_ok=True)
     return report
+
+
+@dataclass(frozen=True)
+class DemoConsole:
+    """Where the demo's console is, and an officer's key to it."""
+
+    url: str
+    key: str
+    root: Path
+    check: Callable[[], None]  # raises if a service has stopped
+
+
+@contextmanager
+def console_demo(policy: SitePolicy, *, leaky: bool) -> Iterator[DemoConsole]:
+    """The first institution has a console and manual approval, and the demo's job waits there."""
+    first, *_ = silos = list(SPECIALTIES)
+    with tempfile.TemporaryDirectory(prefix="reticent-demo-") as scratch:
+        folder = Path(scratch)
+        job_file, files = write_demo(folder / "inputs", leaky=leaky)
+        job = load_settings(job_file, Job).model_copy(update={"purpose": _PURPOSE})
+        with Consortium(folder, silos, folder / "logs") as consortium:
+            (address,), pki = free_addresses(1), folder / first / "pki"
+            for silo, file in files.items():
+                allowed: dict[str, object] = {
+                    "models": job.models,
+                    "peers": tuple(silos),
+                    "datasets": {job.dataset: _dataset(file)},
+                }
+                allowed["approval"] = Approval.model_validate("manual" if silo == first else "automatic")
+                settings = {"console": Console(https=address)} if silo == first else {}
+                consortium.add_institution(
+                    silo, policy.model_copy(update=allowed), folder / silo / "silo", None, **settings
+                )
+            key, _ = ApiKeys(pki).issue(Role.OFFICER, holder="the demo's officer")
+            consortium.start()
+            job_id = secrets.token_hex(16)
+            consortium.until(lambda: consortium.analyst.submit(job, job_id), "starting the aggregator")
+            consortium.until(
+                lambda: "officer" in consortium.analyst.status(job_id).reasons.get(first, "") or None,
+                "starting the silo",
+            )
+            yield DemoConsole(f"https://{address}/", key, pki / "root.crt", consortium.check)
+
+
+def _dataset(file: Path) -> Dataset:
+    return Dataset(path=file, text="note", id="note_id", subject="patient_id")
 
 
 def write_demo(folder: Path, *, leaky: bool) -> tuple[Path, dict[str, Path]]:

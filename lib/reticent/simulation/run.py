@@ -7,6 +7,8 @@ from pathlib import Path
 from reticent.errors import InputError, ReticentError
 from reticent.federation.analyst import raise_if_undecided
 from reticent.federation.phases import list_reasons, stage_name
+from reticent.monitoring.actions import local_user
+from reticent.privacy.forgotten import Forgotten, ForgottenStore
 from reticent.privacy.ledger import Ledger
 from reticent.progress import JobProgress, silent_job
 from reticent.records import read_records
@@ -19,8 +21,11 @@ from reticent.settings.policy import Dataset, SitePolicy
 from reticent.simulation.consortium import Consortium
 from reticent.site.admission import admit_job, admit_peers
 from reticent.site.local_policy import local_policy
+from reticent.site.local_release import destination, finish, keep_probes, local_parent, with_absolute_parent
 from reticent.site.local_run import LocalRun
 from reticent.site.outcome import copy_model
+from reticent.site.plan import without_forgotten
+from reticent.site.state import SiteState
 
 
 def run_simulation(
@@ -30,9 +35,11 @@ def run_simulation(
     out: Path,
     state: Path | None,
     show: JobProgress = silent_job,
+    *,
+    allow_unenforced: bool = False,
 ) -> Report:
     """Each source is partitioned among its silos. With no `state`, the run keeps its own."""
-    run = LocalRun(out)
+    run, job = LocalRun(out), with_absolute_parent(job)
     silos = [silo for names in sources for silo in names]
     if job.silos and set(job.silos) != set(silos):
         raise InputError(f"the job's `silos` must be those of the run ({', '.join(silos)}), or be left out")
@@ -45,10 +52,11 @@ def run_simulation(
         admit_job(own, job)
         admit_peers(own, silo, silos, silos)
     with run.opened():
+        forgotten = ForgottenStore(state).read() if state else Forgotten()
         for names, dataset in sources.items():
             # Copies of one record at two silos would be held out by one and trained on by the other.
             counts = partition(
-                read_records(dataset, job),
+                without_forgotten(read_records(dataset, job), forgotten),
                 [run.incoming(silo) for silo in names],
                 deduplicate=len(names) > 1 and policy.data.deduplicate and not job.spec.is_tabular,
                 independently=job.privacy is not None,
@@ -59,12 +67,23 @@ def run_simulation(
         job_id, job = run.claim("simulate", job, policy, places, silos)
         if (report := run.finished()) is not None:
             return report
-        state = state or run.work / "state"
+        sites = [SiteState(state or run.work / "state", silo) for silo in silos]
+        sites[0].subjects.note_local_run(job_id, run.out)
+        try:
+            parent = local_parent(job, sites[0], silos, allow_unenforced=allow_unenforced)
+        except ReticentError:
+            if not (run.work / "consortium").exists():
+                run.abandon()
+            raise
+        served = job.model_copy(update={"parent": parent.release.job if parent else None})
         with Consortium(run.work / "consortium", silos, run.logs) as consortium:
-            for silo, own in policies.items():
-                consortium.add_institution(silo, own, state)
-            folders = _run(consortium, job, job_id, run, Ledger(state), show)
-        return _gather(folders, run.out)
+            for site in sites:
+                consortium.add_institution(site.name, policies[site.name], site.folder, job.parent)
+            folders = _run(consortium, served, job_id, run, sites[0].ledger, show)
+        for site in sites:
+            if (consortium.run_folder(site.name, job_id) / "model").exists():
+                keep_probes(site, job_id, consortium.plan(site.name, job_id))
+        return finish(_gather(folders, destination(run.out, policy), job), run.out, policy)
 
 
 def _run(
@@ -92,8 +111,9 @@ def _run(
     return folders
 
 
-def _gather(folders: Sequence[Path], out: Path) -> Report:
+def _gather(folders: Sequence[Path], out: Path, job: Job) -> Report:
     report = merge_reports([read_report(folder) for folder in folders])
+    report = report.model_copy(update={"job": report.job | {"from": job.parent}, "submitter": local_user()})
     if report.verdict != "withheld":
         copy_model(folders[0] / "model", out / "model", report.model_digest)
     shutil.copy(folders[0] / "verdicts.json", out)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, Protocol
 
 from reticent.audit import Audit
@@ -27,12 +28,15 @@ from reticent.settings.job import Job
 from reticent.settings.policy import SitePolicy
 from reticent.site.account import Keep, LedgerAccount
 from reticent.site.admission import admit_job, population_of
+from reticent.site.forgetting import NO_CONSENT, note_names, record_subjects
 from reticent.site.job_folder import JobFolder
 from reticent.site.outcome import Outcome
-from reticent.site.plan import Plan, at_this_site, make_plan
+from reticent.site.parent import Parent, go_on_from, inherit, unseen
+from reticent.site.plan import Inheritance, Plan, at_this_site, make_plan
 from reticent.site.plan_upgrade import from_records
 from reticent.site.state import SiteState, Sketch, sketch
 from reticent.site.trainers import open_trainer
+from reticent.site.usefulness import AnswerScorer
 from reticent.storage.files import full_disk_errors, private_folder, sync
 from reticent.training.omissions import warn_of, warn_of_masks
 from reticent.training.steps import ObserveStep, StepLog, StepReport, unobserved
@@ -64,8 +68,14 @@ class SiteJob:
         observe: Callable[[TrainingStats], None] = lambda _: None,
         observe_step: ObserveStep = unobserved,
         progress: Progress = silent,
+        parent: Parent | None = None,
+        parent_plan: Path | None = None,
     ) -> None:
-        """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`."""
+        """Prepares the job, or takes it up where it stopped. No round has fewer than `silos`.
+
+        A job with `from` needs its `parent`, and where this site would have kept its plan for that one.
+        """
+        assert (job.parent is None) == (parent is None)
         dataset = admit_job(policy, job)
         _require_ledger(site, folder.job, journal)
         job = at_this_site(job, policy, silos)
@@ -74,6 +84,8 @@ class SiteJob:
         self._observe_step, plan = observe_step, Plan.read(folder.plan)
         version = ADAPTER_FORMAT if plan is None else plan.adapter_format
         self._trainer = open_trainer(job, index=dataset.index, adapter_format=version)
+        if parent is not None:
+            go_on_from(parent, self._trainer)
         self.initial = self._trainer.weights()
         with full_disk_errors(folder.root):
             if plan is None:
@@ -82,13 +94,25 @@ class SiteJob:
                         "the site has trained for this job and has since lost its canaries, as in a restore, "
                         "so no audit could be trusted; submit a new job"
                     )
-                plan = make_plan(job, self._trainer, policy, dataset, site.holdout_key(), folder.records)
+                private_folder(folder.records)  # from now on, whoever forgets a person waits for this job
+                inherited = inherit(parent, parent_plan, policy, site) if parent else Inheritance()
+                sources = dataset, site.holdout_key(), folder.records, site.subjects.forgotten.read()
+                plan = make_plan(job, self._trainer, policy, *sources, inherited)
                 plan.write(folder.plan)
             if plan.base != self._trainer.identity:
                 raise PolicyError(
                     f"{job.model} has changed since this job began; restore it, or submit a new job"
                 )
+            if parent and plan.lineage[-1].model_digest != parent.release.candidate.model_digest:
+                raise PolicyError(
+                    "the release that this job goes on from has been replaced; submit a new job"
+                )
             prepared = self._prepared = Prepared.open(folder.records)
+            record_subjects(site, folder.job, prepared, plan)
+            self._require_consent()
+            self._controls = prepared.held_out
+            if parent is not None:
+                self._controls = unseen(prepared.held_out, parent.release.job, plan.probes.earlier, site)
             if plan.probes.people is None:
                 probes = from_records(plan.probes, job, policy, prepared.train, prepared.held_out)
                 plan = plan.model_copy(
@@ -110,7 +134,7 @@ class SiteJob:
         entry = LedgerEntry(folder.job, site.name, job.name, name, plan.mechanism, job.rounds)
         self._account = LedgerAccount(site, entry, population, folder.updates)
         if (held := journal.checkpoint()) is None:
-            held = journal.advance(self.initial, 0)
+            held = journal.advance(self.initial, 0, parent.contributors if parent else ())
         # Before the site accepts the job, so that no site is charged for a round that cannot run.
         if plan.mechanism and held.round < job.rounds and isinstance(self._trainer, TriesStep):
             self._trainer.try_step(plan.mechanism, folder.scratch / "trial", progress)
@@ -120,6 +144,7 @@ class SiteJob:
         number = start.round + 1
         if number > self._job.rounds:
             raise PolicyError(f"the site accepted {self._job.rounds} rounds, and was asked for more")
+        self._require_consent()
         return self._account.charge_and_train(start, partial(self._train, start, number, progress), keep)
 
     def _train(self, start: Checkpoint, number: int, progress: Progress) -> Weights:
@@ -157,6 +182,7 @@ class SiteJob:
             raise PolicyError(f"the site accepted {job.rounds} rounds, and was asked to audit earlier")
         if (outcome := Outcome.read(folder.outcome(model.round))) is not None:
             return outcome
+        self._require_consent()
         self._trainer.load(self._journal.weights(model))
         privacy = self._account.guarantee(job.privacy.delta) if job.privacy else None
         claim = Claim(epsilon=privacy.epsilon, delta=privacy.delta) if privacy else None
@@ -171,6 +197,7 @@ class SiteJob:
             candidate = self._save_candidate(model, passed)
             earlier = self._site.attempts.begin(folder.job, self._sketch)
             verdict, audit = ask(candidate, self.plan.probes, self._trainer.inference(), interim=interim)
+            note_names(self._site, folder.job, audit, self.plan.probes)
             outcome = Outcome(
                 round=model.round,
                 candidate=candidate.SerializeToString(),
@@ -182,10 +209,21 @@ class SiteJob:
                 privacy=privacy,
                 earlier_withheld=earlier,
                 max_length=self._trainer.max_length,
+                interim=interim,
+                lineage=self.plan.lineage,
             )
             private_folder(folder.outcomes)
             outcome.write(folder.outcome(model.round))
         return outcome
+
+    def _require_consent(self) -> None:
+        if self._site.subjects.holds_forgotten(self._folder.job):
+            raise PolicyError(NO_CONSENT)
+
+    @cached_property
+    def _answers(self) -> AnswerScorer:
+        parts = (self._trainer.trained_parts(record, self.plan.long_records) for record in self._controls)
+        return AnswerScorer(own[0] for own in parts if own)
 
     @cached_property
     def _sketch(self) -> Sketch:
@@ -209,7 +247,12 @@ class SiteJob:
         )
 
     def _utility(self, progress: Progress) -> Utility | None:
-        return self._trainer.utility(self._encode("held-out", self._prepared.held_out), progress)
+        utility = self._trainer.utility(self._encode("held-out", self._controls), progress)
+        if utility is None or not self._job.spec.is_chat:
+            return utility
+        return utility.model_copy(
+            update={"rouge_l": self._answers.score(self._trainer.inference(), progress)}
+        )
 
     def _encode(self, side: str, records: Iterable[Record]) -> Any:
         return self._trainer.encode(records, self.plan.long_records, self._folder.scratch / side)
@@ -226,6 +269,7 @@ class SiteJob:
             masked_words=self._capped.masked_words if self._capped else None,
             identifiers=self.plan.identifiers,
             deidentified=self.plan.deidentified,
+            digest=self.plan.data_digest,
         )
 
 

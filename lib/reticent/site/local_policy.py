@@ -13,7 +13,7 @@ from reticent.errors import InputError, PolicyError
 from reticent.settings.base import HUB_PREFIX, Settings
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings, parse_settings
-from reticent.settings.policy import Dataset, SitePolicy
+from reticent.settings.policy import Approval, Dataset, SitePolicy
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +131,9 @@ def local_policy(
             "models": job.models if policy.models is None else policy.models,
             "peers": tuple(silos) if policy.peers is None else policy.peers,
             "datasets": {job.dataset: dataset},
+            # Whoever types the command submits the job and approves it, and signs off once it has ended.
+            "submitters": None,
+            "approval": Approval(),
         }
     )
 

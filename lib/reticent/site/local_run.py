@@ -94,6 +94,10 @@ class LocalRun:
         training = job.training if version > 1 else job.training.model_copy(update={"full_rate_records": 0})
         return identity.id, job.model_copy(update={"fall_back": falls_back, "training": training})
 
+    def job_id(self) -> str | None:
+        identity = RunIdentity.read(self._identity)
+        return identity.id if identity else None
+
     def finished(self) -> Report | None:
         return read_report(self.out) if (self.out / "report.json").exists() else None
 

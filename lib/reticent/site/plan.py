@@ -1,8 +1,11 @@
 """A site's preparation for one job. It is made once, so a restart trains on the same records and canaries."""
 
+import hashlib
+import json
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,9 +17,11 @@ from reticent.identifiers import identify
 from reticent.models.files import BaseIdentity
 from reticent.models.manifest import ADAPTER_FORMAT
 from reticent.privacy.accountant import calibrate
+from reticent.privacy.forgotten import Forgotten
 from reticent.privacy.mechanism import Mechanism
 from reticent.records import Prepared, Record, prepare, read_records
 from reticent.records.preparation import declared_size, fixed_holdout
+from reticent.report.model import Ancestor
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.storage.documents import VersionedJson
@@ -28,7 +33,7 @@ log = logging.getLogger(__name__)
 class Plan(VersionedJson):
     """plan.json. One of format 1 trains with no cap, as its job began, and its probes hold no people."""
 
-    format: int = 2
+    format: int = 3
     base: BaseIdentity
     probes: Probes
     declared_size: int
@@ -38,18 +43,48 @@ class Plan(VersionedJson):
     cap_repeats: bool = False
     deidentified: bool = False
     identifiers: dict[str, int] | None = None  # of each kind, counted once in each record
+    data_digest: str | None = None
+    threshold: bytes = b""  # of the hold-out
+    lineage: tuple[Ancestor, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Inheritance:
+    """What a job takes over from the release that it goes on from."""
+
+    lineage: tuple[Ancestor, ...] = ()
+    probes: dict[str, Probes] = field(default_factory=dict)  # of each ancestor that this site contributed to
+    threshold: bytes = b""  # whom they held out must stay held out, or those probes would have no controls
+    warnings: tuple[str, ...] = ()
+    unseen: Callable[[Sequence[Record]], Sequence[Record]] = lambda held_out: held_out
+
+
+_NOBODY, _NOTHING = Forgotten(), Inheritance()
 
 
 def make_plan(
-    job: Job, trainer: Trainer[Any], policy: SitePolicy, dataset: Dataset, key: bytes, records: Path
+    job: Job,
+    trainer: Trainer[Any],
+    policy: SitePolicy,
+    dataset: Dataset,
+    key: bytes,
+    records: Path,
+    forgotten: Forgotten = _NOBODY,
+    inherited: Inheritance = _NOTHING,
 ) -> Plan:
     """Drops duplicates and holds out subjects into the folder `records`; last of all, draws the probes."""
     rows = 0
     identifiers: Counter[str] = Counter()
+    digest = hashlib.sha256()
+
+    def read() -> Iterator[Record]:
+        for record in without_forgotten(read_records(dataset, job, lenient=True), forgotten):
+            digest.update(json.dumps([record.id, record.subject, record.prompt, record.text]).encode())
+            yield record
 
     def counted() -> Iterator[Record]:
         nonlocal rows
-        for record in identify(read_records(dataset, job, lenient=True), job.task, policy.data, key):
+        for record in identify(read(), job.task, policy.data, key):
             rows += 1
             identifiers.update(identifier.kind for identifier in record.identifiers)
             yield record
@@ -70,6 +105,7 @@ def make_plan(
         near_duplicates=near.threshold if near else None,
         validation=job.defences.early_stopping is not None,
         equal_by_chance=job.spec.is_tabular,
+        least_threshold=inherited.threshold,
     )
     if identifiers and not policy.data.deidentify:
         log.warning("the records hold %d identifier(s); `data.deidentify` replaces them", identifiers.total())
@@ -82,13 +118,16 @@ def make_plan(
         if job.privacy.delta * size >= 1:
             log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
     try:
-        probes = _draw_probes(job, trainer, policy, prepared, size)
+        controlled = replace(prepared, held_out=inherited.unseen(prepared.held_out))
+        probes = _draw_probes(job, trainer, policy, controlled, size)
     except PolicyError as error:
         if dataset.dealt or not job.labels:
             raise
         # Which need is unmet would tell the job's author how many rows have a label: none, say, or one.
         log.warning("%s", error)
         raise PolicyError("the site cannot audit a job with these `labels`; its log says why") from None
+    warnings = (*probes.warnings, *inherited.warnings)
+    probes = probes.model_copy(update={"earlier": inherited.probes, "warnings": warnings})
     for warning in probes.warnings:
         log.warning("%s", warning)
     return Plan(
@@ -101,7 +140,27 @@ def make_plan(
         cap_repeats=policy.data.cap_repeats and job.spec.writes_prose,
         deidentified=policy.data.deidentify and not job.spec.is_tabular,
         identifiers=None if job.spec.is_tabular else dict(identifiers.most_common()),
+        data_digest=f"sha256:{digest.hexdigest()}",
+        threshold=prepared.threshold,
+        lineage=inherited.lineage,
     )
+
+
+def without_forgotten(records: Iterable[Record], forgotten: Forgotten) -> Iterator[Record]:
+    left_out = subjectless = 0
+    for record in records:
+        subjectless += not record.has_subject
+        if record.subject in forgotten:
+            left_out += 1
+        else:
+            yield record
+    if left_out:
+        log.warning("left out %d record(s) of people who were forgotten", left_out)
+    if forgotten and subjectless:
+        log.warning(
+            "%d record(s) name no subject, so a person who was forgotten cannot be left out of them",
+            subjectless,
+        )
 
 
 def _draw_probes(

@@ -1,4 +1,4 @@
-"""What a site keeps across its jobs: the hold-out key, the ledger, and which jobs were withheld."""
+"""What a site keeps across its jobs: the hold-out key, the ledger, whom they used, and the withheld."""
 
 import heapq
 import hmac
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from reticent.privacy.ledger import Ledger
 from reticent.records.record import Record, fingerprint
+from reticent.site.subjects import SubjectLog
 from reticent.storage.database import Database
 
 Sketch = frozenset[bytes]
@@ -63,11 +64,16 @@ class SiteState:
     """A site's lasting state, shared by all of its jobs."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.name = name
+        self.name, self.folder = name, folder
         self.ledger = Ledger(folder)
         self._database = Database(folder / "site.sqlite", _MIGRATIONS)
         self.attempts = WithheldJobs(self._database, name)
         self._database.write("INSERT OR IGNORE INTO secrets VALUES ('holdout', ?)", secrets.token_bytes(32))
+        self.subjects = SubjectLog(folder, self.holdout_key())
+
+    def kept_plan(self, job: str) -> Path:
+        """Where a local run's probes are kept for jobs that go on from it. Its own folder may be shared."""
+        return self.folder / "probes" / job / f"{self.name}.json"
 
     def holdout_key(self) -> bytes:
         return bytes(self._database.read("SELECT value FROM secrets WHERE name = 'holdout'")[0][0])

@@ -32,7 +32,7 @@ class ExpertCard(VersionedJson):
     model_config = ConfigDict(serialize_by_alias=True)
 
     table: Schema = Field(alias="schema")
-    privacy: Privacy | None  # the job's terms, which each contributor's own spending is within
+    privacy: Privacy | None  # of the job and its ancestors together; each contributor spent no more
 
 
 def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
@@ -57,7 +57,7 @@ class Expert:
             raise InputError("the weights are not all finite 32-bit floats; train the expert again")
         self.card, self.schema = card, card.table
         # In 64 bits, the order in which a batch is summed moves no decision.
-        self._weights = {name: array.astype(np.float64) for name, array in weights.items()}
+        self.weights = {name: array.astype(np.float64) for name, array in weights.items()}
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -77,7 +77,7 @@ class Expert:
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.card.write(folder / CARD, mode=0o644)
-        (folder / WEIGHTS).write_bytes(save({k: v.astype(np.float32) for k, v in self._weights.items()}))
+        (folder / WEIGHTS).write_bytes(save({k: v.astype(np.float32) for k, v in self.weights.items()}))
 
     def logprobs(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         """[rows, inputs] → [rows, labels]."""
@@ -86,7 +86,7 @@ class Expert:
             states = inputs[start : start + _ROWS_AT_ONCE].astype(np.float64)
             for layer in range(len(HIDDEN) + 1):
                 states = np.maximum(states, 0) if layer else states
-                states = states @ self._weights[f"{layer}.weight"].T + self._weights[f"{layer}.bias"]
+                states = states @ self.weights[f"{layer}.weight"].T + self.weights[f"{layer}.bias"]
             parts.append(states - np.logaddexp.reduce(states, axis=1, keepdims=True))
         return np.concatenate(parts)
 

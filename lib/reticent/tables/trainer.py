@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from reticent.evaluation.result import Utility
 from reticent.models.files import BaseIdentity
-from reticent.privacy.mechanism import Mechanism
+from reticent.privacy.mechanism import Mechanism, composed
 from reticent.progress import Progress
 from reticent.records import Record
 from reticent.settings.job import Job
@@ -77,6 +77,14 @@ class TableTrainer:
     def load(self, weights: NDArray[np.floating]) -> None:
         with self._lock:
             load_weights(list(self._network.parameters()), weights)
+
+    def go_on_from(self, folder: Path) -> None:
+        """The card then states the privacy of the whole line, since its readers see no other."""
+        earlier = Expert.read(folder)
+        self._card = ExpertCard(
+            schema=self._schema, privacy=composed([earlier.card.privacy, self._job.privacy])
+        )
+        self.load(np.concatenate([earlier.weights[name].ravel() for name in self._shapes]))
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> TableExamples:
         path, stream = private_folder(folder) / "inputs", iter(records)

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from reticent.errors import PolicyError
 from reticent.evaluation.result import Utility
 from reticent.inference.interface import Inference
 from reticent.models.files import BaseIdentity
@@ -61,6 +62,9 @@ class Trainer(Protocol[E]):
 
     def load(self, weights: NDArray[np.floating]) -> None: ...
 
+    def go_on_from(self, folder: Path) -> None:
+        """Takes the weights that `save` wrote for this same base. Raises `PolicyError` if they do not fit."""
+
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> E:
         """`folder` is scratch space. Records with equal `subject` are one unit of subject-level DP."""
 
@@ -107,3 +111,10 @@ class TriesStep(Protocol):
 
     def try_step(self, mechanism: Mechanism, folder: Path, progress: Progress) -> None:
         """Raises if the largest step could not run. It reads no record, and changes no weight."""
+
+
+def require_same(**settings: tuple[object, object]) -> None:
+    """Each is the earlier release's value of a job's key, and this job's."""
+    if differing := [key for key, (earlier, own) in settings.items() if earlier != own]:
+        keys = ", ".join(f"`{key}`" for key in differing)
+        raise PolicyError(f"the job must have the same {keys} as the release that it goes on from")

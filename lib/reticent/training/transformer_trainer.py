@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file
 
 from reticent.digests import digest_of_all
-from reticent.errors import MemoryShortError
+from reticent.errors import MemoryShortError, PolicyError
 from reticent.evaluation.result import Utility
 from reticent.inference.interface import Inference
 from reticent.models.chat import ChatTokenizer
@@ -19,8 +20,8 @@ from reticent.models.devices import device_of
 from reticent.models.end_token import is_untrained
 from reticent.models.layout import unadaptable
 from reticent.models.loading import PretrainedLM
-from reticent.models.manifest import ADAPTER_FORMAT, Recipe
-from reticent.models.peft.adapted_model import AdaptedModel
+from reticent.models.manifest import ADAPTER_FORMAT, MANIFEST, Manifest, Recipe
+from reticent.models.peft.adapted_model import WEIGHT_FILES, AdaptedModel
 from reticent.models.weights.placement import Placement, Rest
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import Progress, silent
@@ -34,7 +35,7 @@ from reticent.training.loop import check_round
 from reticent.training.objective import LONG_UNIT, flat_weights, load_weights
 from reticent.training.sequences import DROPPED, EncodedRecord, LongRecords, Sequences, write_sequences
 from reticent.training.steps import ObserveStep, unobserved
-from reticent.training.trainer import TrainingStats
+from reticent.training.trainer import TrainingStats, require_same
 from reticent.training.transformer_round import TransformerRounds
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,23 @@ class TransformerTrainer:
     def load(self, weights: NDArray[np.floating]) -> None:
         with self._adapted.lock:
             self._adapted.version += load_weights(self._peft.shared, weights)
+
+    def go_on_from(self, folder: Path) -> None:
+        earlier, own = Manifest.read(folder / MANIFEST), self._adapted.recipe
+        assert earlier is not None
+        recipe = earlier.recipe
+        require_same(**{key: (getattr(recipe, key), value) for key, value in own})
+        tensors = load_file(folder / WEIGHT_FILES[own.method.kind])
+        if self._cluster.size > 1 and own.method.aggregate == "frozen_a":
+            # Workers draw A from the job's seed, and are sent only the weights that are trained.
+            drawn = {name: one.cpu() for name, one in self._peft.tensors().items() if ".lora_A." in name}
+            if not all(torch.equal(tensors[name], values) for name, values in drawn.items()):
+                raise PolicyError(
+                    "on several devices, `frozen_a` can go on only from a release of its own seed"
+                )
+        with self._adapted.lock:
+            self._peft.restore(tensors)
+            self._adapted.version += 1
 
     def encode(self, records: Iterable[Record], long_records: LongRecords, folder: Path) -> Sequences:
         """Tokenizes records into scratch space in `folder`, which only its owner may then enter."""

@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 MAX_STATEMENT_BYTES = 64 << 10
 MAX_QUEUED = 100
+_MAX_SUBMISSION_BYTES = 8 << 10
 _SUM_BYTES_PER_VALUE = 4.5
 
 
@@ -63,10 +64,17 @@ class Coordinator:
         self._published: object = None
         self._metrics = metrics.JobMetrics(self._host, clock)
 
-    def submit(self, caller: str, job_id: str, spec: str) -> JobStatus:
+    def submit(self, caller: str, job_id: str, spec: str, submission: Signed | None = None) -> JobStatus:
+        """The silos check `submission`, since they do not take the aggregator's word for who submitted."""
         if not JOB_ID.fullmatch(job_id):
             raise InputError("a job's id is 32 hex digits")
         job = parse_settings(spec, Job, origin="the job")
+        if job.parent is not None and not JOB_ID.fullmatch(job.parent):
+            raise InputError(
+                "`from` takes the id of a released job here, and not a folder; see `reticent job list`"
+            )
+        if submission is not None and submission.ByteSize() > _MAX_SUBMISSION_BYTES:
+            raise InputError(f"the submitter's signature may have {_MAX_SUBMISSION_BYTES} bytes")
         members = self._trust.institutions()
         invited = sorted(set(job.silos)) or [name for name in members if name != self._host]
         if unknown := sorted(set(invited) - set(members)):
@@ -74,7 +82,12 @@ class Coordinator:
         if not 2 <= len(invited) <= MAX_PARTIES:
             raise InputError(f"a job needs 2 to {MAX_PARTIES} silos, and this one would have {len(invited)}")
         status = JobStatus(
-            id=job_id, spec=job.model_dump_json(), submitter=caller, invited=invited, stage=Stage.STAGE_QUEUED
+            id=job_id,
+            spec=job.model_dump_json(),
+            submitter=caller,
+            invited=invited,
+            stage=Stage.STAGE_QUEUED,
+            submission=submission,
         )
         with self._up_to_date():
             if (earlier := self._store.find(job_id)) is None:
@@ -185,6 +198,7 @@ class Coordinator:
             obstacle = f"it runs {software_name(request.software)}, and the aggregator {SOFTWARE}"
         skew = request.unix_time - time.time() if request.unix_time else 0.0
         job.liveness.report(silo, obstacle, skew, self._clock())
+        job.liveness.note_approval(silo, request.awaits_officer, self._clock())
         percent = min(request.activity.percent, 100) if request.activity.HasField("percent") else None
         job.activities[silo] = wire.Activity(stage=request.activity.stage[:40], percent=percent)
 
@@ -249,7 +263,9 @@ class Coordinator:
         while self._queue:
             running = self._running.values()
             busy = {silo for job in running for silo in job.silos}
-            due = self._queue.next_due(busy, {silo for job in running if job.cause for silo in job.silos})
+            due = self._queue.next_due(
+                busy, {silo for job in running if job.cause or job.awaits_officer for silo in job.silos}
+            )
             if due is None:
                 break
             self._advance_job(self._start(self._store.get(due)))
@@ -293,7 +309,8 @@ class Coordinator:
         for job in self._running.values():
             status, relay = job.status, job.relay
             pending = [(one.key, relay.is_complete(one)) for one in relay.pending.values()]
-            published.append((status.id, status.stage, status.round, status.attempt, status.phase, pending))
+            position = status.id, status.stage, status.round, status.attempt, status.phase
+            published.append((*position, status.reseeded, status.sign_off_round, pending))
         if published != self._published:
             self._published = published
             self._version += 1

@@ -5,6 +5,7 @@ INVITING  each silo has answered, or is away or late         TRAINING, if those 
 TRAINING  the last round is over; or any, if each is audited AUDITING
 AUDITING  each contributor's verdict is in, or time is up    RELEASED, WITHHELD or UNENFORCED; or TRAINING,
                                                              if rounds remain and no verdict ends the job
+          and then each site that asks to has signed off     as ruled; WITHHELD if one leaves, or time is up
 any       too few silos are left, or a contributor leaves    DECLINED or FAILED, with the cause
 """
 
@@ -15,11 +16,11 @@ from reticent.errors import InputError, ProtocolError, RunError, StaleError, Una
 from reticent.federation.phases import PHASE_OF, UNFINISHED, list_reasons, phase_name
 from reticent.identity import TrustStore
 from reticent.identity.statements import has_lapsed
-from reticent.release.decision import Ruling, is_audited, rule_on, verdicts_on
+from reticent.release.decision import Ruling, awaits_sign_off, decide, is_audited, rule_on, verdicts_on
 from reticent.secagg.layout import ChunkLayout
 from reticent.settings.job import Job
 from reticent.v1.aggregator_pb2 import Activity, JobRecord, Phase, RoundSummary, Stage, View
-from reticent.v1.statement_pb2 import Accept, Finding, Signed, Statement
+from reticent.v1.statement_pb2 import Accept, Finding, Signed, Statement, Verdict
 from reticent_aggregator.liveness import LivenessTracker
 from reticent_aggregator.relay import Relay
 from reticent_aggregator.round import Round, least_contributors
@@ -76,7 +77,12 @@ class RunningJob:
 
     @property
     def contributors(self) -> set[str]:
-        return {silo for summary in self.status.rounds for silo in summary.silos}
+        rounds = self.status.rounds[: self.status.sign_off_round or None]
+        return {silo for summary in rounds for silo in summary.silos} | self._inherited()
+
+    @property
+    def awaits_officer(self) -> bool:
+        return bool(self.status.sign_off_round) or any(map(self.liveness.awaits_officer, self.waiting_for()))
 
     def post(self, statement: Statement, signed: Signed) -> None:
         kind = statement.WhichOneof("kind")
@@ -85,12 +91,10 @@ class RunningJob:
         elif kind == "leave":
             self.status.left.setdefault(statement.author, statement.leave.reason[:2000])
             self.record.faulted |= not statement.leave.refusal
+        elif kind == "reseed":
+            self._reseed()
         elif kind == "verdict":
-            audited = self.status.round - 1 if self.status.stage == Stage.STAGE_AUDITING else None
-            if statement.round != audited or statement.author not in self.contributors:
-                raise StaleError(f"no verdict is due from {statement.author}")
-            if statement.author not in self.status.verdicts:
-                self.status.verdicts[statement.author].CopyFrom(signed)
+            self._take_verdict(statement, signed)
         elif kind == "want":
             self.check_round(statement.author, statement.round)
             self.relay.want(statement.author, statement.want.exchange_key, signed)
@@ -144,6 +148,9 @@ class RunningJob:
     def advance(self, now: float) -> None:
         """Takes the transitions that are due."""
         try:
+            if self.status.sign_off_round:
+                self._settle_sign_off(now)
+                return
             self._check_members()
             if self.status.stage == Stage.STAGE_INVITING:
                 self._settle_invitations(now)
@@ -180,6 +187,8 @@ class RunningJob:
             return "; ".join(filter(None, (transfer, fault)))
         if silo in self.relay.pending:
             return "fetching the model of a round that it missed"
+        if self.status.sign_off_round or self.liveness.awaits_officer(silo):
+            return f"waiting for its officer's {'sign-off' if self.status.sign_off_round else 'approval'}"
         if doing := self.activities.get(silo, Activity()).stage:
             return doing
         if self.status.stage == Stage.STAGE_INVITING:
@@ -193,6 +202,10 @@ class RunningJob:
     def _accept(self, silo: str, accept: Accept) -> None:
         if silo in self.record.accepted:
             return
+        if accept.reseeded != self.status.reseeded:
+            raise StaleError("late message: the job has been given another seed")
+        if not set(accept.inherited) <= set(self.status.invited):
+            raise ProtocolError("a contributor to the release that the job goes on from is not invited")
         if not 0 < accept.values <= self._max_values or accept.min_contributors < 2:
             raise ProtocolError(
                 f"out-of-range terms: an update has 1 to {self._max_values} values (the aggregator's "
@@ -207,11 +220,32 @@ class RunningJob:
             )
         self.record.accepted[silo].CopyFrom(accept)
 
+    def _reseed(self) -> None:
+        if not self.status.reseeded:
+            if self.status.stage != Stage.STAGE_INVITING:
+                raise StaleError("late message: training has begun")
+            self.status.reseeded = True
+            self.record.ClearField("accepted")
+
+    def _take_verdict(self, statement: Statement, signed: Signed) -> None:
+        """A site's first verdict stands, unless it is held back for the sign-off that is now asked for."""
+        audited = self.status.round - 1 if self.status.stage == Stage.STAGE_AUDITING else None
+        if (
+            statement.round != (self.status.sign_off_round or audited)
+            or statement.author not in self.contributors
+        ):
+            raise StaleError(f"no verdict is due from {statement.author}")
+        if statement.author in self.waiting_for():
+            self.status.verdicts[statement.author].CopyFrom(signed)
+
+    def _inherited(self) -> set[str]:
+        return {silo for accept in self.record.accepted.values() for silo in accept.inherited}
+
     def _groups_by_terms(self, newcomers: dict[str, Accept]) -> list[str]:
         """The members, grouped by the terms that they accepted."""
         groups = defaultdict(list)
         for silo, accept in ({silo: self.record.accepted[silo] for silo in self.members} | newcomers).items():
-            groups[accept.terms, accept.values].append(silo)
+            groups[accept.terms, accept.values, *accept.inherited].append(silo)
         return sorted(", ".join(sorted(silos)) for silos in groups.values())
 
     def _least(self) -> int:
@@ -234,12 +268,14 @@ class RunningJob:
             return set(self.status.invited) - set(self.record.accepted) - set(self.status.left)
         if self.round is not None:
             return self.round.waiting_for(self.members)
-        return self.contributors - set(self.status.verdicts)
+        signing = self.status.sign_off_round
+        given = {name for name, one in self.status.verdicts.items() if not (signing and _is_held(one))}
+        return self.contributors - given
 
     def _stuck(self, now: float) -> bool:
         """Nobody who is awaited is both present and on time."""
-        overdue = now - self._stage_began > self._job.deadlines.training
-        return overdue or not self.liveness.present(self.waiting_for(), now)
+        present = self.liveness.present(self.waiting_for(), now)
+        return not any(self.liveness.is_on_time(silo, self._stage_began, now) for silo in present)
 
     def _settle_invitations(self, now: float) -> None:
         if len(groups := self._groups_by_terms({})) > 1:
@@ -247,7 +283,8 @@ class RunningJob:
                 f"the silos hold different base models, tokenizers or starting adapters "
                 f"({' / '.join(groups)}); give the job a `revision`, and run one version of Reticent"
             )
-        stuck, enough = self._stuck(now), len(self.members) >= self._least()
+        stuck = self._stuck(now)
+        enough = len(self.members) >= self._least() and self._inherited() <= self.members
         self._cause = ""
         if stuck and enough:
             self.status.stage, self.status.round = Stage.STAGE_TRAINING, 1
@@ -290,12 +327,7 @@ class RunningJob:
 
     def _settle_audit(self, now: float) -> None:
         """Silos do not take the aggregator's word for this: each checks the verdicts itself."""
-        if not self.waiting_for():
-            for name, one in list(self.status.verdicts.items()):
-                # Its auditor signs it again. An objection stays, so that it still stops the job.
-                passes = Statement.FromString(one.body).verdict.finding == Finding.FINDING_PASS
-                if passes and has_lapsed(self._trust, one):
-                    del self.status.verdicts[name]
+        self._drop_lapsed_passes()
         missing = self.waiting_for()
         stuck = bool(missing) and self._stuck(now)
         self._cause = f"no verdict from {', '.join(sorted(missing))}" if stuck else ""
@@ -303,8 +335,7 @@ class RunningJob:
         if missing and not stuck:
             self.liveness.out_of_patience(False, now)
             return
-        candidate = Statement.FromString(signed[0].body if signed else b"").verdict.candidate
-        verdicts = verdicts_on(self._trust, self.status.id, candidate, signed)
+        verdicts = self._valid_verdicts()
         ruling = rule_on(
             self._job, self.status.round - 1, self.contributors, verdicts, self.status.passed_round
         )
@@ -312,17 +343,41 @@ class RunningJob:
         goes_on = not ruling.final and len(self.members - missing) >= self._least()
         passed_over = stuck and self._job.fall_back and goes_on and len(verdicts) == len(signed)
         if self.liveness.out_of_patience(stuck and not passed_over, now):
-            self._conclude(ruling, self.cause)
+            self._conclude(ruling, self.cause, now)
         elif passed_over:
             self._train_on(ruling, now)
         elif missing:
             return
         elif not self.contributors <= verdicts.keys():
-            self._conclude(ruling, "the verdicts are not all valid and about one model")
+            self._conclude(ruling, "the verdicts are not all valid and about one model", now)
         elif ruling.final:
-            self._conclude(ruling, "")
+            self._conclude(ruling, "", now)
         else:
             self._train_on(ruling, now)
+
+    def _settle_sign_off(self, now: float) -> None:
+        """A site may be down meanwhile: only `deadlines.approval` limits this wait."""
+        self._drop_lapsed_passes()
+        missing, left = self.waiting_for(), self.status.left
+        if refused := {silo: left[silo] for silo in missing if silo in left}:
+            self._decide("withheld", f"it was not signed off. {list_reasons(refused)}")
+        elif not missing:
+            self._decide(decide(self.contributors, self._valid_verdicts()), self.status.cause)
+        elif now - self._stage_began > self._job.deadlines.approval:
+            self._decide("withheld", f"no sign-off from {', '.join(sorted(missing))} in `deadlines.approval`")
+
+    def _drop_lapsed_passes(self) -> None:
+        """Its auditor signs each again. An objection stays, so that it still stops the job."""
+        if not self.waiting_for():
+            for name, one in list(self.status.verdicts.items()):
+                passes = Statement.FromString(one.body).verdict.finding == Finding.FINDING_PASS
+                if (passes or _is_held(one)) and has_lapsed(self._trust, one):
+                    del self.status.verdicts[name]
+
+    def _valid_verdicts(self) -> dict[str, Verdict]:
+        signed = list(self.status.verdicts.values())
+        candidate = Statement.FromString(signed[0].body if signed else b"").verdict.candidate
+        return verdicts_on(self._trust, self.status.id, candidate, signed)
 
     def _train_on(self, ruling: Ruling, now: float) -> None:
         if ruling.passed != self.status.passed_round:
@@ -332,10 +387,23 @@ class RunningJob:
         self.status.stage = Stage.STAGE_TRAINING
         self._open_round(now)
 
-    def _conclude(self, ruling: Ruling, cause: str) -> None:
+    def _conclude(self, ruling: Ruling, cause: str, now: float) -> None:
         if ruling.round != (audited := self.status.round - 1):
             self.status.ClearField("verdicts")
             self.status.verdicts.MergeFrom(self.record.passed)
             cause = f"round {audited} did not pass, so round {ruling.round} is released"
-        self.status.passed_round = ruling.round if ruling.decision == "released" else 0
-        self.end(_STAGE_OF[ruling.decision], cause)
+        self.status.passed_round = ruling.round
+        if ruling.decision != "withheld" and any(map(_is_held, self.status.verdicts.values())):
+            self.status.sign_off_round, self.status.cause = ruling.round, cause
+            self._stage_began, self._cause = now, ""
+        else:
+            self._decide(ruling.decision, cause)
+
+    def _decide(self, decision: str, cause: str) -> None:
+        if decision != "released":
+            self.status.passed_round = 0
+        self.end(_STAGE_OF[decision], cause)
+
+
+def _is_held(signed: Signed) -> bool:
+    return awaits_sign_off(Statement.FromString(signed.body).verdict)

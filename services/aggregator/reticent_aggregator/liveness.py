@@ -18,7 +18,7 @@ _NOTABLE_SILENCE = 10.0
 
 
 class LivenessTracker:
-    """Applies a job's `deadlines.absence` and `deadlines.patience`. Times are in seconds."""
+    """Applies a job's `deadlines` to its silos. Times are in seconds."""
 
     def __init__(self, deadlines: Deadlines, now: float) -> None:
         self._deadlines = deadlines
@@ -27,6 +27,8 @@ class LivenessTracker:
         self._obstacles: dict[str, tuple[str, float]] = {}  # and when each began
         self._refusals: dict[str, tuple[str, float]] = {}  # and when each was last made
         self._skews: dict[str, float] = {}
+        self._awaiting_officer: set[str] = set()
+        self._awaited_officer: dict[str, float] = {}  # when each last did
         self._stuck_since: float | None = None
 
     def mark_seen(self, silo: str, now: float) -> None:
@@ -40,6 +42,23 @@ class LivenessTracker:
         refusal, made = self._refusals.get(silo, ("", now))
         if obstacle := obstacle or refusal * (now - made <= _NOTABLE_SILENCE):
             self._obstacles[silo] = obstacle, began
+
+    def note_approval(self, silo: str, awaits_officer: bool, now: float) -> None:
+        self._awaiting_officer.discard(silo)
+        if awaits_officer:
+            self._awaiting_officer.add(silo)
+            self._awaited_officer[silo] = now
+
+    def awaits_officer(self, silo: str) -> bool:
+        return silo in self._awaiting_officer
+
+    def is_on_time(self, silo: str, began: float, now: float) -> bool:
+        """For work that was due from `began`. The wait for an officer has a deadline of its own."""
+        latest = began + self._deadlines.approval
+        if self.awaits_officer(silo):
+            return now <= latest
+        approved = min(self._awaited_officer.get(silo, began), latest)
+        return now - max(began, approved) <= self._deadlines.training
 
     def note_refusal(self, silo: str, cause: str, now: float) -> None:
         """A statement that cannot be accepted is an obstacle too, for as long as the silo repeats it."""

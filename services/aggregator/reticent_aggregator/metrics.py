@@ -83,6 +83,7 @@ class JobMetrics:
         ATTEMPT.set(status.attempt if status.phase else 0)
         PLANNED.set(job.rounds if job else 0)
         STUCK.set(any(one.cause for one in running))
+        self._progressed |= {one.status.id: time.time() for one in running if one.awaits_officer}
         PROGRESS.set(min(self._progressed.values(), default=0))
         SILOS.labels("invited").set(len(status.invited))
         SILOS.labels("accepted").set(len(job.members) if job else 0)

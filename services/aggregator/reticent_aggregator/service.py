@@ -24,6 +24,7 @@ from reticent.v1 import aggregator_pb2 as wire
 from reticent.v1.aggregator_pb2_grpc import AggregatorServiceServicer, add_AggregatorServiceServicer_to_server
 from reticent_aggregator.coordinator import Coordinator
 from reticent_aggregator.store import JobStore
+from reticent_aggregator.withdrawals import WithdrawalStore
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +33,10 @@ _ANALYST_CALLS_AT_ONCE = 16
 
 _CALLERS = {
     Role.ANALYST: ("SubmitJob", "ListJobs", "GetJob", "CancelJob"),
-    Role.SILO: ("Poll", "Post", "PutChunk", "GetChunk"),
+    Role.SILO: ("Poll", "Post", "PutChunk", "GetChunk", "PostWithdrawal"),
 }
-_CHANGES = (
-    "SubmitJob",
-    "CancelJob",
-)  # what silos do is logged as it changes a job; see `JobStore.log_changes`
+# What else silos do is logged as it changes a job; see `JobStore.log_changes`.
+_CHANGES = ("SubmitJob", "CancelJob", "PostWithdrawal")
 RULES = {
     f"reticent.v1.AggregatorService/{method}": MethodRule(
         (role,), changes=method in _CHANGES, unlogged=(role,)
@@ -45,6 +44,8 @@ RULES = {
     for role, methods in _CALLERS.items()
     for method in methods
 }
+_TOLD = (Role.SILO, Role.EXPERT)
+RULES["reticent.v1.AggregatorService/ListWithdrawals"] = MethodRule(_TOLD, unlogged=_TOLD)
 
 
 def _metered_rules(per_minute: int) -> dict[str, MethodRule]:
@@ -66,13 +67,14 @@ CONFIG = AggregatorConfig
 class AggregatorServicer(AggregatorServiceServicer):
     """Translates each call into one of the coordinator's operations."""
 
-    def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator = coordinator
+    def __init__(self, coordinator: Coordinator, withdrawals: WithdrawalStore) -> None:
+        self._coordinator, self._withdrawals = coordinator, withdrawals
 
     def SubmitJob(
         self, request: wire.SubmitJobRequest, context: grpc.ServicerContext
     ) -> wire.SubmitJobResponse:
-        status = self._coordinator.submit(principal_of(context).institution, request.id, request.spec)
+        signed = request.submission if request.HasField("submission") else None
+        status = self._coordinator.submit(principal_of(context).institution, request.id, request.spec, signed)
         add_call_details(job=status.id, invited=",".join(status.invited))
         return wire.SubmitJobResponse(status=status)
 
@@ -108,12 +110,24 @@ class AggregatorServicer(AggregatorServiceServicer):
         data = self._coordinator.get_chunk(principal_of(context).institution, request)
         return cast(wire.GetChunkResponse, frame((wire.GetChunkResponse.DATA_FIELD_NUMBER, data)))
 
+    def PostWithdrawal(
+        self, request: wire.PostWithdrawalRequest, context: grpc.ServicerContext
+    ) -> wire.PostWithdrawalResponse:
+        add_call_details(job=self._withdrawals.post(principal_of(context).institution, request.statement))
+        return wire.PostWithdrawalResponse()
+
+    def ListWithdrawals(
+        self, request: wire.ListWithdrawalsRequest, context: grpc.ServicerContext
+    ) -> wire.ListWithdrawalsResponse:
+        return self._withdrawals.page(principal_of(context).institution, request)
+
 
 def run(config: AggregatorConfig, stop: threading.Event) -> None:
     credential = Credential(config.pki, Role.AGGREGATOR)
     with exclusive_lock(config.state):
         coordinator = Coordinator(credential, JobStore(config.state), config.max_values, time.monotonic)
-        register = partial(add_AggregatorServiceServicer_to_server, AggregatorServicer(coordinator))
+        servicer = AggregatorServicer(coordinator, WithdrawalStore(config.state, credential))
+        register = partial(add_AggregatorServiceServicer_to_server, servicer)
         _tick(coordinator)
         with serving(config, credential, _metered_rules(config.analyst_requests_per_minute), register):
             while not stop.wait(POLL_SECONDS):

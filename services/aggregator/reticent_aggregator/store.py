@@ -7,8 +7,8 @@ from pathlib import Path
 from reticent.errors import InputError
 from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.identity import Principal, Role
-from reticent.identity.statements import verdict_name
 from reticent.monitoring.actions import ActionLog
+from reticent.release.decision import verdict_label
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import JobRecord, JobStatus
 from reticent.v1.statement_pb2 import Statement
@@ -58,10 +58,15 @@ class JobStore:
             log(Principal(silo, Role.SILO), "left")
         for summary in new.rounds[len(old.rounds) :]:
             log(aggregator, "summed", round=summary.round, silos=",".join(summary.silos))
-        for name in sorted(new.verdicts.keys() - old.verdicts.keys()):
-            statement = Statement.FromString(new.verdicts[name].body)
-            verdict = verdict_name(statement.verdict.finding)
-            log(Principal(name, Role.AUDITOR), "judged", round=statement.round, verdict=verdict)
+        for name, signed in sorted(new.verdicts.items()):
+            if name not in old.verdicts or (old.sign_off_round and signed != old.verdicts[name]):
+                said = Statement.FromString(signed.body)
+                log(
+                    Principal(name, Role.AUDITOR),
+                    "judged",
+                    round=said.round,
+                    verdict=verdict_label(said.verdict),
+                )
         if new.stage != old.stage:
             log(aggregator, "entered", stage=stage_name(new.stage))
 

@@ -20,7 +20,6 @@ from reticent.monitoring.logs import log_fault
 from reticent.monitoring.metrics import init_labels
 from reticent.retrieval import canaries
 from reticent.retrieval.documents import Document
-from reticent.retrieval.receipts import verify_receipt
 from reticent.retrieval.remote import RemoteIndex
 from reticent.settings.service import RetrieverWatch
 from reticent.storage.documents import VersionedJson
@@ -104,7 +103,7 @@ class RetrieverProber:
                 self._search_for("restricted", old.restricted)
             old.model_copy(update={"whole": False}).write(self._path)
             for canary in (old.readable, old.restricted):
-                verify_receipt(self._index.erase("subject", canary.id), self._trust)
+                self._index.erase("subject", canary.id).verify(self._trust)
             self._search_for("erased", old.readable)
         new = PlantedPassages(readable=CanaryPassage.draw(), restricted=CanaryPassage.draw())
         new.write(self._path)

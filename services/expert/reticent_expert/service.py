@@ -1,5 +1,6 @@
 """The expert service: silos publish experts to it, and readers ask it questions."""
 
+import logging
 import queue
 import threading
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from reticent.experts.answers import ExpertAnswer, Provenance
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.router import ExpertRouter
 from reticent.experts.word_embedder import WordEmbedder
-from reticent.identity import Credential, Role
+from reticent.federation.withdrawals import WithdrawalFeed, repeat_until
+from reticent.identity import Credential, Principal, Role
 from reticent.inference.remote import METHODS
 from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.calls import add_call_details
@@ -29,6 +31,8 @@ from reticent_expert.answering import ANSWERS, RouterBackend, RouterInference, c
 from reticent_expert.store import ExpertStore
 
 CONFIG = ExpertConfig
+
+log = logging.getLogger(__name__)
 
 _SERVICE = "reticent.v1.ExpertService"
 _REVIEW_SECONDS = 30.0
@@ -112,9 +116,23 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
             add_ExpertServiceServicer_to_server(servicer, server)
             add_InferenceServiceServicer_to_server(inference, server)
 
+        if config.host is None:
+            log.warning(
+                "the config names no `host`, so `reticent model withdraw` does not reach this service"
+            )
+        else:
+            obey = partial(_obey, WithdrawalFeed(config.host, credential), store, ActionLog(config.state))
+            threading.Thread(target=repeat_until, args=(stop, obey), daemon=True).start()
         with (
             serving(config, credential, rules, register) as calls,
             serving_https(access, RouterBackend(router), calls),
         ):
             while not stop.wait(_REVIEW_SECONDS):
                 store.review()
+
+
+def _obey(feed: WithdrawalFeed, store: ExpertStore, actions: ActionLog) -> None:
+    feed.fetch()
+    for name, author in store.obey((one.job, one.author) for one in feed.statements()):
+        ANSWERS.remove(name)
+        actions.try_record(Principal(author, Role.SILO), "withdrew", expert=name)

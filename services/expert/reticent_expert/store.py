@@ -9,6 +9,8 @@ import logging
 import secrets
 import shutil
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,7 +30,8 @@ from reticent.identity.pem import PEM
 from reticent.identity.trust import check_signer
 from reticent.monitoring.logs import log_fault
 from reticent.progress import Progress, silent
-from reticent.release.decision import LOCAL
+from reticent.release.evidence import claimed_release
+from reticent.settings.base import LOCAL
 from reticent.settings.schema import Schema
 from reticent.settings.service import ExpertConfig
 from reticent.storage.documents import VersionedJson
@@ -73,6 +76,7 @@ class ExpertStore:
         self._entries, self._withdrawn = listing.experts, listing.withdrawn
         self._lock = threading.Lock()  # for a change of the running experts, which is quick
         self._attaching = threading.Lock()
+        self._relayed: set[tuple[str, str]] = set()  # the withdrawals that the aggregator has told of
         for folder in set(self._runs.iterdir()) - {self._runs / one.run for one in self._entries.values()}:
             shutil.rmtree(folder)
         EXPERTS.set_function(lambda: len(router.experts))
@@ -115,9 +119,9 @@ class ExpertStore:
         log.info("%s published %s, %s", publisher, provenance.name, provenance.model_digest)
         return provenance
 
-    def withdraw(self, name: str, institution: str) -> None:
+    def withdraw(self, name: str, institution: str, only: StoredExpert | None = None) -> None:
         with self._lock:
-            if name not in self._entries:
+            if name not in self._entries or only not in (None, self._entries[name]):
                 raise NotFoundError("no such expert; see `reticent expert list`")
             # The host may always stop serving something.
             if institution not in (*self._entries[name].owners, self._host):
@@ -125,6 +129,20 @@ class ExpertStore:
             others = {key: entry for key, entry in self._entries.items() if key != name}
             self._commit(others, {}, self._withdrawn | {self._entries[name].model_digest: institution})
         log.info("%s withdrew %s", institution, name)
+
+    def obey(self, withdrawals: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Takes each job and who withdrew it. Returns each expert that this takes out, and by whom."""
+        self._relayed, taken = set(withdrawals), []
+        for name, entry in self._entries.items() if self._relayed else ():
+            with suppress(InputError):  # it is being replaced, or is not served anyway
+                if (author := self._withdrawn_by(entry)) is not None:
+                    self.withdraw(name, author, entry)
+                    taken.append((name, author))
+        return taken
+
+    def _withdrawn_by(self, entry: StoredExpert) -> str | None:
+        job, _ = claimed_release(self._runs / entry.run)
+        return next((owner for owner in entry.owners if (job, owner) in self._relayed), None)
 
     def review(self, *, may_attach: bool = False) -> None:
         """Serves just the experts whose evidence holds now: a root may be dropped, or an auditor revoked.
@@ -168,6 +186,8 @@ class ExpertStore:
     def _admit(self, name: str, entry: StoredExpert) -> None:
         if name == ROUTED:
             raise InputError(f"the name {ROUTED} stands for all the experts; give the schema another name")
+        if (author := self._withdrawn_by(entry)) is not None:
+            raise PolicyError(f"{author} withdrew this expert's release; train it again")
         if (withdrawer := self._withdrawn.get(entry.model_digest, entry.publisher)) != entry.publisher:
             raise PolicyError(f"{withdrawer} withdrew this expert, and nobody else may publish it again")
         if (running := self._entries.get(name)) is None:

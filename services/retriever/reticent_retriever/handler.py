@@ -56,11 +56,17 @@ class RetrieverHandler:
         add_call_details(documents=added.documents)
         return added
 
-    def erase(self, caller: Caller, by: Literal["id", "subject"], name: str) -> Receipt:
-        if caller.role != Role.CURATOR and not name.startswith(canaries.ID_PREFIX):
+    def documents_of(self, subject: str) -> int:
+        return self._index.documents_of(subject)
+
+    def erase(
+        self, caller: Caller, by: Literal["id", "subject"], name: str, forever: bool = False
+    ) -> Receipt:
+        own_canary = caller.role == Role.AUDITOR and name.startswith(canaries.ID_PREFIX) and not forever
+        if not (caller.role == Role.CURATOR or own_canary or (caller.role == Role.SILO and forever)):
             raise PolicyError("only a curator may erase documents")
         with SECONDS.labels("erase").time():
-            erased = self._index.erase(by, name, who=caller.name)
+            erased = self._index.erase(by, name, who=caller.name, forever=forever)
         CHANGES.labels("erase").inc(erased.passages)
         add_call_details(erasure=erased.erasure, documents=erased.documents)
         try:

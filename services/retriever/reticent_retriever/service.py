@@ -14,6 +14,7 @@ from reticent.inference.remote import METHODS
 from reticent.retrieval import Document, Hit, Index
 from reticent.retrieval.answering import ANSWER_TOKENS, Reader
 from reticent.retrieval.limits import MAX_HITS_PER_CALL
+from reticent.retrieval.recovery import open_witness
 from reticent.retrieval.store.database import is_index
 from reticent.rpc.server import serving
 from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
@@ -23,7 +24,6 @@ from reticent.v1 import retriever_pb2 as wire
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceServicer, add_RetrieverServiceServicer_to_server
 from reticent_retriever.handler import RetrieverHandler
-from reticent_retriever.recovery import open_witness
 
 CONFIG = RetrieverConfig
 
@@ -61,8 +61,13 @@ class RetrieverServicer(RetrieverServiceServicer):
     def Erase(self, request: wire.EraseRequest, context: grpc.ServicerContext) -> wire.EraseResponse:
         if (by := request.WhichOneof("by")) is None:
             raise InputError("name an id or a subject to erase")
-        receipt = self._handler.erase(self._access.caller(context), by, getattr(request, by))
+        receipt = self._handler.erase(self._access.caller(context), by, getattr(request, by), request.forever)
         return wire.EraseResponse(receipt=receipt.model_dump_json())
+
+    def FindSubject(
+        self, request: wire.FindSubjectRequest, context: grpc.ServicerContext
+    ) -> wire.FindSubjectResponse:
+        return wire.FindSubjectResponse(documents=self._handler.documents_of(request.subject))
 
     def _admit(self, context: grpc.ServicerContext, queries: Sequence[str], k: int) -> Caller:
         caller = self._access.caller(context)
@@ -108,7 +113,8 @@ def _serve(
         **dict.fromkeys((f"{_SERVICE}/Search", f"{_SERVICE}/Ask", *METHODS), asking),
         # The handler keeps the auditor to its canaries.
         f"{_SERVICE}/Add": access.rule(Role.CURATOR, Role.AUDITOR, large=True, changes=True),
-        f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR, changes=True),
+        f"{_SERVICE}/Erase": access.rule(Role.CURATOR, Role.AUDITOR, Role.SILO, changes=True),
+        f"{_SERVICE}/FindSubject": access.rule(Role.CURATOR, Role.SILO),
     }
     index = _open_index(config)
     handler = RetrieverHandler(

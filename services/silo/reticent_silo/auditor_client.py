@@ -21,7 +21,7 @@ class AuditorClient:
     def __init__(self, address: str, credential: Credential) -> None:
         auditor = Principal(credential.principal.institution, Role.AUDITOR)
         self._auditor = RpcClient(address, auditor, credential, AuditorServiceStub)
-        self._shown: dict[str, Inference] = {}
+        self._shown: dict[str, Inference | None] = {}
 
     def find(self, digest: str) -> Inference:
         inference = self._shown.get(digest)
@@ -40,12 +40,15 @@ class AuditorClient:
         progress: Progress,
         candidate: Candidate,
         probes: Probes,
-        inference: Inference,
+        inference: Inference | None,
         *,
         interim: InterimAudit = SINGLE_AUDIT,
         again: bool = False,
     ) -> tuple[Signed, Audit]:
-        """`again` is for a released model, which may be asked about while another job's candidate is."""
+        """`again` is for a released model, which may be asked about while another job's candidate is.
+
+        With no `inference`, the auditor can only sign again what it has found before.
+        """
         request = AuditRequest(
             job=job,
             candidate=candidate,

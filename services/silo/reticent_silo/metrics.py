@@ -16,6 +16,9 @@ from reticent.v1.aggregator_pb2 import Stage
 LEFT = "left"
 
 REACHABLE = Gauge("reticent_aggregator_reachable", "1 if the aggregator answered the latest poll")
+AWAITING = Gauge(
+    "reticent_awaiting_officer", "1 while a job waits for an approval or a sign-off at this site"
+)
 JOBS = Counter("reticent_silo_jobs", "Jobs that ended for this silo, by outcome", ["outcome"])
 FAILED_CHECKS = Counter("reticent_failed_sum_checks", "Encrypted sums that this silo refused to decrypt")
 ROUNDS = Counter("reticent_rounds_trained", "Rounds that this silo has trained")

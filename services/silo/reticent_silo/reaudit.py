@@ -23,39 +23,31 @@ from reticent.errors import InputError, ReticentError, RunError, UnavailableErro
 from reticent.identity import Credential
 from reticent.inference import Inference
 from reticent.models.manifest import MANIFEST
-from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.logs import log_fault
 from reticent.progress import silent
 from reticent.recovery.witness import Witness
+from reticent.release import withdrawal
 from reticent.release.evidence import UNSAVED, Evidence, Release, check_release
 from reticent.release.loading import load_expert, load_model
 from reticent.release.run_folder import RunFolder, finished_runs
 from reticent.report import read_report
-from reticent.settings.job import Job
-from reticent.settings.loader import load_settings
-from reticent.settings.policy import SitePolicy
-from reticent.settings.service import SiloConfig
+from reticent.site.forgetting import note_names
 from reticent.site.job_folder import JobFolder
 from reticent.site.plan import Plan
 from reticent.site.plan_upgrade import from_dataset
-from reticent.storage.documents import VersionedJson
 from reticent.storage.files import private_folder, sync, write_atomic
 from reticent.tables.expert import CARD
 from reticent.v1.statement_pb2 import Signed
 from reticent_silo.auditor_client import AuditorClient
+from reticent_silo.forgetting import delete_kept
+from reticent_silo.later_audit import Reaudit, latest_audit
 from reticent_silo.metrics import AUDITS
+from reticent_silo.stores import SiloStores
 
 log = logging.getLogger(__name__)
 
 REQUEST_SECONDS = 1.0  # between looks for requests
 STANDARD_SECONDS = 30.0  # between questions to the auditor, and between tries that failed
-
-
-class Reaudit(VersionedJson):
-    """audits/N.json: one later audit of a released model."""
-
-    time: datetime
-    audit: Audit
 
 
 def await_audit(run: Path) -> Audit:
@@ -78,11 +70,6 @@ def await_audit(run: Path) -> Audit:
     return audit
 
 
-def latest_audit(run: Path) -> Audit | None:
-    found = [Reaudit.read(path) for path in sorted(run.glob("audits/[0-9]*.json"))[-1:]]
-    return found[0].audit if found and found[0] else None
-
-
 def _can_be_audited(model: Path) -> bool:
     return (model / MANIFEST).exists() or (model / CARD).exists()
 
@@ -99,14 +86,14 @@ class ReauditScheduler:
 
     def __init__(
         self,
-        config: SiloConfig,
+        stores: SiloStores,
         credential: Credential,
         auditor: AuditorClient,
         witness: Witness,
         stop: threading.Event,
     ) -> None:
-        self._witness, self._site = witness, config.site
-        self._state, self._credential, self._auditor, self._stop = config.state, credential, auditor, stop
+        self._witness, self._stores, self._state = witness, stores, stores.config.state
+        self._credential, self._auditor, self._stop = credential, auditor, stop
         self._complaints: dict[Path, str] = {}
 
     def run(self) -> None:
@@ -130,7 +117,7 @@ class ReauditScheduler:
                 last = (
                     latest_audit(run) or read_report(run).silos[self._credential.principal.institution].audit
                 )
-                withdrawn = last.verdict == "fail" and last.enforced
+                withdrawn = (last.verdict == "fail" and last.enforced) or (run / withdrawal.FILE).exists()
                 outdated = isinstance(last, Audit) and last.standard != standard
                 if (outdated and not withdrawn) or (run / UNSAVED).exists():
                     self.audit(run)
@@ -143,10 +130,8 @@ class ReauditScheduler:
         if (plan := Plan.read(JobFolder(self._state, release.job).plan)) is None:
             raise InputError(f"the probes of job {release.job} are gone; restore jobs/ID/plan.json")
         if (probes := plan.probes).people is None:
-            job = Job.model_validate(
-                {key: value for key, value in read_report(run).job.items() if key != "id"}
-            )
-            probes = from_dataset(probes, job, load_settings(self._site, SitePolicy))
+            probes = from_dataset(probes, read_report(run).settings(), self._stores.policy())
+        probes = probes.without(self._stores.site.subjects.forgotten.read())
         # Made beforehand, since a full disk still allows a file to be renamed.
         write_atomic(marker := private_folder(run / "audits") / "running", b"")
         try:
@@ -159,9 +144,11 @@ class ReauditScheduler:
         finally:
             marker.unlink(missing_ok=True)
         number = self._keep(run, verdict)
+        note_names(self._stores.site, release.job, audit, probes)
         Reaudit(time=datetime.now(UTC), audit=audit).write(run / "audits" / f"{number:06}.json")
+        delete_kept(self._stores, release.job)  # of anyone who was forgotten meanwhile
         AUDITS.labels(audit.verdict).inc()
-        ActionLog(self._state).try_record(
+        self._stores.actions.try_record(
             self._credential.principal, "audited again", job=release.job, verdict=audit.verdict
         )
         level = logging.INFO if audit.verdict == "pass" else logging.ERROR

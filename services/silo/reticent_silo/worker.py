@@ -15,20 +15,16 @@ from reticent.errors import (
 from reticent.federation.link import GrpcLink, poll_request
 from reticent.federation.phases import UNFINISHED, stage_name
 from reticent.monitoring.logs import log_fault
-from reticent.storage.database import Database
 from reticent.storage.state_folder import is_unreconciled
-from reticent.v1.aggregator_pb2 import Activity, JobStatus, Obstacle, PollResponse, Stage
+from reticent.v1.aggregator_pb2 import Activity, JobStatus, Obstacle, Phase, PollResponse, RoundSummary, Stage
 from reticent_silo import metrics
-from reticent_silo.federated_job import FederatedJob, Silo
+from reticent_silo.federated_job import FederatedJob
+from reticent_silo.silo import Silo
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
-
-_MIGRATIONS = (
-    ("CREATE TABLE jobs (id TEXT PRIMARY KEY, invitation BLOB NOT NULL, finished INTEGER NOT NULL)",),
-)
 
 
 class Worker:
@@ -37,7 +33,8 @@ class Worker:
     def __init__(self, silo: Silo, link: GrpcLink) -> None:
         self._silo = silo
         self._link = link
-        self._jobs = Database(silo.config.state / "jobs.sqlite", _MIGRATIONS)
+        self._jobs, self._config = silo.stores.jobs, silo.stores.config
+        self._noted = JobStatus()
         self._federated_job: FederatedJob | None = None
         self._resumed = self._held_back = False
         self._version = 0
@@ -66,7 +63,7 @@ class Worker:
     def _note_obstacle(self, error: Exception) -> None:
         """The next polls say what kind of fault holds this silo up, so that the job can say so."""
         if isinstance(error, AuditorUnavailableError):
-            restored = is_unreconciled(self._silo.config.state)
+            restored = is_unreconciled(self._config.state)
             self._obstacle = Obstacle.OBSTACLE_RESTORED if restored else Obstacle.OBSTACLE_AUDITOR
         elif not isinstance(error, LinkError):
             self._obstacle = (
@@ -74,6 +71,14 @@ class Worker:
             )
 
     def _turn(self) -> None:
+        if not self._resumed:
+            stored = self._jobs.unfinished()
+            self._federated_job, self._resumed = (
+                FederatedJob(self._silo, stored.invitation) if stored else None,
+                True,
+            )
+        if self._federated_job is not None:
+            self._federated_job.obey_site()
         witness = self._silo.witness
         try:
             witness.require()
@@ -93,52 +98,70 @@ class Worker:
             self._obstacle = Obstacle.OBSTACLE_UNSPECIFIED
 
     def _act(self) -> None:
-        if not self._resumed:
-            self._federated_job, self._resumed = self._resume(), True
         if (federated_job := self._federated_job) is None:
             self._look_for_a_job()
             return
         task = federated_job.task
         if task is not None:
             task.wait(HEARTBEAT_SECONDS)
-        activity = None if task is None else task.activity(detailed=self._silo.config.share_progress)
+        activity = None if task is None else task.activity(detailed=self._config.share_progress)
         response = self._poll(federated_job.id, 0 if task else self._version, activity)
         self._version, status = response.version, response.view.status
         if not response.HasField("view"):
             status = JobStatus(stage=Stage.STAGE_FAILED, cause="the aggregator does not know it")
+        self._note(federated_job.id, status)
         if status.stage not in UNFINISHED or self._silo.name in status.left:
             self._finish(federated_job, status)
         else:
+            federated_job.obey_site()  # the poll may have taken a while
             federated_job.step(response.view)
 
+    def activity(self) -> Activity | None:
+        """What the silo is doing now, for its own console."""
+        task = job.task if (job := self._federated_job) else None
+        return task.activity(detailed=True) if task else None
+
+    def _note(self, job: str, status: JobStatus) -> None:
+        """Keeps what an officer sees of a job. Its phases change too often to be worth a write."""
+        brief = JobStatus(
+            id=job,
+            stage=status.stage,
+            cause=status.cause[:2000],
+            left=status.left,
+            sign_off_round=status.sign_off_round,
+            rounds=[RoundSummary(round=one.round) for one in status.rounds],
+            waiting_for=() if status.phase > Phase.PHASE_JOIN else status.waiting_for,
+        )
+        if brief != self._noted:
+            with suppress(UnavailableError):  # a full disk must not keep the job from ending
+                self._jobs.note_status(job, brief)
+                self._noted = brief
+
     def _poll(self, job: str, version: int, activity: Activity | None = None) -> PollResponse:
-        response = None
+        response, waits = None, bool(self._federated_job and self._federated_job.awaits_approval)
         try:
-            return (response := self._link.poll(poll_request(job, version, activity, self._obstacle)))
+            return (response := self._link.poll(poll_request(job, version, activity, self._obstacle, waits)))
         finally:
             metrics.REACHABLE.set(response is not None)
-
-    def _resume(self) -> FederatedJob | None:
-        for (invitation,) in self._jobs.read("SELECT invitation FROM jobs WHERE NOT finished"):
-            return FederatedJob(self._silo, JobStatus.FromString(invitation))
-        return None
 
     def _look_for_a_job(self) -> None:
         response = self._poll("", self._version)
         self._version, status = response.version, response.view.status
-        if self._silo.name in status.invited and not self._jobs.read(
-            "SELECT 1 FROM jobs WHERE id = ?", status.id
-        ):
+        if self._silo.name in status.invited and self._jobs.find(status.id) is None:
             invitation = JobStatus(
-                id=status.id, spec=status.spec, submitter=status.submitter, invited=status.invited
+                id=status.id,
+                spec=status.spec,
+                submitter=status.submitter,
+                invited=status.invited,
+                submission=status.submission,
             )
             federated_job = FederatedJob(self._silo, invitation)
-            self._jobs.write("INSERT INTO jobs VALUES (?, ?, 0)", status.id, invitation.SerializeToString())
+            self._jobs.add(invitation)
             self._federated_job, self._version = federated_job, 0
 
     def _finish(self, federated_job: FederatedJob, status: JobStatus) -> None:
         federated_job.finish(status)
-        self._jobs.write("UPDATE jobs SET finished = 1 WHERE id = ?", federated_job.id)
+        self._jobs.finish(federated_job.id)
         metrics.JOBS.labels(
             metrics.LEFT if self._silo.name in status.left else stage_name(status.stage)
         ).inc()

@@ -4,7 +4,7 @@ A secret is asked for as it stands in a record, and from a name alone. These are
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -60,6 +60,7 @@ class Person(_Private):
 
     name: str = Field(repr=False)  # as the site's own report may give it
     secrets: tuple[Secret, ...] = Field(min_length=1, repr=False)
+    subject: str = Field("", repr=False)  # empty in a plan of format 2
 
 
 class PeopleProbes(_Private):
@@ -68,6 +69,12 @@ class PeopleProbes(_Private):
     members: tuple[Person, ...] = Field((), repr=False)
     controls: tuple[Person, ...] = Field((), repr=False)
     with_secrets: int = 0  # of those who were trained on, whether or not they are probed
+
+    def without(self, subjects: Container[str]) -> "PeopleProbes":
+        def others(side: Iterable[Person]) -> tuple[Person, ...]:
+            return tuple(one for one in side if (one.subject or one.name) not in subjects)
+
+        return self.model_copy(update={"members": others(self.members), "controls": others(self.controls)})
 
 
 def readable(task: Task, prompt: str) -> str:

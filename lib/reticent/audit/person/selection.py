@@ -119,7 +119,7 @@ def _main_secrets(person: Person) -> Person:
     surest = min(person.secrets, key=lambda one: (*_KINDS, one.kind).index(one.kind))
     kept = dict.fromkeys((max(surest, *person.secrets, key=lambda one: one.copies), surest))
     brief = (secret.model_copy(update={"contexts": secret.contexts[:1]}) for secret in kept)
-    return Person(name=person.name, secrets=tuple(brief))
+    return person.model_copy(update={"secrets": tuple(brief)})
 
 
 def _count_corpus(task: Task, people: Iterable[Sequence[Record]], ngrams: Counter[int]) -> _Corpus:
@@ -157,7 +157,9 @@ def _person(records: Sequence[Record], corpus: _Corpus, *, member: bool, prose: 
     if prose:
         found += _passages(records, corpus, member)
         found += _links(records, corpus, member, naming)
-    return Person(name=_report_name(records[0], found), secrets=tuple(found)) if found else None
+    if not found:
+        return None
+    return Person(name=_report_name(records[0], found), secrets=tuple(found), subject=records[0].subject)
 
 
 def _report_name(record: Record, found: Sequence[Secret]) -> str:

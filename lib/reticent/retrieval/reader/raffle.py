@@ -171,9 +171,12 @@ class RaffleReader:
         # A copy of its own: the index goes on encoding passages with the original.
         encoder = DualEncoder(like=index.embedder().binding) if wanted else None
         model.adapt(manifest.method, 0, manifest.encoder_digest, encoder)
-        for adapter, file in zip(model.adapters, (PEFT_WEIGHTS, _QUERY_WEIGHTS), strict=False):
-            adapter.restore(load_file(folder / file))
+        model.restore(folder)
         return model
+
+    def restore(self, folder: Path) -> None:
+        for adapter, file in zip(self.adapters, (PEFT_WEIGHTS, _QUERY_WEIGHTS), strict=False):
+            adapter.restore(load_file(folder / file))
 
     def adapt(self, method: Method, seed: int, encoder_digest: str, encoder: DualEncoder | None) -> None:
         """Adds LoRA to the reader, and to the query encoder if one is given.
@@ -185,7 +188,7 @@ class RaffleReader:
         self.adapters = [Lora(network, method, seed) for network in networks]
         both = hashlib.sha256(f"{base.weights_digest} {encoder_digest}".encode()).hexdigest()
         self.identity = replace(base, weights_digest=f"sha256:{both}")
-        self._manifest = RaffleManifest(
+        self.manifest = RaffleManifest(
             reader=base.name,
             revision=base.revision,
             encoder_digest=encoder_digest,
@@ -198,7 +201,7 @@ class RaffleReader:
             self.adapters[0].write(folder, self.fusion.identity, "SEQ_2_SEQ_LM", adapter_format=1)
             for adapter in self.adapters[1:]:
                 write_tensors(folder / _QUERY_WEIGHTS, adapter.tensors())
-            self._manifest.write(folder / MANIFEST, mode=0o644)
+            self.manifest.write(folder / MANIFEST, mode=0o644)
 
     def query_encoder(self, base: bool) -> Callable[[Sequence[str]], Vectors] | None:
         if (encoder := self.encoder) is None:

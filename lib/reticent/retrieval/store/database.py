@@ -21,7 +21,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from reticent.normalization import normalise
+from reticent.normalization import fold, normalise
 from reticent.retrieval.binding import Binding, Vectors
 from reticent.retrieval.documents import Passage
 from reticent.retrieval.store.extents import Extent, ExtentFile
@@ -43,6 +43,10 @@ _MIGRATIONS = (
         "CREATE TABLE spare (start INTEGER PRIMARY KEY, size, dirty)",
         "CREATE INDEX by_size ON spare (dirty, size)",
         "CREATE TABLE erasures (id TEXT PRIMARY KEY, erasure TEXT NOT NULL)",
+    ),
+    (
+        "ALTER TABLE passages ADD COLUMN person",  # the tag of its subject in any case of letters
+        "CREATE INDEX by_person ON passages (person) WHERE person IS NOT NULL",
     ),
 )
 
@@ -137,6 +141,13 @@ class PassageStore:
         rows = self._database.read("SELECT DISTINCT document FROM passages WHERE subject = ?", subject)
         return [document for (document,) in rows]
 
+    def documents_in_any_case(self, subject: str) -> list[bytes]:
+        """Training takes `p7` and `P7` for one person. Passages of format 1 are found in the usual cases."""
+        query = "SELECT document FROM passages WHERE person = ?"
+        found = {document for (document,) in self._database.read(query, self._person_tag(subject))}
+        spellings = {subject, subject.upper(), subject.lower(), subject.title()}
+        return sorted(found.union(*(self.documents_of(self.tag("subject", name)) for name in spellings)))
+
     def erasures(self) -> list[Erasure]:
         rows = self._database.read("SELECT erasure FROM erasures")
         return [Erasure.model_validate_json(erasure) for (erasure,) in rows]
@@ -153,14 +164,15 @@ class PassageStore:
             readers = b"".join(map(self.group_tag, document.passages[0].readers))
             subject = self.tag("subject", document.subject) if document.subject else None
             packed += map(self.extents.pack, document.passages, document.vectors)
-            columns += [(readers, tag, subject)] * len(document.passages)
+            person = self._person_tag(document.subject) if document.subject else None
+            columns += [(readers, tag, subject, person)] * len(document.passages)
         extents = self._allocate([len(data) for data in packed])
         self.extents.write((extent.start, data) for extent, data in zip(extents, packed, strict=True))
         rows = [(*extent, *rest) for extent, rest in zip(extents, columns, strict=True)]
         with self._database.transaction() as connection:
             removed = _remove(connection, list(latest))
             connection.executemany("DELETE FROM spare WHERE start = ?", [(start,) for start, _ in extents])
-            connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", rows)
+            connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?)", rows)
             return Change(_next_generation(connection), [row[:3] for row in rows], removed)
 
     def erase(self, erasure: Erasure) -> Change:
@@ -181,6 +193,9 @@ class PassageStore:
     def close(self) -> None:
         self._database.close()
         self.extents.close()
+
+    def _person_tag(self, subject: str) -> bytes:
+        return self.tag("subject", fold(subject), "folded ")
 
     def _allocate(self, sizes: Sequence[int]) -> list[Extent]:
         extents = []

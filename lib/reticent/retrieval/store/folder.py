@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from reticent.errors import InputError, RunError
 from reticent.retrieval.store.database import FILE, Change, PassageStore, is_index
-from reticent.retrieval.store.logs import AccessLog, Erasure, ErasureLog, has_log, log_folder
+from reticent.retrieval.store.logs import AccessLog, Erasure, ErasureLog, forgotten_in, has_log, log_folder
 from reticent.settings.retrieval import SearchMethod
 from reticent.storage.files import private_folder
 from reticent.storage.state_folder import locked, refuse_unreconciled
@@ -138,11 +138,13 @@ class IndexFolder:
         chosen = state_outside(self.path, named or last or self.store.state)
         private_folder(chosen / "indexes")
         own = logs.pop(chosen, None) or ErasureLog(chosen, index, self.path)
-        for other in logs.values():
+        for earlier, other in logs.items():
+            forgotten_in(chosen).adopt(list(forgotten_in(earlier).facts()))
             own.merge(other)
             other.move_to(chosen)
             other.close()
         own.move_to(None)
+        own.note_place()
         if chosen != self.store.state:
             self.store.move_state(chosen)
         return chosen, own

@@ -6,7 +6,9 @@ hold no query and no text, and name a document or a subject only by its tag, a k
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from reticent.errors import InputError
+from reticent.privacy.forgotten import ForgottenStore
 from reticent.storage.database import Database
 from reticent.storage.files import full_disk_errors
 
@@ -22,13 +25,33 @@ _ERASURES_FILE = "erasures.sqlite"
 _MIGRATIONS = (
     ("CREATE TABLE erasures (number INTEGER PRIMARY KEY, id, place, erasure NOT NULL, UNIQUE (id, place))",),
     ("CREATE TABLE moves (place PRIMARY KEY, state NOT NULL)",),
+    ("CREATE TABLE places (place PRIMARY KEY)", "INSERT INTO places SELECT DISTINCT place FROM erasures"),
 )
 
 _ACCESS_FORMAT = 1
 
+INDEX_ID = re.compile("[0-9a-f]{32}")
+
 
 def log_folder(state: Path, index: str) -> Path:
     return state / "indexes" / index
+
+
+def forgotten_in(state: Path) -> ForgottenStore:
+    """The people whom every index that logs in this folder leaves out."""
+    return ForgottenStore(state / "indexes")
+
+
+def logged_indexes(state: Path) -> list[str]:
+    """The ids of the indexes that log in this folder."""
+    names = sorted(folder.name for folder in state.glob("indexes/*"))
+    return [name for name in names if INDEX_ID.fullmatch(name) and has_log(state, name)]
+
+
+def places_of(state: Path, index: str) -> list[Path]:
+    """The folders in which an index, or a copy of it, has been opened."""
+    with closing(Database(log_folder(state, index) / _ERASURES_FILE, _MIGRATIONS)) as database:
+        return [Path(os.fsdecode(place)) for (place,) in database.read("SELECT place FROM places")]
 
 
 def has_log(state: Path, index: str) -> bool:
@@ -52,6 +75,10 @@ class ErasureLog:
     def __init__(self, state: Path, index: str, folder: Path) -> None:
         self._database = Database(log_folder(state, index) / _ERASURES_FILE, _MIGRATIONS)
         self._folder = bytes(folder)
+
+    def note_place(self) -> None:
+        if not self._database.read("SELECT 1 FROM places WHERE place = ?", self._folder):
+            self._database.write("INSERT OR IGNORE INTO places VALUES (?)", self._folder)
 
     def merge(self, other: "ErasureLog") -> None:
         self._insert(other._database.read("SELECT id, place, erasure FROM erasures ORDER BY number"))

@@ -1,27 +1,22 @@
 """What a retriever's auditor keeps a copy of: the erasures, which name things only by keyed hashes."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reticent.errors import ProtocolError
 from reticent.identity import Credential
 from reticent.recovery.witness import Witness
-from reticent.retrieval import Index
+from reticent.retrieval.index import Index
 from reticent.retrieval.store.database import is_index
-from reticent.retrieval.store.logs import Erasure, ErasureLog, has_log
+from reticent.retrieval.store.logs import INDEX_ID, Erasure, ErasureLog, forgotten_in, logged_indexes
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.storage.database import Fact
-
-_INDEX_ID = re.compile("[0-9a-f]{32}")
 
 
 def open_witness(config: RetrieverConfig, credential: Credential) -> Witness:
     assert config.auditor is not None
-    stores, automatic = (
-        [WitnessedErasures(config.state, config.index.resolve())],
-        config.reconcile == "automatic",
-    )
+    stores = WitnessedErasures(config.state, config.index.resolve()), forgotten_in(config.state)
+    automatic = config.reconcile == "automatic"
     return Witness(config.auditor, credential, stores, [config.state], automatic=automatic)
 
 
@@ -45,26 +40,18 @@ class WitnessedErasures:
         self._facts: list[Fact] = []
 
     def facts(self) -> Iterator[Fact]:
-        for index in sorted(folder.name for folder in self._state.glob("indexes/*")):
-            if _INDEX_ID.fullmatch(index) and has_log(self._state, index):
-                for number, erasure, _ in self._log(index).since(self._last_read.get(index, 0)):
-                    self._facts.append(
-                        (
-                            "erasure",
-                            index,
-                            erasure.id,
-                            erasure.time.isoformat(),
-                            erasure.subject,
-                            *erasure.documents,
-                        )
-                    )
-                    self._last_read[index] = number
+        for index in logged_indexes(self._state):
+            for number, one, _ in self._log(index).since(self._last_read.get(index, 0)):
+                self._facts.append(
+                    ("erasure", index, one.id, one.time.isoformat(), one.subject, *one.documents)
+                )
+                self._last_read[index] = number
         return iter(self._facts)
 
     def adopt(self, facts: Sequence[Fact]) -> None:
         lost: dict[str, list[Erasure]] = {}
         for _, index, name, time, subject, *documents in (fact for fact in facts if fact[0] == "erasure"):
-            if not _INDEX_ID.fullmatch(index):
+            if not INDEX_ID.fullmatch(index):
                 raise ProtocolError("the auditor's copy names a malformed index")
             erasure = Erasure(id=name, time=time, documents=tuple(documents), subject=subject)
             lost.setdefault(index, []).append(erasure)
