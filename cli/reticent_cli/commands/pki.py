@@ -5,20 +5,20 @@ from typing import Annotated
 
 import typer
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 
 from reticent.errors import InputError, consequence
 from reticent.identity import CertificateAuthority, Role, TrustStore
 from reticent.identity.authority import ANSWERING_ROLES
 from reticent.identity.keys import ApiKeys
 from reticent.identity.pem import parse_certificate, read_certificate, read_pem
+from reticent.identity.trust import fingerprint
 from reticent_cli.terminal import say
 
 app = typer.Typer(
     help="Manage roots and certificates. Running services follow at once.", no_args_is_help=True
 )
 
-Folder = Annotated[Path, typer.Option("--dir", help="The folder that `reticent init` made.")]
+Folder = Annotated[Path, typer.Option("--dir", help="The member's folder, as `join` or `init` made it.")]
 Days = Annotated[int, typer.Option(min=1, max=3650, help="How long the certificate lasts.")]
 Hosts = Annotated[
     list[str] | None,
@@ -55,7 +55,7 @@ def trust(
         else:
             pinned.add_revocations(one)
     for name in pinned.institutions():
-        print(f"{name}  sha256:{pinned.root(name).fingerprint(hashes.SHA256()).hex()}")
+        print(f"{name}  {fingerprint(pinned.root(name))}")
 
 
 @app.command()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
@@ -46,6 +47,31 @@ def check_signer(certificate: x509.Certificate, root: x509.Certificate) -> None:
         raise PolicyError(f"a certificate names {principal}, but that institution's root did not sign it")
 
 
+def fingerprint(root: x509.Certificate) -> str:
+    """It covers the whole certificate, and so the institution's name too."""
+    return f"sha256:{root.fingerprint(hashes.SHA256()).hex()}"
+
+
+def check_root(root: x509.Certificate) -> str:
+    """The institution whose root this says it is."""
+    if not _issued_by(root, root):
+        raise InputError("this certificate is not a root; ask the institution for its root.crt")
+    return institution_of(root.subject)
+
+
+def is_signed_by(revocations: x509.CertificateRevocationList, root: x509.Certificate) -> bool:
+    key = root.public_key()
+    return (
+        revocations.issuer == root.subject
+        and isinstance(key, ec.EllipticCurvePublicKey)
+        and revocations.is_signature_valid(key)
+    )
+
+
+def serials_in(revocations: x509.CertificateRevocationList | None) -> set[int]:
+    return {entry.serial_number for entry in revocations or ()}
+
+
 def _read(path: Path) -> bytes | None:
     try:
         return path.read_bytes()
@@ -76,6 +102,12 @@ class TrustStore:
         data = _read(self._folder / f"{check_name(institution)}.crl")
         return set() if data is None else {entry.serial_number for entry in x509.load_pem_x509_crl(data)}
 
+    def revocations(self, root: x509.Certificate) -> x509.CertificateRevocationList | None:
+        """The list in force, unless it was left by an earlier root of that name."""
+        data = _read(self._folder / f"{institution_of(root.subject)}.crl")
+        revocations = None if data is None else x509.load_pem_x509_crl(data)
+        return revocations if revocations is not None and is_signed_by(revocations, root) else None
+
     def identify(self, certificate: x509.Certificate) -> Principal:
         principal = Principal.claimed_by(certificate)
         root = self.root(principal.institution)
@@ -96,9 +128,7 @@ class TrustStore:
         return principal
 
     def pin(self, root: x509.Certificate) -> str:
-        if not _issued_by(root, root):
-            raise InputError("this certificate is not a root; ask the institution for its root.crt")
-        institution = institution_of(root.subject)
+        institution = check_root(root)
         with locked(self._folder):
             if institution in self.institutions() and self.root(institution) != root:
                 raise InputError(
@@ -116,13 +146,11 @@ class TrustStore:
     def add_revocations(self, revocations: x509.CertificateRevocationList) -> Path:
         """Installs a revocation list, if its root signed it and it is no older than the one in force."""
         institution = institution_of(revocations.issuer)
-        key = self.root(institution).public_key()
-        if not isinstance(key, ec.EllipticCurvePublicKey) or not revocations.is_signature_valid(key):
+        if not is_signed_by(revocations, root := self.root(institution)):
             raise InputError(f"the root of {institution} did not sign this revocation list")
         path = self._folder / f"{institution}.crl"
         with locked(self._folder):
-            same_root = path.exists() and x509.load_pem_x509_crl(path.read_bytes()).is_signature_valid(key)
-            if same_root and not self.revoked(institution) <= {entry.serial_number for entry in revocations}:
+            if not serials_in(self.revocations(root)) <= serials_in(revocations):
                 raise InputError(f"this revocation list of {institution} is older than the one in force")
             write_atomic(path, revocations.public_bytes(PEM), mode=0o644)
         return path
