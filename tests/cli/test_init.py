@@ -1,11 +1,16 @@
 """What `reticent init` writes is what each service reads."""
 
+import re
 from importlib import import_module
 
 from typer.testing import CliRunner
 
 from reticent.identity import Credential, Role
+from reticent.identity.pem import read_certificate
+from reticent.identity.trust import fingerprint
 from reticent.settings.loader import load_settings
+from reticent.settings.policy import SitePolicy
+from reticent.settings.service import SiloConfig
 from reticent_cli.commands.init import app
 
 
@@ -24,3 +29,15 @@ def test_every_config_loads_and_members_two_ports_apart_share_no_port(tmp_path):
                 addresses += [config.serving.https] if hasattr(config, "serving") else []
     assert services == {"aggregator", "silo", "auditor", "retriever", "expert"}
     assert len(set(addresses)) == len(addresses)
+
+
+def test_init_shows_the_fingerprint_names_the_root_and_writes_the_defaults(tmp_path):
+    done = CliRunner().invoke(app, ["institution", "a", "--out", str(tmp_path)], catch_exceptions=False)
+    root = read_certificate(tmp_path / "a.crt")
+    assert root == read_certificate(tmp_path / "pki/root.crt") and f"a  {fingerprint(root)}" in done.stdout
+    site, silo = tmp_path / "site.yaml", tmp_path / "silo.yaml"
+    assert load_settings(site, SitePolicy) == SitePolicy(models=(), peers=())
+    assert load_settings(silo, SiloConfig).console is None
+    for path in (site, silo):
+        path.write_text(re.sub(r"^#(?=\w+: \S)", "", path.read_text(), flags=re.MULTILINE))
+    assert load_settings(site, SitePolicy).floor.beats_base and load_settings(silo, SiloConfig).console

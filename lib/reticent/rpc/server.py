@@ -1,6 +1,7 @@
 """A gRPC server with mutual TLS. There is no plaintext mode."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,7 +18,14 @@ from reticent.monitoring.actions import ActionLog
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.metrics import serving_metrics
 from reticent.rpc.guard import GuardInterceptor, MethodRule
-from reticent.rpc.transport import CERTIFICATE_KEY, DRAIN_SECONDS, SERIAL_KEY, SERVER_OPTIONS
+from reticent.rpc.transport import (
+    CERTIFICATE_KEY,
+    DRAIN_SECONDS,
+    SERIAL_KEY,
+    SERVER_OPTIONS,
+    TIME_KEY,
+    VERSION_KEY,
+)
 from reticent.runtime import installed_version
 from reticent.settings.service import ServiceConfig
 
@@ -34,12 +42,17 @@ _REFLECTION = "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 class _Health(health.HealthServicer):  # type: ignore[misc]
     def __init__(self, credential: Credential) -> None:
         super().__init__()
-        self._credential = credential
+        self._credential, self._version = credential, installed_version()
 
     def Check(self, request: object, context: grpc.ServicerContext) -> object:
         certificate = self._credential.current()[1]
         context.set_trailing_metadata(
-            ((SERIAL_KEY, f"{certificate.serial_number:x}"), (CERTIFICATE_KEY, certificate.public_bytes(PEM)))
+            (
+                (SERIAL_KEY, f"{certificate.serial_number:x}"),
+                (CERTIFICATE_KEY, certificate.public_bytes(PEM)),
+                (TIME_KEY, f"{time.time():.3f}"),
+                (VERSION_KEY, self._version),
+            )
         )
         return super().Check(request, context)
 

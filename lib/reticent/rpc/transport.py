@@ -5,6 +5,8 @@ DRAIN_SECONDS = 5  # that calls in progress get when a service is told to stop
 # These trail each health check; see `client`.
 SERIAL_KEY = "reticent-serial"
 CERTIFICATE_KEY = "reticent-certificate-bin"
+TIME_KEY = "reticent-time"
+VERSION_KEY = "reticent-version"
 
 _BOTH = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

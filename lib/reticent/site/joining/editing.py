@@ -48,7 +48,8 @@ class SettingsFile:
 
     def adding(self, key: str, new: Sequence[str] | Mapping[str, str]) -> Self:
         """With more items in a top-level list, or more keys in a top-level section."""
-        old, added = self.get(key), dict(new) if isinstance(new, Mapping) else list(new)
+        added: Any = dict(new) if isinstance(new, Mapping) else list(new)
+        old = self.get(key)
         with suppress(yaml.YAMLError, TypeError, ValueError):
             value = old | added if isinstance(old, dict) else added if old is None else old + added
             text = _inserted(self.text, key, added)
@@ -77,7 +78,7 @@ def _values(text: str) -> dict[str, Any]:
 
 
 def _inserted(text: str, key: str, added: list[str] | dict[str, str]) -> str:
-    root = yaml.compose(text, yaml.BaseLoader)
+    root: Any = yaml.compose(text, yaml.BaseLoader)
     if root is None:
         return f"{text}\n{key}: {json.dumps(added)}\n"
     node = next((value for name, value in root.value if name.value == key), None)
