@@ -28,7 +28,7 @@ from reticent.simulation.consortium import free_addresses
 from reticent.site.doctor import reaching
 from reticent.site.doctor.examination import Examination
 from reticent.site.doctor.finding import ORDER
-from reticent_cli.main import app
+from reticent_cli.commands.doctor import app
 from sites import Site
 
 NOTES = {"path": "notes.csv", "text": "note", "subject": "patient_id"}
@@ -144,7 +144,7 @@ class HealthySite:
         self.policy(audit={"limits": {"membership_auc": 0.99}})
 
     def doctor(self):
-        done = CliRunner().invoke(app, ["doctor", "--config", str(self.own.config("silo")), "--json"])
+        done = CliRunner().invoke(app, ["--config", str(self.own.config("silo")), "--json"])
         report = json.loads(done.stdout)
         checks = [SimpleNamespace(**one) for one in report["checks"]]
         assert {one.check for one in checks} == {check.name for check in ORDER}
@@ -356,6 +356,6 @@ def test_a_check_that_outlasts_the_deadline_is_reported_with_the_rest(site):
 
 def test_with_no_config_only_the_machine_is_checked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = CliRunner().invoke(app, ["doctor"])
+    done = CliRunner().invoke(app, [])
     assert done.exit_code == 0 and "Only this machine" in done.stdout
     assert {line.split()[1] for line in done.stdout.splitlines()[:3]} == {"software", "device", "disk"}

@@ -31,6 +31,7 @@ from reticent.settings.service import AnalystConfig, ExpertConfig, SiloConfig
 from reticent.site.joining import files
 from reticent.site.joining.editing import SettingsFile
 from reticent.site.joining.member import Acceptance
+from reticent_cli.commands import join
 from reticent_cli.main import app
 from sites import eventually
 
@@ -38,7 +39,8 @@ ANSWER = Path("hub/hub-answer.txt")
 
 
 def run(*words, answers=None):
-    done = CliRunner().invoke(app, list(map(str, words)), input=answers, catch_exceptions=False)
+    commands = join.app if words[0] == "join" else app  # building all the others takes most of the time
+    done = CliRunner().invoke(commands, list(map(str, words)), input=answers, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done
 

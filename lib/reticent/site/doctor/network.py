@@ -73,7 +73,7 @@ def check_auditor(
         AUDITOR,
         Principal(name, Role.AUDITOR),
         config.auditor,
-        if_unreachable="run `reticent start`; if it is running, set the silo's `auditor` to its `listen`",
+        if_unreachable="run `reticent start`, anew if it hangs; the silo's `auditor` must be its `listen`",
         if_turned_away="give the auditor the same `pki` as the silo",
     )
     if isinstance(result := reach(target, trust, credential), Finding):

@@ -66,7 +66,8 @@ def check_neighbours(path: Path, config: SiloConfig, name: str | None) -> Iterat
             if users.setdefault(address, use) != use:
                 faults.append(PORTS.failed(f"{address} is both {users[address]} and {use}", "change one"))
             elif not running and (why := _why_unbindable(address)):
-                faults.append(PORTS.failed(f"the {role} cannot listen on {address}: {why}", f"change {use}"))
+                fix = f"change {use}, or end the program that has the port, perhaps a hung {role}"
+                faults.append(PORTS.failed(f"the {role} cannot listen on {address}: {why}", fix))
     yield from faults or [PORTS.ok("; ".join(states))]
 
 

@@ -7,7 +7,6 @@ from reticent.errors import InputError, consequence
 from reticent.settings.loader import load_settings, parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import Host, SiloConfig
-from reticent.site.admission import least_contributors
 from reticent.site.joining.editing import SettingsFile
 from reticent.site.joining.files import read_answer
 from reticent.site.joining.pinning import Pinning, own_name
@@ -71,6 +70,8 @@ class Acceptance:
 
     def remarks(self) -> Iterator[str]:
         """Where the site and the answer differ, and the site has had its way."""
+        from reticent.site.admission import least_contributors  # it brings scipy, which slows every command
+
         if (own := self.config.host.address) != self.host.address:
             yield (
                 f"the answer gives the host's address as {self.host.address}, and silo.yaml keeps {own}. If "
