@@ -36,6 +36,7 @@ from reticent_cli.main import app
 from sites import eventually
 
 ANSWER = Path("hub/hub-answer.txt")
+LISTENING = re.compile(r"the (aggregator|auditor|silo) of \w+ is listening")
 
 
 def run(*words, answers=None):
@@ -310,7 +311,7 @@ def started(name, services):
     with log.open("w") as output, subprocess.Popen(command("start"), cwd=name, stderr=output) as process:
         try:
             eventually(
-                lambda: log.read_text().count("is listening") == services or process.poll() is not None
+                lambda: len(set(LISTENING.findall(log.read_text()))) == services or process.poll() is not None
             )
             assert process.poll() is None, log.read_text()
             yield process, psutil.Process(process.pid).children()

@@ -49,38 +49,40 @@ class RpcClient(Generic[Stub]):
         *,
         proxy: str | None = None,
         tls_name: str | None = None,
+        handshake_seconds: float = _HANDSHAKE_SECONDS,
     ) -> None:
         """No proxy is used but this one, whatever the environment says."""
         credential.trust.root(peer.institution)
         self._address = address
         self._peer = peer
         self._proxy, self._tls_name = proxy, tls_name
+        self._handshake_seconds = handshake_seconds
         self._credential = credential
         self._make_stub = stub
         self._lock = threading.Lock()
         self._connection: _Connection[Stub] | None = None
 
     @contextmanager
-    def stub(self, handshake_seconds: float = _HANDSHAKE_SECONDS) -> Iterator[Stub]:
+    def stub(self) -> Iterator[Stub]:
         """Calls made in the block raise Reticent's errors. Dials again after a failure or a renewal."""
         connection = None
         try:
             with calling(f"{self._peer} at {self._address}"):
-                connection = self._connect(handshake_seconds)
+                connection = self._connect()
                 yield connection.stub
         except UnavailableError as error:
             if self._connection is connection and not isinstance(error, RateError):
                 self._connection = None
             raise
 
-    def _connect(self, seconds: float) -> _Connection[Stub]:
+    def _connect(self) -> _Connection[Stub]:
         trust, institution = self._credential.trust, self._peer.institution
         pems = trust.root(institution).public_bytes(PEM), self._credential.pem()
         revoked = trust.revoked(institution)
         with self._lock:
             connection = self._connection
             if connection is None or connection.pems != pems or connection.serial in revoked:
-                serial, anchor = self._identify_server(*pems, seconds)
+                serial, anchor = self._identify_server(*pems)
                 if serial in revoked:
                     raise UnavailableError(f"the certificate of {self._peer} at {self._address} was revoked")
                 channel = self._dial(anchor, pems[1], serial)
@@ -89,11 +91,11 @@ class RpcClient(Generic[Stub]):
                 weakref.finalize(connection, channel.close)
             return connection
 
-    def _identify_server(self, root: bytes, pem: bytes, seconds: float) -> tuple[int, bytes]:
+    def _identify_server(self, root: bytes, pem: bytes) -> tuple[int, bytes]:
         """The serial number that the server claims, and the certificate to trust for calls to it."""
         with self._dial(root, pem, None) as channel:
             check = health_pb2_grpc.HealthStub(channel).Check
-            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=seconds)
+            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=self._handshake_seconds)
         claims = dict(call.trailing_metadata())
         try:
             if self._tls_name is None:

@@ -24,7 +24,7 @@ class Health:
 
 def check_health(client: RpcClient[Any], seconds: float) -> Health:
     """`client` has a `HealthStub`."""
-    with client.stub(seconds) as stub:
+    with client.stub() as stub:
         sent = time.time()
         _, call = stub.Check.with_call(health_pb2.HealthCheckRequest(), timeout=seconds)
         midway = (sent + time.time()) / 2

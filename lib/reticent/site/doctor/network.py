@@ -85,9 +85,10 @@ def check_auditor(
     if result.ahead is not None and (clock := _of_clock("auditor", result.ahead)).fix:
         yield clock
     try:
-        with RpcClient(config.auditor, target.peer, credential, AuditorServiceStub).stub(
-            CALL_SECONDS
-        ) as stub:
+        client = RpcClient(
+            config.auditor, target.peer, credential, AuditorServiceStub, handshake_seconds=CALL_SECONDS
+        )
+        with client.stub() as stub:
             standard = stub.Standard(StandardRequest(), timeout=CALL_SECONDS).standard
     except ReticentError as error:
         yield from AUDITOR.of_error(error, "mend the auditor's site policy", "it cannot audit: ")

@@ -76,7 +76,13 @@ def reach(target: Target, trust: TrustStore, credential: Credential | None) -> H
 def _call(target: Target, credential: Credential) -> Health | ReticentError:
     try:
         client = RpcClient(
-            target.address, target.peer, credential, HealthStub, proxy=target.proxy, tls_name=target.tls_name
+            target.address,
+            target.peer,
+            credential,
+            HealthStub,
+            proxy=target.proxy,
+            tls_name=target.tls_name,
+            handshake_seconds=CALL_SECONDS,
         )
         return check_health(client, CALL_SECONDS)
     except ReticentError as error:
