@@ -49,12 +49,14 @@ class RpcClient(Generic[Stub]):
         *,
         proxy: str | None = None,
         tls_name: str | None = None,
+        handshake_seconds: float = _HANDSHAKE_SECONDS,
     ) -> None:
         """No proxy is used but this one, whatever the environment says."""
         credential.trust.root(peer.institution)
         self._address = address
         self._peer = peer
         self._proxy, self._tls_name = proxy, tls_name
+        self._handshake_seconds = handshake_seconds
         self._credential = credential
         self._make_stub = stub
         self._lock = threading.Lock()
@@ -93,7 +95,7 @@ class RpcClient(Generic[Stub]):
         """The serial number that the server claims, and the certificate to trust for calls to it."""
         with self._dial(root, pem, None) as channel:
             check = health_pb2_grpc.HealthStub(channel).Check
-            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=_HANDSHAKE_SECONDS)
+            _, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=self._handshake_seconds)
         claims = dict(call.trailing_metadata())
         try:
             if self._tls_name is None:
