@@ -157,6 +157,6 @@ def test_a_cancelled_job_ends_its_workers_even_before_they_train(update):
 )
 def test_devices_that_are_not_there_are_refused(update, environment, has_gpu, cause, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(devices, "_has_gpu", lambda: has_gpu)
+    monkeypatch.setattr(devices, "has_gpu", lambda: has_gpu)
     with pytest.raises(InputError, match=cause):
         update(environment, {})

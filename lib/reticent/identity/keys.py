@@ -14,7 +14,7 @@ from reticent.storage.files import private_folder, sync
 PREFIX = "rtk-"
 
 
-class _Entry(VersionedJson):
+class KeyEntry(VersionedJson):
     role: Role
     groups: list[str]
     expires: datetime
@@ -35,7 +35,7 @@ class ApiKeys:
             raise InputError(
                 f"only a reader, a curator or an officer has an API key; the role {role} needs a certificate"
             )
-        entry = _Entry(
+        entry = KeyEntry(
             role=role,
             groups=check_groups(role, groups),
             expires=datetime.now(UTC) + timedelta(days=days),
@@ -48,7 +48,7 @@ class ApiKeys:
 
     def identify(self, key: str, institution: str) -> Caller:
         path = self._path(key)
-        entry = _Entry.read(path)
+        entry = KeyEntry.read(path)
         if entry is None or entry.expires < datetime.now(UTC):
             raise AuthenticationError("the API key is unknown, revoked or out of date; ask for a new one")
         return Caller(institution, entry.role, self.name(key), frozenset(entry.groups), entry.holder)

@@ -30,9 +30,9 @@ def device_count() -> int:
     """How many processes train on this machine, one on each device."""
     usable = torch.cuda.is_available()
     count = whole_number("RETICENT_DEVICES", 1, most=torch.cuda.device_count() if usable else _MOST_PROCESSES)
-    if count > 1 and not usable and not _gpus_are_hidden() and (count > _CPU_PROCESSES or _has_gpu()):
+    if count > 1 and not usable and not gpus_are_hidden() and (count > _CPU_PROCESSES or has_gpu()):
         raise InputError(
-            f"RETICENT_DEVICES is {count}, but {_no_gpu()}. To train on the CPU in that many processes, set "
+            f"RETICENT_DEVICES is {count}, but {why_no_gpu()}. To train on the CPU in that many processes, set "
             "CUDA_VISIBLE_DEVICES to nothing"
         )
     return count
@@ -60,23 +60,23 @@ def _announced(device: torch.device) -> torch.device:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if device.type == "cuda":
         log.info("computing on %s, %s", device, torch.cuda.get_device_name(device))
-    elif _has_gpu() and not _gpus_are_hidden():
-        log.warning("computing on the CPU: %s", _no_gpu())
+    elif has_gpu() and not gpus_are_hidden():
+        log.warning("computing on the CPU: %s", why_no_gpu())
     else:
         log.info("computing on the CPU, with %d thread(s)", torch.get_num_threads())
     return device
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     """Whether the machine or the pod was given one, be it usable or not."""
     return Path("/dev/nvidiactl").exists()
 
 
-def _gpus_are_hidden() -> bool:
+def gpus_are_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
-def _no_gpu() -> str:
+def why_no_gpu() -> str:
     if torch.version.cuda is None:
         return "this torch was built without CUDA; install one that suits the NVIDIA driver"
     return (

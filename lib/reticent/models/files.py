@@ -11,7 +11,7 @@ from reticent.digests import files_digest
 from reticent.errors import InputError
 from reticent.models.hub import ModelSource, find_on_hub
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 # The first form that is whole is used, so a copy that lacks the redundant ones has the same digest.
 _VOCABULARIES = (
     ("tokenizer.json",),
@@ -55,7 +55,7 @@ def model_files(name: str, revision: str | None) -> Iterator[tuple[Path, BaseIde
     """
     try:
         source = find_source(name, revision)
-        weight_names, tokenizer_names = _weight_names(name, source), _tokenizer_names(name, source)
+        weight_names, tokenizer_names = find_weight_names(name, source), find_tokenizer_names(name, source)
         tokenizer = {file: source.fetch(file) for file in tokenizer_names}
         weights = {file: source.fetch(file) for file in weight_names}
         identity = BaseIdentity(name, source.revision, files_digest(weights), files_digest(tokenizer))
@@ -87,28 +87,28 @@ def find_source(name: str, revision: str | None) -> ModelSource:
     return ModelSource.of_folder(folder)
 
 
-def _weight_names(name: str, source: ModelSource) -> list[str]:
+def find_weight_names(name: str, source: ModelSource) -> list[str]:
     if "config.json" not in source.names:
         raise InputError(f"model {name}: it has no config.json; name a whole transformers model")
-    if _WEIGHTS in source.names:
-        return ["config.json", _WEIGHTS]
-    if _INDEX not in source.names:
+    if WEIGHTS in source.names:
+        return ["config.json", WEIGHTS]
+    if INDEX not in source.names:
         raise InputError(
-            f"model {name}: it has no {_WEIGHTS}, and pickled weights are never loaded; "
+            f"model {name}: it has no {WEIGHTS}, and pickled weights are never loaded; "
             "convert them to safetensors"
         )
     try:
-        shards = set(json.loads(source.fetch(_INDEX).read_bytes())["weight_map"].values())
+        shards = set(json.loads(source.fetch(INDEX).read_bytes())["weight_map"].values())
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"model {name}: {_INDEX} is damaged; get the model again") from None
+        raise InputError(f"model {name}: {INDEX} is damaged; get the model again") from None
     if not all(
         shard in source.names and "/" not in shard and shard.endswith(".safetensors") for shard in shards
     ):
-        raise InputError(f"model {name}: {_INDEX} lists a missing or foreign file; get the model again")
-    return ["config.json", _INDEX, *shards]
+        raise InputError(f"model {name}: {INDEX} lists a missing or foreign file; get the model again")
+    return ["config.json", INDEX, *shards]
 
 
-def _tokenizer_names(name: str, source: ModelSource) -> list[str]:
+def find_tokenizer_names(name: str, source: ModelSource) -> list[str]:
     for vocabulary in _VOCABULARIES:
         if all(file in source.names for file in vocabulary):
             return [*vocabulary, *(file for file in _TOKENIZER_SETTINGS if file in source.names)]

@@ -10,7 +10,7 @@ from huggingface_hub import constants, errors
 from safetensors import SafetensorError, safe_open
 
 from reticent.errors import InputError
-from reticent.models.files import _INDEX, _WEIGHTS, _tokenizer_names, _weight_names
+from reticent.models.files import INDEX, WEIGHTS, find_tokenizer_names, find_weight_names
 from reticent.models.hub import ModelSource
 
 
@@ -48,7 +48,7 @@ def _of_folder(name: str, folder: Path) -> Survey:
     size = parameters = 0
     try:
         source = ModelSource.of_folder(folder)
-        for file in (*_weight_names(name, source), *_tokenizer_names(name, source)):
+        for file in (*find_weight_names(name, source), *find_tokenizer_names(name, source)):
             with (path := folder / file).open("rb") as stream:
                 if file == "config.json":
                     _check_config(name, stream.read())
@@ -93,13 +93,13 @@ def _on_hub(name: str, seconds: float, cached_fault: InputError | None) -> Surve
         raise cached_fault or InputError(f"model {name}: no such folder, {cause}") from None
     sizes = {file.rfilename: file.size or 0 for file in listing.siblings or ()}
     # Its shards could be checked only by downloading their index.
-    source = ModelSource("", {*sizes, _WEIGHTS} if _INDEX in sizes else sizes, Path)
-    _weight_names(name, source)
-    _tokenizer_names(name, source)
+    source = ModelSource("", {*sizes, WEIGHTS} if INDEX in sizes else sizes, Path)
+    find_weight_names(name, source)
+    find_tokenizer_names(name, source)
     if listing.gated and not hub.get_token():
         raise InputError(f"model {name}: it is gated; accept its terms on the hub and set HF_TOKEN")
     shards = (
         size for file, size in sizes.items() if file.startswith("model") and file.endswith(".safetensors")
     )
-    size = sizes.get(_WEIGHTS) or sum(shards)
+    size = sizes.get(WEIGHTS) or sum(shards)
     return Survey(size, listing.safetensors.total if listing.safetensors else size // 2, is_here=False)

@@ -9,7 +9,7 @@ from cryptography import x509
 
 from reticent.errors import InputError, ReticentError
 from reticent.identity import Principal, Role, TrustStore
-from reticent.identity.keys import _Entry
+from reticent.identity.keys import KeyEntry
 from reticent.identity.pem import read_certificate, read_key
 from reticent.identity.trust import check_signer
 from reticent.settings.policy import SitePolicy
@@ -134,6 +134,6 @@ def _has_officer(config: SiloConfig, trust: TrustStore) -> bool:
                 return True
     for path in config.pki.glob("keys/*.json"):
         with suppress(ReticentError, OSError):
-            if (key := _Entry.read(path)) and key.role == Role.OFFICER and key.expires > datetime.now(UTC):
+            if (key := KeyEntry.read(path)) and key.role == Role.OFFICER and key.expires > datetime.now(UTC):
                 return True
     return False

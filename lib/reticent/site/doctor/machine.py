@@ -38,7 +38,7 @@ def find_devices() -> Devices:
     try:
         import torch
 
-        from reticent.models.devices import _gpus_are_hidden, _has_gpu, _no_gpu, whole_number
+        from reticent.models.devices import gpus_are_hidden, has_gpu, whole_number, why_no_gpu
         from reticent.training.distributed.cluster import Cluster
     except (ImportError, OSError) as error:
         return Devices((DEVICE.failed(f"torch does not load ({error})", "reinstall Reticent"),))
@@ -51,8 +51,10 @@ def find_devices() -> Devices:
         gpu = torch.cuda.get_device_properties(first % torch.cuda.device_count())
         gpu_bytes = cluster.size * gpu.total_memory
         findings.append(DEVICE.ok(f"{cluster.devices} × {gpu.name} of {gib(gpu.total_memory)}; {machine}"))
-    elif _has_gpu() and not _gpus_are_hidden():
-        findings.append(DEVICE.warning("this machine has a GPU, and jobs would train on the CPU", _no_gpu()))
+    elif has_gpu() and not gpus_are_hidden():
+        findings.append(
+            DEVICE.warning("this machine has a GPU, and jobs would train on the CPU", why_no_gpu())
+        )
     else:
         findings.append(DEVICE.ok(f"the CPU: {machine}"))
     if memory_limit() < WORKING_MEMORY:
