@@ -87,10 +87,8 @@ class Ledger:
                     raise PolicyError("the ledger has this job's id on other terms; submit a new job")
                 if earlier.open:
                     return
-            self._check_required(wanted)
-            if wanted.mechanism:
-                for name, one in self._affected(wanted.population, population).items():
-                    _check_cap(entries_for(self.entries(), name, one.unit), wanted, name, one)
+            if objection := next(self._objections(wanted, population), None):
+                raise PolicyError(objection)
             mechanism = json.dumps(asdict(wanted.mechanism)) if wanted.mechanism else None
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute(
@@ -101,6 +99,16 @@ class Ledger:
                 "INSERT OR REPLACE INTO populations VALUES (?, ?)",
                 (wanted.population, population.model_dump_json()),
             )
+
+    def objections(self, wanted: LedgerEntry, population: Population) -> list[str]:
+        """Every reason for which `reserve` would refuse a new job. It writes nothing."""
+        found = []
+        try:
+            refuse_unreconciled(self._folder)
+        except PolicyError as error:
+            found.append(str(error))
+        with self._database.transaction():
+            return [*found, *self._objections(wanted, population)]
 
     def charge(self, job: str, site: str, number: int, start: bytes) -> bytes | None:
         """Charges round `number`, once however often it begins. Returns the update bound to it, if any."""
@@ -168,14 +176,21 @@ class Ledger:
                     row = (*values[:3], *map(bytes.fromhex, values[3:]))
                     connection.execute("REPLACE INTO charges VALUES (?, ?, ?, ?, ?)", row)
 
-    def _check_required(self, wanted: LedgerEntry) -> None:
+    def _objections(self, wanted: LedgerEntry, population: Population) -> Iterator[str]:
+        yield from self._unmet_requirements(wanted)
+        if wanted.mechanism:
+            for name, one in self._affected(wanted.population, population).items():
+                if objection := _past_cap(entries_for(self.entries(), name, one.unit), wanted, name, one):
+                    yield objection
+
+    def _unmet_requirements(self, wanted: LedgerEntry) -> Iterator[str]:
         """Records of no named population may be anybody's, so forgetting the policy lifts no `require_dp`."""
         unit = wanted.mechanism.unit if wanted.mechanism else None
         if wanted.population != (default_population(unit) if unit else UNASSIGNED):
             return
         for name, population in self.populations().items():
             if population.require_dp and population.unit != unit:
-                raise PolicyError(
+                yield (
                     f"the ledger has recorded `require_dp` for {name}, and this job has no differential "
                     f"privacy for each {population.unit}. Add `privacy`, or give --site with a policy that "
                     "names this data set's `population`"
@@ -201,21 +216,24 @@ def _mechanism(stored: str | None) -> Mechanism | None:
     return Mechanism(**json.loads(stored)) if stored else None
 
 
-def _check_cap(entries: list[LedgerEntry], wanted: LedgerEntry, name: str, population: Population) -> None:
+def _past_cap(
+    entries: list[LedgerEntry], wanted: LedgerEntry, name: str, population: Population
+) -> str | None:
     units = {one.mechanism.unit for one in (*entries, wanted) if one.mechanism and one.held}
     if units != {population.unit}:
-        raise PolicyError(
+        return (
             f"the ledger has charged {name} for another unit than {population.unit}, and the "
             "two do not add; restore the site policy's `unit`"
         )
     if population.epsilon is None:
-        return
+        return None
     own = [(one.job, one.site) == (wanted.job, wanted.site) for one in entries]
     after = [replace(one, open=True) if mine else one for one, mine in zip(entries, own, strict=True)]
     total = needed(after if any(own) else [*after, wanted], population.delta)
     if total > population.epsilon:
-        raise PolicyError(
+        return (
             f"this job would take {name} from ε = {held(entries, population.delta):.2f} to "
             f"{total:.2f}, past the site policy's cap of {population.epsilon:g} at δ = {population.delta:g}; "
             "lower `privacy.epsilon`, or see `reticent budget show`"
         )
+    return None
