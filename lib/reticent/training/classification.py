@@ -1,5 +1,6 @@
 """The classification of a text, or of a pair of texts."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -31,7 +32,10 @@ class ClassificationTask:
         texts = read_texts(record.prompt)
         pair = self._tokenizer.encode(texts, self._max_length)
         row = TokenRow(pair.tokens, label=self._model.number_of(record.text), token_type_ids=pair.types)
-        return EncodedRecord(record.subject, [row], frozenset([Omission.CUT] if pair.kept != texts else []))
+        if pair.kept == texts:
+            return EncodedRecord(record.subject, [row], length=len(pair.tokens))
+        whole = self._tokenizer.encode(texts, sys.maxsize)
+        return EncodedRecord(record.subject, [row], frozenset([Omission.CUT]), len(whole.tokens))
 
     def losses(self, dtype: torch.dtype, *, packed: bool = False) -> Callable[[Sequence[TokenRow]], Tensor]:
         assert not packed

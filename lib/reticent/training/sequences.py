@@ -67,6 +67,8 @@ class Sequences:
     labels: IntArray  # −1 for a language model
     omissions: Mapping[Omission, int] = field(default_factory=dict)  # the real records that have each
     longest: int = 0
+    # One entry for each real record, and none for a canary: its `EncodedRecord.length`.
+    whole_lengths: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -87,7 +89,7 @@ class Sequences:
 
 
 def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences:
-    table = array("q")
+    table, whole = array("q"), array("q")
     subjects: dict[str, int] = {}
     omissions: Counter[Omission] = Counter()
     records = split = truncated = tokens = longest = 0
@@ -110,11 +112,19 @@ def write_sequences(encoded: Iterable[EncodedRecord], folder: Path) -> Sequences
                 truncated += not record.omissions.isdisjoint(_CUT)
                 if not record.subject.startswith(CANARY_PREFIX):
                     omissions.update(record.omissions)
+                    whole.append(record.length)
             file.flush()
             stored = np.memmap(file, np.int32, "r") if tokens else np.empty(0, np.int32)
     except OSError as error:
         raise UnavailableError(f"cannot write tokens to {folder}: {error.strerror}") from None
     columns = np.array(table, np.int64).reshape(-1, 7).T.copy()  # safetensors takes only contiguous arrays
     return Sequences(
-        records, split, truncated, stored.reshape(-1, 2), *columns, omissions=omissions, longest=longest
+        records,
+        split,
+        truncated,
+        stored.reshape(-1, 2),
+        *columns,
+        omissions=omissions,
+        longest=longest,
+        whole_lengths=np.array(whole, np.int64),
     )  # type: ignore[misc]
