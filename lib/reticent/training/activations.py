@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,22 @@ log = logging.getLogger(__name__)
 _MOST_ON_CPU, _PART_ON_CPU = 2**30, 2**28
 _BYTES_PER_VALUE = 5  # fp32, and a quarter more for the norms and for attention
 _TRAINED_COPIES = 4  # a gradient, Adam's two moments, and DP's sum
+
+_ROOMS: ContextVar[list[int] | None] = ContextVar("rooms", default=None)
+
+
+@contextmanager
+def noting_rooms() -> Iterator[list[int]]:
+    """Collects, from the passes in the block, how many tokens a micro-batch may have and keep every layer.
+
+    A micro-batch of just that size can take more memory than any larger one.
+    """
+    rooms: list[int] = []
+    token = _ROOMS.set(rooms)
+    try:
+        yield rooms
+    finally:
+        _ROOMS.reset(token)
 
 
 class Checkpointing:
@@ -84,6 +101,8 @@ class Checkpointing:
         values = self._values + (3 * self._heads * states.shape[-2] if keeps_scores else 0)
         layer = _BYTES_PER_VALUE * max(values, 1) * states.shape[:-1].numel()
         budget = min(self._budget, _MOST_ON_CPU) if states.device.type == "cpu" else self._budget
+        if (rooms := _ROOMS.get()) is not None:
+            rooms.append(int(budget * states.shape[:-1].numel() / (layer * len(self._blocks))))
         if layer * len(self._blocks) <= budget:
             return len(self._blocks)
         if states.device.type == "cpu":  # a few more layers would save little time, and fragment the heap
