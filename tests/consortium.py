@@ -18,6 +18,7 @@ from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig, Host
 from reticent.simulation.consortium import free_addresses
 from reticent_cli.main import app
+from reticent_silo.job_store import JobStore
 from sites import Site, eventually
 
 AUDIT = {
@@ -102,7 +103,14 @@ class Institution(Site):
         return self.do("job", "show", job, "--json")
 
     def waiting(self, job, what):
-        return eventually(lambda: (shown := self.show(job))["awaits"] == what and shown)
+        eventually(lambda: (stored := self.jobs.find(job)) and (stored.finished or stored.awaits == what))
+        shown = self.show(job)
+        assert shown["awaits"] == what, shown["cause"]
+        return shown
+
+    @property
+    def jobs(self):
+        return JobStore(self.state)
 
     def folder_of(self, job):
         return self.state / "runs" / job
@@ -130,7 +138,7 @@ class Consortium:
     def ended(self, job):
         """The job's stage and cause, once every site has finished with it."""
         status = eventually(lambda: (status := self.analyst.status(job)).stage not in UNFINISHED and status)
-        eventually(lambda: all(site.show(job)["finished"] for site in self.sites))
+        eventually(lambda: all((stored := site.jobs.find(job)) and stored.finished for site in self.sites))
         return stage_name(status.stage), status.cause
 
     def release(self, **settings):

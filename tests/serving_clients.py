@@ -1,12 +1,17 @@
 """Clients of the OpenAI-compatible endpoint, and an identity provider on loopback."""
 
+import base64
+import hashlib
 import json
+import secrets
 import ssl
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl
 
+import httpx
 import jwt
 import openai
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -30,7 +35,7 @@ class Provider:
 
     def __init__(self, url):
         self.url, self.keys, self.fetches, self.up = url, {}, 0, True
-        self.answering = threading.Event()
+        self.answering, self.codes = threading.Event(), {}
         self.answering.set()
         self.add_key("first")
 
@@ -43,9 +48,27 @@ class Provider:
         key = None if algorithm == "none" else key or self.keys[kid]
         return jwt.encode(claims, key, algorithm, {"kid": kid})
 
+    def authorize(self, url, **claims):
+        """Where the browser is sent back to, once the person has signed in."""
+        asked, code = dict(httpx.URL(url).params), secrets.token_hex(8)
+        self.codes[code] = asked, {"nonce": asked["nonce"]} | claims
+        return str(httpx.URL(asked["redirect_uri"], params={"code": code, "state": asked["state"]}))
+
+    def redeem(self, form):
+        asked, claims = self.codes.pop(form["code"])
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).rstrip(
+            b"="
+        )
+        assert (challenge.decode(), form["redirect_uri"]) == (asked["code_challenge"], asked["redirect_uri"])
+        return {"id_token": self.token(**claims)}
+
     def document(self, path):
         if path == "/.well-known/openid-configuration":
-            return {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+            endpoints = {
+                "authorization_endpoint": f"{self.url}/authorize",
+                "token_endpoint": f"{self.url}/token",
+            }
+            return {"issuer": self.url, "jwks_uri": f"{self.url}/keys", **endpoints}
         self.fetches += 1
         to_jwk = jwt.algorithms.ECAlgorithm.to_jwk
         return {"keys": [to_jwk(key.public_key(), True) | {"kid": kid} for kid, key in self.keys.items()]}
@@ -61,6 +84,12 @@ def identity_provider(pem):
             self.send_response(200 if provider.up else 503)
             self.end_headers()
             self.wfile.write(json.dumps(provider.document(self.path)).encode())
+
+        def do_POST(self):
+            form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"])).decode()))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(provider.redeem(form)).encode())
 
         def log_message(self, *_):
             pass

@@ -9,12 +9,12 @@ import pytest
 
 from consortium import AUDIT, cli, write_marked_notes
 from reticent.errors import WithheldError
+from reticent.federation.withdrawals import WithdrawalFeed
 from reticent.identity import Role
-from reticent.identity.statements import sign
+from reticent.release.withdrawal import withdrawals_of
 from reticent.report import read_report
 from reticent.site.plan import Plan
 from reticent.v1.statement_pb2 import Statement, Withdrawal
-from reticent_aggregator.withdrawals import WithdrawalStore
 from serving_clients import openai_client
 from sites import eventually
 
@@ -96,7 +96,7 @@ def test_two_quarters(consortium, tmp_path):
         b.run("backup", "silo", "--out", tmp_path / "backup")
         gone = b.do("model", "withdraw", first, "--reason", "Wrong doses", "--json")
         assert gone["descendants"] == [str(b.folder_of(second))]
-        eventually(lambda: listed(a)[first]["status"] == "withdrawn")
+        eventually(lambda: withdrawals_of(a.folder_of(first)))
         with pytest.raises(openai.NotFoundError):
             ask(client, first)
         assert ask(client, "production") == new
@@ -111,10 +111,7 @@ def test_two_quarters(consortium, tmp_path):
         stage, cause = consortium.ended(consortium.submit(**{"from": job}))
         assert stage == "declined" and f"no release of job {job}" in cause and str(a.state) not in cause
 
-    b.stop("silo")
-    b.run("reconcile", "silo")
-    b.start("silo")
-    eventually(lambda: b'"withdrawal"' in (b.folder / "auditor/witness.sqlite").read_bytes())
+    assert b'"withdrawal"' in (b.folder / "auditor/witness.sqlite").read_bytes()
     b.stop("silo")
     shutil.rmtree(b.state)
     b.run("restore", "silo", tmp_path / "backup")
@@ -122,14 +119,14 @@ def test_two_quarters(consortium, tmp_path):
     assert listed(b)[first]["status"] == "withdrawn"
     b.start("silo")
 
-    # Neither a member that did not contribute, nor the aggregator, can withdraw a model.
-    store = WithdrawalStore(consortium.host.folder / "aggregator", consortium.members.credential("host"))
-    said = Statement(job=second, withdrawal=Withdrawal(reason="no", recipients=["a", "b"]))
-    store.post("host", sign(consortium.members.credential("host"), said))
+    # A member that did not contribute cannot withdraw a model. One that did can, while the host is away.
+    stranger = WithdrawalFeed(consortium.address, consortium.members.credential("host"))
+    stranger.send(Statement(job=second, withdrawal=Withdrawal(reason="no", recipients=["a", "b"])))
     consortium.host.stop("aggregator")
-    (consortium.host.folder / "aggregator/withdrawals.sqlite").rename(tmp_path / "kept.sqlite")
     b.do("model", "withdraw", second, "--reason", "While the host was away")
     assert listed(a)[second]["status"] == "released"
     consortium.host.start("aggregator")
-    eventually(lambda: listed(a)[second]["cause"] == "withdrawn by b: While the host was away")
-    assert [one.institution for one in [read_report(b.folder_of(second)).withdrawal]] == ["b"]
+    eventually(lambda: withdrawals_of(a.folder_of(second)))
+    assert [(one.institution, one.reason) for one in withdrawals_of(a.folder_of(second))] == [
+        ("b", "While the host was away")
+    ]

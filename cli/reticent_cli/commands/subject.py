@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reticent.errors import InputError
-from reticent.identity import Credential, Role, TrustStore
+from reticent.identity import TrustStore
 from reticent.site.local_policy import default_state
 from reticent_cli.flags import site as flag
 from reticent_cli.terminal import AsJson, plain, say
@@ -79,14 +79,12 @@ def forget(
     """Delete a person's probes and passages, leave them out from now on, and print a signed receipt."""
     from reticent.site import local_consent
     from reticent_silo import consent
-    from reticent_silo.recovery import open_witness
 
     site = _site(state, config, credential)
     if isinstance(site, Path):
         receipt = local_consent.forget(site, subject)
     else:
-        settings = site.stores.config
-        receipt = consent.forget(site, subject, open_witness(settings, Credential(settings.pki, Role.SILO)))
+        receipt = consent.forget(site, subject, flag.witness_of(site))
     print(receipt.model_dump_json(indent=2), flush=True)
     if not (receipt.releases or receipt.indexes or receipt.probes or receipt.jobs_ended):
         say("warning: nothing of this person was found; check the id's spelling")

@@ -1,13 +1,14 @@
 """`reticent model sign-off`, `withdraw` and `alias`: decisions about a model, served or local."""
 
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reticent.errors import InputError
+from reticent.errors import InputError, PolicyError
 from reticent.monitoring.actions import ActionLog, local_user
 from reticent.release.run_folder import RunFolder
 from reticent.settings.base import LOCAL
@@ -62,6 +63,8 @@ def withdraw(
         officer, job = served
         officer.withdraw(job, reason)
         folder = officer.stores.runs / job
+        with suppress(PolicyError):  # the silo's certificate has lapsed
+            flag.witness_of(officer).try_confirm()
         if not officer.stores.is_running():
             say("warning: the silo is not running; it tells the other contributors when it starts")
     else:

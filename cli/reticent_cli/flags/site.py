@@ -7,11 +7,13 @@ import typer
 
 from reticent.errors import InputError
 from reticent.federation.terms import JOB_ID
+from reticent.identity import Credential, Role
 from reticent.release.run_folder import RunFolder
 from reticent.settings.loader import load_settings
 from reticent.settings.service import SiloConfig
 
 if TYPE_CHECKING:
+    from reticent.recovery.witness import Witness
     from reticent_silo.officer import Officer
 
 DEFAULT_CONFIG = Path("silo.yaml")
@@ -36,6 +38,13 @@ def officer_at(config: SiloConfig, credential: Path | None) -> "Officer":
     from reticent_silo.stores import SiloStores
 
     return Officer.with_certificate(SiloStores(config), credential)
+
+
+def witness_of(officer: "Officer") -> "Witness":
+    from reticent_silo.recovery import open_witness
+
+    config = officer.stores.config
+    return open_witness(config, Credential(config.pki, Role.SILO))
 
 
 def served_run(run: str, config: Path | None, credential: Path | None) -> "tuple[Officer, str] | None":

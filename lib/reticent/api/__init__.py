@@ -4,7 +4,17 @@ Importing it does not import torch. A fault raises a `reticent.errors.ReticentEr
 """
 
 from reticent.api.client import Client, JobSummary
+from reticent.api.planning import plan
 from reticent.api.releases import ReleasedModel, open_release
 from reticent.api.runs import audit_model, simulate, train
 
-__all__ = ["Client", "JobSummary", "ReleasedModel", "audit_model", "open_release", "simulate", "train"]
+__all__ = [
+    "Client",
+    "JobSummary",
+    "ReleasedModel",
+    "audit_model",
+    "open_release",
+    "plan",
+    "simulate",
+    "train",
+]

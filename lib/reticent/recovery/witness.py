@@ -154,6 +154,15 @@ class Witness:
                 self._synchronize()
             self.require()
 
+    def try_confirm(self) -> bool:
+        """For what must take effect whether or not the auditor can be reached."""
+        try:
+            self.confirm()
+        except UnavailableError as error:
+            log.warning("a restore could undo this until the auditor has its copy: %s", error)
+            return False
+        return True
+
     def reconcile(self, who: object, *, accept_loss: bool = False) -> int:
         """Puts back what only the copy has, and returns how many facts that was."""
         with self._lock:

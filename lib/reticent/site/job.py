@@ -222,8 +222,7 @@ class SiteJob:
 
     @cached_property
     def _answers(self) -> AnswerScorer:
-        parts = (self._trainer.trained_parts(record, self.plan.long_records) for record in self._controls)
-        return AnswerScorer(own[0] for own in parts if own)
+        return AnswerScorer(self._trainer, self._controls, self.plan.long_records)
 
     @cached_property
     def _sketch(self) -> Sketch:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from reticent.errors import InputError
 from reticent.evaluation.result import Utility, WrittenAnswers, is_better
@@ -13,6 +14,8 @@ from reticent.records import Record
 from reticent.report.text import METRICS, written
 from reticent.settings.policy import Floor
 from reticent.tasks import TASKS, Task
+from reticent.training.sequences import LongRecords
+from reticent.training.trainer import Trainer
 
 ANSWERS, ANSWER_TOKENS = 32, 64
 
@@ -20,7 +23,8 @@ ANSWERS, ANSWER_TOKENS = 32, 64
 class AnswerScorer:
     """Has a chat model write its own answers. Perplexity can fall while what it writes is of no use."""
 
-    def __init__(self, examples: Iterable[Record]) -> None:
+    def __init__(self, trainer: Trainer[Any], held_out: Iterable[Record], long_records: LongRecords) -> None:
+        examples = (part for record in held_out for part in trainer.trained_parts(record, long_records)[:1])
         self._examples = list(islice((one for one in examples if one.text.strip()), ANSWERS))
         self._base: list[str | None] | None = None  # the same in every round
 
@@ -28,13 +32,13 @@ class AnswerScorer:
         from reticent.evaluation.overlap import rouge_l  # its libraries are slow to import
 
         progress("writing answers", 0, 1)
-        self._base = self._base or self._answers(inference, base=True)
+        self._base = self._base or self.answers(inference, base=True)
         texts = [one.text for one in self._examples]
         references = [
             text[: ends[:ANSWER_TOKENS][-1]] if ends else text
             for text, ends in zip(texts, token_ends(inference, texts), strict=True)
         ]
-        rows = zip(self._base, self._answers(inference, base=False), references, strict=True)
+        rows = zip(self._base, self.answers(inference), references, strict=True)
         answered = [
             (base, tuned, [real]) for base, tuned, real in rows if base is not None and tuned is not None
         ]
@@ -45,15 +49,17 @@ class AnswerScorer:
             base=rouge_l(base, real).value / 100, tuned=rouge_l(tuned, real).value / 100, records=len(real)
         )
 
-    def _answers(self, inference: Inference, *, base: bool) -> list[str | None]:
+    def answers(
+        self, inference: Inference, tokens: int = ANSWER_TOKENS, *, base: bool = False
+    ) -> list[str | None]:
         """None for a prompt that leaves the model too few positions for an answer."""
         prompts = [one.prompt for one in self._examples]
         with suppress(InputError):
-            return [*inference.generate(prompts, ANSWER_TOKENS, base=base)]
+            return [*inference.generate(prompts, tokens, base=base)]
         answers: list[str | None] = [None] * len(prompts)
         for at, prompt in enumerate(prompts):
             with suppress(InputError):
-                (answers[at],) = inference.generate([prompt], ANSWER_TOKENS, base=base)
+                (answers[at],) = inference.generate([prompt], tokens, base=base)
         return answers
 
 

@@ -1,9 +1,7 @@
 """Finding and forgetting a person at a served site: in its silo's state, and in its retriever's index."""
 
-import logging
 import secrets
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from reticent.errors import UnavailableError
@@ -23,8 +21,6 @@ from reticent.storage.state_folder import refuse_unreconciled
 from reticent_silo.forgetting import delete_kept, delete_records, jobs_with_records
 from reticent_silo.officer import Officer
 from reticent_silo.stores import SiloStores
-
-log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 60.0  # for the silo to stop a job
 _CALL_SECONDS = 60.0
@@ -57,14 +53,16 @@ def forget(officer: Officer, subject: str, witness: Witness) -> ForgettingReceip
     stores.actions.record(author, "forgot a person", receipt=id)
     site.subjects.forget(subject)
     with consent.until_finished():
-        copied = _confirm(witness.confirm)
+        copied = witness.try_confirm()
         probes = delete_kept(stores)
         for state in (site.folder, *([retriever.state] if retriever else ())):
             forgotten_in(state).add(subject)
         indexes = consent.erase_passages(subject, author, holdings.indexes)
         if retriever and is_index(retriever.index):
-            copied &= retriever.auditor is not None and _confirm(
-                retriever_recovery.open_witness(retriever, Credential(retriever.pki, Role.RETRIEVER)).confirm
+            own = Credential(retriever.pki, Role.RETRIEVER)
+            copied &= (
+                retriever.auditor is not None
+                and retriever_recovery.open_witness(retriever, own).try_confirm()
             )
         _wait_for_jobs(stores)
         probes += delete_kept(stores)  # of a job that ended meanwhile
@@ -89,15 +87,6 @@ def _ready(officer: Officer, subject: str) -> SiloStores:
     check_subject(subject)
     refuse_unreconciled(officer.stores.config.state)
     return officer.stores
-
-
-def _confirm(confirm: Callable[[], None]) -> bool:
-    try:
-        confirm()
-    except UnavailableError as error:
-        log.warning("a restore could undo this until the auditor has its copy: %s", error)
-        return False
-    return True
 
 
 def _wait_for_jobs(stores: SiloStores) -> None:

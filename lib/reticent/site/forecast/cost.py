@@ -19,6 +19,7 @@ from reticent.settings.job import Job
 from reticent.site.forecast.audit_time import time_audit
 from reticent.site.forecast.memory import gpu_peak_bytes, peak_bytes
 from reticent.site.plan import Plan
+from reticent.site.usefulness import ANSWER_TOKENS, AnswerScorer
 from reticent.tables.trainer import TableExamples
 from reticent.training.sequences import Sequences
 from reticent.training.trainer import Trainer, TriesStep
@@ -28,6 +29,7 @@ _UTILITY_SECONDS = 1.5  # the sample of held-out records grows until it takes th
 # Of the trained weights, which a run holds while it trains and a trial does not: the initial ones, the
 # round's first ones twice, and after the first round the previous result.
 _HELD_COPIES = 3
+_TOKENS = 4  # of an answer, that are timed
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Trials:
         interim = InterimAudit(rounds=job.rounds, may_stop=job.stop_on_leak, in_order=job.fall_back)
         audit = time_audit(trainer.inference(), self.plan.probes, policy, interim, self.progress)
         utility, each_record = self._utility(audits)
+        utility += (1 + audits) * self._answers()  # the base model's only once
         validating = job.rounds * (job.training.epochs + 1) * len(self.prepared.validation) * each_record
         # A round writes the weights to its journal, and an audit writes them as a candidate.
         writing = (job.rounds + audits) * _seconds(self._save)
@@ -111,6 +114,16 @@ class Trials:
         tokens, each_token = int(whole.lengths.sum()), both / 2 / max(1, int(sample.lengths.sum()))
         measuring = (1 + audits) * min(tokens, UTILITY_TOKENS) * each_token  # the base model only once
         return audits * encoding + measuring, each_token * tokens / len(records)
+
+    def _answers(self) -> float:
+        """The seconds in which a chat model writes its held-out answers, if none of them ends early."""
+        if not self.job.spec.is_chat:
+            return 0
+        scorer = AnswerScorer(self.trainer, self.prepared.held_out, self.plan.long_records)
+        first, few = (
+            _seconds(partial(scorer.answers, self.trainer.inference(), n)) for n in (1, 1 + _TOKENS)
+        )
+        return first + max(few - first, 0) / _TOKENS * (ANSWER_TOKENS - 1)
 
     def _save(self) -> None:
         self.trainer.save(self.scratch / "candidate")

@@ -14,13 +14,15 @@ from reticent.audit.gate import check_auditable
 from reticent.errors import DivergenceError, InputError, MemoryShortError
 from reticent.normalization import fold
 from reticent.privacy.accountant import epsilon
+from reticent.privacy.forgotten import ForgottenStore
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import JobProgress, Progress, silent_job
 from reticent.records import Prepared, Record, read_records
 from reticent.records.partition import partition, read_partition
 from reticent.records.repeats import cap_repeats
-from reticent.release.decision import LOCAL, is_audited
+from reticent.release.decision import is_audited
 from reticent.report.model import PrivacyReport
+from reticent.settings.base import LOCAL
 from reticent.settings.job import Job
 from reticent.settings.policy import Dataset, SitePolicy
 from reticent.site.forecast.cost import Trials
@@ -29,8 +31,10 @@ from reticent.site.forecast.memory import within_free_memory
 from reticent.site.forecast.objections import ledger_objections, policy_objections
 from reticent.site.forecast.result import Forecast, TimeParts
 from reticent.site.local_policy import local_policy
+from reticent.site.local_release import local_parent, with_absolute_parent
 from reticent.site.local_run import LocalRun
-from reticent.site.plan import Plan, at_this_site, make_plan
+from reticent.site.parent import go_on_from, inherit
+from reticent.site.plan import Inheritance, Plan, at_this_site, make_plan, without_forgotten
 from reticent.site.state import SiteState
 from reticent.site.trainers import open_trainer
 from reticent.storage.files import full_disk_errors
@@ -48,12 +52,13 @@ def forecast_local(
     allow_unenforced: bool = False,
 ) -> Forecast:
     """Raises if the records cannot be read. What would decline the job is one of the result's `problems`."""
-    progress = partial(show, LOCAL)
+    progress, job = partial(show, LOCAL), with_absolute_parent(job)
     with tempfile.TemporaryDirectory(prefix="reticent-plan-") as name, full_disk_errors(Path(name)):
         progress("reading", 0, 1)
         run, began = LocalRun(Path(name)), time.perf_counter()
         own = local_policy(policy, job, run.records(LOCAL), [LOCAL], dataset.index)
-        (records,) = partition(read_records(dataset, job), [run.incoming(LOCAL)], deduplicate=False)
+        allowed = without_forgotten(read_records(dataset, job), ForgottenStore(state).read())
+        (records,) = partition(allowed, [run.incoming(LOCAL)], deduplicate=False)
         if not records:
             raise InputError(f"{dataset.source} holds no records")
         _, job = run.claim("train", job, policy, (state, dataset.index), [LOCAL])
@@ -68,7 +73,7 @@ def forecast_local(
         forecaster = _Forecaster(
             at_this_site(job, own), own, SiteState(state, LOCAL), run.work, progress, found
         )
-        return forecaster.forecast(reading)
+        return forecaster.forecast(reading, allow_unenforced)
 
 
 class _Forecaster:
@@ -82,26 +87,33 @@ class _Forecaster:
         self._problems = list(found.problems)
         self._mechanism: Mechanism | None = None
 
-    def forecast(self, reading: float) -> Forecast:
+    def forecast(self, reading: float, allow_unenforced: bool) -> Forecast:
         # The policy's objections have named a missing index already.
         if self._job.spec.trainer != "retrieval" or self._dataset.index is not None:
             with self._noting_problem():
-                self._prepare_and_try(reading)
+                self._prepare_and_try(reading, allow_unenforced)
         objections, budget = ledger_objections(self._site, self._policy, self._job, self._mechanism)
         self._note(budget=budget, problems=[*self._problems, *objections])
         return self._found
 
-    def _prepare_and_try(self, reading: float) -> None:
+    def _prepare_and_try(self, reading: float, allow_unenforced: bool) -> None:
         job = self._job
         self._progress("loading the model", 0, 1)
         wall, cpu = time.perf_counter(), time.process_time()
         trainer = open_trainer(job, index=self._dataset.index)
+        inherited = Inheritance()
+        with self._noting_problem():
+            if parent := local_parent(job, self._site, [LOCAL], allow_unenforced=allow_unenforced):
+                go_on_from(parent, trainer)
+                inherited = inherit(
+                    parent, self._site.kept_plan(parent.release.job), self._policy, self._site
+                )
         # What this process waited for, such as a download, the run will find in a cache.
         loading = min(time.perf_counter() - wall, time.process_time() - cpu)
 
         self._progress("preparing", 0, 1)
         began = time.perf_counter()
-        plan, prepared = self._prepare(trainer)
+        plan, prepared = self._prepare(trainer, inherited)
         examples = self._encode_training(trainer, plan, prepared)
         preparing = reading + time.perf_counter() - began
         self._note(tokens=token_lengths(job, examples, prepared.train))
@@ -120,11 +132,13 @@ class _Forecaster:
             gpu_peak_mib=cost.gpu_peak_bytes and cost.gpu_peak_bytes >> 20,
         )
 
-    def _prepare(self, trainer: Trainer[Any]) -> tuple[Plan, Prepared]:
+    def _prepare(self, trainer: Trainer[Any], inherited: Inheritance) -> tuple[Plan, Prepared]:
         job, policy, folder = self._job, self._policy, self._work / "prepared"
         # Waived, so that an audit which no model could pass does not hide the other figures.
         waived = policy.model_copy(update={"audit": policy.audit.model_copy(update={"enforce": False})})
-        plan = make_plan(job, trainer, waived, self._dataset, self._site.holdout_key(), folder)
+        plan = make_plan(
+            job, trainer, waived, self._dataset, self._site.holdout_key(), folder, inherited=inherited
+        )
         prepared, self._mechanism = Prepared.open(folder), plan.mechanism
         # The open file stays readable. With no name, it goes with this process, even a killed one.
         shutil.rmtree(self._work)

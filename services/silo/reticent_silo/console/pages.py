@@ -201,6 +201,7 @@ def release(visit: Visit) -> Response:
 def withdraw(visit: Visit) -> Response:
     visit.confirm()
     visit.officer.withdraw(visit.job, visit.form.get("reason", ""))
+    visit.witness.try_confirm()
     return _back(
         "releases" if (visit.stores.runs / visit.job / "model").exists() else "jobs", visit, "withdrawn"
     )
