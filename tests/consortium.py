@@ -1,4 +1,4 @@
-"""A host and two institutions, whose real services run on threads, and the commands that their people type."""
+"""A host and two institutions, whose real services run on threads, and what their people type."""
 
 import json
 import secrets
@@ -46,7 +46,8 @@ def patient(site, number):
 
 def write_marked_notes(path, site, numbers):
     rows = [
-        f"note-{patient(site, n)},{patient(site, n)},{mark(site, n)} {' '.join(WORDS[n % 3 :])} MRN: 77{n:05}."
+        f"note-{patient(site, n)},{patient(site, n)},"
+        f"{mark(site, n)} {' '.join(WORDS[n % 3 :])} MRN: 77{n:05}."
         for n in numbers
     ]
     path.write_text("\n".join(["id,patient_id,note", *rows]))
@@ -142,7 +143,8 @@ class Consortium:
         return stage_name(status.stage), status.cause
 
     def release(self, **settings):
-        assert self.ended(job := self.submit(**settings)) == ("released", "")
+        job = self.submit(**settings)
+        assert self.ended(job) == ("released", "")
         return job
 
 

@@ -103,8 +103,13 @@ def test_a_changed_job_waits_again_and_a_rejection_reaches_the_submitter(consort
     consortium.a.allow(approval="manual", populations={})
     job = consortium.submit(name="notes", privacy={"epsilon": 3})
     assert consortium.a.waiting(job, "approval")["cost"] == {
-        **{"epsilon": 3, "delta": 1e-5, "unit": "record", "population": "(all records)"},
-        **{"before": 0, "after": None, "cap": None},
+        "epsilon": 3,
+        "delta": 1e-5,
+        "unit": "record",
+        "population": "(all records)",
+        "before": 0,
+        "after": None,
+        "cap": None,
     }
     with pytest.raises(InputError, match="holds a person's id"):
         consortium.a.do("job", "reject", job, "--reason", "patient-a-003 objects.")
@@ -136,7 +141,8 @@ def test_a_model_that_is_refused_its_sign_off_is_withheld_everywhere(consortium)
 
 def test_a_model_under_one_sites_floor_is_withheld_and_training_goes_on_meanwhile(consortium):
     consortium.b.allow(floor={"perplexity": 1.01})
-    assert consortium.ended(job := consortium.submit(rounds=2))[0] == "withheld"
+    job = consortium.submit(rounds=2)
+    assert consortium.ended(job)[0] == "withheld"
     own, other = (read_report(site.folder_of(job)) for site in (consortium.b, consortium.a))
     assert len(own.rounds) == 2 and own.verdict == other.verdict == "withheld"
     assert own.silos["b"].held == other.silos["b"].held == "floor"

@@ -72,12 +72,12 @@ class Browser:
 @pytest.fixture
 def browser(monkeypatch):
     monkeypatch.setenv("SE_AVOID_STATS", "true")
+    monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
     options = webdriver.ChromeOptions()
     options.binary_location, options.accept_insecure_certs = program("chromium"), True
     only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     for flag in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server", only_loopback):
         options.add_argument(flag)
-    options.ignore_local_proxy_environment_variables()
     with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
         yield Browser(driver)
 

@@ -151,7 +151,7 @@ def test_a_model_that_writes_gibberish_is_not_shown_green_and_a_floor_withholds_
         f"{n},Is note {n} normal?,the patient record is normal and the pain is left {n}" for n in range(20)
     ]
     work.notes.write_text("\n".join(["patient_id,prompt,response", *rows]))
-    spoilt = {"task": "instruction", "training": {"learning_rate": 1e-9}}
+    spoilt = {"task": "instruction", "training": {"learning_rate": 1e-4}}
     report = work.train("plain", **spoilt)
     assert report.verdict == "released" and report.utility.rouge_l.tuned < 0.2
     assert "did not improve its" in summary(report) and "ROUGE-L" in summary(report)

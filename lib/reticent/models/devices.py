@@ -32,8 +32,8 @@ def device_count() -> int:
     count = whole_number("RETICENT_DEVICES", 1, most=torch.cuda.device_count() if usable else _MOST_PROCESSES)
     if count > 1 and not usable and not gpus_are_hidden() and (count > _CPU_PROCESSES or has_gpu()):
         raise InputError(
-            f"RETICENT_DEVICES is {count}, but {why_no_gpu()}. To train on the CPU in that many processes, set "
-            "CUDA_VISIBLE_DEVICES to nothing"
+            f"RETICENT_DEVICES is {count}, but {why_no_gpu()}. To train on the CPU in that many processes, "
+            "set CUDA_VISIBLE_DEVICES to nothing"
         )
     return count
 
