@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import socket
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -65,6 +66,12 @@ def files_holding(folder, *texts):
     )
 
 
+def listens(address):
+    host, _, port = address.rpartition(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
 class Institution(Site):
     def __init__(self, members, name, aggregator, model):
         super().__init__(members, name, aggregator)
@@ -92,6 +99,8 @@ class Institution(Site):
         for service in services:
             self._running[service] = stack = ExitStack()
             stack.enter_context(self.serving(service))
+        if "silo" in services:
+            eventually(lambda: listens(self.console))
 
     def stop(self, *services):
         for service in services or list(self._running)[::-1]:

@@ -48,6 +48,7 @@ def find(
     as_json: AsJson = False,
 ) -> None:
     """List the releases and indexes that used a person."""
+    from reticent.report.text import counted
     from reticent.site import local_consent
     from reticent_silo import consent
 
@@ -58,7 +59,7 @@ def find(
         return
     lines = [
         *map(_release, uses.releases),
-        *(f"index {one.index}: {one.documents:,} document(s)" for one in uses.indexes),
+        *(f"index {one.index}: {counted(one.documents, 'document')}" for one in uses.indexes),
         *(f"unfinished job {job}: it holds their records" for job in uses.unfinished),
     ] or ["No release or index is known to have used this person. Check the id's spelling."]
     print(

@@ -183,6 +183,10 @@ def stopped_by(report: Report) -> list[str]:
     return [f"Round {one.round} did not pass at {site(name)}. {one.findings[0]}" for name, one in later]
 
 
+def counted(number: float, noun: str, plural: str = "") -> str:
+    return f"{number:,.10g} {noun if number == 1 else plural or noun + 's'}"
+
+
 def preparation(data: DataReport) -> list[str]:
     """What was found in the records, and what was done about it."""
     lines = []

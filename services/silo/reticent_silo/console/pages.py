@@ -98,7 +98,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["when"] = text.when
+    environment.filters.update(when=text.when, counted=text.counted)
     environment.globals.update(text=text, cost_in_words=cost_in_words)
     return environment
 
