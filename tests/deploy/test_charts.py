@@ -89,9 +89,11 @@ def test_only_the_designs_arrows_are_open(most, tmp_path):
     assert arrows(most["host"]) == {
         *(f"{who} -> {to}" for who in ("members", "clients") for to in ("aggregator:7440", "expert:7441")),
         *("clients -> expert:8443", "prometheus -> aggregator:9440", "prometheus -> expert:9440"),
+        *("expert -> aggregator:7440", "expert -> dns:53"),
     }
     assert arrows(most["institution"]) == least | {
         *("silo -> host:7441", "auditor -> retriever:7452", "retriever -> auditor:7451"),
+        *("silo -> retriever:7452", "officers -> silo:8444"),
         *(f"clients -> {to}" for to in ("silo:7450", "silo:8443", "retriever:7452", "retriever:8443")),
         *(f"prometheus -> {role}:9440" for role in ("silo", "auditor", "retriever")),
         *(f"{role} -> dns:53" for role in ("silo", "auditor", "retriever")),
@@ -132,6 +134,9 @@ def test_the_services_accept_their_configs(most):
         ("cardiology",),
     )
     assert files["auditor.yaml"].retriever.every == 60
+    assert files["silo.yaml"].retriever == files["auditor.yaml"].retriever.address
+    assert files["silo.yaml"].console.https == "0.0.0.0:8444"
+    assert files["expert.yaml"].host.address == "reticent-aggregator:7440"
     assert files["retriever.yaml"].auditor == files["silo.yaml"].auditor == "reticent-auditor:7451"
 
 

@@ -72,6 +72,10 @@ def withdraw(
         job, _ = claimed_release(folder)
         ActionLog(default_state()).record(local_user(), "withdrew", job=job, reason=reason)
         withdrawal.withdraw(folder, Withdrawal(institution=LOCAL, time=datetime.now(UTC), reason=reason))
+        say(
+            "warning: only this folder is withdrawn. If it is a copy of a silo's release, give the job's id "
+            "at the silo; if it was published, run `reticent expert withdraw`"
+        )
     result = {
         "job": job,
         "aliases": aliases_of(folder),

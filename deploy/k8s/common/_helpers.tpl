@@ -7,7 +7,7 @@ Both charts link this folder. Each defines "reticent.services": for every servic
   limits    its resource limits, where the values give none
   env       its own environment variables
   files     other files to put beside its config
-  callers   who may reach its gRPC and HTTPS ports, as NetworkPolicy peers
+  callers   who may reach its gRPC, HTTPS and console ports, as NetworkPolicy peers
   calls     whom it may reach, as NetworkPolicy egress rules
 
 A helper takes (list $ ROLE).
@@ -18,7 +18,7 @@ A helper takes (list $ ROLE).
 {{- end }}
 
 {{- define "reticent.port" -}}
-{{ get (dict "aggregator" 7440 "expert" 7441 "silo" 7450 "auditor" 7451 "retriever" 7452 "https" 8443 "metrics" 9440) . }}
+{{ get (dict "aggregator" 7440 "expert" 7441 "silo" 7450 "auditor" 7451 "retriever" 7452 "https" 8443 "console" 8444 "metrics" 9440) . }}
 {{- end }}
 
 {{- define "reticent.address" -}}
@@ -70,6 +70,9 @@ each one must be kept in order to be revoked, and cert-manager keeps none.
 {{- $_ := set $own "metrics" (printf "0.0.0.0:%s" (include "reticent.port" "metrics")) }}
 {{- if $values.https }}
 {{- $_ := set $own "serving" (dict "https" (printf "0.0.0.0:%s" (include "reticent.port" "https"))) }}
+{{- end }}
+{{- if $values.console }}
+{{- $_ := set $own "console" (dict "https" (printf "0.0.0.0:%s" (include "reticent.port" "console"))) }}
 {{- end }}
 {{- $config := mergeOverwrite (deepCopy $values.config) $own }}
 {{- range $name, $content := merge (dict (printf "%s.yaml" $role) $config) ($service.files | default dict) }}

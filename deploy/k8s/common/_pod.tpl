@@ -25,8 +25,10 @@ containers:
     ports:
       - {name: grpc, containerPort: {{ include "reticent.port" $role }}}
       - {name: metrics, containerPort: {{ include "reticent.port" "metrics" }}}
-      {{- if $values.https }}
-      - {name: https, containerPort: {{ include "reticent.port" "https" }}}
+      {{- range $port, $open := pick $values "https" "console" }}
+      {{- if $open }}
+      - {name: {{ $port }}, containerPort: {{ include "reticent.port" $port }}}
+      {{- end }}
       {{- end }}
     {{- if not $values.paused }}
     # The kubelet's gRPC probe cannot show a certificate. A service answers only once its models are loaded.
@@ -49,7 +51,7 @@ containers:
       - {name: pki, mountPath: /pki, readOnly: true}
       - {name: trusted, mountPath: /pki/trusted, readOnly: true}
       - {name: tmp, mountPath: /tmp}
-      {{- if $values.https }}
+      {{- if or $values.https $values.console }}
       - {name: api-keys, mountPath: /pki/keys, readOnly: true}
       {{- end }}
       {{- if $values.gpus }}
@@ -86,7 +88,7 @@ volumes:
     configMap: {name: {{ $pki.trusted | quote }}}
   - name: tmp
     emptyDir: {}
-  {{- if $values.https }}
+  {{- if or $values.https $values.console }}
   - name: api-keys
     secret: {secretName: {{ $pki.apiKeys | quote }}, optional: true, defaultMode: 0440}
   {{- end }}

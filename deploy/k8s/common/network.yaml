@@ -28,7 +28,7 @@ spec:
   ingress:
     {{- range $port, $peers := $callers }}
     {{- /* A rule with no peers would let everyone in. */}}
-    {{- if and $peers (or (ne $port "https") $values.https) }}
+    {{- if and $peers (or (has $port (list "grpc" "metrics")) (get $values $port)) }}
     - from: {{ toJson $peers }}
       ports: [{port: {{ include "reticent.port" (eq $port "grpc" | ternary $role $port) }}}]
     {{- end }}

@@ -20,8 +20,10 @@ spec:
   selector: {{- include "reticent.selector" $this | nindent 4 }}
   ports:
     - {name: grpc, port: {{ include "reticent.port" $role }}, targetPort: grpc}
-    {{- if $values.https }}
-    - {name: https, port: {{ include "reticent.port" "https" }}, targetPort: https}
+    {{- range $port, $open := pick $values "https" "console" }}
+    {{- if $open }}
+    - {name: {{ $port }}, port: {{ include "reticent.port" $port }}, targetPort: {{ $port }}}
+    {{- end }}
     {{- end }}
 ---
 # Metrics have no authentication, so they have a Service that is never exposed.

@@ -31,6 +31,7 @@ site: {}
 silo:
   config: {}                  # more keys of silo.yaml, such as `serving`
   https: false                # serves released models at an OpenAI-compatible endpoint, on port 8443
+  console: false              # serves the officer's console, on port 8444; see `networkPolicy.officers`
   gpus: 0                     # on each machine
   machines: 1                 # more shards the base model across so many pods, which all need `models`
   data: {}                    # a volume, read-only at /data, such as {persistentVolumeClaim: {claimName: records}}
@@ -77,6 +78,7 @@ networkPolicy:
   enabled: true
   host: []                    # required: where `host.address` leads
   clients: []                 # the institution's own readers and curators
+  officers: []                # who may reach the console
   prometheus: []              # who may read the metrics
   dns:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}

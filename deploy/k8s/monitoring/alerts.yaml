@@ -116,6 +116,13 @@ groups:
         annotations:
           summary: This service cannot reach its auditor, so its work waits.
 
+      - alert: ReticentOfficerAwaited
+        expr: reticent_awaiting_officer == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A job has waited an hour for an officer's approval or sign-off.
+
       - alert: ReticentCertificateExpiring
         expr: reticent_certificate_expiry_seconds - time() < 14 * 86400
         labels: {severity: warning}

@@ -93,6 +93,12 @@ class Probes(BaseModel):
         names |= {(one.name, one.subject or one.name) for one in (*people.members, *people.controls)}
         return names.union(*(earlier.names() for earlier in self.earlier.values()))
 
+    def trained_subjects(self) -> set[str]:
+        """Of the people whom these probes are about, those who were trained on."""
+        repeated = (one for repeats, whole in self.whole.items() if repeats for one in whole)
+        people = (one.subject or one.name for one in (self.people or PeopleProbes()).members)
+        return {*(one.subject for one in chain(self.members, repeated)), *people}
+
     def without(self, subjects: Container[str]) -> "Probes":
         """All that these people's records gave is left out."""
 

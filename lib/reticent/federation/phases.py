@@ -42,7 +42,7 @@ def software_name(reported: str) -> str:
 
 
 def stage_name(stage: Stage.ValueType) -> str:
-    return Stage.Name(stage).removeprefix("STAGE_").lower()
+    return Stage.Name(stage).removeprefix("STAGE_").lower() if stage in Stage.values() else "unknown"
 
 
 def phase_name(phase: Phase.ValueType) -> str:

@@ -67,7 +67,13 @@ class Principal:
             scheme, _, institution, role = uri.split("/")
             if scheme == "reticent:":
                 return cls(check_name(institution), Role(role))
-        except (x509.ExtensionNotFound, x509.DuplicateExtension, ValueError, InputError):
+        except (
+            x509.ExtensionNotFound,
+            x509.DuplicateExtension,
+            x509.UnsupportedGeneralNameType,
+            ValueError,
+            InputError,
+        ):
             pass
         raise PolicyError("the certificate names no institution and role")
 

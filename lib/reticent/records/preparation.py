@@ -21,12 +21,13 @@ from reticent.records.staging import DuplicateKey, count, fetch, staged, warn_of
 from reticent.settings.job import Unit
 from reticent.storage.files import sync
 
-FORMAT = 2
+FORMAT = 3
 FILE = "records.sqlite"
 SCHEMA = f"""
 CREATE TABLE train (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
 CREATE TABLE held_out (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
 CREATE TABLE validation (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
+CREATE TABLE dropped (position INTEGER PRIMARY KEY, {SQL_COLUMNS});
 CREATE TABLE counts (duplicates INTEGER, train_subjects INTEGER, held_out_subjects INTEGER);
 """
 
@@ -98,6 +99,7 @@ class Prepared:
     train_subjects: int
     held_out_subjects: int
     threshold: bytes = b""  # below which a subject's hash is held out; only `prepare` sets it
+    dropped: Sequence[Record] = ()  # one record of each subject who is in no split, as a copy of another's
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -109,7 +111,8 @@ class Prepared:
                 f"{FORMAT}); upgrade Reticent"
             )
         train, held_out, validation = (_split(store, split, version) for split in _SPLIT_CONDITIONS)
-        return cls(train, held_out, validation, *store.fetch_one("SELECT * FROM counts"))
+        prepared = cls(train, held_out, validation, *store.fetch_one("SELECT * FROM counts"))
+        return replace(prepared, dropped=_split(store, "dropped", version)) if version >= 3 else prepared
 
 
 def prepare(
@@ -213,10 +216,16 @@ def _write(database: sqlite3.Connection, thresholds: dict[str, bytes], path: Pat
         for split, condition in _SPLIT_CONDITIONS.items():
             chosen = f"FROM {_KEPT} WHERE {condition}"
             rows = database.execute(f"SELECT row {chosen} ORDER BY kept.rowid", thresholds)
-            values = ((position, *to_columns(fetch(database, row))) for position, (row,) in enumerate(rows))
-            duplicates -= output.executemany(
-                f"INSERT INTO {split} VALUES (?, ?, ?, ?, ?, ?)", values
-            ).rowcount
+            duplicates -= _copy(database, rows, output, split)
             subjects += database.execute(f"SELECT count(DISTINCT person) {chosen}", thresholds).fetchone()
+        if duplicates:
+            in_a_split = f"SELECT person FROM {_KEPT} WHERE {' OR '.join(_SPLIT_CONDITIONS.values())}"
+            query = f"SELECT min(row) FROM keys WHERE person NOT IN ({in_a_split}) GROUP BY person"
+            _copy(database, database.execute(query, thresholds), output, "dropped")
         output.execute("INSERT INTO counts VALUES (?, ?, ?)", (duplicates, *subjects[:2]))
         output.commit()
+
+
+def _copy(database: sqlite3.Connection, rows: sqlite3.Cursor, output: sqlite3.Connection, table: str) -> int:
+    values = ((position, *to_columns(fetch(database, row))) for position, (row,) in enumerate(rows))
+    return output.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?)", values).rowcount

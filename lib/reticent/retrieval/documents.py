@@ -103,6 +103,15 @@ class AddedCounts:
         return AddedCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
+@dataclass(frozen=True)
+class SubjectCounts:
+    """What an index can tell of one person."""
+
+    documents: int  # that an erasure for good would remove
+    without_subject: int  # which may be anyone's
+    witnessed: bool = False  # whether an auditor keeps a copy of its erasures
+
+
 def split(document: Document) -> list[Passage]:
     readers = tuple(sorted(document.readers))
     pieces = enumerate(_pieces(document.text), 1)

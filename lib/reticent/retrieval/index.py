@@ -12,8 +12,9 @@ import numpy as np
 
 from reticent.errors import InputError, RunError, consequence
 from reticent.normalization import group_names, normalise
+from reticent.privacy.forgotten import ForgottenStore
 from reticent.retrieval.binding import Binding, Embedder, Vectors
-from reticent.retrieval.documents import AddedCounts, Document, Hit, Passage, split
+from reticent.retrieval.documents import AddedCounts, Document, Hit, Passage, SubjectCounts, split
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import ErasureResult, ReceiptStore
 from reticent.retrieval.store.database import FILE, EmbeddedDocument, initialise, is_index
@@ -99,8 +100,13 @@ class Index:
         for batch in _batches(documents):
             embedded = self._embed(batch)
             with self._folder.lock() as store:  # which an erasure for good also takes, once it is listed
-                forgotten = forgotten_in(self.state).read()
-                kept = [one for one in embedded if not (one.subject and one.subject in forgotten)]
+                # A silo's own list is the one that its auditor gives back after a restore.
+                lists = forgotten_in(self.state).read(), ForgottenStore(self.state).read()
+                kept = [
+                    one
+                    for one in embedded
+                    if not (one.subject and any(one.subject in each for each in lists))
+                ]
                 self._folder.access.write(who, "add", (store.tag("id", one.passages[0].id) for one in kept))
                 self._folder.apply(store.put(kept))
             added += AddedCounts(len(kept), sum(len(one.passages) for one in kept), len(batch) - len(kept))
@@ -157,9 +163,8 @@ class Index:
                     forgotten_in(self.state).add(name)
                 store = stack.enter_context(self._folder.lock())
                 tag = store.tag(by, name)
-                documents = [tag]
-                if by == "subject":
-                    documents = store.documents_in_any_case(name) if forever else store.documents_of(tag)
+                spellings = store.tags_in_any_case(name) - {tag} if forever else set()
+                documents = store.documents_of(tag, *spellings) if by == "subject" else [tag]
                 held = {one: len(extents) for one in documents if (extents := store.extents_of([one]))}
                 erasure = Erasure(
                     id=secrets.token_hex(16),
@@ -170,16 +175,22 @@ class Index:
                 self._folder.access.write(who, "erase", held)
                 receipts = self.receipts(by, name)
                 counts = receipts.begin(len(held), sum(held.values()))
-                self._folder.log(erasure)
+                # A backup may spell the subject otherwise.
+                more = (
+                    {"id": secrets.token_hex(16), "documents": (), "subject": one.hex()} for one in spellings
+                )
+                erasures = [erasure, *(erasure.model_copy(update=one) for one in more)]
+                self._folder.log(*erasures)
             with consequence("The erasure is logged, and not finished; run it again"):
-                self._folder.erase(erasure)
+                for one in erasures:
+                    self._folder.erase(one)
             receipts.finish()
             return ErasureResult(store.metadata.id, erasure.id, erasure.time, by, name, *counts)
 
-    def documents_of(self, subject: str) -> int:
-        """How many documents an erasure for good would remove."""
+    def counts_of(self, subject: str) -> SubjectCounts:
         with self._folder.lock() as store:
-            return len(store.documents_in_any_case(subject))
+            documents = store.documents_of(*store.tags_in_any_case(subject))
+            return SubjectCounts(len(documents), store.count_without_subject())
 
     def receipts(self, by: Literal["id", "subject"], name: str) -> ReceiptStore:
         """Where the receipts for erasing this document or subject are kept."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from reticent.errors import RateError
 from reticent.identity import Credential, Principal, Role
-from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit
+from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit, SubjectCounts
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import Receipt
 from reticent.rpc.client import RpcClient
@@ -54,8 +54,9 @@ class RemoteIndex:
         request.forever = forever
         return Receipt.parse(self._call("Erase", request).receipt, "the retriever's answer")
 
-    def documents_of(self, subject: str) -> int:
-        return int(self._call("FindSubject", wire.FindSubjectRequest(subject=subject)).documents)
+    def counts_of(self, subject: str) -> SubjectCounts:
+        found = self._call("FindSubject", wire.FindSubjectRequest(subject=subject))
+        return SubjectCounts(found.documents, found.without_subject, found.witnessed)
 
     def _call(self, method: str, request: object) -> Any:
         deadline = time.monotonic() + _PATIENCE

@@ -56,7 +56,11 @@ def serving_releases(
         registry = ModelRegistry(lambda: [run.path], trust, settings, base)
         first = registry.check(run.path)
     else:
-        registry = ModelRegistry(partial(runs_in, place), trust, settings, base, partial(aliases_in, place))
+
+        def aliases() -> dict[str, Path]:
+            return aliases_in(place / "runs") | aliases_in(place)
+
+        registry = ModelRegistry(partial(runs_in, place), trust, settings, base, aliases)
         if not (names := registry.names()):
             raise InputError(f"{place} holds no model that may be served; `reticent model list` says why")
         first = registry.find(names[0])

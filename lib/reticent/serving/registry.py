@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -15,6 +16,7 @@ from reticent.errors import NotFoundError, ReticentError, UnavailableError
 from reticent.identity import TrustStore
 from reticent.release.evidence import Release, check_release, model_digest
 from reticent.release.loading import load_model, task_of
+from reticent.release.withdrawal import withdrawals_of
 from reticent.report import read_report
 from reticent.runtime import caches
 from reticent.settings.service import ModelServing
@@ -110,16 +112,24 @@ class ModelRegistry:
         return RegisteredModel(next(iter(_labels(run)), "") or release.job, task_of(release), release)
 
     def in_service(self, runs: Iterable[Path] | None = None) -> dict[str, RegisteredModel]:
-        """By the job's name, which stays with the first release that had it. The others go by their ids."""
-        entries = []
+        """By the job's name, which stays with the first release that had it. The others go by their ids.
+
+        A withdrawn release's name passes only to one that was released after the withdrawal.
+        """
+        entries, free_from = [], defaultdict[str, float](lambda: -math.inf)
         for run in sorted(self._runs() if runs is None else runs, key=_date):
             with suppress(ReticentError):
-                entries.append(self.check(run))
+                for name, withdrawal in product(_labels(run)[:1], withdrawals_of(run)):
+                    free_from[name] = max(free_from[name], withdrawal.time.timestamp())
+                entries.append((self.check(run), _date(run)))
         named: dict[str, RegisteredModel] = {}
-        taken = {*self._aliases(), *(one.release.job for one in entries)}
-        for one in entries:
-            named[one.release.job if one.name in taken else one.name] = one
-            taken.add(one.name)
+        taken = {*self._aliases(), *(one.release.job for one, _ in entries)}
+        for one, date in entries:
+            if one.name in taken or date < free_from[one.name]:
+                named[one.release.job] = one
+            else:
+                named[one.name] = one
+                taken.add(one.name)
         return named
 
     def names(self) -> list[str]:

@@ -13,8 +13,10 @@ from reticent.errors import ReticentError
 from reticent.identity import Credential, Role
 from reticent.identity.receipts import SignedReceipt
 from reticent.release.evidence import is_withdrawn
+from reticent.report import read_report
 from reticent.retrieval import Index
-from reticent.retrieval.store.database import is_index
+from reticent.retrieval.documents import SubjectCounts
+from reticent.retrieval.store.database import index_id
 from reticent.retrieval.store.logs import logged_indexes, places_of
 from reticent.site.state import SiteState
 
@@ -90,7 +92,7 @@ class SubjectIndex(Protocol):
     @property
     def name(self) -> str: ...
 
-    def documents_of(self, subject: str) -> int: ...
+    def counts_of(self, subject: str) -> SubjectCounts: ...
 
     def forget(self, subject: str, author: str) -> int:
         """Erases for good, and returns the number of documents."""
@@ -107,9 +109,9 @@ class FolderIndex:
     def name(self) -> str:
         return str(self.folder)
 
-    def documents_of(self, subject: str) -> int:
+    def counts_of(self, subject: str) -> SubjectCounts:
         with self._opened() as index:
-            return index.documents_of(subject)
+            return index.counts_of(subject)
 
     def forget(self, subject: str, author: str) -> int:
         with self._opened() as index:
@@ -133,15 +135,25 @@ def indexes_logged_in(state: Path) -> tuple[list[FolderIndex], list[Unknown]]:
     found, unknown = [], []
     for index in logged_indexes(state):
         places = places_of(state, index)
-        found += (at_hand := [FolderIndex(place) for place in places if is_index(place)])
+        found += (at_hand := [FolderIndex(place) for place in places if index_id(place) == index])
         if not at_hand:
-            why = "it was moved or deleted, or this version has not opened it; search it once, and try again"
+            why = "it was moved or replaced, or this version has not opened it; search it once, and try again"
             unknown.append(Unknown(name=f"the index {places[-1] if places else index}", why=why))
     return found, unknown
 
 
 def find_uses(site: SiteState, subject: str, holdings: Holdings) -> Uses:
     jobs, released = site.subjects.jobs_of(subject), site.subjects.releases()
+    for job in jobs.keys() & holdings.runs.keys() - released.keys():  # of a version that noted no release
+        if all((holdings.runs[job] / name).exists() for name in ("model", "report.json")):
+            report = read_report(holdings.runs[job])
+            released[job] = report.job["name"], report.model_digest
+    counts = {one.name: one.counts_of(subject) for one in holdings.indexes}
+    unattributed = [
+        Unknown(name=f"the index {name}", why=f"{one.without_subject:,} of its documents name no subject")
+        for name, one in counts.items()
+        if one.without_subject
+    ]
     releases = [
         UsedRelease(
             job=job,
@@ -155,9 +167,9 @@ def find_uses(site: SiteState, subject: str, holdings: Holdings) -> Uses:
     ]
     return Uses(
         releases=releases,
-        indexes=_holding((one.name, one.documents_of(subject)) for one in holdings.indexes),
+        indexes=_holding((name, one.documents) for name, one in counts.items()),
         unfinished=[job for job in holdings.unfinished if job in jobs],
-        unknown=[*_unknown_jobs(site), *holdings.unknown],
+        unknown=[*_unknown_jobs(site, holdings.unfinished), *unattributed, *holdings.unknown],
         forgotten=subject in site.subjects.forgotten.read(),
     )
 
@@ -208,13 +220,13 @@ def _holding(counts: Iterable[tuple[str, int]]) -> list[UsedIndex]:
     return [UsedIndex(index=name, documents=count) for name, count in counts if count]
 
 
-def _unknown_jobs(site: SiteState) -> list[Unknown]:
+def _unknown_jobs(site: SiteState, unfinished: Sequence[str]) -> list[Unknown]:
     """The ledger has every job that trained, and outlives a restore."""
-    gaps, released, unknown = site.subjects.gaps(), site.subjects.releases(), {}
+    gaps, kept, unknown = site.subjects.gaps(), {*site.subjects.releases(), *unfinished}, {}
     for entry in site.ledger.entries():
         recorded = site.subjects.is_recorded(entry.job, entry.site)
-        why = gaps.get(entry.job, "") * (entry.job in released) if recorded else _TOO_OLD
-        if entry.charged and why:
+        why = gaps.get(entry.job, "") * (entry.job in kept) if recorded else _TOO_OLD
+        if why and (entry.charged or entry.job in unfinished):
             unknown[entry.job] = Unknown(
                 job=entry.job, name=f"{entry.name}, of {entry.accepted[:10]}", why=why
             )

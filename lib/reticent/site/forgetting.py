@@ -22,6 +22,7 @@ from reticent.storage.state_folder import locked
 NO_CONSENT = "the site may no longer use some of this job's records; submit the job again"
 
 _NO_SUBJECTS = "some of its records name no subject"
+_PASSAGES = "it also trained on an index's public passages, whose subjects are not listed"
 _UNKNOWN_PARENT = "it goes on from a release that kept no list of its people"
 
 
@@ -34,8 +35,10 @@ def record_subjects(site: SiteState, job: str, prepared: Prepared, plan: Plan) -
         gap = _UNKNOWN_PARENT
     elif not all(one.has_subject for one in chain(prepared.train, prepared.held_out)):
         gap = _NO_SUBJECTS
-    # The validation records chose where training stopped.
-    trained = (one.subject for one in chain(prepared.train, prepared.validation))
+    elif plan.probes.task == "retrieval_qa":
+        gap = _PASSAGES
+    # The validation records chose where training stopped, and a duplicate's text is trained on as another's.
+    trained = (one.subject for one in chain(prepared.train, prepared.validation, prepared.dropped))
     reading = Reading(
         chain(trained, (one.subject for probes in earlier for one in probes.members)),
         chain((one.subject for one in prepared.held_out), (subject for _, subject in plan.probes.names())),
@@ -61,7 +64,11 @@ def delete_probes(site: SiteState, job: str, path: Path) -> int:
         plan = Plan.read(path)
         assert plan is not None
         if theirs := [pair for pair in plan.probes.names() if pair[1] in forgotten]:
-            site.subjects.note_names(job, theirs)  # for a report from before names were noted
+            # For a job of an earlier version, these probes are all that tells whom it used.
+            site.subjects.note_names(job, theirs)
+            site.subjects.note_trained(
+                job, (name for name in plan.probes.trained_subjects() if name in forgotten)
+            )
             plan.model_copy(update={"probes": plan.probes.without(forgotten)}).write(path)
     return len(theirs)
 
@@ -73,9 +80,8 @@ def without_names(audit: Audit, is_theirs: Callable[[str], bool]) -> Audit:
     )
 
 
-def delete_names(site: SiteState, job: str, run: Path) -> None:
+def delete_names(run: Path, is_theirs: Callable[[str], bool]) -> None:
     """From a report that lists records and people, as `audit.name_records` has it do."""
-    is_theirs = site.subjects.forgotten_names(job)
 
     def amended(report: Report) -> Report:
         silos = {

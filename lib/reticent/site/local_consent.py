@@ -36,7 +36,7 @@ def forget(state: Path, subject: str) -> ForgettingReceipt:
         probes = sum(delete_probes(site, plan.parent.name, plan) for plan in state.glob("probes/*/*.json"))
         for job, run in holdings.runs.items():
             for folder in (run, run / UNSIGNED):
-                delete_names(site, job, folder)
+                delete_names(folder, site.subjects.forgotten_names(job))
         ended = [job for job in holdings.unfinished if _end(site, job, LocalRun(holdings.runs[job]))]
         uses, signer = consent.find_uses(site, subject, holdings), local_signer(state, Role.SILO)
     return consent.receipt_for(

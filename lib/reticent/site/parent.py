@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from reticent.audit.probes import Probes
 from reticent.errors import InputError, PolicyError
 from reticent.identity import TrustStore
-from reticent.records import Record
+from reticent.records import Prepared, Record
 from reticent.records.preparation import fixed_holdout, holdout_hash, threshold_of
 from reticent.records.record import LazyRecords
 from reticent.release.evidence import Release, check_release, model_digest
@@ -23,13 +24,14 @@ from reticent.site.plan_upgrade import from_dataset
 from reticent.site.state import SiteState
 from reticent.training.trainer import Trainer
 
+_EQUAL_BY_CHANCE = 5  # people
 _NO_PROBES = (
     "a release that this model goes on from kept no probes, so its people were not attacked again, and "
     "some of them may be among the held-out records"
 )
 _NO_RECORD = (
     "a release that this model goes on from kept no list of its people, so some of them may be among the "
-    "held-out records"
+    "held-out records, and it may have been trained on someone who has since been forgotten"
 )
 
 
@@ -104,9 +106,34 @@ def inherit(parent: Parent, kept: Path | None, policy: SitePolicy, site: SiteSta
                 "people could not be protected; give the --state that it was trained with, or restore that"
             )
         warnings = [_NO_PROBES]
-    return Inheritance(
-        parent.lineage, earlier, threshold, tuple(warnings), lambda held: unseen(held, job, earlier, site)
-    )
+
+    def controls(prepared: Prepared) -> Sequence[Record]:
+        if job in earlier:
+            _require_same_subjects(earlier[job], prepared)
+        return unseen(prepared.held_out, job, earlier, site)
+
+    return Inheritance(parent.lineage, earlier, threshold, tuple(warnings), controls)
+
+
+def _require_same_subjects(parent: Probes, prepared: Prepared) -> None:
+    """The hold-out follows the subjects' ids. Under new ids, each job would train on the other's controls."""
+    probed = [
+        Record(one.id, one.subject, one.text, one.prompt) for one in (*parent.members, *parent.held_out)
+    ]
+    # Rows of a table may be equal by chance, and so may a few texts.
+    owners = {} if parent.spec.is_tabular else {one.content: one.subject for one in probed}
+    met, kept, has_subjects = set(), set(), False
+    for record in chain(prepared.train, prepared.held_out, prepared.validation):
+        has_subjects |= record.has_subject
+        if owner := owners.get(record.content):
+            met.add(owner)
+            kept |= {owner} & {record.subject}
+    renamed = len(met) - len(kept) > max(len(kept), _EQUAL_BY_CHANCE)
+    if renamed or (probed and has_subjects != any(one.has_subject for one in probed)):
+        raise PolicyError(
+            "the site's records name their subjects otherwise than for the release that this job goes on "
+            "from, so its audit would have no controls; use the same `subject`, or leave out `from`"
+        )
 
 
 def unseen(

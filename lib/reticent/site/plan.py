@@ -56,7 +56,7 @@ class Inheritance:
     probes: dict[str, Probes] = field(default_factory=dict)  # of each ancestor that this site contributed to
     threshold: bytes = b""  # whom they held out must stay held out, or those probes would have no controls
     warnings: tuple[str, ...] = ()
-    unseen: Callable[[Sequence[Record]], Sequence[Record]] = lambda held_out: held_out
+    controls: Callable[[Prepared], Sequence[Record]] = lambda prepared: prepared.held_out
 
 
 _NOBODY, _NOTHING = Forgotten(), Inheritance()
@@ -117,8 +117,8 @@ def make_plan(
             log.warning("the site policy declares no `size`, so the count, rounded to %d, is public", size)
         if job.privacy.delta * size >= 1:
             log.warning("δ is not below 1/%d, so it would allow whole records to be revealed", size)
+    controlled = replace(prepared, held_out=inherited.controls(prepared))
     try:
-        controlled = replace(prepared, held_out=inherited.unseen(prepared.held_out))
         probes = _draw_probes(job, trainer, policy, controlled, size)
     except PolicyError as error:
         if dataset.dealt or not job.labels:

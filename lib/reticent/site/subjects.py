@@ -62,10 +62,15 @@ class SubjectLog:
                 rows = ((self._tag(subject), number, trained) for subject in subjects)
                 connection.executemany(f"{add} VALUES (?, ?, ?)", rows)
 
-    def is_recorded(self, job: str, site: str | None = None) -> bool:
-        return bool(
-            self._database.read("SELECT 1 FROM jobs WHERE job = ? AND site = coalesce(?, site)", job, site)
-        )
+    def note_trained(self, job: str, subjects: Iterable[str]) -> None:
+        """Some of a job's people. They go under no site's name, so the job does not count as recorded."""
+        with self._database.transaction() as connection:
+            connection.execute("INSERT OR IGNORE INTO jobs VALUES (NULL, ?, '', x'', '')", (job,))
+            add = "INSERT OR IGNORE INTO uses SELECT ?, number, 1 FROM jobs WHERE job = ? AND site = ''"
+            connection.executemany(add, ((self._tag(subject), job) for subject in subjects))
+
+    def is_recorded(self, job: str, site: str) -> bool:
+        return bool(self._database.read("SELECT 1 FROM jobs WHERE job = ? AND site = ?", job, site))
 
     def gaps(self) -> dict[str, str]:
         return dict(self._database.read("SELECT job, gap FROM jobs WHERE gap != ''"))
@@ -103,7 +108,7 @@ class SubjectLog:
         return lambda name: self._tag(name) in theirs
 
     def note_release(self, job: str, name: str, model_digest: str) -> None:
-        self._database.write("INSERT OR IGNORE INTO releases VALUES (?, ?, ?)", job, name, model_digest)
+        self._database.write("REPLACE INTO releases VALUES (?, ?, ?)", job, name, model_digest)
 
     def releases(self) -> dict[str, tuple[str, str]]:
         """Each one's name and digest, by its job."""

@@ -359,7 +359,7 @@ class RunningJob:
         """A site may be down meanwhile: only `deadlines.approval` limits this wait."""
         self._drop_lapsed_passes()
         missing, left = self.waiting_for(), self.status.left
-        if refused := {silo: left[silo] for silo in missing if silo in left}:
+        if refused := {silo: left[silo] for silo in self.contributors if silo in left}:
             self._decide("withheld", f"it was not signed off. {list_reasons(refused)}")
         elif not missing:
             self._decide(decide(self.contributors, self._valid_verdicts()), self.status.cause)

@@ -14,7 +14,7 @@ from reticent.monitoring.metrics import CALL_SECONDS, init_labels
 from reticent.normalization import group_names
 from reticent.retrieval import Document, Hit, Index, canaries
 from reticent.retrieval.answering import MAX_ANSWER_TOKENS, Answerer, Reader
-from reticent.retrieval.documents import AddedCounts, Answer
+from reticent.retrieval.documents import AddedCounts, Answer, SubjectCounts
 from reticent.retrieval.receipts import Receipt, sign_receipt
 
 MODEL = "retriever"  # its name for OpenAI's clients, and for `Inference`
@@ -56,8 +56,8 @@ class RetrieverHandler:
         add_call_details(documents=added.documents)
         return added
 
-    def documents_of(self, subject: str) -> int:
-        return self._index.documents_of(subject)
+    def counts_of(self, subject: str) -> SubjectCounts:
+        return self._index.counts_of(subject)
 
     def erase(
         self, caller: Caller, by: Literal["id", "subject"], name: str, forever: bool = False

@@ -37,8 +37,9 @@ _REFRESH_SECONDS = 2.0
 class RetrieverServicer(RetrieverServiceServicer):
     """Identifies the caller, checks the size of a request, and passes it to the handler."""
 
-    def __init__(self, handler: RetrieverHandler, access: AccessControl, k: int) -> None:
-        self._handler, self._access, self._k = handler, access, k
+    def __init__(self, handler: RetrieverHandler, access: AccessControl, config: RetrieverConfig) -> None:
+        self._handler, self._access = handler, access
+        self._k, self._witnessed = config.passages, config.auditor is not None
 
     def Search(self, request: wire.SearchRequest, context: grpc.ServicerContext) -> wire.SearchResponse:
         caller = self._admit(context, request.queries, request.k)
@@ -67,7 +68,10 @@ class RetrieverServicer(RetrieverServiceServicer):
     def FindSubject(
         self, request: wire.FindSubjectRequest, context: grpc.ServicerContext
     ) -> wire.FindSubjectResponse:
-        return wire.FindSubjectResponse(documents=self._handler.documents_of(request.subject))
+        found = self._handler.counts_of(request.subject)
+        return wire.FindSubjectResponse(
+            documents=found.documents, without_subject=found.without_subject, witnessed=self._witnessed
+        )
 
     def _admit(self, context: grpc.ServicerContext, queries: Sequence[str], k: int) -> Caller:
         caller = self._access.caller(context)
@@ -123,7 +127,7 @@ def _serve(
     PASSAGES.set(index.refresh())
 
     def register(server: grpc.Server) -> None:
-        add_RetrieverServiceServicer_to_server(RetrieverServicer(handler, access, config.passages), server)
+        add_RetrieverServiceServicer_to_server(RetrieverServicer(handler, access, config), server)
         add_InferenceServiceServicer_to_server(LimitedInferenceServicer(access, handler.answerer), server)
 
     with serving(config, credential, rules, register) as calls, serving_https(access, handler, calls):

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reticent.errors import UnavailableError
@@ -9,13 +10,22 @@ from reticent.identity import Credential, Role
 from reticent.privacy.forgotten import check_subject
 from reticent.recovery.witness import Witness
 from reticent.retrieval import recovery as retriever_recovery
+from reticent.retrieval.documents import SubjectCounts
 from reticent.retrieval.remote import RemoteIndex
 from reticent.retrieval.store.database import is_index
 from reticent.retrieval.store.logs import forgotten_in
 from reticent.settings.loader import load_settings
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.site import consent
-from reticent.site.consent import FolderIndex, ForgettingReceipt, Holdings, SubjectIndex, Unknown, Uses
+from reticent.site.consent import (
+    FolderIndex,
+    ForgettingReceipt,
+    Holdings,
+    SubjectIndex,
+    Unknown,
+    UsedIndex,
+    Uses,
+)
 from reticent.site.forgetting import delete_probes
 from reticent.storage.state_folder import refuse_unreconciled
 from reticent_silo.forgetting import delete_kept, delete_records, jobs_with_records
@@ -32,8 +42,8 @@ class _ServedIndex:
     name: str
     client: RemoteIndex
 
-    def documents_of(self, subject: str) -> int:
-        return self.client.documents_of(subject)
+    def counts_of(self, subject: str) -> SubjectCounts:
+        return self.client.counts_of(subject)
 
     def forget(self, subject: str, author: str) -> int:
         return self.client.erase("subject", subject, forever=True).documents
@@ -58,12 +68,7 @@ def forget(officer: Officer, subject: str, witness: Witness) -> ForgettingReceip
         for state in (site.folder, *([retriever.state] if retriever else ())):
             forgotten_in(state).add(subject)
         indexes = consent.erase_passages(subject, author, holdings.indexes)
-        if retriever and is_index(retriever.index):
-            own = Credential(retriever.pki, Role.RETRIEVER)
-            copied &= (
-                retriever.auditor is not None
-                and retriever_recovery.open_witness(retriever, own).try_confirm()
-            )
+        copied &= _erasures_are_copied(subject, holdings, indexes, retriever)
         _wait_for_jobs(stores)
         probes += delete_kept(stores)  # of a job that ended meanwhile
         probes += sum(
@@ -81,6 +86,18 @@ def forget(officer: Officer, subject: str, witness: Witness) -> ForgettingReceip
         ended=uses.unfinished,
         copied=copied,
     )
+
+
+def _erasures_are_copied(
+    subject: str, holdings: Holdings, erased: Sequence[UsedIndex], retriever: RetrieverConfig | None
+) -> bool:
+    """Only a retriever's erasures have a copy at the auditor, and only if its config names one."""
+    served = [one for one in holdings.indexes if isinstance(one, _ServedIndex)]
+    copied = {one.name: one.counts_of(subject).witnessed for one in served}
+    if retriever and retriever.auditor and is_index(retriever.index):
+        witness = retriever_recovery.open_witness(retriever, Credential(retriever.pki, Role.RETRIEVER))
+        copied[str(retriever.index.resolve())] = witness.try_confirm()
+    return all(copied.values()) and all(one.index in copied for one in erased)
 
 
 def _ready(officer: Officer, subject: str) -> SiloStores:

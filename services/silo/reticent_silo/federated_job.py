@@ -50,6 +50,7 @@ from reticent_silo.silo import Silo
 
 log = logging.getLogger(__name__)
 
+_NEEDS_SEED = "the site needs a seed of this job's own, and it is too late for that; submit the job again"
 _REFUSALS = {"rejected": "its officer rejected it", "left": "its officer took it out of the job"}
 
 
@@ -75,6 +76,11 @@ class FederatedJob:
     def obey_site(self) -> None:
         """Stops work for an officer's refusal or a forgotten person, whether or not anyone can be told."""
         if self._leaving is None and (refusal := self._stores.jobs.refusal(self.id)):
+            if refusal.decision == "left":  # the command may have been cut short
+                withdraw(
+                    self._out,
+                    Withdrawal(institution=self._silo.name, time=refusal.time, reason=refusal.reason),
+                )
             self._leave(PolicyError(f"{_REFUSALS[refusal.decision]}: {refusal.reason}"))
         if not self._lost_consent and self._stores.site.subjects.holds_forgotten(self.id):
             if self._leaving is None:
@@ -166,12 +172,9 @@ class FederatedJob:
         if policy != self._admitted_by:
             admit(self._invitation, policy, stores)
             self._admitted_by = policy
-        if stores.site.subjects.forgotten.read() and not self._invitation.reseeded:
-            # From an earlier job's seed, the two sums would differ by little but what the forgotten added.
+        if self._needs_seed():
             if status.stage != Stage.STAGE_INVITING:
-                raise PolicyError(
-                    "the site needs a seed of this job's own, and training has begun; submit it again"
-                )
+                raise PolicyError(_NEEDS_SEED)
             self._silo.link.post(sign(self._silo.credential, Statement(job=self.id, reseed=Reseed())))
             return None
         approved = stores.jobs.has_decided(self.id, "approved", job_digest(self._invitation, policy))
@@ -181,6 +184,10 @@ class FederatedJob:
             log.info("job %s: it waits for an officer's approval", self.id)
         self.awaits_approval = waits
         return None if waits else policy
+
+    def _needs_seed(self) -> bool:
+        """From an earlier job's seed, the two sums would differ by little but what the forgotten added."""
+        return bool(self._stores.site.subjects.forgotten.read()) and not self._invitation.reseeded
 
     def _reseed(self) -> None:
         """To a silo this is as if the job had named another seed, so the aggregator's word will do."""
@@ -195,7 +202,7 @@ class FederatedJob:
 
     def _prepare(self, policy: SitePolicy, progress: Progress) -> None:
         silo, job, invited = self._silo, job_of(self._invitation), frozenset(self._invitation.invited)
-        parent = admit(self._invitation, policy, self._stores)
+        parent, is_new = admit(self._invitation, policy, self._stores), not self._folder.plan.exists()
         site_job = SiteJob(
             job,
             policy,
@@ -209,6 +216,8 @@ class FederatedJob:
             parent,
             self._kept_plan(parent.release.job) if parent else None,
         )
+        if is_new and self._needs_seed():  # someone was forgotten while the model loaded
+            raise PolicyError(_NEEDS_SEED)
         if len(site_job.plan.probes.model_dump_json().encode()) > 0.99 * MAX_MESSAGE_BYTES:
             raise PolicyError(
                 "the probes would not fit in one message to the auditor; lower `audit.canaries` or "

@@ -1,6 +1,6 @@
 """Deletes from a silo's state what it keeps of the people on its list of the forgotten."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from reticent.federation.terms import JOB_ID
@@ -47,13 +47,21 @@ def delete_kept(stores: SiloStores, only: str = "*") -> int:
             probes += delete_probes(site, plan.parent.name, plan)
     for run in stores.runs.glob(only):
         if JOB_ID.fullmatch(run.name):
-            delete_names(site, run.name, run)
-            _delete_later_names(stores, run)
+            is_theirs = _forgotten_names(stores, run.name)
+            delete_names(run, is_theirs)
+            _delete_later_names(run, is_theirs)
     return probes
 
 
-def _delete_later_names(stores: SiloStores, run: Path) -> None:
-    is_theirs = stores.site.subjects.forgotten_names(run.name)
+def _forgotten_names(stores: SiloStores, job: str) -> Callable[[str], bool]:
+    """Nothing tells whose the names are in a withheld report of an earlier version, so all of them go."""
+    subjects = stores.site.subjects
+    if subjects.is_recorded(job, stores.name) or JobFolder(stores.config.state, job).plan.exists():
+        return subjects.forgotten_names(job)
+    return lambda _: True
+
+
+def _delete_later_names(run: Path, is_theirs: Callable[[str], bool]) -> None:
     for path in run.glob("audits/[0-9]*.json"):
         with locked(run):
             if (later := Reaudit.read(path)) and (

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 
 from reticent.digests import digest
 from reticent.errors import InputError, PolicyError
@@ -32,11 +33,17 @@ def job_digest(invitation: JobStatus, policy: SitePolicy) -> str:
     """What an approval is bound to: the job, who takes part, and which records are read and how."""
     dataset = policy.datasets.get(job_of(invitation).dataset)
     own = [
-        part and part.model_dump_json(exclude_defaults=True)
+        part
+        and {key: _real(value) for key, value in part.model_dump(mode="json", exclude_defaults=True).items()}
         for part in (dataset, policy.data, policy.training)
     ]
     parts = [invitation.id, invitation.spec, invitation.submitter, sorted(invitation.invited), *own]
     return f"sha256:{hashlib.sha256(json.dumps(parts).encode()).hexdigest()}"
+
+
+def _real(value: object) -> object:
+    """The silo and a command may have reached the policy's folder through different links."""
+    return os.path.realpath(value) if isinstance(value, str) and value.startswith("/") else value
 
 
 def admit(invitation: JobStatus, policy: SitePolicy, stores: SiloStores) -> Parent | None:

@@ -5,6 +5,7 @@ import logging
 from reticent.errors import InputError, ProtocolError, UnavailableError
 from reticent.identity.statements import has_lapsed, is_early
 from reticent.progress import silent
+from reticent.release.decision import decide
 from reticent.release.withdrawal import show_in_report
 from reticent.report.files import render_page
 from reticent.report.model import Held, RoundReport
@@ -14,7 +15,7 @@ from reticent.site.outcome import Ending, Outcome, conclude, make_report
 from reticent.site.plan import Plan
 from reticent.storage.files import private_folder, write_atomic
 from reticent.v1.aggregator_pb2 import JobStatus, Stage
-from reticent.v1.statement_pb2 import Statement
+from reticent.v1.statement_pb2 import Finding, Statement
 from reticent_silo.invitation import job_of
 from reticent_silo.review import DRAFT
 from reticent_silo.silo import Silo
@@ -22,6 +23,7 @@ from reticent_silo.silo import Silo
 log = logging.getLogger(__name__)
 
 _DECIDED = (Stage.STAGE_RELEASED, Stage.STAGE_WITHHELD, Stage.STAGE_UNENFORCED)
+_MAY_RELEASE = (Stage.STAGE_AUDITING, Stage.STAGE_RELEASED, Stage.STAGE_UNENFORCED)
 
 
 class JobEnding:
@@ -60,13 +62,15 @@ class JobEnding:
     def conclude(self, status: JobStatus) -> None:
         """Writes the run's folder, if the job came to a decision. Safe to repeat."""
         silo = self._silo
-        if status.stage not in _DECIDED or (self._out / "report.json").exists():
+        if (self._out / "report.json").exists():
+            return
+        self._note_release_elsewhere(status)
+        if status.stage not in _DECIDED:
             return
         outcome = Outcome.read(
             self._folder.outcome(status.sign_off_round or status.passed_round or status.round - 1)
         )
         if outcome is None:
-            self._note_release_elsewhere(status)
             return
         for name, verdict in status.verdicts.items():
             if is_early(silo.credential.trust, verdict):
@@ -84,8 +88,12 @@ class JobEnding:
     def _ending(self, outcome: Outcome, status: JobStatus) -> Ending:
         """A verdict that has left stands, whatever the policy now says. The aggregator cannot forge one."""
         silo, policy = self._silo, self._silo.present_policy()
-        sent = status.verdicts.get(silo.name) == outcome.signed
-        own = outcome.to_send(None if sent else self._held(outcome, policy), silo.credential)
+        sent = status.verdicts.get(silo.name)
+        own = outcome.to_send(
+            None if sent == outcome.signed else self._held(outcome, policy), silo.credential
+        )
+        if sent and Statement.FromString(sent.body).verdict.finding == Finding.FINDING_HELD:
+            own = sent  # a sign-off that came too late must not release the model here alone
         return Ending(
             outcome=outcome,
             site=silo.stores.site,
@@ -117,7 +125,10 @@ class JobEnding:
         return outcome.model_copy(update={"verdict": verdict.SerializeToString()})
 
     def _note_release_elsewhere(self, status: JobStatus) -> None:
-        """The site's files were deleted after its pass had left. Its people are in the peers' model still."""
-        if status.stage != Stage.STAGE_WITHHELD and (own := status.verdicts.get(self._silo.name)):
-            model = Statement.FromString(own.body).verdict.candidate.model_digest
-            self._silo.stores.site.subjects.note_release(self._id, job_of(self._invitation).name, model)
+        """Once the site's pass has left, its people may be in the peers' model, whether or not it has one."""
+        name = self._silo.name
+        if status.stage in _MAY_RELEASE and (own := status.verdicts.get(name)):
+            verdict = Statement.FromString(own.body).verdict
+            if decide([name], {name: verdict}) != "withheld":
+                job, model = job_of(self._invitation), verdict.candidate.model_digest
+                self._silo.stores.site.subjects.note_release(self._id, job.name, model)

@@ -22,6 +22,13 @@ from reticent_silo.stores import SiloStores
 _LEAST_ID = 4  # characters; a shorter word is more often a count than a person
 
 
+def may_withdraw(stores: SiloStores, job: str) -> bool:
+    """A site that contributed may, even if it holds no model: its peers may have released one."""
+    stored, entry = stores.jobs.find(job), stores.site.ledger.entry(job, stores.name)
+    contributed = bool(entry and entry.charged) or job in stores.site.subjects.releases()
+    return (stores.runs / job / "model").exists() or (contributed and (stored is None or stored.finished))
+
+
 class Officer:
     """One person's decisions at one silo. Only an officer may let anything through.
 
@@ -82,9 +89,9 @@ class Officer:
 
     def withdraw(self, job: str, reason: str) -> None:
         run = self._run(job)
-        if not (run / "model").exists() and job not in self.stores.site.subjects.releases():
+        if not may_withdraw(self.stores, job):
             raise NotFoundError(
-                "this site has no release of that job; `reticent job leave` stops one that is running"
+                "this site trained for no finished job of that id; `reticent job leave` stops a running one"
             )
         reason = self._checked(reason)
         self.stores.actions.record(self.author, "withdrew", job=job, reason=reason)

@@ -29,9 +29,11 @@ class WithdrawalExchange:
         self._stores, self._feed = stores, WithdrawalFeed(stores.config.host, credential)
 
     def exchange(self) -> None:
-        self._feed.fetch()
-        for statement in self._feed.statements():
-            self._obey(statement)
+        try:
+            self._feed.fetch()
+        finally:  # one that came before its run had ended is obeyed while the aggregator is away too
+            for statement in self._feed.statements():
+                self._obey(statement)
         for job, own in _withdrawals(self._stores.runs):
             if own.institution == self._stores.name:
                 said = wire.Withdrawal(

@@ -36,11 +36,18 @@ silo:
       tls_name: {{ . | quote }}
       {{- end }}
     auditor: {{ include "reticent.address" $auditor }}
+    {{- if .Values.retriever.enabled }}
+    retriever: {{ include "reticent.address" $retriever }}
+    {{- end }}
   callers:
+    console: {{ toJson ($policy.officers | default list) }}
     grpc: {{ prepend ($serves | ternary $policy.clients list) (include "reticent.peer" $auditor | fromJson) | toJson }}
     https: {{ toJson $policy.clients }}
   calls:
     - {{ include "reticent.call" $auditor }}
+    {{- if .Values.retriever.enabled }}
+    - {{ include "reticent.call" $retriever }}
+    {{- end }}
     - to: {{ toJson $policy.host }}
       ports:
         - port: {{ splitList ":" ($host.proxy | default $host.address) | last | int }}
@@ -76,7 +83,7 @@ retriever:
     index: /index/index
     auditor: {{ include "reticent.address" $auditor }}
   callers:
-    grpc: {{ prepend $policy.clients (include "reticent.peer" $auditor | fromJson) | toJson }}
+    grpc: {{ concat (list (include "reticent.peer" $auditor | fromJson) (include "reticent.peer" $silo | fromJson)) $policy.clients | toJson }}
     https: {{ toJson $policy.clients }}
   calls:
     - {{ include "reticent.call" $auditor }}

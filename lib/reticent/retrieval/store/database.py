@@ -89,6 +89,14 @@ def is_index(folder: Path) -> bool:
         return bool(database.read("SELECT 1 FROM facts"))
 
 
+def index_id(folder: Path) -> str | None:
+    """None if the folder holds no index."""
+    if not is_index(folder):
+        return None
+    with closing(Database(folder / FILE, _MIGRATIONS)) as database:
+        return IndexMetadata.model_validate_json(database.read("SELECT design FROM facts")[0][0]).id
+
+
 def initialise(folder: Path, method: SearchMethod, binding: Binding | None, state: Path) -> None:
     metadata = IndexMetadata(
         id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding
@@ -137,16 +145,21 @@ class PassageStore:
         query = f"SELECT start, size FROM passages WHERE document IN ({_placeholders(documents)})"
         return [Extent(*row) for row in self._database.read(query, *documents)]
 
-    def documents_of(self, subject: bytes) -> list[bytes]:
-        rows = self._database.read("SELECT DISTINCT document FROM passages WHERE subject = ?", subject)
-        return [document for (document,) in rows]
+    def documents_of(self, *tags: bytes) -> list[bytes]:
+        """Each tag is a subject's, as it was spelt or in any case of letters."""
+        marks = _placeholders(tags)
+        query = f"SELECT DISTINCT document FROM passages WHERE subject IN ({marks}) OR person IN ({marks})"
+        return [document for (document,) in self._database.read(query, *tags, *tags)]
 
-    def documents_in_any_case(self, subject: str) -> list[bytes]:
+    def tags_in_any_case(self, subject: str) -> set[bytes]:
         """Training takes `p7` and `P7` for one person. Passages of format 1 are found in the usual cases."""
-        query = "SELECT document FROM passages WHERE person = ?"
-        found = {document for (document,) in self._database.read(query, self._person_tag(subject))}
-        spellings = {subject, subject.upper(), subject.lower(), subject.title()}
-        return sorted(found.union(*(self.documents_of(self.tag("subject", name)) for name in spellings)))
+        spellings = subject, subject.upper(), subject.lower(), subject.title()
+        return {self._person_tag(subject), *(self.tag("subject", name) for name in spellings)}
+
+    def count_without_subject(self) -> int:
+        return int(
+            self._database.read("SELECT count(DISTINCT document) FROM passages WHERE subject IS NULL")[0][0]
+        )
 
     def erasures(self) -> list[Erasure]:
         rows = self._database.read("SELECT erasure FROM erasures")

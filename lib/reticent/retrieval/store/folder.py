@@ -81,9 +81,9 @@ class IndexFolder:
         finally:
             self.store.scrub()
 
-    def log(self, erasure: Erasure) -> None:
+    def log(self, *erasures: Erasure) -> None:
         """The log comes first: from then on, a crash only delays the erasure."""
-        self._erasures.record([erasure])
+        self._erasures.record(erasures)
 
     def erase(self, erasure: Erasure) -> Change:
         """Applies one that has been logged."""

@@ -28,7 +28,7 @@ from reticent.v1.aggregator_pb2 import Activity
 from reticent_silo import consent
 from reticent_silo.invitation import job_of
 from reticent_silo.job_store import StoredJob
-from reticent_silo.officer import Officer
+from reticent_silo.officer import Officer, may_withdraw
 from reticent_silo.review import DRAFT, JobReview, cost_in_words, review
 from reticent_silo.stores import SiloStores
 
@@ -138,8 +138,13 @@ def jobs(visit: Visit) -> Response:
 def job(visit: Visit) -> Response:
     shown = review(visit.stores, visit.stores.jobs.get(visit.job))
     settings = yaml.safe_dump(shown.settings, sort_keys=False, allow_unicode=True)
+    run = visit.stores.runs / shown.id
     return visit.page(
-        "job", job=shown, settings=settings, has_model=(visit.stores.runs / shown.id / "model").exists()
+        "job",
+        job=shown,
+        settings=settings,
+        has_model=(run / "model").exists(),
+        may_withdraw=may_withdraw(visit.stores, shown.id) and not is_withdrawn(run),
     )
 
 
@@ -185,7 +190,7 @@ def releases(visit: Visit) -> Response:
 def release(visit: Visit) -> Response:
     stores, run = visit.stores, visit.stores.runs / visit.job
     if run not in _released(stores):
-        raise NotFoundError("this site holds no model of that job")
+        return RedirectResponse(f"/jobs/{visit.job}", 303)
     return visit.page(
         "release",
         job=visit.job,
