@@ -12,10 +12,11 @@ from reticent.federation.phases import UNFINISHED
 from reticent.federation.terms import Terms
 from reticent.identity import Role
 from reticent.identity.statements import sign
+from reticent.release.decision import held_back
 from reticent.settings.job import Deadlines, Job
 from reticent.storage.database import Database
 from reticent.v1.aggregator_pb2 import Stage
-from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
+from reticent.v1.statement_pb2 import Candidate, Finding, HoldReason, Statement, Verdict
 from reticent_aggregator.coordinator import Coordinator
 from reticent_aggregator.store import JobStore
 
@@ -63,7 +64,7 @@ class Silo:
         self.database = Database(world.folder / name / "journal.sqlite", MIGRATIONS)
         self.journal = Journal(self.database, world.job, world.folder / name / world.job)
         self.journal.advance(np.zeros(world.values, np.float32), 0)
-        self.participant = None
+        self.participant, self.verdicts = None, {}
         self.restart()
 
     def restart(self):
@@ -85,7 +86,11 @@ class Silo:
                 round=checkpoint.round,
                 verdict=Verdict(candidate=candidate, finding=finding),
             )
-            self.link.post(sign(self.world.members.credential(self.name, Role.AUDITOR), verdict))
+            self.verdicts[checkpoint.round], signer = verdict, Role.AUDITOR
+            if self.name in self.world.holds and finding == Finding.FINDING_PASS:
+                held = held_back(verdict.verdict, HoldReason.HOLD_REASON_SIGN_OFF)
+                verdict, signer = Statement(job=verdict.job, round=verdict.round, verdict=held), Role.SILO
+            self.link.post(sign(self.world.members.credential(self.name, signer), verdict))
 
     def weights(self):
         return self.journal.weights(self.journal.checkpoint())
@@ -104,6 +109,7 @@ class World:
         self.restart_aggregator()
         job = Job(task="text", model="none", rounds=rounds, silos=self.names, deadlines=DEADLINES, **job)
         self.findings = {}  # by silo and round, where an auditor does not pass the model
+        self.holds = set()  # the silos whose passes wait for a sign-off
         self.coordinator.submit("host", self.job, job.model_dump_json())
         self.silos = {name: Silo(self, name, least[name], link(self, name)) for name in self.names}
 

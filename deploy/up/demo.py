@@ -93,6 +93,7 @@ class Demo:
         }
         values["silo"] |= {
             "https": True,
+            "console": True,
             "data": {"configMap": {"name": "notes"}},
             "models": self._models(member, "silo", self.model),
         }

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from compatibility.released import assert_keeps
+from consortium import files_holding
 from reticent.experts.remote import ExpertClient
 from reticent.federation.journal import MIGRATIONS, Journal
 from reticent.identity import Role
@@ -108,6 +109,26 @@ def test_an_old_model_is_audited_again_with_its_old_probes(stores, monkeypatch):
     # The AUC moves in steps, and rounding may swap a few pairs of near-equal scores.
     assert audit["membership_auc"]["value"] == pytest.approx(first.membership_auc.value, abs=0.02)
     assert stores.json(f"model verify {run}")["verdict"] == "released"
+
+
+def test_a_person_is_forgotten_in_a_state_that_kept_no_list_of_its_people(stores):
+    site, job = stores.site("a"), stores.jobs["released"]
+    kept = json.loads(Path("a/silo/jobs", job, "plan.json").read_text())["probes"]
+    person = kept["members"][0]["subject"]
+    with site.serving("auditor"):
+        receipt = stores.json(f"subject forget {person} --config a/silo.json")
+    assert (receipt["train_again"], receipt["jobs_ended"]) == ([job], [stores.jobs["stopped"]])
+    assert job in {one["job"] for one in receipt["unknown"]}
+    assert files_holding(Path("a/silo"), f'"{person}"') == [] and not list(Path("a/silo").rglob("records.*"))
+    assert SiteState(Path("a/silo"), "a").subjects.holds_forgotten(job, trained=True)
+    assert stores.json(f"model verify a/silo/runs/{job}")["verdict"] == "released"
+
+
+def test_an_old_policy_asks_nobody_and_limits_nothing_new(stores):
+    policy = load_settings(Path("a/site.yaml"), SitePolicy)
+    assert (policy.approval.jobs, policy.approval.releases) == ("automatic", "automatic")
+    assert (policy.submitters, policy.max_rounds, policy.max_epochs) == (None, None, None)
+    assert not policy.floor.model_dump(exclude_defaults=True)
 
 
 def test_a_silos_backup_is_restored_and_gets_later_charges_from_the_auditor(stores):

@@ -42,6 +42,7 @@ MOST = {
         "site": {"models": ["distilbert/distilgpt2"], "datasets": {"notes": {"path": "/data/notes.csv"}}},
         "silo": {
             "https": True,
+            "console": True,
             "gpus": 2,
             "scheduling": _SCHEDULING,
             "config": {"serving": {"readers": ["cardiology"], "certificate": "/extra/tls-combined.pem"}},
@@ -52,7 +53,7 @@ MOST = {
         },
         "auditor": {"paused": True, "config": {"retriever": {"every": 60}}},
         "retriever": {"enabled": True, "https": True, "index": {"storageClass": "fast"}},
-        "networkPolicy": _PEERS,
+        "networkPolicy": _PEERS | {"officers": peer("officers")},
         "podLabels": {"team": "platform"},
     },
 }

@@ -20,19 +20,22 @@ from reticent.experts.check import check_expert
 from reticent.experts.released import open_expert
 from reticent.experts.remote import ExpertClient
 from reticent.experts.router import ExpertRouter
+from reticent.federation.withdrawals import WithdrawalFeed
 from reticent.identity import CertificateAuthority, Role, TrustStore
 from reticent.identity.pem import PEM, read_certificate
 from reticent.identity.statements import sign
 from reticent.progress import silent
 from reticent.release.evidence import Evidence, model_digest
-from reticent.settings.service import ExpertConfig
+from reticent.settings.service import ExpertConfig, Host
 from reticent.tables.expert import CARD, WEIGHTS
 from reticent.v1.expert_pb2 import PublishRequest
-from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict
+from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict, Withdrawal
 from reticent_expert import service
 from reticent_expert.store import ExpertStore
 from serving_clients import openai_client
+from sites import Site, eventually
 
+JOB = "1" * 32
 QUESTION = "Income: 4400, Region: north. Was it repaid?"
 
 
@@ -182,11 +185,11 @@ def request_for(run, members=None, signers=()):
     evidence = (run / "verdicts.json").read_bytes()
     if signers:
         candidate = Candidate(model_digest=model_digest(run / "model"), contributors=["bank", "other"])
-        statement = Statement(job="j", verdict=Verdict(candidate=candidate, finding=Finding.FINDING_PASS))
+        statement = Statement(job=JOB, verdict=Verdict(candidate=candidate, finding=Finding.FINDING_PASS))
         signed = [sign(members.credential(name, Role.AUDITOR), statement) for name in signers]
         roots = {name: members.authorities[name].root.public_bytes(PEM).decode() for name in signers}
         verdicts = [one.SerializeToString() for one in signed]
-        evidence = Evidence(job="j", verdicts=verdicts, roots=roots).model_dump_json().encode()
+        evidence = Evidence(job=JOB, verdicts=verdicts, roots=roots).model_dump_json().encode()
     return PublishRequest(card=card, weights=weights, evidence=evidence)
 
 
@@ -221,6 +224,23 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
     assert not router.experts
     with pytest.raises(PolicyError, match="no root is pinned for other"):
         publish("bank", "bank", "other")
+
+
+def test_a_contributors_withdrawal_reaches_the_service_through_the_aggregator(consortium, frozen, loans_run):
+    members, host = consortium.members, Host(name="host", address=free_address())
+    shared = request_for(loans_run, members, ["bank", "other"])
+    open_shelf(consortium, frozen)[0].publish(shared, silo_of(consortium, "bank"), silent)
+    consortium.config, reader = (
+        consortium.config.model_copy(update={"host": host}),
+        consortium.client("bank", Role.READER),
+    )
+    withdrawal = Statement(job=JOB, withdrawal=Withdrawal(reason="wrong", recipients=["bank", "other"]))
+    with Site(members, "host", host.address).serving("aggregator"), consortium.running():
+        assert len(reader.experts()) == 1
+        WithdrawalFeed(host, members.credential("other")).send(withdrawal)
+        eventually(lambda: not reader.experts())
+    with pytest.raises(PolicyError, match="other withdrew"):
+        open_shelf(consortium, frozen)[0].publish(shared, silo_of(consortium, "bank"), silent)
 
 
 def test_one_contributor_neither_takes_a_shared_name_nor_undoes_a_withdrawal(

@@ -8,8 +8,11 @@ from reticent.federation.analyst import signed_by_submitter
 from reticent.identity import Role
 from reticent.release.decision import decide, verdict_label, verdicts_on
 from reticent.report import read_report
+from reticent.settings.loader import load_settings
+from reticent.settings.policy import SitePolicy
 from reticent.v1.aggregator_pb2 import JobStatus
 from reticent.v1.statement_pb2 import Statement
+from reticent_silo.invitation import job_digest
 from sites import eventually
 
 
@@ -137,6 +140,28 @@ def test_a_model_that_is_refused_its_sign_off_is_withheld_everywhere(consortium)
         assert not (site.folder_of(job) / "model").exists()
         with pytest.raises(WithheldError, match="held for sign-off"):
             cli("model", "verify", site.folder_of(job))
+
+
+def test_a_sign_off_that_comes_too_late_releases_nothing_at_that_site_either(consortium):
+    a = consortium.a
+    a.allow(approval={"releases": "manual"})
+    a.waiting(job := consortium.submit(), "sign-off")
+    a.stop("silo")
+    consortium.b.do("job", "leave", job, "--reason", "Second thoughts")
+    eventually(lambda: consortium.b.jobs.find(job).finished)
+    a.do("model", "sign-off", job)
+    a.start("silo")
+    assert consortium.ended(job)[0] == read_report(a.folder_of(job)).verdict == "withheld"
+    assert not (a.folder_of(job) / "model").exists()
+    a.do("model", "withdraw", job, "--reason", "In case a peer kept it")
+
+
+def test_an_approval_holds_through_a_link_to_the_sites_folder(consortium, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    (tmp_path / "site.yaml").write_text("datasets: {default: {path: notes.csv}}")
+    invitation = consortium.analyst.jobs()[0]
+    policies = (load_settings(tmp_path / name, SitePolicy) for name in ("site.yaml", "link/site.yaml"))
+    assert len({job_digest(invitation, policy) for policy in policies}) == 1
 
 
 def test_a_model_under_one_sites_floor_is_withheld_and_training_goes_on_meanwhile(consortium):

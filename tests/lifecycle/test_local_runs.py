@@ -7,13 +7,17 @@ import pytest
 
 from consortium import AUDIT, cli, files_holding, mark, patient, write_marked_notes
 from loans import LOANS, schema_of, write_loans
+from members import Members
 from reticent import api
 from reticent.audit import auditor
 from reticent.errors import InputError, PolicyError, WithheldError
 from reticent.experts.released import open_expert
 from reticent.report import read_report
 from reticent.report.text import summary
+from reticent.serving.model_server import serving_releases
 from reticent.settings.job import Job
+from reticent.settings.service import ModelServing
+from reticent.simulation.consortium import free_addresses
 from reticent.site.job import SiteJob
 from reticent.site.plan import Plan
 from reticent.site.trainers import open_trainer
@@ -67,6 +71,10 @@ def test_a_run_goes_on_from_a_release_and_a_withdrawal_flags_its_descendants(wor
         work.train("other", "q1", flags={"state": work.folder / "elsewhere"})
 
     cli("model", "alias", "production", work.run("q3"))
+    members, (listen,) = Members(work.folder / "pki", ["a"]), free_addresses(1)
+    served = work.folder, None, members.pki("a"), work.folder, ModelServing(), listen, None
+    with serving_releases(*served) as names:
+        assert names == ["production", "job", second.job["id"], third.job["id"]]
     gone = cli("model", "withdraw", work.run("q1"), "--reason", "Wrong doses", "--json")
     assert gone["descendants"] == [str(work.run(name)) for name in ("q2", "q3")]
     listed = cli("model", "list", work.folder / "runs", "--json")["models"]
@@ -79,6 +87,18 @@ def test_a_run_goes_on_from_a_release_and_a_withdrawal_flags_its_descendants(wor
         api.open_release(work.run("q1"))
     with pytest.raises(PolicyError, match="withdrawn release"):
         work.train("other", "q3")
+
+
+def test_new_ids_for_the_same_people_are_refused_and_a_duplicates_owner_is_found(work):
+    header, *rows = work.notes.read_text().splitlines()
+    copies = [row.replace("PATIENT", "TWIN") for row in rows[:4]]
+    work.notes.write_text("\n".join([header, *rows, *copies]))
+    work.train("q1")
+    for person in ("PATIENT-a-000", "TWIN-a-000", "TWIN-a-003"):
+        assert len(cli("subject", "find", person, "--state", work.state, "--json")["releases"]) == 1
+    work.notes.write_text("\n".join([header, *rows]).replace("PATIENT", "MRN"))
+    with pytest.raises(PolicyError, match="name their subjects otherwise"):
+        work.train("q2", "q1")
 
 
 def test_a_leak_of_an_earlier_quarters_canaries_withholds_the_model_that_goes_on_from_it(work):

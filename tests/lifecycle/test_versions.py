@@ -97,8 +97,9 @@ def test_two_quarters(consortium, tmp_path):
         gone = b.do("model", "withdraw", first, "--reason", "Wrong doses", "--json")
         assert gone["descendants"] == [str(b.folder_of(second))]
         eventually(lambda: withdrawals_of(a.folder_of(first)))
-        with pytest.raises(openai.NotFoundError):
-            ask(client, first)
+        for name in (first, "notes"):  # nobody promoted the second under that name
+            with pytest.raises(openai.NotFoundError):
+                ask(client, name)
         assert ask(client, "production") == new
     assert set(answers) == {old, new}
 

@@ -229,6 +229,19 @@ tests:
             exp_annotations: {summary: "This service cannot reach its auditor, so its work waits."}
       - {alertname: ReticentAuditorUnreachable, eval_time: 7m}
 
+  - name: an officer is told of a job that has waited for an hour
+    interval: 1m
+    input_series:
+      - {series: reticent_awaiting_officer, values: 0 1x62 0}
+    alert_rule_test:
+      - {alertname: ReticentOfficerAwaited, eval_time: 60m}
+      - alertname: ReticentOfficerAwaited
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A job has waited an hour for an officer's approval or sign-off.}
+      - {alertname: ReticentOfficerAwaited, eval_time: 64m}
+
   - name: a certificate is told of from 14 days before its end, after its end too, and until it is renewed
     interval: 1m
     input_series:

@@ -29,7 +29,7 @@ spec:
     - {{ . | quote }}
     {{- end }}
     {{- end }}
-    {{- if (get $.Values $role).https }}
+    {{- if or (get $.Values $role).https (get $.Values $role).console }}
     - {{ $name }}.{{ $.Release.Namespace }}.svc
     {{- range $manager.httpsHosts }}
     - {{ . | quote }}

@@ -315,6 +315,28 @@ def test_a_silo_restored_onto_an_empty_volume_gets_its_later_charges_back(demo, 
     assert report(demo, SECOND, jobs["demo"])["verdict"] == "released"
 
 
+def test_an_officer_forgets_a_person_and_withdraws_an_expert_in_the_console(demo, jobs):
+    home = demo.members / WITH_RETRIEVER
+    (file := demo.folder / "theirs.csv").write_text("id,text,readers,subject\ntheirs,Income fell,public,P7")
+    ask(demo, WITH_RETRIEVER, "retriever", 7452, "index add", file, "--subject=subject")
+    assert "theirs" in passages(demo)
+    trust = ssl.create_default_context(cafile=home / "pki/root.crt")
+    trust.load_cert_chain(home / "pki/officer.pem")
+    with (
+        demo.kube.forward(namespace(WITH_RETRIEVER), "reticent-silo", 8444) as address,
+        httpx.Client(base_url=f"https://{address}", verify=trust, timeout=120) as http,
+    ):
+        form = {
+            "csrf": re.search(r'name="csrf" value="(\w+)"', http.get("/people").text)[1],
+            "confirmed": "yes",
+        }
+        assert "1 document in indexes" in http.post("/people/forget", data=form | {"subject": "P7"}).text
+        assert http.post(f"/releases/{jobs['table']}/withdraw", data=form | {"reason": "Stale"}).is_redirect
+    assert passages(demo) == {"open"}
+    until(lambda: not ask(demo, HOST, "expert", 7441, "expert list")["experts"], 60)
+    until(lambda: report(demo, INSTITUTIONS[2], jobs["table"])["withdrawal"], 60)
+
+
 def test_make_down_deletes_only_what_make_up_made(demo):
     demo.kube.kubectl("", "create", "namespace", "reticent-other")
     members.make_members(strangers := demo.folder / "strangers")
