@@ -69,6 +69,7 @@ bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/retrieval.py
 	$(BIN)/python benchmarks/audit.py
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plan runs/plan-benchmark
 	$(BIN)/python -m benchmarks.expert speed --tables titanic
 	$(BIN)/python -m benchmarks.reading $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
 
