@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export RETICENT_DATA ?= $(abspath ../shared/data)
 export DO_NOT_TRACK := 1
 
-.PHONY: setup demo test test-quick test-gpu test-faults lint bench study lock
+.PHONY: setup demo test test-quick test-slow test-gpu test-faults lint bench study lock
 
 setup: .venv/built
 
@@ -34,7 +34,10 @@ demo: setup
 test: setup
 	cd lib/lattigo && $(GO) test ./...
 	$(BIN)/python -m compileall -q lib cli services studies
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m slow
 
 test-quick: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile @tests/quick.txt

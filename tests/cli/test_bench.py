@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from members import reticent
 
 
@@ -11,6 +13,7 @@ def test_the_benchmark_runs_a_real_round_over_several_chunks():
     assert figures["seconds"] > 0 and figures["aggregator_peak_mib"] > 0
 
 
+@pytest.mark.slow
 def test_the_training_benchmark_runs_every_path_without_a_network(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     flags = ("--shape", "tiny", "--max-length", 16, "--steps", 1, "--json")

@@ -29,6 +29,7 @@ def serve(stack, folder, role):
     return process
 
 
+@pytest.mark.slow
 def test_two_institutions_and_a_host_run_jobs(tmp_path, tiny_folder):
     address, *spare = free_addresses(10)
     reticent("init", "host", "host", "--aggregator", address, cwd=tmp_path)

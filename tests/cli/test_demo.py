@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 from typer.testing import CliRunner
 
@@ -41,6 +42,7 @@ def interrupt(how, when):
     return process.returncode, [one for one in children if one.is_running() and one.status() != "zombie"]
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_no_process_however_it_ends_and_resumes_to_a_release(tmp_path, monkeypatch):
     tiny_world(tmp_path, monkeypatch, {MODEL: make_tiny_model}, shorten=False)
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # a killed demo leaves its generated notes there

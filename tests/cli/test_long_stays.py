@@ -53,6 +53,7 @@ def test_with_the_cap_the_same_job_is_released_and_says_how_much_was_masked(trai
     assert f"{silo['data']['masked_words']:,} words" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_job_falls_back_to_its_last_round_that_exposed_nobody(train):
     # Probes and the holdout are secret draws. At this rate a long stay is first exposed in round 5 to 9.
     done, report, silo = train(capped=False, rounds=40, epochs=1, rate=4e-5)

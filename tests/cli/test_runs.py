@@ -50,6 +50,7 @@ def train(home):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_careless_job_is_withheld_and_leaves_no_weights(home):
     append(home / "job.yaml", CARELESS)
     (home / "site.yaml").write_text(
@@ -114,11 +115,13 @@ class TestBadInput:
         append(home / "site.yaml", "models: [other/model]\n")
         assert "`models` does not list" in the_error(refused(*arguments, cwd=home, code=2))
 
+    @pytest.mark.slow
     def test_a_model_that_cannot_be_had(self, home, arguments, monkeypatch):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         (home / "job.yaml").write_text("task: text\nmodel: nobody/no-such-model\n")
         assert the_error(reticent(*arguments, cwd=home, code=2)).count("no-such-model") == 1
 
+    @pytest.mark.slow
     def test_a_loss_that_turns_nan(self, home, arguments):
         append(home / "job.yaml", "training: {learning_rate: 1e30}\n")
         message = the_error(refused(*arguments, cwd=home, code=1))

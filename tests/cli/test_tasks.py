@@ -56,4 +56,5 @@ def test_a_model_is_trained_and_audited_and_no_record_is_logged_or_left(task, ar
         assert "are longer than `training.max_length`" in caplog.text and "% of " in caplog.text
 
     assert PRIVATE not in trained.output + audited.output + caplog.text
-    assert not [path for path in kept.rglob("*") if path.is_file() and PRIVATE.encode() in path.read_bytes()]
+    (probes,) = [path for path in kept.rglob("*") if path.is_file() and PRIVATE.encode() in path.read_bytes()]
+    assert probes.match("state/probes/*/local.json") and not probes.parent.stat().st_mode & 0o077

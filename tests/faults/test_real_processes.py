@@ -300,8 +300,10 @@ def test_a_site_learns_only_the_verdicts_of_its_peers(run):
     assert silos["a"].audit.membership_auc and silos["a"].data
     assert (silos["b"].audit.membership_auc, silos["b"].data, silos["b"].utility) == (None, None, None)
     # All that reaches a peer passes through the aggregator.
-    assert b"membership_auc" not in (run.folder / "marks/aggregator/received").read_bytes()
-    assert set(Statement().verdict.DESCRIPTOR.fields_by_name) == {"candidate", "finding", "waived"}
+    assert b"canary_auc" not in (run.folder / "marks/aggregator/received").read_bytes()
+    fields = {"candidate", "finding", "waived", "limits", "hold"}
+    assert set(Statement().verdict.DESCRIPTOR.fields_by_name) == fields
+    assert silos["b"].audit.limits == silos["a"].audit.limits.model_dump(exclude_none=True)  # one policy
 
 
 def test_a_candidate_is_shown_to_the_sites_own_auditor_alone(run):

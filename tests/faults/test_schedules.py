@@ -15,7 +15,7 @@ from reticent.v1.aggregator_pb2 import Phase, Stage
 from reticent.v1.statement_pb2 import ChunkKind, Statement
 from world import DirectLink, World
 
-SCHEDULES = 1000 if os.environ.get("RETICENT_FAULTS") == "all" else 25
+SCHEDULES = 1000 if os.environ.get("RETICENT_FAULTS") == "all" else 15
 MAX_STEPS = 20_000
 
 

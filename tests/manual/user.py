@@ -57,8 +57,11 @@ def tiny_world(folder, monkeypatch, models, shorten=True):
 
 def _shorten_work(monkeypatch):
     def shortened(run):
-        return lambda job, policy, *rest: run(
-            job.model_copy(update={"rounds": 1}), policy.model_copy(update={"audit": SMALL_AUDIT}), *rest
+        return lambda job, policy, *rest, **options: run(
+            job.model_copy(update={"rounds": 1}),
+            policy.model_copy(update={"audit": SMALL_AUDIT}),
+            *rest,
+            **options,
         )
 
     monkeypatch.setattr(local_training, "train_local", shortened(local_training.train_local))

@@ -88,7 +88,9 @@ def test_a_released_report_has_the_documented_keys_and_a_self_contained_page(tmp
     assert document["silos"]["a"]["privacy"] is None
     figures = ("membership_auc", "exposure_bits", "extraction_rate")
     assert all(document["silos"]["a"]["audit"][name].keys() == {"value", "low", "high"} for name in figures)
-    assert document["silos"]["b"]["audit"] == {"verdict": "pass", "enforced": True} | dict.fromkeys(figures)
+    assert document["silos"]["b"]["audit"] == {"verdict": "pass", "enforced": True} | dict.fromkeys(
+        (*figures, "limits")
+    )
 
     page = Page(tmp_path)
     assert page.tags.count("svg") == 5

@@ -176,6 +176,6 @@ def test_a_receipt_verifies_only_as_its_retriever_signed_it(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     make_index(tmp_path / "index").close()
-    sqlite3.connect(tmp_path / "index/index.sqlite").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(tmp_path / "index/index.sqlite").execute("PRAGMA user_version = 99").connection.close()
     with pytest.raises(InputError, match="upgrade"):
         reopen(tmp_path / "index")

@@ -86,10 +86,11 @@ def test_every_method_refuses_every_role_but_its_own(members, host):
     for role in Role:
         link = channel(members, host, members.credential("a", role).pem())
         for method in RULES:
-            owner = Role.ANALYST if "Job" in method else Role.SILO
+            owners = [Role.ANALYST if "Job" in method else Role.SILO]
+            owners += [Role.EXPERT] * method.endswith("ListWithdrawals")
             code, details = answer(link, method)
             refused = code == Code.PERMISSION_DENIED and "may not call" in details
-            assert refused == (role != owner), (role, method)
+            assert refused == (role not in owners), (role, method)
 
 
 @pytest.mark.parametrize("peer", [Principal("b", Role.AGGREGATOR), Principal("host", Role.AUDITOR)])

@@ -116,7 +116,7 @@ def test_no_certificate_can_be_issued_to_pass_for_another_role(site):
         site.authority.issue(Role.READER, hosts=["llm.invalid"])
     with pytest.raises(InputError, match="only a reader or a curator"):
         site.authority.issue(Role.SILO, groups=["a"])
-    with pytest.raises(InputError, match="only a reader or a curator"):
+    with pytest.raises(InputError, match="only a reader, a curator or an officer"):
         site.keys.issue(Role.AUDITOR)
 
 

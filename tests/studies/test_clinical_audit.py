@@ -12,6 +12,7 @@ from studies.harness import Plan, conclude, data_file, run_arms
 ARMS = ["*"] if os.environ.get("RETICENT_STUDIES") == "all" else ["baseline", "dp"]
 
 
+@pytest.mark.slow
 def test_every_arm_is_audited_and_scored_on_the_same_test_notes(tmp_path):
     try:
         data_file("mtsamples")

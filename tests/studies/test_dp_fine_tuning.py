@@ -96,6 +96,7 @@ def test_meteor_and_cider_prefer_a_reference_to_another_text():
     assert right["cider"] > 5 > 1 > wrong["cider"]
 
 
+@pytest.mark.slow
 def test_the_tiny_profile_runs_every_method_within_its_epsilon(tmp_path):
     try:
         for folder in ("sst2", "qnli", "e2e"):

@@ -18,6 +18,7 @@ def titanic():
         pytest.skip(str(absent))
 
 
+@pytest.mark.slow
 def test_every_arm_of_the_tiny_profile_runs(titanic, tmp_path):
     plan = Plan.load("llamdex", "tiny", tmp_path)
     assert run_arms([plan], "test") == 0

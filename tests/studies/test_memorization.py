@@ -21,6 +21,7 @@ except InputError as error:
 ARMS = ["*"] if os.environ.get("RETICENT_STUDIES") == "all" else ["base", "full", "lora", "full+goldfish-4"]
 
 
+@pytest.mark.slow
 def test_full_fine_tuning_gives_back_repeated_passages_and_no_control(tmp_path):
     plan = Plan.load("memorization", "tiny", tmp_path)
     assert run_arms([plan], "test", patterns=ARMS) == 0

@@ -26,6 +26,7 @@ def test_a_lone_silo_of_rel_1_has_the_scores_of_its_twin(tmp_path):
     assert arm.run(tmp_path / "rel-1.local") == {"f1": ["irr 0", "rel 1"]}
 
 
+@pytest.mark.slow
 def test_the_tiny_profile_runs_every_way_of_training(tmp_path):
     """The other arms differ from these only in their groups."""
     try:

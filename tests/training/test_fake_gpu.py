@@ -39,7 +39,13 @@ def test_a_backward_pass_that_mixes_devices_is_caught(run):
     assert "two devices, cuda:0 and cpu" in run(on_fake_gpu.mix_devices_going_backward)
 
 
-@pytest.mark.parametrize(("architecture", "settings"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name != "lora"))
+        for name, case in CASES.items()
+    ],
+)
 def test_no_operation_mixes_devices(run, architecture, settings, tmp_path):
     dtype = torch.float32 if architecture == "gpt2" else torch.bfloat16
     job = {"task": "text", "model": str(make_tiny_model(tmp_path / "base", architecture, dtype=dtype))}
@@ -47,6 +53,7 @@ def test_no_operation_mixes_devices(run, architecture, settings, tmp_path):
     assert steps == 1 and 0 < loaded < peak
 
 
+@pytest.mark.slow
 def test_checkpointing_comes_on_by_itself(run, tiny_folder, tmp_path):
     job = {"task": "text", "model": str(tiny_folder("llama"))}
     roomy = run(on_fake_gpu.peak_of_a_step, job, on_fake_gpu.ROOMY, tmp_path)
@@ -63,6 +70,7 @@ def test_weights_that_are_trained_cannot_rest_in_main_memory(run, tmp_path):
             run(on_fake_gpu.open_on_a_full_device, job | {"method": METHODS[method]})
 
 
+@pytest.mark.slow
 def test_the_trial_takes_as_much_memory_as_any_step(run, tiny_folder, tmp_path):
     job = {"task": "text", "model": str(tiny_folder("llama")), "training": SMALL_PASSES} | PRIVATE
     trial, real = run(on_fake_gpu.peaks_of_a_trial_and_a_round, job, [110, 110, 400], tmp_path)

@@ -81,6 +81,7 @@ def test_two_processes_clip_each_unit_once_and_add_the_noise_once(update, capfd)
     assert not workers()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_the_round_with_the_cause_and_sharded_full_training_goes_on(
     update, tmp_path, monkeypatch
 ):
@@ -106,6 +107,7 @@ def test_a_killed_worker_fails_the_round_with_the_cause_and_sharded_full_trainin
     assert np.linalg.norm(resumed - alone) < 1e-3 * np.linalg.norm(alone)  # Adam magnifies rounding
 
 
+@pytest.mark.slow
 def test_two_machines_each_hold_half_and_give_the_update_of_one_with_dp_and_without(update, base, caplog):
     caplog.set_level(logging.INFO, "reticent.training.distributed")
     machines = {"RETICENT_MACHINES": "2", "RETICENT_RENDEZVOUS": free_addresses(1)[0]}

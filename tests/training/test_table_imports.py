@@ -3,9 +3,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from loans import LOANS, write_loans
 
 
+@pytest.mark.slow
 def test_a_private_table_job_imports_no_transformers(tmp_path):
     (tmp_path / "loans.yaml").write_text(LOANS)
     write_loans(tmp_path / "loans.csv")

@@ -79,7 +79,8 @@ def add(
     if added.left_out:
         log.warning("left out %d document(s) of people who were erased for good", added.left_out)
     summary = f"Added {added.documents:,} document(s), as {added.passages:,} passage(s)."
-    print(json.dumps(asdict(added)) if as_json else summary)
+    counts = {key: count for key, count in asdict(added).items() if count or key != "left_out"}
+    print(json.dumps(counts) if as_json else summary)
 
 
 @app.command()
