@@ -129,7 +129,7 @@ def test_a_newer_or_damaged_store_is_refused(tmp_path):
     split(notes(10), tmp_path)
     path = tmp_path / "records.sqlite"
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="upgrade"):
         Prepared.open(tmp_path)
     path.write_bytes(b"x" * 4096)
