@@ -66,6 +66,17 @@ def site(tmp_path, tiny_encoder):
     return make
 
 
+def test_a_job_goes_on_from_a_saved_reader_and_query_encoder(job, site, tmp_path):
+    site("index", 0).close()
+    first, second = (
+        open_trainer(job.model_copy(update={"seed": seed}), index=tmp_path / "index") for seed in (0, 1)
+    )
+    first.load(first.weights() + 0.01)
+    first.save(tmp_path / "first")
+    second.go_on_from(tmp_path / "first")
+    assert np.array_equal(second.weights(), first.weights())
+
+
 def test_federated_weights_are_the_same_with_and_without_private_passages(job, site, tmp_path):
     members = Members(tmp_path / "members", ["host", *"abc"])
 
