@@ -115,6 +115,10 @@ def test_a_person_is_forgotten_in_a_state_that_kept_no_list_of_its_people(stores
     site, job = stores.site("a"), stores.jobs["released"]
     kept = json.loads(Path("a/silo/jobs", job, "plan.json").read_text())["probes"]
     person = kept["members"][0]["subject"]
+    withheld = json.loads(Path("a/silo/runs", job, "report.json").read_text())  # such a job kept no probes
+    withheld["silos"]["a"]["audit"]["leaked_records"] = [person]
+    (other := Path("a/silo/runs", "0" * 32)).mkdir()
+    (other / "report.json").write_text(json.dumps(withheld))
     with site.serving("auditor"):
         receipt = stores.json(f"subject forget {person} --config a/silo.json")
     assert (receipt["train_again"], receipt["jobs_ended"]) == ([job], [stores.jobs["stopped"]])

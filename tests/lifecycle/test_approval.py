@@ -10,6 +10,8 @@ from reticent.release.decision import decide, verdict_label, verdicts_on
 from reticent.report import read_report
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
+from reticent.site.job_folder import JobFolder
+from reticent.site.outcome import Outcome
 from reticent.v1.aggregator_pb2 import JobStatus
 from reticent.v1.statement_pb2 import Statement
 from reticent_silo.invitation import job_digest
@@ -140,6 +142,18 @@ def test_a_model_that_is_refused_its_sign_off_is_withheld_everywhere(consortium)
         assert not (site.folder_of(job) / "model").exists()
         with pytest.raises(WithheldError, match="held for sign-off"):
             cli("model", "verify", site.folder_of(job))
+
+
+def test_a_pass_whose_certificate_lapses_while_it_waits_is_signed_again(consortium, monkeypatch):
+    a = consortium.a
+    a.allow(approval={"releases": "manual"})
+    a.waiting(job := consortium.submit(), "sign-off")
+    lapsed = Outcome.read(JobFolder(a.state, job).outcome(1)).signed.certificate
+    monkeypatch.setattr("reticent_silo.job_ending.has_lapsed", lambda _, signed: signed.certificate == lapsed)
+    cli("pki", "renew", "auditor", "--dir", a.folder)
+    a.do("model", "sign-off", job)
+    assert consortium.ended(job) == ("released", "")
+    assert consortium.analyst.status(job).verdicts["a"].certificate != lapsed
 
 
 def test_a_sign_off_that_comes_too_late_releases_nothing_at_that_site_either(consortium):
