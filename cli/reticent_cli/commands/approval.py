@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,7 @@ from reticent_cli.flags import site as flag
 from reticent_cli.terminal import AsJson, plain
 
 if TYPE_CHECKING:
+    from reticent_silo.officer import Officer
     from reticent_silo.review import JobReview
     from reticent_silo.stores import SiloStores
 
@@ -48,9 +50,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a job that waits for approval read this site's records."""
-    officer = flag.officer_at(flag.silo_config(config), credential)
-    _await_invitation(officer.stores, job_id)
-    approved = officer.approve(job_id, digest)
+    approved = _officer_of(job_id, config, credential).approve(job_id, digest)
     print(json.dumps({"id": job_id, "digest": approved}) if as_json else f"Approved {job_id}, as {approved}.")
 
 
@@ -63,9 +63,7 @@ def reject(
     as_json: AsJson = False,
 ) -> None:
     """Refuse a job that waits for approval, or a model that waits for its sign-off."""
-    officer = flag.officer_at(flag.silo_config(config), credential)
-    _await_invitation(officer.stores, job_id)
-    officer.reject(job_id, reason)
+    _officer_of(job_id, config, credential).reject(job_id, reason)
     print(json.dumps({"id": job_id}) if as_json else f"Rejected {job_id}.")
 
 
@@ -78,10 +76,14 @@ def leave(
     as_json: AsJson = False,
 ) -> None:
     """Take this site out of a running job. If it has contributed, nothing is released."""
-    officer = flag.officer_at(flag.silo_config(config), credential)
-    _await_invitation(officer.stores, job_id)
-    officer.leave(job_id, reason)
+    _officer_of(job_id, config, credential).leave(job_id, reason)
     print(json.dumps({"id": job_id}) if as_json else f"This site leaves {job_id}.")
+
+
+def _officer_of(job: str, config: Path, credential: Path | None) -> "Officer":
+    officer = flag.officer_at(flag.silo_config(config), credential)
+    _await_invitation(officer.stores, job)
+    return officer
 
 
 def _await_invitation(stores: "SiloStores", job: str) -> None:

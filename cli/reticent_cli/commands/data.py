@@ -142,7 +142,9 @@ def _with_entry(given: Dataset, policy: SitePolicy, name: str | None) -> Dataset
 
 
 def _summary_text(summary: "DeidentifySummary", out: Path) -> str:
-    counts = ", ".join(f"{kind.replace('_', ' ')} {n:,}" for kind, n in summary.replaced.most_common())
+    from reticent.report.text import identifier_counts
+
+    counts = identifier_counts(summary.replaced.most_common())
     lines = {
         "Replaced": counts,
         "Subject column": summary.subject,

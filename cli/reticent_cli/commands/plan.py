@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from reticent.errors import PolicyError
-from reticent_cli.commands.runs import Deidentify, JobFile, Site, State
+from reticent_cli.commands.runs import AllowUnenforced, Deidentify, JobFile, OwnData, Site, State
 from reticent_cli.flags import files as flag
 from reticent_cli.terminal import AsJson, bars, plain
 
@@ -22,15 +22,11 @@ app = typer.Typer()
 def plan(
     flags: flag.Flags,
     job_file: JobFile,
-    data: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The records, if not those of the policy's data set.")
-    ] = None,
+    data: OwnData = None,
     site: Site = None,
     state: State = None,
     deidentify: Deidentify = False,
-    allow_unenforced: Annotated[
-        bool, typer.Option("--allow-unenforced", help="The job's `from` may be an unenforced run.")
-    ] = False,
+    allow_unenforced: AllowUnenforced = False,
     as_json: AsJson = False,
 ) -> None:
     """Say what `train` would cut, cost and refuse. It trains nothing, and spends no ε."""
@@ -56,6 +52,8 @@ def _text(forecast: "Forecast") -> str:
 
 
 def _data_rows(found: "Forecast") -> Iterator[tuple[str, str]]:
+    from reticent.report.text import identifier_counts
+
     yield "Records", f"{found.records:,}, of {found.subjects:,} subject(s)"
     if found.training_records is not None:
         stopping = f", {found.validation_records:,} for early stopping" if found.validation_records else ""
@@ -76,7 +74,7 @@ def _data_rows(found: "Forecast") -> Iterator[tuple[str, str]]:
     if found.masked_words:
         yield "Repeats", f"{found.masked_words:,} of {found.words:,} words are read, and not learnt"
     if found.identifiers is not None:
-        kinds = ", ".join(f"{kind.replace('_', ' ')} {n:,}" for kind, n in found.identifiers.items())
+        kinds = identifier_counts(found.identifiers.items())
         fate = "replaced with surrogates" if found.deidentified else "--deidentify replaces them"
         yield "Identifiers", f"{kinds}; {fate}" if kinds else "none found"
 

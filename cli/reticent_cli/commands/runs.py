@@ -23,6 +23,9 @@ Site = Annotated[Path | None, typer.Option("--site", metavar="POLICY.yaml", help
 State = Annotated[
     Path | None, typer.Option("--state", help="Where the hold-out key and the ledger last from run to run.")
 ]
+OwnData = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The records, if not those of the policy's data set.")
+]
 Deidentify = Annotated[
     bool, typer.Option("--deidentify", help="Replace identifiers with surrogates before training.")
 ]
@@ -145,9 +148,7 @@ def train(
     flags: flag.Flags,
     job_file: JobFile,
     out: Out,
-    data: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The records, if not those of the policy's data set.")
-    ] = None,
+    data: OwnData = None,
     site: Site = None,
     state: State = None,
     deidentify: Deidentify = False,

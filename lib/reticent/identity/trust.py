@@ -100,7 +100,7 @@ class TrustStore:
 
     def revoked(self, institution: str) -> set[int]:
         data = _read(self._folder / f"{check_name(institution)}.crl")
-        return set() if data is None else {entry.serial_number for entry in x509.load_pem_x509_crl(data)}
+        return serials_in(None if data is None else x509.load_pem_x509_crl(data))
 
     def revocations(self, root: x509.Certificate) -> x509.CertificateRevocationList | None:
         """The list in force, unless it was left by an earlier root of that name."""

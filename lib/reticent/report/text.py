@@ -1,6 +1,6 @@
 """A report in words, for the terminal and the page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from reticent.audit.advice import urgency
@@ -187,6 +187,10 @@ def counted(number: float, noun: str, plural: str = "") -> str:
     return f"{number:,.10g} {noun if number == 1 else plural or noun + 's'}"
 
 
+def identifier_counts(kinds: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in kinds)
+
+
 def preparation(data: DataReport) -> list[str]:
     """What was found in the records, and what was done about it."""
     lines = []
@@ -194,7 +198,7 @@ def preparation(data: DataReport) -> list[str]:
         share = data.masked_words / data.words
         lines.append(f"repeated text left out of the loss: {data.masked_words:,} words, or {share:.1%}")
     if data.identifiers is not None:
-        kinds = ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in data.identifiers.items())
+        kinds = identifier_counts(data.identifiers.items())
         done = "replaced" if data.deidentified else "found, and not replaced" if kinds else "found"
         lines.append(f"identifiers {done}: {kinds or 'none'}")
     return lines

@@ -73,6 +73,11 @@ def delete_probes(site: SiteState, job: str, path: Path) -> int:
     return len(theirs)
 
 
+def delete_local_probes(site: SiteState) -> int:
+    """Likewise, of the plans that local runs have kept."""
+    return sum(delete_probes(site, plan.parent.name, plan) for plan in site.folder.glob("probes/*/*.json"))
+
+
 def without_names(audit: Audit, is_theirs: Callable[[str], bool]) -> Audit:
     lists = ("leaked_records", "exposed_subjects")
     return audit.model_copy(

@@ -14,7 +14,7 @@ from reticent.retrieval.store.logs import forgotten_in
 from reticent.settings.base import LOCAL
 from reticent.site import consent
 from reticent.site.consent import ForgettingReceipt, Holdings, Unknown, Uses
-from reticent.site.forgetting import delete_names, delete_probes
+from reticent.site.forgetting import delete_local_probes, delete_names
 from reticent.site.local_run import LocalRun
 from reticent.site.state import SiteState
 from reticent.storage.state_folder import exclusive_lock, refuse_unreconciled
@@ -33,7 +33,7 @@ def forget(state: Path, subject: str) -> ForgettingReceipt:
         forgotten_in(state).add(subject)
         holdings = _holdings(site)
         indexes = consent.erase_passages(subject, author, holdings.indexes)
-        probes = sum(delete_probes(site, plan.parent.name, plan) for plan in state.glob("probes/*/*.json"))
+        probes = delete_local_probes(site)
         for job, run in holdings.runs.items():
             for folder in (run, run / UNSIGNED):
                 delete_names(folder, site.subjects.forgotten_names(job))

@@ -26,7 +26,7 @@ from reticent.site.consent import (
     UsedIndex,
     Uses,
 )
-from reticent.site.forgetting import delete_probes
+from reticent.site.forgetting import delete_local_probes
 from reticent.storage.state_folder import refuse_unreconciled
 from reticent_silo.forgetting import delete_kept, delete_records, jobs_with_records
 from reticent_silo.officer import Officer
@@ -71,9 +71,7 @@ def forget(officer: Officer, subject: str, witness: Witness) -> ForgettingReceip
         copied &= _erasures_are_copied(subject, holdings, indexes, retriever)
         _wait_for_jobs(stores)
         probes += delete_kept(stores)  # of a job that ended meanwhile
-        probes += sum(
-            delete_probes(site, plan.parent.name, plan) for plan in site.folder.glob("probes/*/*.json")
-        )
+        probes += delete_local_probes(site)
         uses = consent.find_uses(site, subject, holdings)
     return consent.receipt_for(
         signer,
