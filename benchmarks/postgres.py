@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 
 
 def find_programs() -> Path | None:

@@ -17,7 +17,7 @@ from reticent.identity.keys import ApiKeys
 from reticent.recovery import witness
 from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig, Host
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent_cli.main import app
 from reticent_silo.job_store import JobStore
 from sites import Site, eventually

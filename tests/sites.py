@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from reticent.errors import UnavailableError
 from reticent.settings.loader import load_settings
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent_cli.main import app
 
 

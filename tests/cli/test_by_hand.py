@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from members import command, reticent, the_error, write_notes
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 
 NAMES = ("st-marys", "northside")
 

@@ -24,7 +24,7 @@ from reticent.identity.keys import ApiKeys
 from reticent.identity.pem import read_certificate
 from reticent.rpc import server
 from reticent.runtime import memory_limit
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.site.doctor import reaching
 from reticent.site.doctor.examination import Examination
 from reticent.site.doctor.finding import ORDER

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from reticent.identity import Credential
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent_cli.main import app
 from sites import Site
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from deploy.charts import MOST, helm
 from programs import program
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 
 
 @pytest.fixture(scope="module")

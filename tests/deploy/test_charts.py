@@ -23,7 +23,7 @@ from reticent.settings.loader import parse_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import AggregatorConfig, AuditorConfig, ExpertConfig, ServiceConfig, SiloConfig
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.training.distributed.cluster import Cluster
 
 CONFIGS = {

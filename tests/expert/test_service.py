@@ -1,7 +1,6 @@
 import json
 import pickle
 import shutil
-import socket
 import threading
 from contextlib import contextmanager
 from functools import cache
@@ -27,6 +26,7 @@ from reticent.identity.statements import sign
 from reticent.progress import silent
 from reticent.release.evidence import Evidence, model_digest
 from reticent.settings.service import ExpertConfig, Host
+from reticent.simulation.ports import free_addresses
 from reticent.tables.expert import CARD, WEIGHTS
 from reticent.v1.expert_pb2 import PublishRequest
 from reticent.v1.statement_pb2 import Candidate, Finding, Statement, Verdict, Withdrawal
@@ -39,11 +39,6 @@ JOB = "1" * 32
 QUESTION = "Income: 4400, Region: north. Was it repaid?"
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
-
-
 class Consortium:
     def __init__(self, folder, llm, encoder):
         self.members = Members(folder, ["host", "bank", "other"])
@@ -51,11 +46,11 @@ class Consortium:
         self.config = ExpertConfig(
             pki=self.members.pki("host"),
             state=folder / "state",
-            listen=free_address(),
+            listen=free_addresses(1)[0],
             model=str(llm),
             encoder=str(encoder),
             steps=2,
-            serving={"https": free_address()},
+            serving={"https": free_addresses(1)[0]},
         )
 
     def client(self, name, role):
@@ -227,7 +222,7 @@ def test_a_federated_expert_needs_every_contributors_pinned_auditor(consortium, 
 
 
 def test_a_contributors_withdrawal_reaches_the_service_through_the_aggregator(consortium, frozen, loans_run):
-    members, host = consortium.members, Host(name="host", address=free_address())
+    members, host = consortium.members, Host(name="host", address=free_addresses(1)[0])
     shared = request_for(loans_run, members, ["bank", "other"])
     open_shelf(consortium, frozen)[0].publish(shared, silo_of(consortium, "bank"), silent)
     consortium.config, reader = (

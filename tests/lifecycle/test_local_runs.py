@@ -17,7 +17,7 @@ from reticent.report.text import summary
 from reticent.serving.model_server import serving_releases
 from reticent.settings.job import Job
 from reticent.settings.service import ModelServing
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.site.job import SiteJob
 from reticent.site.plan import Plan
 from reticent.site.trainers import open_trainer

@@ -16,7 +16,7 @@ from members import Members, command, reticent, write_notes
 from monitoring.shipped import RULES_FILE
 from programs import program
 from reticent.identity import Role
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 
 SILOS = ("north", "south")
 # Four things are wrong on purpose: `absent` runs no silo, the expert's certificate has a week left, the job

@@ -24,7 +24,7 @@ from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AnalystConfig, Host
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.storage.database import Database
 from sites import Site, eventually
 

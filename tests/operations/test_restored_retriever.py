@@ -13,7 +13,7 @@ from reticent.identity.keys import ApiKeys
 from reticent.monitoring.actions import FILE, read_actions
 from reticent.retrieval import Document, Index
 from reticent.retrieval.remote import RemoteIndex
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from serving_clients import openai_client
 from sites import eventually
 

@@ -20,7 +20,7 @@ from reticent.retrieval.remote import RemoteIndex
 from reticent.rpc.client import RpcClient
 from reticent.settings.retrieval import RetrieverConfig
 from reticent.settings.service import RetrieverWatch
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
 from reticent.v1.retriever_pb2 import SearchRequest
 from reticent.v1.retriever_pb2_grpc import RetrieverServiceStub

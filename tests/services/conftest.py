@@ -8,7 +8,7 @@ from reticent.errors import UnavailableError
 from reticent.federation.analyst import Analyst
 from reticent.identity import Role
 from reticent.settings.service import AggregatorConfig, AnalystConfig, Host
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent_aggregator.service import run
 
 

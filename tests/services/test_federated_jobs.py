@@ -17,7 +17,7 @@ from reticent.release.loading import load_model, open_release
 from reticent.report import read_report
 from reticent.settings.job import Job
 from reticent.settings.service import AnalystConfig, Host
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.tasks.prompts import chat_prompt, texts_prompt
 from sites import Site, eventually
 

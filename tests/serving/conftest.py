@@ -15,7 +15,7 @@ from reticent.rpc.client import RpcClient
 from reticent.rpc.server import serving
 from reticent.serving import AccessControl, Completion, LimitedInferenceServicer, Usage, serving_https
 from reticent.settings.service import ServiceConfig, Serving
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub, add_InferenceServiceServicer_to_server
 from serving_clients import openai_client
 

@@ -18,7 +18,7 @@ from reticent.identity import TrustStore
 from reticent.identity.pem import read_certificate
 from reticent.release.evidence import UNSAVED, Evidence
 from reticent.settings.loader import load_settings
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent_aggregator import service as aggregator
 from reticent_auditor import service as auditor
 from reticent_cli.main import app

@@ -33,7 +33,7 @@ from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
 from reticent.settings.job import Job
 from reticent.settings.service import ModelServing
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.site.trainers import open_trainer
 from reticent.tasks.prompts import texts_prompt
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict

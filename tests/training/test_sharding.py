@@ -17,7 +17,7 @@ import torch
 from reticent.errors import InputError, RunError
 from reticent.models import devices
 from reticent.privacy.mechanism import Mechanism
-from reticent.simulation.consortium import free_addresses
+from reticent.simulation.ports import free_addresses
 from reticent.training.distributed import failures
 from task_records import disturb, records_for
 from tiny_models import make_tiny_model

@@ -4,12 +4,11 @@ import json
 import logging
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -22,6 +21,7 @@ from reticent.progress import STEPS_LOGGER
 from reticent.runtime import cores
 from reticent.settings.policy import SitePolicy
 from reticent.settings.service import AggregatorConfig, AnalystConfig, AuditorConfig, Host, SiloConfig
+from reticent.simulation.ports import free_addresses
 from reticent.site.job_folder import JobFolder
 from reticent.storage.files import private_folder, write_atomic
 from reticent.storage.state_folder import refuse_unreconciled
@@ -37,12 +37,6 @@ _ABOUT_RECORDS = (
     "reticent.training",
     "reticent.models",
 )  # loggers
-
-
-def free_addresses(count: int) -> list[str]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{one.getsockname()[1]}" for one in sockets]
 
 
 class Consortium:

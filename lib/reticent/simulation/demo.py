@@ -21,7 +21,8 @@ from reticent.settings.loader import load_settings
 from reticent.settings.policy import Approval, Dataset, SitePolicy
 from reticent.settings.service import Console
 from reticent.simulation import run
-from reticent.simulation.consortium import Consortium, free_addresses
+from reticent.simulation.consortium import Consortium
+from reticent.simulation.ports import free_addresses
 
 # At each institution, with one note each. The default policy holds out 100, or half if that is fewer.
 PATIENTS = 220
