@@ -20,7 +20,7 @@ from reticent.settings.document import MAX_CHARACTERS, Fault, Node, check_size, 
 
 T = TypeVar("T", bound=BaseModel)
 
-_NULLS = ("", "~", "null", "Null", "NULL")
+NULLS = ("", "~", "null", "Null", "NULL")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -38,13 +38,18 @@ _MESSAGES = {
 }
 
 
-def load_settings(path: Path, model: type[T]) -> T:
-    """Reads a YAML or JSON file. Relative paths in it are taken from the file's folder."""
+def read_start(path: Path, count: int) -> bytes:
+    """At most `count` bytes, so that a huge file given by mistake can be refused at once."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_CHARACTERS + 1)
+            return file.read(count)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
+
+
+def load_settings(path: Path, model: type[T]) -> T:
+    """Reads a YAML or JSON file. Relative paths in it are taken from the file's folder."""
+    data = read_start(path, MAX_CHARACTERS + 1)
     check_size(data, str(path))
     text = data.decode(detect_encoding(io.BytesIO(data), str(path), fix="save it as UTF-8"))
     return _load(text, model, str(path), path.absolute().parent)
@@ -122,7 +127,7 @@ class _Binder:
         }
 
     def _scalar(self, text: str, node: Node, accepted: list[Any], where: tuple[str, ...]) -> object:
-        if not node.quoted and text in _NULLS:
+        if not node.quoted and text in NULLS:
             optional = types.NoneType in accepted
             if (
                 not text

@@ -55,9 +55,7 @@ def train_local(
     own = local_policy(policy, job, run.records(LOCAL), [LOCAL], dataset.index)
     admit_job(own, job)
     with run.opened():
-        records = without_forgotten(read_records(dataset, job), ForgottenStore(state).read())
-        if partition(records, [run.incoming(LOCAL)], deduplicate=False) == [0]:
-            raise InputError(f"{dataset.source} holds no records")
+        copy_records(run, job, dataset, state)
         job_id, job = run.claim("train", job, policy, (state, dataset.index), [LOCAL])
         if (report := run.finished()) is not None:
             return report
@@ -76,6 +74,15 @@ def train_local(
                 site.ledger.close(job_id)
                 run.abandon()
             raise
+
+
+def copy_records(run: LocalRun, job: Job, dataset: Dataset, state: Path) -> int:
+    """Writes the records into the run, without those of forgotten people, and returns their number."""
+    records = without_forgotten(read_records(dataset, job), ForgottenStore(state).read())
+    (count,) = partition(records, [run.incoming(LOCAL)], deduplicate=False)
+    if not count:
+        raise InputError(f"{dataset.source} holds no records")
+    return count
 
 
 def _run(

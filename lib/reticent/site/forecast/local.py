@@ -14,11 +14,10 @@ from reticent.audit.gate import check_auditable
 from reticent.errors import DivergenceError, InputError, MemoryShortError
 from reticent.normalization import fold
 from reticent.privacy.accountant import epsilon
-from reticent.privacy.forgotten import ForgottenStore
 from reticent.privacy.mechanism import Mechanism
 from reticent.progress import JobProgress, Progress, silent_job
-from reticent.records import Prepared, Record, read_records
-from reticent.records.partition import partition, read_partition
+from reticent.records import Prepared, Record
+from reticent.records.partition import read_partition
 from reticent.records.repeats import cap_repeats
 from reticent.release.decision import is_audited
 from reticent.report.model import PrivacyReport
@@ -33,8 +32,9 @@ from reticent.site.forecast.result import Forecast, TimeParts
 from reticent.site.local_policy import local_policy
 from reticent.site.local_release import local_parent, with_absolute_parent
 from reticent.site.local_run import LocalRun
+from reticent.site.local_training import copy_records
 from reticent.site.parent import go_on_from, inherit
-from reticent.site.plan import Inheritance, Plan, at_this_site, make_plan, without_forgotten
+from reticent.site.plan import Inheritance, Plan, at_this_site, make_plan
 from reticent.site.state import SiteState
 from reticent.site.trainers import open_trainer
 from reticent.storage.files import full_disk_errors
@@ -57,10 +57,7 @@ def forecast_local(
         progress("reading", 0, 1)
         run, began = LocalRun(Path(name)), time.perf_counter()
         own = local_policy(policy, job, run.records(LOCAL), [LOCAL], dataset.index)
-        allowed = without_forgotten(read_records(dataset, job), ForgottenStore(state).read())
-        (records,) = partition(allowed, [run.incoming(LOCAL)], deduplicate=False)
-        if not records:
-            raise InputError(f"{dataset.source} holds no records")
+        records = copy_records(run, job, dataset, state)
         _, job = run.claim("train", job, policy, (state, dataset.index), [LOCAL])
         reading = time.perf_counter() - began
         found = Forecast(

@@ -16,9 +16,8 @@ import yaml
 from reticent.decoding import detect_encoding
 from reticent.errors import InputError
 from reticent.settings.document import MAX_CHARACTERS, check_size, parse
+from reticent.settings.loader import NULLS, read_start
 from reticent.storage.files import write_atomic
-
-_NULLS = ("", "~", "null", "Null", "NULL")
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,7 @@ class SettingsFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_CHARACTERS + 1)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
+        data = read_start(path, MAX_CHARACTERS + 1)
         check_size(data, str(path))
         encoding = detect_encoding(io.BytesIO(data), str(path), fix="save it as UTF-8", warn=False)
         parse(text := data.decode(encoding), str(path))
@@ -44,7 +39,7 @@ class SettingsFile:
     def get(self, key: str) -> Any:
         """A top-level value, with every scalar as text. None if it is unset."""
         value = _values(self.text).get(key)
-        return None if value in _NULLS else value
+        return None if value in NULLS else value
 
     def adding(self, key: str, new: Sequence[str] | Mapping[str, str]) -> Self:
         """With more items in a top-level list, or more keys in a top-level section."""

@@ -25,6 +25,7 @@ from reticent.errors import InputError
 from reticent.identity.authority import host_name
 from reticent.identity.pem import PEM
 from reticent.identity.trust import check_root, fingerprint, is_signed_by
+from reticent.settings.loader import read_start
 from reticent.settings.service import Host
 
 FORMAT = 1
@@ -170,11 +171,7 @@ def _read(path: Path, kind: str, model: type[D]) -> D:
 
 
 def _block(path: Path, kind: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
+    raw = read_start(path, MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: it is larger than the limit of {MAX_BYTES >> 20} MiB; check the path")
     text = raw.decode(detect_encoding(io.BytesIO(raw), str(path), fix=_AGAIN, warn=False))
