@@ -3,6 +3,8 @@
 from reticent.serving.access import AccessControl
 from reticent.serving.backend import Backend, Completion, CompletionQuery, Usage
 from reticent.serving.https import serving_https
+from reticent.serving.openai_format import JsonBody
+from reticent.serving.operations import Operation
 from reticent.serving.servicer import LimitedInferenceServicer
 
 __all__ = [
@@ -10,7 +12,9 @@ __all__ = [
     "Backend",
     "Completion",
     "CompletionQuery",
+    "JsonBody",
     "LimitedInferenceServicer",
+    "Operation",
     "Usage",
     "serving_https",
 ]

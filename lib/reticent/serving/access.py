@@ -50,12 +50,12 @@ class AccessControl:
         caller = caller_of(context)
         return caller if caller.institution == self._institution else replace(caller, groups=frozenset())
 
-    def identify(self, certificate: bytes | None, authorization: str) -> Caller:
+    def identify(self, certificate: bytes | None, authorization: str, roles: tuple[Role, ...] = ()) -> Caller:
         """For HTTPS. A certificate decides alone, since OpenAI's clients send some key in any case."""
-        caller = self._authenticate(certificate, authorization)
-        if caller.institution != self._institution or caller.role not in self._roles:
+        caller, roles = self._authenticate(certificate, authorization), roles or self._roles
+        if caller.institution != self._institution or caller.role not in roles:
             raise PolicyError(
-                f"{caller.principal} may not ask here; use a credential of this site's {self._roles[0]}s"
+                f"{caller.principal} may not ask here; use a credential of this site's {roles[0]}s"
             )
         return caller
 
@@ -81,9 +81,9 @@ class AccessControl:
         """The institution's own services have no limits, since a limit could weaken an audit."""
         return caller.role not in _OWN_SERVICES or caller.institution != self._institution
 
-    def check_message(self, size: int) -> None:
-        if size > self.limits.message_bytes:
-            raise LimitError(f"a message may have {self.limits.message_bytes} bytes; send less at a time")
+    def check_message(self, size: int, limit: int | None = None) -> None:
+        if size > (limit := limit or self.limits.message_bytes):
+            raise LimitError(f"a message may have {limit} bytes; send less at a time")
 
     def check_prompt(self, *parts: str) -> None:
         if (length := sum(map(len, parts))) > (limit := self.limits.prompt_characters):

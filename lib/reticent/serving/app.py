@@ -1,10 +1,11 @@
-"""The OpenAI-compatible routes. A request is verified and counted before its body is read."""
+"""OpenAI's routes, and a service's own. A request is verified and counted before its body is read."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from prometheus_client import Counter
@@ -17,20 +18,23 @@ from starlette.routing import Route
 
 from reticent import errors
 from reticent.errors import ReticentError
-from reticent.identity import Caller
+from reticent.identity import Caller, Role
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
 from reticent.rpc.status import REFUSALS, status_of
+from reticent.rpc.transport import MAX_MESSAGE_BYTES
 from reticent.serving.access import AccessControl
 from reticent.serving.backend import Backend, Completion, CompletionQuery, answer_until
 from reticent.serving.openai_format import (
     ChatRequest,
     CompletionRequest,
+    Json,
     OpenAiRequest,
     ResponseBuilder,
     error_document,
     sse_event,
 )
+from reticent.serving.operations import DESCRIPTION_PATH, Operation, describe
 
 log = logging.getLogger(__name__)
 REQUESTS = Counter("reticent_https_requests", "HTTPS requests answered", ["route", "status"])
@@ -43,51 +47,96 @@ _Event = str | Completion | ReticentError
 _Handler = Callable[[Request, Caller, ExitStack], Awaitable[Response]]
 
 
-def make_app(access: AccessControl, backend: Backend, workers: Executor, calls: CallLog) -> Starlette:
+@dataclass(frozen=True)
+class _Route:
+    method: str
+    path: str
+    handler: _Handler
+    roles: tuple[Role, ...] = ()  # none: those that ask
+    changes: bool = False  # then the handler writes the action log
+
+
+def make_app(
+    access: AccessControl,
+    backend: Backend,
+    workers: Executor,
+    calls: CallLog,
+    operations: Sequence[Operation] = (),
+) -> Starlette:
     endpoint = _Endpoint(access, backend, workers, calls)
-    handlers: dict[str, tuple[str, _Handler]] = {
-        "/v1/models": ("GET", endpoint.models),
-        "/v1/models/{name:path}": ("GET", endpoint.models),
-        "/v1/completions": ("POST", partial(endpoint.complete, CompletionRequest)),
-        "/v1/chat/completions": ("POST", partial(endpoint.complete, ChatRequest)),
-    }
     routes = [
-        Route(path, partial(endpoint.guarded, path, handler), methods=[method])
-        for path, (method, handler) in handlers.items()
+        _Route("GET", "/v1/models", endpoint.models),
+        _Route("GET", "/v1/models/{name:path}", endpoint.models),
+        _Route("POST", "/v1/completions", partial(endpoint.complete, CompletionRequest)),
+        _Route("POST", "/v1/chat/completions", partial(endpoint.complete, ChatRequest)),
+        *(
+            _Route(one.method, one.path, partial(endpoint.operate, one), one.roles, one.changes)
+            for one in operations
+        ),
     ]
-    for path in handlers:
-        REQUESTS.labels(path, 200)
-    unknown = errors.NotFoundError(
-        "offered here: GET /v1/models, POST /v1/completions, POST /v1/chat/completions"
+    if operations:
+        description = describe(f"Reticent {access.credential.principal.role}", operations)
+        routes.append(_Route("GET", DESCRIPTION_PATH, partial(_constant, description)))
+    for route in routes:
+        REQUESTS.labels(route.path, 200)
+    offered = ", ".join(f"{route.method} {route.path}" for route in routes if "{" not in route.path)
+    unknown = errors.NotFoundError(f"offered here: {offered}")
+    return Starlette(
+        routes=[Route(one.path, partial(endpoint.guarded, one), methods=[one.method]) for one in routes],
+        exception_handlers={HTTPException: lambda *_: _refuse(unknown)},
     )
-    return Starlette(routes=routes, exception_handlers={HTTPException: lambda *_: _refuse(unknown)})
+
+
+async def _constant(document: Json, http: Request, caller: Caller, quota_slot: ExitStack) -> Response:
+    return JSONResponse(document)
 
 
 class _Endpoint:
     def __init__(self, access: AccessControl, backend: Backend, workers: Executor, calls: CallLog) -> None:
         self._access, self._backend, self._workers, self._calls = access, backend, workers, calls
 
-    async def guarded(self, route: str, handler: _Handler, http: Request) -> Response:
+    async def guarded(self, route: _Route, http: Request) -> Response:
         try:
-            caller = await run_in_threadpool(self._identify, route, http)
+            caller = await run_in_threadpool(self._identify, route.path, http, route.roles)
             self._access.ready()
             with ExitStack() as quota_slot:
-                quota_slot.enter_context(self._access.quota.admitted(caller.name))
-                await run_in_threadpool(self._calls.read, caller, route)
-                response = await handler(http, caller, quota_slot)
+                if self._access.is_metered(caller):
+                    quota_slot.enter_context(self._access.quota.admitted(caller.name))
+                if not route.changes:
+                    await run_in_threadpool(self._calls.read, caller, route.path)
+                response = await route.handler(http, caller, quota_slot)
         except Exception as error:
             response = _refuse(as_reticent_error(error))
-            log.warning("refused %s with status %d", route, response.status_code)
-        REQUESTS.labels(route, response.status_code).inc()
+            log.warning("refused %s with status %d", route.path, response.status_code)
+        REQUESTS.labels(route.path, response.status_code).inc()
         return response
 
-    def _identify(self, route: str, http: Request) -> Caller:
+    def _identify(self, route: str, http: Request, roles: tuple[Role, ...] = ()) -> Caller:
         credentials = http.state.certificate, http.headers.get("authorization", "")
         try:
-            return self._access.identify(*credentials)
+            return self._access.identify(*credentials, roles)
         except errors.PolicyError:
             self._calls.refused(self._access.claimed_name(*credentials), route)
             raise
+
+    async def operate(
+        self, operation: Operation, http: Request, caller: Caller, quota_slot: ExitStack
+    ) -> Response:
+        body = b""
+        if operation.request:
+            # A page of another site can have a browser post a form with the user's certificate, but not JSON.
+            if http.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+                raise errors.InputError("send the body as JSON, with `Content-Type: application/json`")
+            limit = MAX_MESSAGE_BYTES if operation.large else None
+            body = await read_body(http, partial(self._access.check_message, limit=limit))
+
+        def work() -> str:
+            with self._calls.change(caller, operation.path) if operation.changes else nullcontext():
+                request = operation.request.parse(body) if operation.request else None
+                return operation.run(caller, request).model_dump_json()
+
+        answer = await asyncio.wrap_future(self._workers.submit(work))
+        return Response(answer, 200, {"Cache-Control": "no-store"}, "application/json")
 
     async def models(self, http: Request, caller: Caller, quota_slot: ExitStack) -> Response:
         names = await asyncio.wrap_future(self._workers.submit(self._backend.models, caller))

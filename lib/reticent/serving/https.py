@@ -5,7 +5,7 @@ import logging
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -22,6 +22,7 @@ from reticent.rpc.transport import DRAIN_SECONDS
 from reticent.serving.access import AccessControl
 from reticent.serving.app import make_app
 from reticent.serving.backend import Backend
+from reticent.serving.operations import Operation
 
 log = logging.getLogger(__name__)
 
@@ -101,14 +102,16 @@ def _listen(address: str) -> socket.socket:
 
 
 @contextmanager
-def serving_https(access: AccessControl, backend: Backend, calls: CallLog) -> Iterator[None]:
+def serving_https(
+    access: AccessControl, backend: Backend, calls: CallLog, operations: Sequence[Operation] = ()
+) -> Iterator[None]:
     """Serves for as long as the block runs, if the settings name an address."""
     if (address := access.settings.https) is None:
         yield
         return
     workers = ThreadPoolExecutor(MAX_IN_PROGRESS)
     try:
-        with serving_app(access, address, make_app(access, backend, workers, calls)):
+        with serving_app(access, address, make_app(access, backend, workers, calls, operations)):
             log.info("the OpenAI-compatible endpoint is at https://%s/v1", address)
             yield
     finally:

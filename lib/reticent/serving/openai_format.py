@@ -33,7 +33,9 @@ _NEUTRAL = {
 _IGNORED = ("user", "metadata", "safety_identifier")  # they only label a request for its sender
 
 
-class _StrictModel(BaseModel):
+class JsonBody(BaseModel):
+    """A request, or a part of one. An unknown key is refused, and a null is as good as no key."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -41,12 +43,22 @@ class _StrictModel(BaseModel):
     def _drop_nulls(cls, fields: Any) -> Any:
         return {k: v for k, v in fields.items() if v is not None} if isinstance(fields, dict) else fields
 
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError as error:  # its own message quotes the prompt
+            fault = error.errors()[0]
+        where = ".".join(str(step)[:40] for step in fault["loc"]) or "the body"
+        cause = "it is not offered; leave it out" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise InputError(f"{where}: {cause.removeprefix('Value error, ')}")
 
-class _StreamOptions(_StrictModel):
+
+class _StreamOptions(JsonBody):
     include_usage: bool = False
 
 
-class OpenAiRequest(_StrictModel):
+class OpenAiRequest(JsonBody):
     """The parameters that completions and chats share."""
 
     chat: ClassVar[bool]
@@ -74,16 +86,6 @@ class OpenAiRequest(_StrictModel):
     @classmethod
     def _one_or_several(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
-
-    @classmethod
-    def parse(cls, body: bytes) -> Self:
-        try:
-            return cls.model_validate_json(body)
-        except ValidationError as error:  # its own message quotes the prompt
-            fault = error.errors()[0]
-        where = ".".join(str(step)[:40] for step in fault["loc"]) or "the body"
-        cause = "it is not offered; leave it out" if fault["type"] == "extra_forbidden" else fault["msg"]
-        raise InputError(f"{where}: {cause.removeprefix('Value error, ')}")
 
     def query(self, token_limit: int) -> CompletionQuery:
         """`token_limit` bounds only the default, for a request that names no number."""
@@ -113,7 +115,7 @@ class CompletionRequest(OpenAiRequest):
         return self.prompt, (), self.max_tokens
 
 
-class _Turn(_StrictModel):
+class _Turn(JsonBody):
     role: Literal["system", "developer", "user", "assistant"]
     content: str = Field(repr=False)
 
