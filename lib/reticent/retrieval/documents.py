@@ -1,13 +1,13 @@
 """Documents, the passages that they are split into, and search results. No repr shows their text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field
 
 from reticent.errors import InputError
 from reticent.normalization import group_names, normalise
 from reticent.records.sources.limits import MAX_RECORD
-from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_unicode
+from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_metadata, check_unicode
 
 PUBLIC = "public"  # the group that every caller is in
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese: a character is a word
@@ -22,7 +22,10 @@ _SENTENCE_END = re.compile(r"[.!?。！？][\"'”’)]*$")
 class Document:
     """A text to index, and who may read it.
 
-    `readers` are group names. `subject` is the person, if any, by whom it can be erased.
+    `readers` are group names. `subject` is the person, if any, by whom it can be erased, or several with
+    semicolons between. `metadata` comes back with each hit, and can limit a search. `source` names the import
+    that it is part of. In `text`, Markdown's headings and tables guide the splitting, and a form feed ends
+    a page.
     """
 
     id: str
@@ -30,6 +33,8 @@ class Document:
     readers: frozenset[str]
     title: str = ""
     subject: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    source: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "readers", group_names(self.readers))
@@ -49,9 +54,12 @@ class Document:
             raise InputError(f"the document passes the limit of {MAX_GROUPS:,} reader groups; merge some")
         if len(self.text) > MAX_RECORD:
             raise InputError(f"the document passes the limit of {MAX_RECORD // 2**20} MiB; split it")
-        names = (self.id, self.title, self.subject, *self.readers)
+        check_metadata(self.metadata)
+        names = (self.id, self.title, self.subject, self.source, *self.readers)
         if max(map(len, names)) > MAX_NAME:
-            raise InputError(f"an id, title, subject or group passes the limit of {MAX_NAME:,} characters")
+            raise InputError(
+                f"an id, title, subject, source or group passes the limit of {MAX_NAME:,} characters"
+            )
         check_unicode("".join((self.text, *names)), "the document")
 
 
