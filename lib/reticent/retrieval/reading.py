@@ -1,13 +1,20 @@
 """Documents from a table or a folder, and queries from a file of lines."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reticent import digests
 from reticent.errors import InputError
 from reticent.normalization import STRAY_MARKS, group_names, normalise
-from reticent.records.columns import Column, column_error, column_key, find_column, require_column
+from reticent.records.columns import (
+    Column,
+    column_error,
+    column_key,
+    find_column,
+    named_column,
+    require_column,
+)
 from reticent.records.reading import subject_of
 from reticent.records.sources.files import File
 from reticent.records.sources.formats import read_table
@@ -24,14 +31,23 @@ class DocumentFile:
     """The documents of a file whose rows have all been checked. Iterating reads the file again."""
 
     def __init__(
-        self, dataset: Dataset, readers: frozenset[str], title: str | None, column: str | None
+        self,
+        dataset: Dataset,
+        readers: frozenset[str],
+        title: str | None,
+        column: str | None,
+        metadata: Sequence[str],
+        source: str,
     ) -> None:
+        self.source = source
+        self.skipped_ids: frozenset[str] = frozenset()
         table = self._table = read_table(dataset)
         self._text, self._id = require_column(table, dataset, "text"), require_column(table, dataset, "id")
         self._subject = find_column(table, dataset, "subject")
         self._title = _column(table, title, "title", {"title"})
         self._readers = _column(table, column, "readers-column", {"readers", "reader", "readergroups"})
         self._default = readers
+        self._metadata = [named_column(table, name, "metadata") for name in metadata]
         if self._subject and dataset.subject is None and column_key(str(self._subject)) != "subject":
             log.warning(
                 "%s: the column `%s` is taken as the subject; if it is not, give --subject",
@@ -83,8 +99,9 @@ class DocumentFile:
         title = self._title.prose(row, "title") if self._title else None
         subject = subject_of(row, self._subject) if self._subject else None
         readers = self._groups(row) or self._default
+        metadata = {str(one): cell for one in self._metadata if (cell := one.scalar(row, "metadata"))}
         try:
-            return Document(name, text, readers, title or "", subject or "")
+            return Document(name, text, readers, title or "", subject or "", metadata, self.source)
         except InputError as error:
             raise InputError(f"{row.where}: {error}") from None
 
@@ -109,10 +126,13 @@ def read_documents(
     *,
     title: str | None = None,
     readers_column: str | None = None,
+    metadata: Sequence[str] = (),
+    source_name: str | None = None,
 ) -> DocumentFile:
     """`readers` are those of the rows that name none."""
     dataset = source if isinstance(source, Dataset) else Dataset(path=source)
-    return DocumentFile(dataset, group_names(readers), title, readers_column)
+    name = source_name or (str(dataset.path.resolve()) if dataset.path else dataset.source)
+    return DocumentFile(dataset, group_names(readers), title, readers_column, metadata, name)
 
 
 def read_queries(path: Path) -> list[str]:
