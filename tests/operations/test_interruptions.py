@@ -17,8 +17,7 @@ from members import Members, command, refused, the_error
 from reticent.errors import DiskFullError, NotFoundError, UnavailableError
 from reticent.identity import CertificateAuthority, Role, TrustStore
 from reticent.identity.pem import read_certificate
-from reticent.retrieval import Index
-from reticent.retrieval import index as indexing
+from reticent.retrieval import Index, adding
 from reticent.retrieval.store.database import PassageStore
 from reticent.storage import state_folder
 from reticent_cli.main import app
@@ -132,7 +131,7 @@ def test_an_interrupted_add_says_how_many_documents_it_added(home, monkeypatch):
             raise KeyboardInterrupt
         return put(store, documents)
 
-    monkeypatch.setattr(indexing, "_PASSAGES_PER_COMMIT", 2)
+    monkeypatch.setattr(adding, "_DOCUMENTS_PER_COMMIT", 2)
     monkeypatch.setattr(PassageStore, "put", interrupted)
     done = refused("index", "add", "ix", "notes.csv", "--readers", "public", cwd=home, code=130)
     assert "The first 4 of 6 document(s) were added" in done.stderr

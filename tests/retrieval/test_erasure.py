@@ -13,21 +13,21 @@ import pytest
 from members import Members
 from reticent.errors import InputError, PolicyError, RunError
 from reticent.identity import Role
-from reticent.retrieval.documents import split
 from reticent.retrieval.receipts import Receipt, sign_receipt
+from reticent.retrieval.splitting import PassageSize, split
 from retrieval import crashing
 from retrieval.parts import WordEmbedder, bytes_in, document, held, make_index, reopen
 
 
 def traces(one):
     """Its id, its subject, its title, a word of each passage, and a piece of each vector."""
-    passages = split(one)
-    vectors = WordEmbedder().passages([passage.content for passage in passages])
-    names = [one.id, one.subject, one.title, *(passage.text.split()[0] for passage in passages)]
+    pieces = split(one, PassageSize())
+    vectors = WordEmbedder().passages([piece.encoded for piece in pieces])
+    names = [one.id, one.subject, one.title, *(piece.passage.text.split()[0] for piece in pieces)]
     return [name.encode() for name in names if len(name) > 5] + [vector.tobytes()[:16] for vector in vectors]
 
 
-@pytest.mark.parametrize("method", ["exact", "compressed", "bm25"])
+@pytest.mark.parametrize("method", ["exact", "compressed", "bm25", "hybrid"])
 def test_a_byte_search_finds_neither_the_text_nor_the_vector(tmp_path, method):
     index, draw = make_index(tmp_path / "index", method), random.Random(0)
 
@@ -40,12 +40,13 @@ def test_a_byte_search_finds_neither_the_text_nor_the_vector(tmp_path, method):
     assert index.search(["Firstx3x"])[0]
     index.add(second[::2])
     before = bytes_in(tmp_path)
-    assert all(trace in before for trace in traces(second[4]) if not trace.startswith(b"Person"))
+    assert all(trace in before for trace in traces(second[4]))
     assert index.erase("subject", "Person4x").documents == 10
     assert index.erase("id", "Docid3x").documents == 1
     after = bytes_in(tmp_path)
     for n in (3, *range(4, 200, 20)):
-        assert not [trace for trace in traces(first[n]) + traces(second[n]) if trace in after]
+        left = {trace for trace in traces(first[n]) + traces(second[n]) if trace in after}
+        assert left <= {b"Person3x"}  # who has other documents
     assert b"Firstx6x" not in after  # it was replaced
     assert b"Secondx6x" in after
     assert "Docid3x" not in {hit.id for hit in index.search(["Firstx3x"], k=1000)[0]}
@@ -60,7 +61,7 @@ def test_kill_9_at_any_write_leaves_a_whole_index_with_every_acknowledged_change
     before = held(index, ["heart"])
     index.close()
     kept = [document("other", "Othertext"), *(crashing.NEW if action == "add" else [])]
-    after = sorted((p.id, p.part, p.text) for one in kept for p in split(one))
+    after = sorted((p.id, p.part, p.text) for one in kept for p in (s.passage for s in split(one, PassageSize())))
     tests = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     subprocess.run([sys.executable, crashing.__file__, tmp_path, action], env=tests, check=True, timeout=300)
     outcomes = []

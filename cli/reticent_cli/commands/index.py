@@ -161,7 +161,7 @@ def erase(
     forever: Annotated[bool, typer.Option("--forever", help="Later imports leave that person out.")] = False,
 ) -> None:
     """Erase from the disk, and print a signed receipt in JSON."""
-    from reticent.retrieval.index import NOT_ERASED
+    from reticent.retrieval.erasing import NOT_ERASED
     from reticent.retrieval.receipts import local_signer, sign_receipt
 
     by, name = _one_name(id, subject)

@@ -59,8 +59,11 @@ class ForgottenStore:
         return Forgotten(self._rows())
 
     def add(self, subject: str, key: bytes | None = None) -> None:
+        self.add_all([subject], key)
+
+    def add_all(self, subjects: Sequence[str], key: bytes | None = None) -> None:
         key = key or next((known for known, _ in self._rows()), None) or secrets.token_bytes(32)
-        self.adopt([("forgotten", key.hex(), subject_tag(key, subject).hex())])
+        self.adopt([("forgotten", key.hex(), subject_tag(key, subject).hex()) for subject in subjects])
 
     def facts(self) -> Iterator[Fact]:
         return (("forgotten", key.hex(), tag.hex()) for key, tag in self._rows())

@@ -1,7 +1,7 @@
 """Passages that never enter any weights: read only by those allowed, and erased on request."""
 
-from reticent.retrieval.documents import Document, Hit
+from reticent.retrieval.documents import Document, Filter, Hit
 from reticent.retrieval.index import Index
 from reticent.retrieval.reading import read_documents
 
-__all__ = ["Document", "Hit", "Index", "read_documents"]
+__all__ = ["Document", "Filter", "Hit", "Index", "read_documents"]

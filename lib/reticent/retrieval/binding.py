@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,3 +55,13 @@ class Embedder(Protocol):
     def passages(self, texts: Sequence[str]) -> Vectors: ...
 
     def queries(self, texts: Sequence[str]) -> Vectors: ...
+
+
+@runtime_checkable
+class Tokenizing(Protocol):
+    """An `Embedder` that tells how much it reads, so that passages are split by its tokens, and not by words."""
+
+    passage_limit: int  # tokens, beside its prefix and its special ones
+
+    def token_ends(self, text: str) -> Sequence[int]:
+        """For each token of the whole text, the number of characters up to its end."""

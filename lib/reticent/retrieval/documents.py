@@ -1,21 +1,17 @@
 """Documents, the passages that they are split into, and search results. No repr shows their text."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 
 from reticent.errors import InputError
-from reticent.normalization import group_names, normalise
+from reticent.normalization import fold, group_names, normalise
 from reticent.records.sources.limits import MAX_RECORD
 from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_metadata, check_unicode
 
 PUBLIC = "public"  # the group that every caller is in
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese: a character is a word
 
-_WORDS = 200  # some 260 tokens of English, which leaves a reader room for the question
-_CHARACTERS = 2000
-_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]{{1,100}}")
-_SENTENCE_END = re.compile(r"[.!?。！？][\"'”’)]*$")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -65,18 +61,30 @@ class Document:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Passage:
-    """A part of a document, of at most 200 words. It is the unit that is stored and searched."""
+    """A part of a document. It is the unit that is stored and searched."""
 
     id: str  # its document's
     part: int  # from 1
     title: str
     text: str
     readers: tuple[str, ...]
+    page: int | None = None
+    section: str = ""  # the headings that it stands under
+    names: str = ""  # from its document's first lines, unless those are in `text`
+    subject: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    source: str = ""
+    version: str = ""  # a digest of its document's title and text
+
+    @property
+    def heading(self) -> str:
+        """What says whom or what the text is about."""
+        return "\n".join(filter(None, (self.subject, self.title, self.names, self.section)))
 
     @property
     def content(self) -> str:
-        """The text that is embedded and searched."""
-        return f"{self.title}\n{self.text}" if self.title else self.text
+        """The text that is searched by its words, and reranked."""
+        return f"{heading}\n{self.text}" if (heading := self.heading) else self.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,15 +96,25 @@ class Hit:
     text: str = field(repr=False)
     title: str = field(repr=False)
     part: int
+    page: int | None = None  # from 1, in a document that has pages
+    section: str = field(default="", repr=False)
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+
+    @classmethod
+    def of(cls, passage: Passage, score: float) -> "Hit":
+        place = passage.part, passage.page, passage.section
+        return cls(passage.id, score, passage.text, passage.title, *place, dict(passage.metadata))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Answer:
-    """A reader's answer, with the passages that it was shown."""
+    """A reader's answer, with the passages that were read for it, and those of them that support it."""
 
     text: str
     passages: list[Hit]
     finished: bool = True  # false: it may have been cut at the limit of new tokens
+    found: bool | None = None  # false: no passage answers, and `text` says so. None: that was not checked
+    citations: list[Hit] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -106,6 +124,11 @@ class AddedCounts:
     documents: int = 0
     passages: int = 0
     left_out: int = 0  # documents of people who were erased for good
+    replaced: int = 0  # of `documents`, those that were held in another form
+    unchanged: int = 0  # and those that were held as they are
+    new_source: int = 0  # of `replaced`, those that had come from elsewhere
+    new_readers: int = 0  # and those that had other readers
+    erased_before: int = 0  # of `documents`, those that are back after their id or subject was erased
 
     def __add__(self, other: "AddedCounts") -> "AddedCounts":
         return AddedCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -120,24 +143,51 @@ class SubjectCounts:
     witnessed: bool = False  # whether an auditor keeps a copy of its erasures
 
 
-def split(document: Document) -> list[Passage]:
-    readers = tuple(sorted(document.readers))
-    pieces = enumerate(_pieces(document.text), 1)
-    return [Passage(document.id, part, document.title, text, readers) for part, text in pieces]
+@dataclass(frozen=True, slots=True, repr=False)
+class ListedDocument:
+    """What an index holds of a document, without its text."""
+
+    id: str
+    title: str
+    readers: list[str]
+    subjects: list[str]
+    source: str
+    metadata: dict[str, str]
+    passages: int
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """Each word is in one piece. A piece ends with a sentence or a line, if one ends in its last half."""
-    words: list[re.Match[str]] = []
-    for word in _WORD.finditer(text):
-        while words and (len(words) == _WORDS or word.end() - words[0].start() > _CHARACTERS):
-            ends = (n for n in range(len(words), len(words) // 2, -1) if _ends_sentence(words[n - 1]))
-            count = next(ends, len(words))
-            yield text[words[0].start() : words[count - 1].end()]
-            del words[:count]
-        words.append(word)
-    yield text[words[0].start() : words[-1].end()]
+@dataclass(frozen=True, repr=False)
+class Filter:
+    """Limits a search to one person's documents, or to those with these values in their metadata."""
+
+    subject: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        check_metadata(self.metadata)
+        if self.subject is None:
+            return
+        check_unicode(self.subject, "the subject")
+        if not 0 < len(normalise(self.subject)) <= MAX_NAME:
+            raise InputError(f"give a subject of 1 to {MAX_NAME:,} characters, or leave it out")
+
+    def __bool__(self) -> bool:
+        return self.subject is not None or bool(self.metadata)
 
 
-def _ends_sentence(word: re.Match[str]) -> bool:
-    return word.string.startswith("\n", word.end()) or bool(_SENTENCE_END.search(word[0]))
+UNFILTERED = Filter()
+
+
+def subjects_in(subject: str) -> list[str]:
+    """Semicolons separate people. So do commas and bars between ids, but not in `Doe, Jane` or `1,234`."""
+    people = []
+    for part in normalise(subject).split(";"):
+        pieces = re.split("[,|]", part)
+        are_ids = all(re.search(r"\d", piece) for piece in pieces) and not _THOUSANDS.fullmatch(part.strip())
+        people += pieces if are_ids else [part]
+    return list(dict.fromkeys(filter(None, map(str.strip, people))))
+
+
+def metadata_terms(metadata: Mapping[str, str]) -> list[tuple[str, str]]:
+    """What a filter compares, in which case and spacing do not count."""
+    return [(fold(key), fold(value)) for key, value in metadata.items()]

@@ -13,12 +13,14 @@ from torch import Tensor
 
 from reticent import digests
 from reticent.errors import InputError
-from reticent.models.encoders import PretrainedEncoder, load_encoder
+from reticent.models.encoders import MAX_TOKENS, PretrainedEncoder, load_encoder
 from reticent.models.files import find_source
 from reticent.models.padding import pad
 from reticent.retrieval.binding import Binding, Pooling, Tower, Vectors
 from reticent.settings.retrieval import DEFAULT_ENCODER
 
+_LENGTH_FILE = "sentence_bert_config.json"
+_LEAST_TOKENS = 16
 _POOLINGS: dict[str, Pooling] = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
 
 
@@ -61,13 +63,15 @@ class DualEncoder:
         if self.query.model.config.hidden_size != dimensions:
             raise InputError(f"{name} and {query_name} differ in width, so they are not one dual encoder")
         self.binding = Binding(
-            passage=_tower(self._passage, passage_prefix, settings.passage_prefix),
-            query=_tower(self.query, query_prefix, settings.query_prefix),
+            passage=tower_of(self._passage, passage_prefix, settings.passage_prefix),
+            query=tower_of(self.query, query_prefix, settings.query_prefix),
             pooling=pooling or settings.pooling,
             normalised=settings.normalised,
             dimensions=dimensions,
         )
         self._lock = threading.Lock()
+        self.token_ends = self._passage.token_ends
+        self.passage_limit = self._passage.text_tokens - len(self.token_ends(self.binding.passage.prefix))
 
     def passages(self, texts: Sequence[str]) -> Vectors:
         return self._vectors(self._passage, self.binding.passage.prefix, texts)
@@ -97,17 +101,37 @@ class DualEncoder:
         return torch.nn.functional.normalize(vector, dim=0) if self.binding.normalised else vector
 
 
-def _load(name: str, like: Tower | None) -> PretrainedEncoder:
-    """At the revision that the index was made with, whatever the hub has published since."""
+def pinned(name: str, like: Tower | None) -> tuple[str, str | None]:
+    """The model's name, and the revision that the index was made with, whatever the hub has published since."""
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
-    revision = like.revision if like and like.name == name else ""
-    network = load_encoder(name, revision or None)
+    return name, (like.revision or None) if like and like.name == name else None
+
+
+def _load(name: str, like: Tower | None) -> PretrainedEncoder:
+    name, revision = pinned(name, like)
+    network = load_encoder(name, revision, _token_limit(name, revision))
     if hasattr(network.model, "pooler"):
         network.model.register_module("pooler", None)  # it is never used, so LoRA must not adapt it
     return network
 
 
-def _tower(network: PretrainedEncoder, prefix: str | None, default_prefix: str) -> Tower:
+def _token_limit(name: str, revision: str | None) -> int:
+    """The length that the model was trained for, which may be less than its positions allow."""
+    source = find_source(name, revision)
+    if _LENGTH_FILE not in source.names:
+        return MAX_TOKENS
+    try:
+        own = json.loads(source.fetch(_LENGTH_FILE).read_bytes()).get("max_seq_length")
+        return min(MAX_TOKENS, max(_LEAST_TOKENS, int(own or MAX_TOKENS)))
+    except (OSError, ValueError, TypeError, AttributeError):
+        raise _damaged(name) from None
+
+
+def _damaged(name: str) -> InputError:
+    return InputError(f"model {name}: its sentence-transformers files are damaged; get it again")
+
+
+def tower_of(network: PretrainedEncoder, prefix: str | None = None, default_prefix: str = "") -> Tower:
     base, prefix = network.identity, default_prefix if prefix is None else prefix
     digest = digests.digest_of_all(base.weights_digest.encode(), base.tokenizer_digest.encode()).hex()
     return Tower(name=base.name, revision=base.revision, digest=digest, prefix=prefix)
@@ -129,7 +153,7 @@ def _read_settings(name: str) -> _EncoderSettings:
         extra = "config_sentence_transformers.json"
         prompts = (read(extra).get("prompts") if extra in source.names else None) or {}
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"model {name}: its sentence-transformers files are damaged; get it again") from None
+        raise _damaged(name) from None
     other_layers = modules.keys() - {"Transformer", "Pooling", "Normalize"}
     if other_layers or len(modes) != 1 or modes[0] not in _POOLINGS:
         raise InputError(f"model {name}: only mean or CLS pooling, with no layer after it, is offered")

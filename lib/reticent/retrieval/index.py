@@ -1,34 +1,57 @@
 """An index in a folder: add, search and erase. The retriever service serves one over gRPC."""
 
-import secrets
+import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from reticent.errors import InputError, RunError, consequence
+from reticent.errors import InputError
 from reticent.normalization import group_names, normalise
-from reticent.privacy.forgotten import ForgottenStore
-from reticent.retrieval.binding import Binding, Embedder, Vectors
-from reticent.retrieval.documents import AddedCounts, Document, Hit, Passage, SubjectCounts, split
-from reticent.retrieval.limits import check_k, check_queries, check_unicode
+from reticent.retrieval import adding, erasing
+from reticent.retrieval.binding import Binding, Embedder, Tower, Vectors
+from reticent.retrieval.documents import (
+    PUBLIC,
+    UNFILTERED,
+    AddedCounts,
+    Document,
+    Filter,
+    Hit,
+    ListedDocument,
+    Passage,
+    SubjectCounts,
+    metadata_terms,
+    subjects_in,
+)
+from reticent.retrieval.erasing import By
+from reticent.retrieval.limits import check_k, check_passage_tokens, check_queries
 from reticent.retrieval.receipts import ErasureResult, ReceiptStore
-from reticent.retrieval.store.database import FILE, EmbeddedDocument, initialise, is_index
+from reticent.retrieval.search import fusion
+from reticent.retrieval.search.ranker import Found
+from reticent.retrieval.store.database import FILE, initialise, is_index
 from reticent.retrieval.store.folder import IndexFolder, state_outside
-from reticent.retrieval.store.logs import Erasure, forgotten_in, log_folder
-from reticent.settings.retrieval import SearchMethod
+from reticent.retrieval.words import check_language
+from reticent.settings.retrieval import (
+    DEFAULT_ENCODER,
+    DEFAULT_LANGUAGE,
+    DEFAULT_METHOD,
+    DEFAULT_RERANKER,
+    NO_MODEL,
+    PASSAGE_TOKENS,
+    SearchMethod,
+)
+
+if TYPE_CHECKING:
+    from reticent.retrieval.reranker import Reranker
+
+log = logging.getLogger(__name__)
 
 OWNER = "the folder's owner"
-NOT_ERASED = "Nothing was erased; run it again"
 
-_PASSAGES_PER_COMMIT = 512
 _QUERY_BATCH = 256
-
-Batch = list[tuple[Document, list[Passage]]]
+_LIST_BATCH = 2048
 
 
 class Index:
@@ -38,7 +61,8 @@ class Index:
 
     `state` is the folder of the erasure and access logs; by default, the one last named for this index. If
     the erasure log is missing, the index opens only with `new_log`. With `every_copy`, erasures that were
-    made in copies of the folder at other paths are applied here too.
+    made in copies of the folder at other paths are applied here too. `method` and `reranker` replace the
+    index's own for as long as it is open.
     """
 
     def __init__(
@@ -49,6 +73,7 @@ class Index:
         method: SearchMethod | None = None,
         every_copy: bool = False,
         new_log: bool = False,
+        reranker: str | None = None,
     ) -> None:
         self._folder = IndexFolder(folder, state, every_copy, new_log)
         metadata = self._folder.store.metadata
@@ -56,23 +81,65 @@ class Index:
         self.state, self.reapplied = self._folder.state, self._folder.reapplied
         if self.binding is None and self.method != "bm25":
             raise InputError(f"{folder} was made for bm25, and holds no vectors; add to a new index instead")
+        _check_reranker(self.method, reranker)
+        own = metadata.reranker.name if metadata.reranker and self.method == "hybrid" else NO_MODEL
+        self._reranker_name, self._reranker_is_own = reranker or own, reranker is None
+        self._reranker: Reranker | None = None
         self._embedder: Embedder | None = None
         self._loading = threading.Lock()
 
     @classmethod
     def create(
-        cls, folder: Path, state: Path, method: SearchMethod = "exact", embedder: Embedder | None = None
+        cls,
+        folder: Path,
+        state: Path,
+        method: SearchMethod = DEFAULT_METHOD,
+        embedder: Embedder | None = None,
+        *,
+        reranker: str | None = None,
+        language: str = DEFAULT_LANGUAGE,
+        passage_tokens: int = PASSAGE_TOKENS,
     ) -> Self:
-        """Makes an empty index. Except for bm25, the default encoder is loaded if no `embedder` is given."""
+        """Makes an empty index. Except for bm25, the default encoder is loaded if no `embedder` is given.
+
+        `reranker` is a model, or "none". The default one goes only with the default encoder and language.
+        """
         check_vacant(folder)
+        _check_reranker(method, reranker)
+        design = {
+            "language": check_language(language),
+            "passage_tokens": check_passage_tokens(passage_tokens),
+        }
         state = state_outside(folder, state)
         if embedder is None and method != "bm25":
             embedder = _encoder(None)
-        initialise(folder, method, embedder.binding if embedder else None, state)
+        binding, loaded = embedder.binding if embedder else None, None
+        if reranker is not None:
+            loaded = _reranker(reranker, None)
+        elif binding and (method, binding.passage.name, language) == (
+            "hybrid",
+            DEFAULT_ENCODER,
+            DEFAULT_LANGUAGE,
+        ):
+            try:
+                loaded = _reranker(DEFAULT_RERANKER, None)
+            except InputError as error:
+                log.warning("the index is made with no reranker, and will find somewhat less (%s)", error)
+        initialise(folder, method, binding, state, **design, reranker=loaded.tower if loaded else None)
         index = cls(folder, state=state, method=method)
+        index._reranker = loaded
         if embedder:
             index.use(embedder)
         return index
+
+    def check_design(self, language: str | None, passage_tokens: int | None) -> None:
+        """Refuses a setting that only a new index can take, unless this one has it already."""
+        own = self._folder.store.metadata
+        if language not in (None, own.language) or passage_tokens not in (None, own.passage_tokens):
+            raise InputError(
+                f"{self._folder.path} keeps the language and the passage size that it was made with; leave "
+                "them out, or add the documents to a new index"
+            )
 
     def use(self, embedder: Embedder) -> Embedder:
         """Uses an encoder that is already loaded, or has moved. It must compute the index's own vectors."""
@@ -92,24 +159,28 @@ class Index:
         with self._loading:
             return self._embedder or self.use(_encoder(self.binding))
 
+    def reranker(self) -> "Reranker | None":
+        """The cross-encoder that reorders the best hits, if there is one. It is loaded on first use."""
+        with self._loading:
+            if self._reranker is None and self._reranker_name != NO_MODEL:
+                own = self._folder.store.metadata.reranker
+                try:
+                    loaded = _reranker(self._reranker_name, own)
+                    if self._reranker_is_own and loaded and own and loaded.tower.digest != own.digest:
+                        raise InputError(f"model {own.name}: it has changed since the index was made")
+                except InputError as error:
+                    raise InputError(f"{error}. To search without it, give the reranker as `none`") from None
+                self._reranker = loaded
+            return self._reranker
+
     def add(
         self, documents: Iterable[Document], *, who: str = OWNER, done: Callable[[int], None] = lambda _: None
     ) -> AddedCounts:
         """Replaces any document with the same id. Each is stored whole, or not at all."""
         added = AddedCounts()
-        for batch in _batches(documents):
-            embedded = self._embed(batch)
-            with self._folder.lock() as store:  # which an erasure for good also takes, once it is listed
-                # A silo's own list is the one that its auditor gives back after a restore.
-                lists = forgotten_in(self.state).read(), ForgottenStore(self.state).read()
-                kept = [
-                    one
-                    for one in embedded
-                    if not (one.subject and any(one.subject in each for each in lists))
-                ]
-                self._folder.access.write(who, "add", (store.tag("id", one.passages[0].id) for one in kept))
-                self._folder.apply(store.put(kept))
-            added += AddedCounts(len(kept), sum(len(one.passages) for one in kept), len(batch) - len(kept))
+        for batch in adding.batches(documents):
+            embedded = adding.embed(self._folder, batch, self.embedder if self.binding else None)
+            added += adding.put(self._folder, embedded, who)
             done(added.documents + added.left_out)
         return added
 
@@ -121,82 +192,95 @@ class Index:
         *,
         who: str = OWNER,
         embed: Callable[[Sequence[str]], Vectors] | None = None,
+        only: Filter = UNFILTERED,
     ) -> list[list[Hit]]:
         """The best k of the public passages and those of `groups`. `embed` is a trained query encoder."""
+        results = self.find(queries, groups, k, who=who, embed=embed, only=only)
+        return [[Hit.of(one.passage, one.score) for one in found] for found in results]
+
+    def find(
+        self,
+        queries: Sequence[str],
+        groups: Iterable[str],
+        k: int,
+        *,
+        who: str,
+        embed: Callable[[Sequence[str]], Vectors] | None,
+        only: Filter,
+    ) -> list[list[Found]]:
+        """As `search`, with all that is stored of each passage, which is more than a caller may be given."""
         check_queries(queries)
         check_k(k)
-        names, results = group_names(groups), []
+        names, reranker, results = group_names(groups), self.reranker(), []
+        depth = max(k, fusion.RERANKED) if reranker else k
         for start in range(0, len(queries), _QUERY_BATCH):
             batch = queries[start : start + _QUERY_BATCH]
             vectors = np.empty((len(batch), 0), np.float32)
             if self.method != "bm25":
-                vectors = _finite((embed or self.embedder().queries)(batch))
+                vectors = adding.finite((embed or self.embedder().queries)(batch))
             with self._folder.lock() as store:
-                for found in self._folder.table(self.method).search(batch, vectors, names, k):
-                    tags = (store.tag("id", passage.id) for passage, _, _ in found)
-                    self._folder.access.write(who, "read", tags, names)
-                    results.append([Hit(p.id, score, p.text, p.title, p.part) for p, score, _ in found])
+                candidates = self._folder.table(self.method).search(batch, vectors, names, depth, only)
+            for query, ranked in zip(batch, candidates, strict=True):
+                found = fusion.rerank(query, ranked, reranker.scores)[:k] if reranker else ranked
+                self._folder.access.write(
+                    who, "read", (store.tag("id", one.passage.id) for one in found), names
+                )
+                results.append(found)
         return results
 
     def public_neighbours(self, vector: Vectors, k: int) -> tuple[list[Passage], Vectors]:
         """All that training sees of an index: the nearest public passages, and their vectors."""
         with self._folder.lock() as store:
             table = self._folder.table(self.method)
-            (found,) = table.search([""], _finite(vector[None]), frozenset(), k)
-            return [passage for passage, _, _ in found], store.extents.vectors([at for _, _, at in found])
+            (found,) = table.search([""], adding.finite(vector[None]), frozenset(), k, UNFILTERED)
+            return [one.passage for one in found], store.extents.vectors([one.start for one in found])
 
-    def erase(
-        self, by: Literal["id", "subject"], name: str, *, who: str = OWNER, forever: bool = False
-    ) -> ErasureResult:
+    def documents(
+        self, groups: Iterable[str] | None = None, *, who: str = OWNER, only: Filter = UNFILTERED
+    ) -> list[ListedDocument]:
+        """In the order of their ids: those that `groups` may read, or else all."""
+        names = None if groups is None else group_names(groups)
+        with self._folder.lock() as store:
+            theirs = (
+                None if only.subject is None else {*store.documents_of(*store.tags_in_any_case(only.subject))}
+            )
+        listed = {
+            tag: ListedDocument(
+                p.id, p.title, [*p.readers], subjects_in(p.subject), p.source, {**p.metadata}, count
+            )
+            for tag, p, count in self._first_passages()
+            if (names is None or not (names | {PUBLIC}).isdisjoint(p.readers))
+            and (theirs is None or tag in theirs)
+            and {*metadata_terms(only.metadata)} <= {*metadata_terms(p.metadata)}
+        }
+        self._folder.access.write(who, "list", listed, names or ())
+        return sorted(listed.values(), key=lambda one: one.id)
+
+    def erase(self, by: By, name: str, *, who: str = OWNER, forever: bool = False) -> ErasureResult:
         """Overwrites a document, or all of a subject's. With `forever`, later imports leave the subject out.
 
         It is logged even if nothing matches, since a backup may hold what the index does not.
         """
-        if not normalise(name):
-            raise InputError(f"the {by} to erase is empty; give one")
-        check_unicode(name, f"the {by}")
-        if forever and by != "subject":
-            raise InputError("--forever is for a person; give --subject")
-        with ExitStack() as stack:
-            with consequence(NOT_ERASED):
-                if forever:
-                    forgotten_in(self.state).add(name)
-                store = stack.enter_context(self._folder.lock())
-                tag = store.tag(by, name)
-                spellings = store.tags_in_any_case(name) - {tag} if forever else set()
-                documents = store.documents_of(tag, *spellings) if by == "subject" else [tag]
-                held = {one: len(extents) for one in documents if (extents := store.extents_of([one]))}
-                erasure = Erasure(
-                    id=secrets.token_hex(16),
-                    time=datetime.now(UTC),
-                    documents=tuple(document.hex() for document in documents),
-                    subject=tag.hex() if by == "subject" else None,
-                )
-                self._folder.access.write(who, "erase", held)
-                receipts = self.receipts(by, name)
-                counts = receipts.begin(len(held), sum(held.values()))
-                # A backup may spell the subject otherwise.
-                more = (
-                    {"id": secrets.token_hex(16), "documents": (), "subject": one.hex()} for one in spellings
-                )
-                erasures = [erasure, *(erasure.model_copy(update=one) for one in more)]
-                self._folder.log(*erasures)
-            with consequence("The erasure is logged, and not finished; run it again"):
-                for one in erasures:
-                    self._folder.erase(one)
-            receipts.finish()
-            return ErasureResult(store.metadata.id, erasure.id, erasure.time, by, name, *counts)
+        return erasing.erase(self._folder, by, name, who, forever)
+
+    def prune(self, source: str, keep: Collection[str], *, who: str = OWNER) -> int:
+        """Erases the documents from `source` whose ids are not in `keep`, and returns their number."""
+        if not source:
+            raise InputError("name the source whose documents are to be pruned")
+        kept = set(map(normalise, keep))
+        gone = [
+            p.id for _, p, _ in self._first_passages() if p.source == source and normalise(p.id) not in kept
+        ]
+        return erasing.erase_from_source(self._folder, gone, source, who)
 
     def counts_of(self, subject: str) -> SubjectCounts:
         with self._folder.lock() as store:
             documents = store.documents_of(*store.tags_in_any_case(subject))
             return SubjectCounts(len(documents), store.count_without_subject())
 
-    def receipts(self, by: Literal["id", "subject"], name: str) -> ReceiptStore:
+    def receipts(self, by: By, name: str) -> ReceiptStore:
         """Where the receipts for erasing this document or subject are kept."""
-        store = self._folder.store
-        key = store.tag(by, name, "receipt key of ")
-        return ReceiptStore(log_folder(self.state, store.metadata.id), store.tag(by, name), key)
+        return erasing.receipts_of(self._folder, by, name)
 
     def refresh(self) -> int:
         """Loads the index, or takes in what other processes did. Returns the number of passages."""
@@ -210,24 +294,17 @@ class Index:
     def close(self) -> None:
         self._folder.close()
 
-    def _embed(self, batch: Batch) -> list[EmbeddedDocument]:
-        """A passage whose text is unchanged keeps its vector, so a change of policy needs no encoder."""
-        if self.binding is None:
-            return [
-                EmbeddedDocument(parts, np.empty((len(parts), 0), np.float32), document.subject)
-                for document, parts in batch
-            ]
-        known: dict[tuple[str, str], Vectors] = {}
-        with self._folder.lock() as store:
-            for extent in store.extents_of([store.tag("id", document.id) for document, _ in batch]):
-                held = store.extents.passage(extent)
-                known[held.id, held.content] = store.extents.vectors([extent.start])[0]
-        if new := [(p.id, p.content) for _, parts in batch for p in parts if (p.id, p.content) not in known]:
-            known.update(zip(new, _finite(self.embedder().passages([text for _, text in new])), strict=True))
-        return [
-            EmbeddedDocument(parts, np.array([known[p.id, p.content] for p in parts]), document.subject)
-            for document, parts in batch
-        ]
+    def _first_passages(self) -> Iterator[tuple[bytes, Passage, int]]:
+        """Each document's tag, one of its passages and their number. Searches go on between the batches."""
+        last = b""
+        while True:
+            with self._folder.lock() as store:
+                firsts = store.first_extents(last, _LIST_BATCH)
+                batch = [(tag, store.extents.passage(extent), count) for tag, extent, count in firsts]
+            if not batch:
+                return
+            yield from batch
+            last = batch[-1][0]
 
 
 def check_vacant(folder: Path) -> None:
@@ -245,19 +322,14 @@ def _encoder(like: Binding | None) -> Embedder:
     return DualEncoder(like=like)
 
 
-def _finite(vectors: Vectors) -> Vectors:
-    if not (np.abs(vectors) < 1e12).all():
-        raise RunError("the encoder gave a vector that is not finite; its weights are damaged")
-    return np.ascontiguousarray(vectors, np.float32)
+def _reranker(name: str, like: Tower | None) -> "Reranker | None":
+    if name == NO_MODEL:
+        return None
+    from reticent.retrieval.reranker import Reranker
+
+    return Reranker(name, like)
 
 
-def _batches(documents: Iterable[Document]) -> Iterator[Batch]:
-    batch, passages = [], 0
-    for document in documents:
-        batch.append((document, split(document)))
-        passages += len(batch[-1][1])
-        if passages >= _PASSAGES_PER_COMMIT:
-            yield batch
-            batch, passages = [], 0
-    if batch:
-        yield batch
+def _check_reranker(method: SearchMethod, reranker: str | None) -> None:
+    if method != "hybrid" and reranker not in (None, NO_MODEL):
+        raise InputError(f"a reranker is for the method hybrid, and not for {method}; choose that method")

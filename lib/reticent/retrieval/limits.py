@@ -27,6 +27,12 @@ def check_k(k: int, least: int = 1, most: int = MAX_K) -> None:
         raise InputError(f"k must be from {least} to {most:,}, not {k}")
 
 
+def check_passage_tokens(tokens: int) -> int:
+    if not 16 <= tokens <= 512:
+        raise InputError(f"a passage may have 16 to 512 tokens, not {tokens}")
+    return tokens
+
+
 def check_metadata(metadata: Mapping[str, str]) -> None:
     texts = [*metadata, *metadata.values()]
     if not all(isinstance(text, str) for text in texts) or not all(map(str.strip, metadata)):

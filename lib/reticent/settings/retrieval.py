@@ -10,10 +10,16 @@ from reticent.settings.service import Address, ServiceConfig, Serving
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_READER = "google/flan-t5-base"
+DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+DEFAULT_CHECKER = "deepset/tinyroberta-squad2"
+NO_MODEL = "none"  # in place of a reranker or a checker
+DEFAULT_LANGUAGE = "english"
+PASSAGE_TOKENS = 160
 DEFAULT_READ = 3
 MAX_READ = 100  # passages that a reader takes for one answer
 
-SearchMethod = Literal["exact", "compressed", "bm25"]
+SearchMethod = Literal["hybrid", "exact", "compressed", "bm25"]
+DEFAULT_METHOD: SearchMethod = "hybrid"
 
 
 class Retrieval(Settings):

@@ -1,1 +1,1 @@
-"""An index in memory: exact, compressed and BM25 search over the passages that a caller may read."""
+"""An index in memory: exact, compressed, BM25 and hybrid search over the passages that a caller may read."""

@@ -1,14 +1,15 @@
-"""What the three ways of searching share. All of it is in memory, and is rebuilt from passages.bin."""
+"""What the ways of searching share. All of it is in memory, and is rebuilt from passages.bin."""
 
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reticent.retrieval.binding import Vectors
+from reticent.retrieval.documents import Passage
 from reticent.retrieval.store.extents import Extent
 
 Rows = NDArray[np.int64]
@@ -16,8 +17,21 @@ Rows = NDArray[np.int64]
 Scored = tuple[Rows, NDArray[np.float64]]
 
 
+class Found(NamedTuple):
+    """A passage that was ranked."""
+
+    passage: Passage
+    score: float
+    start: int  # of its extent
+
+
+def in_order(found: Iterable[Found]) -> list[Found]:
+    """Ties go by id, since the order of rows depends on what else the index has held."""
+    return sorted(found, key=lambda one: (-one.score, one.passage.id, one.passage.part))
+
+
 class Postings:
-    """An inverted index: the rows that have each key, which is a group or a word."""
+    """An inverted index: the rows that have each key, which is a group, a word or a value of the metadata."""
 
     def __init__(self) -> None:
         self._rows: dict[Hashable, array[int]] = {}

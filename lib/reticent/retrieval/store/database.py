@@ -22,8 +22,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from reticent.normalization import fold, normalise
-from reticent.retrieval.binding import Binding, Vectors
-from reticent.retrieval.documents import Passage
+from reticent.retrieval.binding import Binding, Tower, Vectors
+from reticent.retrieval.documents import Passage, subjects_in
 from reticent.retrieval.store.extents import Extent, ExtentFile
 from reticent.retrieval.store.logs import Erasure, ErasureLog
 from reticent.settings.retrieval import SearchMethod
@@ -48,6 +48,20 @@ _MIGRATIONS = (
         "ALTER TABLE passages ADD COLUMN person",  # the tag of its subject in any case of letters
         "CREATE INDEX by_person ON passages (person) WHERE person IS NOT NULL",
     ),
+    (
+        "CREATE TABLE subjects (tag NOT NULL, document NOT NULL, PRIMARY KEY (tag, document)) WITHOUT ROWID",
+        "CREATE INDEX subjects_by_document ON subjects (document)",
+        "INSERT INTO subjects SELECT subject, document FROM passages WHERE subject IS NOT NULL "
+        "UNION SELECT person, document FROM passages WHERE person IS NOT NULL",
+        "CREATE TABLE live (start INTEGER PRIMARY KEY, size, readers, document NOT NULL)",
+        "INSERT INTO live SELECT start, size, readers, document FROM passages",
+        "DROP TABLE passages",
+        "ALTER TABLE live RENAME TO passages",
+        "CREATE INDEX by_document ON passages (document)",
+        "CREATE TABLE erased (tag PRIMARY KEY) WITHOUT ROWID",  # in hex: of every id and subject erased
+        "INSERT INTO erased SELECT value FROM erasures, json_each(erasure, '$.documents') "
+        "UNION SELECT json_extract(erasure, '$.subject') AS tag FROM erasures WHERE tag IS NOT NULL",
+    ),
 )
 
 LiveExtent = tuple[int, int, bytes]  # a live extent's start and size, and its readers' tags end to end
@@ -62,6 +76,9 @@ class IndexMetadata(BaseModel):
     key: str  # the tags' HMAC key
     method: SearchMethod
     binding: Binding | None  # None: the index holds no vectors
+    language: str | None = None  # of the stemmer. None: the index is older than stemming
+    passage_tokens: int = 200
+    reranker: Tower | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +87,6 @@ class EmbeddedDocument:
 
     passages: Sequence[Passage]
     vectors: Vectors
-    subject: str
 
 
 @dataclass(frozen=True)
@@ -97,10 +113,12 @@ def index_id(folder: Path) -> str | None:
         return IndexMetadata.model_validate_json(database.read("SELECT design FROM facts")[0][0]).id
 
 
-def initialise(folder: Path, method: SearchMethod, binding: Binding | None, state: Path) -> None:
-    metadata = IndexMetadata(
-        id=secrets.token_hex(16), key=secrets.token_hex(32), method=method, binding=binding
-    )
+def initialise(
+    folder: Path, method: SearchMethod, binding: Binding | None, state: Path, **design: object
+) -> None:
+    """`design` holds more fields of `IndexMetadata`."""
+    names = {"id": secrets.token_hex(16), "key": secrets.token_hex(32)}
+    metadata = IndexMetadata.model_validate({**names, "method": method, "binding": binding, **design})
     private_folder(state / "indexes")
     ErasureLog(state, metadata.id, folder).close()  # first, since an index with no log does not open
     with closing(Database(folder / FILE, _MIGRATIONS)) as database:
@@ -141,15 +159,40 @@ class PassageStore:
             yield live
             last = live[-1][0]
 
+    def first_extents(self, after: bytes, count: int) -> list[tuple[bytes, Extent, int]]:
+        """For the documents whose tags follow `after`: the tag, one extent, and the number of passages."""
+        query = (
+            "SELECT document, min(start), size, count(*) FROM passages WHERE document > ? "
+            "GROUP BY document ORDER BY document LIMIT ?"
+        )
+        return [(tag, Extent(*extent), n) for tag, *extent, n in self._database.read(query, after, count)]
+
     def extents_of(self, documents: Sequence[bytes]) -> list[Extent]:
         query = f"SELECT start, size FROM passages WHERE document IN ({_placeholders(documents)})"
         return [Extent(*row) for row in self._database.read(query, *documents)]
 
     def documents_of(self, *tags: bytes) -> list[bytes]:
         """Each tag is a subject's, as it was spelt or in any case of letters."""
-        marks = _placeholders(tags)
-        query = f"SELECT DISTINCT document FROM passages WHERE subject IN ({marks}) OR person IN ({marks})"
-        return [document for (document,) in self._database.read(query, *tags, *tags)]
+        query = f"SELECT DISTINCT document FROM subjects WHERE tag IN ({_placeholders(tags)})"
+        return [document for (document,) in self._database.read(query, *tags)]
+
+    def starts_of(self, subject: str) -> list[int]:
+        """Where a person's passages lie, in whatever case of letters their id was given."""
+        tags = [*self.tags_in_any_case(subject)]
+        query = (
+            f"SELECT start FROM subjects JOIN passages USING (document) WHERE tag IN ({_placeholders(tags)})"
+        )
+        return [start for (start,) in self._database.read(query, *tags)]
+
+    def subject_tags(self, subject: str) -> set[bytes]:
+        """Of each person in a document's `subject`, and of the whole, which may be one id after all."""
+        names = {subject, *subjects_in(subject)} if subject else set()
+        return {tag for name in names for tag in (self.tag("subject", name), self._person_tag(name))}
+
+    def was_erased(self, passage: Passage) -> bool:
+        """Whether an erasure has named its document, or one of its subjects."""
+        tags = [tag.hex() for tag in (self.tag("id", passage.id), *self.subject_tags(passage.subject))]
+        return bool(self._database.read(f"SELECT 1 FROM erased WHERE tag IN ({_placeholders(tags)})", *tags))
 
     def tags_in_any_case(self, subject: str) -> set[bytes]:
         """Training takes `p7` and `P7` for one person. Passages of format 1 are found in the usual cases."""
@@ -157,9 +200,8 @@ class PassageStore:
         return {self._person_tag(subject), *(self.tag("subject", name) for name in spellings)}
 
     def count_without_subject(self) -> int:
-        return int(
-            self._database.read("SELECT count(DISTINCT document) FROM passages WHERE subject IS NULL")[0][0]
-        )
+        query = "SELECT count(DISTINCT document) FROM passages WHERE document NOT IN (SELECT document FROM subjects)"
+        return int(self._database.read(query)[0][0])
 
     def erasures(self) -> list[Erasure]:
         rows = self._database.read("SELECT erasure FROM erasures")
@@ -169,23 +211,26 @@ class PassageStore:
         return bool(self._database.read("SELECT 1 FROM erasures WHERE id = ?", erasure.id))
 
     def put(self, documents: Iterable[EmbeddedDocument]) -> Change:
-        """Steps 1 to 3. Of documents with one id, the last is kept."""
+        """Steps 1 to 3. Of documents with one id, the last is kept. One with no subject keeps its old ones."""
         latest = {self.tag("id", document.passages[0].id): document for document in documents}
         packed: list[bytes] = []
-        columns = []
+        columns, subjects = [], {}
         for tag, document in latest.items():
             readers = b"".join(map(self.group_tag, document.passages[0].readers))
-            subject = self.tag("subject", document.subject) if document.subject else None
             packed += map(self.extents.pack, document.passages, document.vectors)
-            person = self._person_tag(document.subject) if document.subject else None
-            columns += [(readers, tag, subject, person)] * len(document.passages)
+            columns += [(readers, tag)] * len(document.passages)
+            if own := self.subject_tags(document.passages[0].subject):
+                subjects[tag] = own
         extents = self._allocate([len(data) for data in packed])
         self.extents.write((extent.start, data) for extent, data in zip(extents, packed, strict=True))
         rows = [(*extent, *rest) for extent, rest in zip(extents, columns, strict=True)]
         with self._database.transaction() as connection:
             removed = _remove(connection, list(latest))
             connection.executemany("DELETE FROM spare WHERE start = ?", [(start,) for start, _ in extents])
-            connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?)", rows)
+            connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?)", rows)
+            _remove_subjects(connection, subjects)
+            pairs = [(subject, tag) for tag, own in subjects.items() for subject in own]
+            connection.executemany("INSERT INTO subjects VALUES (?, ?)", pairs)
             return Change(_next_generation(connection), [row[:3] for row in rows], removed)
 
     def erase(self, erasure: Erasure) -> Change:
@@ -195,6 +240,9 @@ class PassageStore:
             documents += self.documents_of(bytes.fromhex(erasure.subject))
         with self._database.transaction() as connection:
             connection.execute("INSERT INTO erasures VALUES (?, ?)", (erasure.id, erasure.model_dump_json()))
+            named = [(tag,) for tag in (*erasure.documents, erasure.subject) if tag]
+            connection.executemany("INSERT OR IGNORE INTO erased VALUES (?)", named)
+            _remove_subjects(connection, documents)
             return Change(_next_generation(connection), [], _remove(connection, documents))
 
     def scrub(self) -> None:
@@ -242,6 +290,10 @@ def _remove(connection: sqlite3.Connection, documents: Sequence[bytes]) -> list[
         connection.execute(f"DELETE {rows}", tags)
     connection.executemany("INSERT INTO spare VALUES (?, ?, 1)", [entry[:2] for entry in removed])
     return removed
+
+
+def _remove_subjects(connection: sqlite3.Connection, documents: Iterable[bytes]) -> None:
+    connection.executemany("DELETE FROM subjects WHERE document = ?", [(tag,) for tag in documents])
 
 
 def _next_generation(connection: sqlite3.Connection) -> int:

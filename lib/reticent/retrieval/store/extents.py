@@ -18,6 +18,7 @@ from reticent.retrieval.documents import Passage
 from reticent.storage.files import full_disk_errors, sync
 
 _ALIGNMENT = 256  # sizes are multiples of it, so that freed extents fit later passages
+_DETAILS = ("page", "section", "names", "subject", "metadata", "source", "version")  # since format 3
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -40,7 +41,8 @@ class ExtentFile:
 
     @staticmethod
     def pack(passage: Passage, vector: Vectors) -> bytes:
-        fields = (passage.id, passage.part, passage.title, passage.text, passage.readers)
+        details = {name: value for name in _DETAILS if (value := getattr(passage, name))}
+        fields = (passage.id, passage.part, passage.title, passage.text, passage.readers, details)
         data = vector.astype("<f4").tobytes() + _to_json(fields).encode()
         return data + bytes(-len(data) % _ALIGNMENT)
 
@@ -68,8 +70,8 @@ class ExtentFile:
         skipped = 4 * self.dimensions
         data = os.pread(self._file.fileno(), extent.size - skipped, extent.start + skipped)
         try:
-            name, part, title, text, readers = json.loads(data.rstrip(b"\0"))
-            return Passage(name, part, title, text, tuple(readers))
+            name, part, title, text, readers, *details = json.loads(data.rstrip(b"\0"))
+            return Passage(name, part, title, text, tuple(readers), **(details[0] if details else {}))
         except (ValueError, TypeError):
             raise self.damaged() from None
 
