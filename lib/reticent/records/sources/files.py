@@ -20,12 +20,16 @@ def suffix(path: Path | str) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
+def printable(name: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
 class File:
     """A user's file, which may be gzipped, and can be read many times. Faults are raised as InputError."""
 
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path = path
-        self.name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name or str(path))
+        self.name = printable(name or str(path))
         self.suffix = suffix(self.name)
         self.gzipped = False
         with self._translated_errors():

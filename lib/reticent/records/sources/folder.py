@@ -42,10 +42,9 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
             if len(text) > MAX_RECORD:
                 raise record_too_large(file.name)
             relative = path.relative_to(folder)
-            name = Path(relative.as_posix().removesuffix(".gz")).with_suffix("").as_posix()
-            cells: dict[str, Cell] = {"id": trim(name), "text": trim(text) or None}
+            cells: dict[str, Cell] = {"id": text_id(relative), "text": trim(text) or None}
             if nested:
-                cells["folder"] = trim(relative.parts[0]) if len(relative.parts) > 1 else None
+                cells["folder"] = folder_cell(relative)
             yield Row(file.name, cells)
         for found, count in (+guessed).items():
             log.warning(
@@ -58,6 +57,14 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
 
     columns = ("id", "text", "folder") if nested else ("id", "text")
     return Table(str(folder), columns, {"format": "folder", "files": texts}, scan)
+
+
+def text_id(relative: Path) -> str:
+    return trim(Path(relative.as_posix().removesuffix(".gz")).with_suffix("").as_posix())
+
+
+def folder_cell(relative: Path) -> str | None:
+    return trim(relative.parts[0]) if len(relative.parts) > 1 else None
 
 
 def files_in(folder: Path) -> Iterator[Path]:

@@ -1,0 +1,1 @@
+"""Files that are each one document: PDF, Word, HTML, Markdown and plain text."""
