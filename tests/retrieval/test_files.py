@@ -48,7 +48,7 @@ def read(path, **flags):
             "10<sup>9</sup>/L, 10<sup>-</sup><sup>3</sup>, 1<sup>st</sup>, H<sub>2</sub>O",
             "10^9/L, 10^-3, 1st, H2O",
         ),
-        ("<math><msup><mn>10</mn><mn>9</mn></msup></math>", "10 9"),
+        ("<math><msup><mn>10</mn><mn>9</mn></msup></math>", "10 ^9"),
         ("<b>war</b>farin<div>a</div><x-y>b</x-y><x-y>c</x-y>", "warfarin\n\na\n\nb c"),
         ("<p style='display:flex'><span>Name</span><span>Ada</span>", "Name Ada"),
         ("<style>i{margin-right:4px}</style><i>Name</i>Ada", "Name Ada"),
@@ -94,6 +94,10 @@ def test_html_is_read_as_it_shows(page, text):
 def test_html_is_decoded_as_it_declares(start, encoding):
     content = parse(f"{start}<title>Доза</title><p>Привет".encode(encoding), "html")
     assert (content.title, content.text, content.warnings) == ("Доза", "Привет", [])
+
+
+def test_html_that_declares_latin_1_keeps_its_dashes():
+    assert parse("<meta charset=iso-8859-1>5–10 µg…".encode("cp1252"), "html").text == "5–10 µg…"
 
 
 def test_html_that_loses_something_says_so():
@@ -258,6 +262,15 @@ def test_struck_and_hidden_text_of_a_pdf_is_not_live():
     ]
 
 
+def test_annotations_add_text_to_a_pdf_and_strike_it_out():
+    def annotated(canvas):
+        write(canvas, 700, "Live\nOld")
+        canvas.highlightAnnotation("", (70, 686, 100, 696))
+        canvas.freeTextAnnotation("Typed in", "/Helv 10 Tf", (70, 500, 200, 520))
+
+    assert parse(pdf(annotated).replace(b"/Highlight", b"/StrikeOut"), "pdf").text == "Live\n\nTyped in\f"
+
+
 def test_a_pdf_form_gives_its_values():
     def form(canvas):
         canvas.acroForm.textfield(name="f1", tooltip="Name:", value="Ada Smith", y=700)
@@ -371,6 +384,9 @@ def test_one_file_is_one_document_unless_it_is_a_table(tmp_path, name, content, 
 def test_one_file_that_cannot_be_read_is_an_error(tmp_path):
     with pytest.raises(InputError, match=r"a\.doc: it is an old \.doc file"):
         read(folder(tmp_path, {"a.doc": OLD_OFFICE}) / "a.doc")
+    os.truncate(folder(tmp_path, {"a.html": ""}) / "a.html", 2**34)
+    with pytest.raises(InputError, match=r"a\.html: it passes the limit of 32 MiB"):
+        read(tmp_path / "a.html")
     with pytest.raises(InputError, match=r"holds no \.pdf"):
         read(tmp_path)
 

@@ -22,6 +22,8 @@ _BLOCK = re.compile(
 _UNSHOWN = {"annotation", "datalist", "desc", "noscript", "rp", "rt", "script", "style", "template", "title"}
 _STRUCK = {"del", "s", "strike"}
 _EMBEDDED = {"embed", "iframe", "object"}
+# A browser shows a page that declares Latin-1 as Windows-1252, which has quotes and dashes at these codes.
+_WINDOWS = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
 _NO_TITLE = re.compile(r"(untitled|new)?\s*(document|page|title)?\s*\d*|.*\.\w{3,4}|.{300,}", re.IGNORECASE)
 
 
@@ -32,11 +34,11 @@ def read_html(data: bytes) -> Content:
     reader = _Reader(Styles(page))
     text = markdown.render(reader.blocks(page.body) if page.body else [])
     named = page.css_first("head > title")
-    title = " ".join(named.text().split()) if named else ""
+    title = " ".join(named.text().translate(_WINDOWS).split()) if named else ""
     warnings = []
     if "\ufffd" in text:
         warnings.append(
-            "some characters are lost, since it has not the charset it declares; save it as UTF-8"
+            "some characters are lost, since its <meta> charset is missing or wrong; save it as UTF-8"
         )
     if reader.met_embedded:
         warnings.append("it shows another file in a frame, which is not read")
@@ -60,11 +62,12 @@ class _Reader:
         pieces: list[str | Block] = []
         for child in node.iter(include_text=True):
             if child.is_text_node:
-                text = child.text_content or ""
+                text = (child.text_content or "").translate(_WINDOWS)
                 pieces.append(text if preformatted else re.sub(r"\s+", " ", text))
             elif child.is_element_node:
                 pieces += [*self._element(child, preformatted), " " * are_boxes]
-        return pieces
+        texts = [piece for piece in pieces if isinstance(piece, str)]
+        return ["".join(texts)] if len(texts) == len(pieces) else pieces
 
     def _element(self, node: LexborNode, preformatted: bool) -> list[str | Block]:
         tag, style = node.tag or "", self._styles.of(node)
@@ -88,7 +91,7 @@ class _Reader:
             return [*_joined(pieces)] or ["\n"]
         for font in style.values.get("font-family", {node.attributes.get("face") or ""}):
             pieces = [as_shown(one, font) if isinstance(one, str) else one for one in pieces]
-        if tag == "sup" or style.only("vertical-align", "super"):
+        if tag == "sup" or _is_exponent(node) or style.only("vertical-align", "super"):
             return [markdown.superscript(one) if isinstance(one, str) else one for one in pieces]
         return pieces if _INLINE.fullmatch(tag) and not style.is_set_apart else [" ", *pieces, " "]
 
@@ -140,6 +143,12 @@ class _Reader:
 
 def _is_hidden(node: LexborNode, style: Style) -> bool:
     return style.is_hidden or node.attributes.get("hidden", "until-found") != "until-found"
+
+
+def _is_exponent(node: LexborNode) -> bool:
+    """In MathML."""
+    parent = node.parent
+    return parent is not None and parent.tag == "msup" and node.mem_id != next(parent.iter()).mem_id
 
 
 def _shown_for(node: LexborNode) -> str:

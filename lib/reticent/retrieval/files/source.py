@@ -12,6 +12,7 @@ from reticent.records.sources.folder import TABLE_SUFFIXES, files_in
 from reticent.records.sources.formats import read_table
 from reticent.records.sources.grid import MAX_TITLE_ROWS
 from reticent.retrieval.files.folder import MAX_NAMED, TYPES, Folder
+from reticent.retrieval.files.limits import MAX_BYTES
 from reticent.settings.policy import Dataset
 
 log = logging.getLogger(__name__)
@@ -58,13 +59,13 @@ def _is_table(path: Path, dataset: Dataset) -> bool:
     if kind == "md":
         return False
     file = File(path)
+    if kind == "html" and (file.size > MAX_BYTES[kind] or b"<" in file.head(8)):
+        return False
     try:
         with file.text(file.encoding(dataset.encoding, warn=False)) as stream:
             start = stream.read(2**16).lstrip()
     except InputError:
         return kind == "txt"
-    if start.startswith("<") and kind == "html":
-        return False
     lines = list(filter(str.strip, start.split("\n")))[: MAX_TITLE_ROWS + 1]
     if re.match(r'(\[\s*)?\{\s*"', start) or any(_is_header(line, dataset) for line in lines):
         return True
