@@ -59,6 +59,9 @@ class Utility(BaseModel):
     tuned: Perplexity
     tokens: int = Field(ge=0)  # that were measured; records, unless the metric is perplexity
     rouge_l: WrittenAnswers | None = None
+    # Of a table's tuned model, where enough held-out rows have different labels.
+    auc: float | None = None
+    balanced_accuracy: float | None = None
 
     def scores(self) -> dict[str, tuple[float, float]]:
         """The base's and the tuned model's, by each metric that was measured."""

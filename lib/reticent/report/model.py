@@ -207,12 +207,20 @@ def _pool(utilities: Sequence[Utility]) -> Utility | None:
             return OVERFLOW
         return math.prod(value**share for value, share in zip(values, shares, strict=True))
 
+    def site_mean(figures: list[float | None]) -> float | None:
+        """Pooling these exactly would need each row's score or each label's count, which stay at the site."""
+        known = [(one, share) for one, share in zip(figures, shares, strict=True) if one is not None]
+        total = math.fsum(share for _, share in known)
+        return math.fsum(one * share for one, share in known) / total if known else None
+
     return Utility(
         metric=metric,
         base=pooled([utility.base for utility in utilities]),
         tuned=pooled([utility.tuned for utility in utilities]),
         tokens=tokens,
         rouge_l=_pool_written([utility.rouge_l for utility in utilities if utility.rouge_l]),
+        auc=site_mean([utility.auc for utility in utilities]),
+        balanced_accuracy=site_mean([utility.balanced_accuracy for utility in utilities]),
     )
 
 

@@ -105,6 +105,10 @@ def usefulness(utility: Utility | None) -> list[str]:
         f"Held-out {METRICS[name]}: {written(name, base)} before, {written(name, tuned)} after."
         for name, (base, tuned) in utility.scores().items()
     ]
+    if utility.auc is not None and utility.balanced_accuracy is not None:
+        lines.append(
+            f"Its AUC is {utility.auc:.3f}, and its balanced accuracy {utility.balanced_accuracy:.1%}."
+        )
     if metrics := " or ".join(map(METRICS.__getitem__, utility.not_improved())):
         lines.append(f"Training did not improve its {metrics}, so it may be of no use.")
     return lines

@@ -36,6 +36,8 @@ class Feature(Settings):
     synonyms: dict[Word, Annotated[tuple[Word, ...], Field(max_length=20)]] = Field(default_factory=dict)
     # Codes that stand for no value, such as -999. Unset, it is no part of the schema's digest.
     missing: tuple[Word, ...] = Field((), max_length=20, exclude_if=lambda codes: not codes)
+    # A question that does not state it gets no label. Unset, it is no part of the digest either.
+    required: bool = Field(False, exclude_if=lambda required: not required)
 
     @model_validator(mode="before")
     @classmethod

@@ -21,6 +21,7 @@ from reticent.settings.job import Job
 from reticent.storage.files import private_folder
 from reticent.tables.expert import Expert, ExpertCard, shapes
 from reticent.tables.inputs import encode_rows, feature_of_input
+from reticent.tables.utility import table_utility
 from reticent.tasks.prompts import read_row
 from reticent.training.loop import train_round
 from reticent.training.objective import Objective, flat_weights, load_weights, numbered
@@ -148,12 +149,9 @@ class TableTrainer:
             )
 
     def utility(self, examples: TableExamples, progress: Progress) -> Utility | None:
-        """The baseline always answers with the commonest label."""
-        if not (count := len(examples.labels)):
+        if not len(examples.labels):
             return None
-        right = self.inference().logprobs(examples.inputs).argmax(axis=1) == examples.labels
-        majority = np.bincount(examples.labels).max() / count
-        return Utility(metric="accuracy", base=float(majority), tuned=float(right.mean()), tokens=count)
+        return table_utility(self.inference().logprobs(examples.inputs), examples.labels)
 
     def save(self, folder: Path) -> None:
         self.inference().write(folder)
