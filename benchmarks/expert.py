@@ -16,10 +16,11 @@ import numpy as np
 import torch
 import yaml
 
+from benchmarks.expert_scoring import Tally, judge, read_questions
 from reticent.experts.answers import Provenance
 from reticent.experts.attachment import Attachment, attach
 from reticent.experts.llm import FrozenLlm
-from reticent.experts.router import ExpertRouter, LoadedExpert
+from reticent.experts.router import ExpertRouter, LoadedExpert, chat_of
 from reticent.experts.word_embedder import WordEmbedder
 from reticent.models import open_model
 from reticent.settings.loader import load_settings
@@ -30,6 +31,7 @@ from studies.llamdex.expert_api import request, tokens_for
 from studies.llamdex.settings import Settings
 
 UNPREPARED = Path(__file__).with_name("expert_questions.yaml")
+SETS = UNPREPARED.with_suffix("")
 ON_GPU = torch.cuda.is_available()
 
 
@@ -43,7 +45,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def load_expert(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> LoadedExpert:
     """With a network of zeros: neither reading nor speed depends on its weights."""
-    if not (folder := work / schema.name / "attachment").exists():
+    if not (folder := work / f"{schema.name}-{schema.digest[:8]}" / "attachment").exists():
         took = timed(lambda: attach(schema, llm, embedder).write(folder, llm, embedder))
         print(f"{schema.name}: attached in {took:.0f} s", flush=True)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(schema).items()}
@@ -56,18 +58,62 @@ def reading(llm: FrozenLlm, embedder: WordEmbedder, work: Path) -> None:
     for case in yaml.safe_load(UNPREPARED.read_text()):
         schema, questions = Schema.model_validate(case["schema"]), case["questions"]
         router = ExpertRouter(llm, embedder, [load_expert(schema, llm, embedder, work)])
-        routed = whole = right = invented = 0
+        routed = whole = right = invented = doubted = 0
         for question, stated in questions.items():
             routed += router.route(question) is not None
             found = router.route(question, schema.name)
             assert found is not None
-            read = {name: value for name, value in found[1].features.items() if value is not None}
+            read = found[1].stated
+            doubted += bool(found[1].doubts)
             whole += read == stated
             right += len(read.items() & stated.items())
             invented += len(read.items() - stated.items())
         print(
             f"{schema.name}: of {len(questions)} questions, {routed} claimed and {whole} read exactly; "
-            f"{right} of {sum(map(len, questions.values()))} values read, and {invented} wrong ones",
+            f"{right} of {sum(map(len, questions.values()))} values read, and {invented} wrong ones; "
+            f"{doubted} questions doubted",
+            flush=True,
+        )
+
+
+def hurried(
+    llm: FrozenLlm, embedder: WordEmbedder, sets: Sequence[str], work: Path, *, verbose: bool
+) -> None:
+    """Each question is routed as a user's is, with only its own expert loaded."""
+    total = Tally()
+    for folder, _, schema_file in (one.partition(":") for one in sets):
+        schema = load_settings(Path(schema_file or f"{folder}/schema.yaml"), Schema)
+        router, tally = ExpertRouter(llm, embedder, [load_expert(schema, llm, embedder, work)]), Tally()
+        for question in read_questions(Path(folder, "questions.jsonl")):
+            routed = router.route(chat_of(question.question, question.history))
+            reading = routed[1] if routed else None
+            outcome, faults = judge(question, reading)
+            tally[outcome] += 1
+            if verbose and outcome not in ("whole", "declined"):
+                doubts = [doubt.text for doubt in reading.doubts] if reading else "unclaimed"
+                print(f"  {outcome}: {question.question}\n    {faults} {doubts}")
+        print(f"{Path(folder).name}: {tally.summary()}", flush=True)
+        total.update(tally)
+    print(f"in all: {total.summary()}")
+
+
+def study_tables(
+    llm: FrozenLlm, embedder: WordEmbedder, tables: Sequence[str], rows: int, work: Path
+) -> None:
+    """How the study's questions are read, with no network and no pass of the LLM."""
+    for table in tables:
+        case = Case.load(table, Settings(test_rows=rows))
+        loaded = load_expert(load_settings(case.schema_file, Schema), llm, embedder, work)
+        router, count = ExpertRouter(llm, embedder, [loaded]), len(case.rows)
+        routed = [router.route(question) for question in case.questions]
+        pairs = [(found[1], row) for found, row in zip(routed, case.rows, strict=True) if found]
+        right = sum(read.features[name] == row[name] for read, row in pairs for name in row)
+        whole = [read for read, row in pairs if read.features == row]
+        silent = sum(read.features != row and not read.doubts for read, row in pairs)
+        print(
+            f"{table}: of {count} questions, {len(pairs)} claimed, {len(whole)} read whole, of which "
+            f"{sum(bool(read.doubts) for read in whole)} doubted, and {silent} wrong with no doubt; "
+            f"{right / count / len(case.features):.1%} of values read rightly",
             flush=True,
         )
 
@@ -96,7 +142,16 @@ def speed(llm: FrozenLlm, embedder: WordEmbedder, tables: Sequence[str], repeats
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["speed", "reading"])
+    parser.add_argument("parts", nargs="+", choices=["speed", "reading", "hurried", "tables"])
+    parser.add_argument(
+        "--sets",
+        nargs="+",
+        default=sorted(str(path.parent) for path in SETS.glob("*/schema.yaml")),
+        metavar="FOLDER[:SCHEMA]",
+        help="for `hurried`: folders with questions.jsonl, and schema.yaml unless another file is named",
+    )
+    parser.add_argument("--verbose", action="store_true", help="show each question that is wrong or doubted")
+    parser.add_argument("--rows", type=int, default=200, help="for `tables`: questions for each")
     parser.add_argument("--tables", nargs="+", choices=Settings.tables, default=Settings.tables)
     parser.add_argument("--repeats", type=int, default=5, help="questions to time")
     parser.add_argument("--work", type=Path, help="keeps attachments from one call to the next")
@@ -110,6 +165,10 @@ def main() -> None:
             speed(llm, embedder, options.tables, options.repeats, work)
         if "reading" in options.parts:
             reading(llm, embedder, work)
+        if "hurried" in options.parts:
+            hurried(llm, embedder, options.sets, work, verbose=options.verbose)
+        if "tables" in options.parts:
+            study_tables(llm, embedder, options.tables, options.rows, work)
 
 
 if __name__ == "__main__":

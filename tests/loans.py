@@ -55,15 +55,16 @@ def train_loans(out, schema=LOANS, *, reverse=False, privacy=None, policy=None):
     return out
 
 
-def make_tiny_encoder(folder):
+def make_tiny_encoder(folder, text=LOANS + PLANTS):
     import torch
-    from tokenizers import Tokenizer, models
+    from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
     fillers = ["".join(Random(seed).choices(string.ascii_lowercase, k=6)) for seed in range(60)]
-    words = sorted({*re.findall("[a-z]+", (LOANS + PLANTS).lower()), *fillers})
+    words = sorted({*re.findall("[a-z]+", text.lower()), *fillers})
     vocabulary = {word: place for place, word in enumerate(["[UNK]", *words])}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
     sizes = {"hidden_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     with torch.random.fork_rng(devices=[]):

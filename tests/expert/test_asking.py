@@ -17,6 +17,7 @@ from reticent.experts.words import split_words
 from reticent.models import open_model
 from reticent.release.evidence import model_digest
 from reticent.tables.expert import Expert, ExpertCard, shapes
+from reticent.tables.prediction import predict
 from reticent.tasks.prompts import chat_prompt
 from tiny_models import make_tiny_model
 
@@ -65,11 +66,45 @@ def test_a_reversed_expert_reverses_the_answers_with_no_retraining(frozen, loade
 def test_the_answer_is_the_llms_own_next_token(frozen, loaded):
     llm, attachment = frozen[0], loaded.attachment
     for label, token in enumerate(attachment.tokens):
-        embeddings = attachment.decoder(torch.tensor([label]))
+        embeddings = attachment.decoder(torch.eye(2)[[label]])
         whole = llm.logits(llm.prompt(RICH), embeddings, attachment.layer)
         cached = llm.logits_after(llm.prefix(llm.prompt(RICH)), embeddings, attachment.layer)[0]
         assert whole.argmax() == token
         torch.testing.assert_close(whole, cached, atol=1e-3, rtol=0)
+
+
+def test_probabilities_come_out_of_the_llm_as_they_go_into_the_decoder(frozen, loaded):
+    for chance in (0.1, 0.35, 0.6, 0.85):
+        said = loaded.attachment.llm_probabilities(frozen[0], RICH, [1 - chance, chance])
+        assert said[1] == pytest.approx(chance, abs=0.15)  # a tiny model, and half of the steps
+    answer = ExpertRouter(*frozen, [loaded]).ask(RICH)
+    (own,) = predict(loaded.expert, [answer.features])
+    assert (answer.probabilities, answer.influences) == (own.probabilities, own.influences)
+    assert answer.llm_probabilities == pytest.approx(own.probabilities, abs=0.15)
+
+
+def test_a_decoder_of_format_1_is_given_no_probabilities(frozen, loaded, tmp_path):
+    replace(loaded.attachment, takes_probabilities=False).write(tmp_path, *frozen)
+    old = replace(loaded, attachment=Attachment.read(tmp_path, schema_of(LOANS), *frozen))
+    details = ExpertRouter(*frozen, [old]).ask(RICH).details()
+    assert (details["answer"], details["llm_probabilities"]) == ("yes", None)
+    assert details["probabilities"]["yes"] > 0.5
+
+
+def test_the_command_shows_doubts_follows_up_and_takes_a_threshold(
+    command, frozen, loaded, loans_run, tmp_path
+):
+    run = shutil.copytree(loans_run, tmp_path / "loans")
+    loaded.attachment.write(run / FOLDER, *frozen)
+    shown = command("ask", run, "Income: 150, income: 4000, region north. Repaid?")
+    assert 'doubt:   Both "' in shown and 'Region = north ("north")' in shown
+    follow_up = ["ask", run, "What if the income is 4,900?", "--after", POOR, "--json"]
+    (result,) = json.loads(command(*follow_up))["results"]
+    assert (result["answer"], result["doubts"]) == ("yes", [])
+    assert result["features"] == {"Income": 4900, "Region": "north"}
+    (result,) = json.loads(command(*follow_up, "--threshold", 0, "--positive", "no"))["results"]
+    assert result["answer"] == "no"
+    assert command("ask", run, "Hello", "--max-new-tokens", 1).startswith("No expert answers")
 
 
 def test_questions_are_routed_and_the_llm_is_left_as_it_was(frozen, loaded, tiny_folder):
@@ -99,7 +134,7 @@ def test_attaching_enters_llama_takes_a_writer_and_repeats_itself(frozen, tmp_pa
     llm = FrozenLlm(str(make_tiny_model(tmp_path, "llama")))
     first, second = (attach(schema_of(LOANS), llm, frozen[1], writer=llm, steps=2) for _ in range(2))
     torch.testing.assert_close(first.modules.state_dict(), second.modules.state_dict(), atol=0, rtol=0)
-    assert llm.logits(llm.prompt(POOR), first.decoder(torch.tensor([1])), 0).argmax() == first.tokens[1]
+    assert llm.logits(llm.prompt(POOR), first.decoder(torch.eye(2)[[1]]), 0).argmax() == first.tokens[1]
 
 
 def test_an_attachment_owes_nothing_to_the_rows(command, frozen, loans_run, reversed_run, tmp_path):

@@ -4,17 +4,22 @@ import shutil
 import threading
 from contextlib import contextmanager
 from functools import cache
+from itertools import cycle
 
+import jsonschema
 import numpy as np
+import openai
 import pytest
 from cryptography import x509
-from prometheus_client import REGISTRY
+from openapi_spec_validator import validate
+from prometheus_client import REGISTRY, generate_latest
 from safetensors.numpy import save
 
 from loans import LOANS, schema_of, train_loans
 from members import Members
 from reticent import api
 from reticent.errors import InputError, PolicyError, UnavailableError
+from reticent.experts.answers import UNCLAIMED
 from reticent.experts.check import check_expert
 from reticent.experts.released import open_expert
 from reticent.experts.remote import ExpertClient
@@ -127,6 +132,62 @@ def test_an_expert_is_replaced_while_it_answers_and_outlives_a_restart(
             chat = ask(model="experts", messages=[{"role": "user", "content": "Hello"}], max_tokens=3)
             assert chat.expert is None
         assert REGISTRY.get_sample_value("reticent_expert_answers_total", {"expert": "loans"}) >= 4
+
+
+def test_a_chat_asks_back_and_a_tool_call_is_answered_until_the_expert_is_withdrawn(
+    consortium, loans_run, caplog
+):
+    pki, unsure = consortium.members.pki("host"), "Income: 150, region north, 3777. Was it repaid?"
+    caplog.set_level("DEBUG", "reticent")
+    caplog.set_level("DEBUG", "reticent_expert")
+    with (
+        consortium.running(),
+        openai_client(consortium.config.serving.https, pki, pem=pki / "reader.pem") as client,
+    ):
+        consortium.client("bank", Role.SILO).publish(loans_run)
+
+        def chat(*turns):
+            roles = cycle(["user", "assistant"])
+            messages = [{"role": next(roles), "content": turn} for turn in turns]
+            reply = client.chat.completions.create(model="experts", messages=messages, max_tokens=2)
+            return reply.choices[0].message.content
+
+        def post(path, **body):
+            return client.post(f"/experts/{path}", body=body, cast_to=object)
+
+        back = chat(unsure)
+        assert '"3777" was not used' in back and "Is that right?" in back
+        assert chat(unsure, back, "go ahead") == "no"
+        assert chat(QUESTION, "yes", "What if the income is 200?") == "no"
+        assert chat("Hello").startswith(UNCLAIMED)
+
+        (tool,) = client.get("/experts/tools", cast_to=object)["tools"]
+        row = {"Income": 4400, "Region": "north"}
+        jsonschema.validate(row, tool["function"]["parameters"])
+        called, asked = (
+            post("predict", expert=tool["function"]["name"], row=row),
+            post("ask", question=QUESTION),
+        )
+        assert (called["answer"], called["doubts"], called["missing"]) == ("yes", [], ["Children"])
+        assert called["probabilities"] == asked["probabilities"]
+        assert post("predict", expert="loans", row=row, threshold=0, positive="no")["answer"] == "no"
+        assert "outside its range" in post("predict", expert="loans", row={"Income": 1e6})["doubts"][0]
+        with pytest.raises(openai.BadRequestError, match="must be one of: north, south"):
+            post("predict", expert="loans", row={"Region": "3777"})
+        validate(client.get(f"https://{consortium.config.serving.https}/openapi.json", cast_to=object))
+
+        python = api.Client(expert=consortium.config.listen, pki=pki)
+        assert python.ask_expert(QUESTION).details() | {"text": "yes"} == asked
+        later = python.ask_expert("and in the south?", history=[QUESTION], threshold=0, positive="no")
+        assert (later.label, later.features["Income"], later.sources["Region"]) == ("no", 4400, "south")
+        several = python.ask_expert("Who repaid, income 100 in the north or income 900 in the south?")
+        assert (several.label, several.expert.name, several.probabilities) == (None, "loans", {})
+
+        consortium.client("bank", Role.SILO).withdraw("loans")
+        with pytest.raises(openai.NotFoundError):
+            post("predict", expert="loans", row=row)
+        assert client.get("/experts/tools", cast_to=object) == {"tools": []}
+    assert "Income" not in caplog.text + generate_latest().decode()
 
 
 def test_what_is_refused_leaves_the_running_expert(consortium, command, loans_run, reversed_run, tmp_path):

@@ -60,9 +60,13 @@ def test_an_expert_is_trained_charged_audited_and_used(command, tmp_path):
     assert not any(b"Zqxnote" in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
     (tmp_path / "new.csv").write_text("region;CHILDREN;Income\nNorth;1;4.500,5\n;;200\n")
-    assert json.loads(command("predict", out, tmp_path / "new.csv", "--json")) == {
-        "predictions": ["yes", "no"]
-    }
+    predicted = json.loads(command("predict", out, tmp_path / "new.csv", "--json"))
+    assert predicted["predictions"] == [max(one, key=one.get) for one in predicted["probabilities"]]
+    assert predicted["predictions"] == ["yes", "no"]
+    assert command("predict", out, tmp_path / "new.csv", "--threshold", 0) == "yes\nyes\n"
+    assert command("predict", out, tmp_path / "new.csv", "--explain").startswith("yes  (yes ")
+    assert report["utility"]["auc"] > 0.9 and report["utility"]["balanced_accuracy"] > 0.7
+    assert "Balanced accuracy" in (out / "report.html").read_text()
 
 
 def test_changed_weights_are_not_used(command, loans_run, reversed_run, tmp_path):

@@ -100,21 +100,37 @@ def predict(
     flags: flag.Flags,
     run: release.Run,
     table: Table,
+    threshold: expert_usage.Probability = None,
+    positive: expert_usage.Positive = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the probabilities, and the features that weighed most.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the expert's label for each row, with no LLM."""
     from reticent.experts.released import open_expert
     from reticent.records.schema_rows import read_features
+    from reticent.tables import prediction
 
+    rule = prediction.Threshold.given(threshold, positive)
     expert, provenance = open_expert(run, allow_unenforced=True)
     if provenance.unenforced:
         say("warning: this expert did not pass its audit; its site waived the veto")
     dataset = dataset_from(table, **flags)
     rows = read_features(dataset, expert.schema)
-    labels: list[str] = []
+    found: list[prediction.Prediction] = []
     while part := list(islice(rows, 4096)):
-        labels += expert.predict(part)
-    print(json.dumps({"predictions": labels}) if as_json else plain("\n".join(labels)))
+        found += prediction.predict(expert, part, rule, explain=explain)
+    if as_json:
+        result = {
+            "predictions": [one.label for one in found],
+            "probabilities": [one.probabilities for one in found],
+        }
+        print(json.dumps(result | ({"influences": [one.influences for one in found]} if explain else {})))
+        return
+    for one in found:
+        more = f"  ({prediction.likeliest(one.probabilities)})  {prediction.weighed(one.influences)}"
+        print(plain((one.label + more).rstrip() if explain else one.label))
 
 
 def _given(**values: object) -> dict[str, object]:

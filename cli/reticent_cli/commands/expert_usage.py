@@ -36,6 +36,13 @@ Pem = Annotated[Path | None, typer.Option("--credential", metavar="FILE", help="
 Host = Annotated[
     str | None, typer.Option("--institution", metavar="NAME", help="Who runs the service, if not yours.")
 ]
+Probability = Annotated[
+    float | None,
+    typer.Option("--threshold", metavar="P", help="Answer the positive label from this probability up."),
+]
+Positive = Annotated[
+    str | None, typer.Option("--positive", metavar="LABEL", help="The label that --threshold is about.")
+]
 
 
 @app.command()
@@ -79,6 +86,11 @@ def ask(
         str | None, typer.Option(metavar="NAME", help="Use this one, and do not route.")
     ] = None,
     max_new_tokens: Annotated[int, typer.Option(min=1, help="Of the LLM's own answer.")] = 64,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="QUESTION", help="An earlier question to follow up on.")
+    ] = None,
+    threshold: Probability = None,
+    positive: Positive = None,
     as_json: AsJson = False,
     allow_unenforced: AllowUnenforced = False,
     model: Model = None,
@@ -91,7 +103,9 @@ def ask(
     """Ask in plain language. The right expert answers through the LLM, or else the LLM does alone."""
     from reticent.release.loading import open_for_user
     from reticent.retrieval.reading import read_queries
+    from reticent.tables.prediction import Threshold
 
+    rule = Threshold.given(threshold, positive)
     if (question is None) == (queries is None):
         raise InputError("give either a question, or --queries FILE")
     questions = read_queries(queries) if queries else [question or ""]
@@ -116,7 +130,9 @@ def ask(
         answer = open_router(releases, model=model, encoder=encoder).ask
     results = []
     for text in questions:
-        found = answer(text, expert=expert, max_new_tokens=max_new_tokens)
+        found = answer(
+            text, expert=expert, max_new_tokens=max_new_tokens, history=after or (), threshold=rule
+        )
         results.append({"query": text, **found.details(), "text": found.text})
         if not as_json:
             print(plain((f"> {text}\n" if queries else "") + _explained(found)), flush=True)
@@ -236,14 +252,23 @@ def _described(expert: "Provenance") -> str:
 
 
 def _explained(answer: "ExpertAnswer") -> str:
+    from reticent.experts.reading.result import shown
+    from reticent.tables.prediction import likeliest, weighed
+
     if answer.expert is None:
-        return f"{answer.text.strip()}\n  expert:  none; this is the LLM's own answer"
+        return f"No expert answers this question.\n  The LLM's own reply may be wrong: {answer.text.strip()}"
     details = answer.details()
     read = (
-        f"{name} = {value if isinstance(value, str) else f'{value:.15g}'}"
+        f"{name} = {shown(value)}" + (f' ("{answer.sources[name]}")' if name in answer.sources else "")
         for name, value in details["features"].items()
     )
-    return (
-        f"{answer.text}\n  expert:  {_described(answer.expert)}\n  read:    {', '.join(read) or 'nothing'}\n"
-        f"  missing: {', '.join(details['missing']) or 'nothing'}"
-    )
+    lines = [
+        *(("doubt", doubt) for doubt in answer.doubts),
+        ("chances", likeliest(answer.probabilities)),
+        ("weighed", weighed(answer.influences)),
+        ("expert", _described(answer.expert)),
+        ("read", ", ".join(read) or "nothing"),
+        ("missing", ", ".join(details["missing"]) or "nothing"),
+    ]
+    headline = "No prediction was made." if answer.label is None else answer.label
+    return "\n".join([headline, *(f"  {key + ':':<9}{text}" for key, text in lines if text)])

@@ -1,6 +1,7 @@
 """An encoder and a decoder for one schema and one LLM. They have seen no row and no expert."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
@@ -13,8 +14,9 @@ from reticent.digests import digest
 from reticent.errors import InputError
 from reticent.experts.decoder import ExpertDecoder, train_decoder
 from reticent.experts.encoder import ExpertEncoder, default_steps, train_encoder
-from reticent.experts.llm import FrozenLlm
+from reticent.experts.llm import FrozenLlm, Question
 from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
+from reticent.experts.reading.reader import QuestionReader
 from reticent.experts.word_embedder import WordEmbedder
 from reticent.models.files import BaseIdentity
 from reticent.progress import Progress, silent
@@ -36,6 +38,7 @@ _REWRITE = (
 class AttachmentManifest(VersionedJson):
     """attachment.json: the schema, the LLM and the word embedder that an attachment was trained for."""
 
+    format: int = 2  # the decoder of format 1 was trained on labels, and not on their probabilities
     schema_digest: str
     llm: BaseIdentity
     encoder: BaseIdentity
@@ -58,6 +61,14 @@ class Attachment:
     decoder: ExpertDecoder
     layer: int
     tokens: tuple[int, ...]
+    reader: QuestionReader
+    takes_probabilities: bool = True
+
+    def llm_probabilities(self, llm: FrozenLlm, question: Question, given: Sequence[float]) -> list[float]:
+        """What the LLM gives each label's token, among those tokens, when its decoder is given these."""
+        embeddings = self.decoder(torch.tensor([given], dtype=torch.float32))
+        logits = llm.logits(llm.prompt(question), embeddings, self.layer)
+        return logits[list(self.tokens)].double().softmax(dim=0).tolist()
 
     @property
     def modules(self) -> nn.Module:
@@ -68,6 +79,7 @@ class Attachment:
         weights = save(self.modules.state_dict())
         write_atomic(folder / _WEIGHTS, weights, mode=0o644)
         AttachmentManifest(
+            format=2 if self.takes_probabilities else 1,
             schema_digest=self.encoder.schema.digest,
             llm=llm.identity,
             encoder=embedder.identity,
@@ -97,7 +109,7 @@ class Attachment:
             attachment.modules.requires_grad_(False).load_state_dict(load(weights))
         except (OSError, ValueError, RuntimeError, SafetensorError):
             raise InputError(f"{folder} is damaged; {again}") from None
-        return attachment
+        return replace(attachment, takes_probabilities=manifest.format > 1)
 
 
 def attach(
@@ -110,18 +122,18 @@ def attach(
     steps: int | None = None,
     progress: Progress = silent,
 ) -> Attachment:
-    """Trains on synthetic questions. `writer` rewrites some of them, and `steps` are the encoder's."""
+    """Trains on synthetic questions. `writer` rewrites some of them, and `steps` bound the training."""
     attachment = _untrained(schema, llm, embedder, max(llm.layers - 2, 0) if layer is None else layer)
     questions = QuestionGenerator(schema, Random(1))
     texts = [questions.draw().text[:300] for _ in range(_DECODER_QUESTIONS)]
-    train_decoder(attachment.decoder, llm, attachment.layer, attachment.tokens, texts, progress)
+    steps = steps or default_steps(len(schema.features))
+    train_decoder(attachment.decoder, llm, attachment.layer, attachment.tokens, texts, steps, progress)
     rewritten = []
     for done in range(_WRITTEN if writer else 0):
         assert writer is not None
         progress("writing questions", done, _WRITTEN)
         example = questions.draw()
         rewritten.append(SyntheticQuestion(writer.reply(_REWRITE.format(example.text), 96), example.row))
-    steps = steps or default_steps(len(schema.features))
     train_encoder(attachment.encoder, embedder, rewritten, steps, progress)
     return attachment
 
@@ -132,4 +144,6 @@ def _untrained(schema: Schema, llm: FrozenLlm, embedder: WordEmbedder, layer: in
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder, decoder = ExpertEncoder(schema, embedder), ExpertDecoder(len(schema.label.values), llm.width)
-    return Attachment(encoder, decoder, layer, llm.label_tokens(schema.label.values))
+    return Attachment(
+        encoder, decoder, layer, llm.label_tokens(schema.label.values), QuestionReader(encoder, embedder)
+    )

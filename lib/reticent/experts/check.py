@@ -10,12 +10,13 @@ from random import SystemRandom
 import numpy as np
 
 from reticent.errors import NotFoundError
-from reticent.experts.answers import Provenance
+from reticent.experts.answers import ExpertAnswer, Provenance
 from reticent.experts.questions import QuestionGenerator
 from reticent.experts.remote import ExpertClient
 from reticent.inference import Query, Scores
 from reticent.records.schema_rows import random_row
 from reticent.tables.expert import Expert
+from reticent.tables.prediction import predict
 from reticent.tasks.prompts import row_prompt
 
 ROWS, QUESTIONS = 64, 8
@@ -56,8 +57,19 @@ def check_expert(service: ExpertClient, expert: Expert, provenance: Provenance) 
     for _ in range(QUESTIONS):
         answer = service.ask(questions.draw().text, expert=schema.name)
         same = answer.expert is not None and _terms(answer.expert) == _terms(provenance)
-        answers += not (same and [answer.text] == expert.predict([answer.features]))
+        answers += not (same and _is_the_experts(answer, expert))
     return ExpertCheck(same_terms=True, rows_that_differ=rows, answers_that_differ=answers)
+
+
+def _is_the_experts(answer: ExpertAnswer, expert: Expert) -> bool:
+    """An answer that gives no label, as when a required feature is missing, gives no wrong one."""
+    if answer.label is None:
+        return bool(answer.doubts)
+    (own,) = predict(expert, [answer.features], explain=False)
+    gaps = (
+        abs(own.probabilities.get(label, np.inf) - theirs) for label, theirs in answer.probabilities.items()
+    )
+    return answer.label == own.label and all(gap <= _TOLERANCE for gap in gaps)
 
 
 def _agree(own: list[Scores], theirs: list[Scores]) -> bool:

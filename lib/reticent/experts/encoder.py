@@ -1,8 +1,8 @@
 """The expert encoder, from a question's words to a row of the schema, and its training.
 
 The paper regresses each feature from one vector, which blurs numbers and cannot say that one is absent.
-This points at the word that states each feature, or at none, and copies the value from there. It is
-trained on synthetic questions alone.
+This points at the word that states each feature, or at none, so that the value can be copied from there.
+It is trained on synthetic questions alone. The `reading` package weighs its choices with English's rules.
 """
 
 import math
@@ -12,6 +12,7 @@ from random import Random
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from reticent.experts.questions import QuestionGenerator, SyntheticQuestion
@@ -32,12 +33,13 @@ _RELATED = 0.55
 
 
 @dataclass(frozen=True)
-class ExtractedRow:
-    """The features that a question states, and how strongly it points to this schema."""
+class Pointing:
+    """Where the pointer network expects each feature's value in one question."""
 
-    features: dict[str, float | str | None]
-    evidence: float  # the sum of the confidences in the features that were read
-    topic: float  # the highest similarity of any word to the label or the schema
+    affirmed: Floats  # [features, words]: the probability that the word states the feature
+    denied: Floats  # the same, that it says no to a feature of yes or no
+    candidates: NDArray[np.float64]  # as in `Signals`
+    similarity: Floats  # [words, the lexicon's terms]
 
 
 class Pointer(nn.Module):
@@ -85,7 +87,7 @@ class Pointer(nn.Module):
 
 
 class ExpertEncoder:
-    """Reads a row of one schema out of a question."""
+    """The trained part of reading a row of one schema out of a question."""
 
     def __init__(self, schema: Schema, embedder: WordEmbedder) -> None:
         self.schema = schema
@@ -93,32 +95,15 @@ class ExpertEncoder:
         self.pointer = Pointer(len(schema.features), embedder.width)
 
     @torch.no_grad()
-    def read(self, words: Sequence[QuestionWord], vectors: Mapping[str, Floats]) -> ExtractedRow:
+    def point(self, words: Sequence[QuestionWord], vectors: Mapping[str, Floats]) -> Pointing:
         """The result depends on this question alone: nothing is batched with it, or kept from it."""
-        features: dict[str, float | str | None] = dict.fromkeys(self.schema.features)
-        if not words:
-            return ExtractedRow(features, 0, 0)
-        matcher, names = self.matcher, list(features)
-        signals = matcher.signals(words, matcher.lexicon.look_up(vectors))
-        logprobs = self.pointer([signals], [range(len(names))], torch.from_numpy(matcher.binary)).numpy()
-        odds = logprobs[:, 1:] - logprobs[:, :1]
-        taken: set[int] = set()
-        evidence = 0.0
-        # From the likeliest choice down. A word states one feature, but "no" may deny several.
-        choices = sorted(np.argwhere(odds > 0).tolist(), key=lambda at: -odds[at[0], at[1]])
-        for column, choice in choices:
-            (index, denied), feature = divmod(choice, 2), matcher.features[column]
-            if features[names[column]] is not None or index in taken:
-                continue
-            candidate = float(signals.candidates[column, index])
-            if pair := binary_values(feature):
-                features[names[column]] = pair[denied]
-            else:
-                features[names[column]] = feature.values[int(candidate)] if feature.values else candidate
-                if (words[index].kind, candidate) != ("implied", 0):
-                    taken.add(index)
-            evidence += 1 - float(np.exp(logprobs[column, 0]))
-        return ExtractedRow(features, evidence, signals.topic)
+        matcher, count = self.matcher, len(self.schema.features)
+        known = matcher.lexicon.look_up(vectors)
+        signals = matcher.signals(words, known)
+        logprobs = self.pointer([signals], [range(count)], torch.from_numpy(matcher.binary))
+        chances = logprobs[:, 1:].exp().view(count, -1, 2)[:, : len(words)].numpy()
+        similarity = np.stack([known[word.text][1] for word in words])
+        return Pointing(chances[:, :, 0], chances[:, :, 1], signals.candidates, similarity)
 
 
 def default_steps(features: int) -> int:

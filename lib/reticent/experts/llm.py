@@ -95,7 +95,7 @@ class FrozenLlm:
         """As `logits`, for a batch of embeddings after one prompt. Gradients reach the embeddings alone."""
         cache = copy.deepcopy(prefix)
         cache.reorder_cache(self._tensor([0] * len(embeddings)))
-        with self._lock, self._injecting(layer, embeddings):
+        with self._lock, self._skipping(layer), self._injecting(layer, embeddings):
             states, _ = self.model.cached_states(self._tensor([self._placeholders] * len(embeddings)), cache)
             return self.model.logits(states[:, -1]).cpu()
 
@@ -123,6 +123,23 @@ class FrozenLlm:
 
         with self._blocks[layer].register_forward_pre_hook(replace):
             yield
+
+    @contextmanager
+    def _skipping(self, layer: int) -> Iterator[None]:
+        """For a pass of placeholders alone, whose states before the layer are replaced anyway.
+
+        The first block runs, and the others up to the layer hand on its output, whatever form that has.
+        """
+        outputs: list[Any] = []
+        skipped = [block for block in self._blocks[1:layer] if "forward" not in vars(block)]
+        try:
+            for block in skipped:
+                vars(block)["forward"] = lambda *_, **__: outputs[0]
+            with self._blocks[0].register_forward_hook(lambda _, __, output: outputs.append(output)):
+                yield
+        finally:
+            for block in skipped:
+                del vars(block)["forward"]
 
     @contextmanager
     def _inference(self) -> Iterator[None]:

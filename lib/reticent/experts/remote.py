@@ -1,5 +1,6 @@
 """A client of the expert service. It needs no torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from reticent.errors import ProtocolError
@@ -10,6 +11,7 @@ from reticent.progress import Progress, silent
 from reticent.rpc.client import RpcClient
 from reticent.rpc.proxy import proxy_for
 from reticent.tables.expert import CARD, WEIGHTS
+from reticent.tables.prediction import Threshold
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceStub
 from reticent.v1.inference_pb2_grpc import InferenceServiceStub
@@ -28,10 +30,28 @@ class ExpertClient:
         self._client = RpcClient(address, peer, credential, ExpertServiceStub, proxy=proxy)
         self._inference = RpcClient(address, peer, credential, InferenceServiceStub, proxy=proxy)
 
-    def ask(self, question: str, *, expert: str | None = None, max_new_tokens: int = 64) -> ExpertAnswer:
-        request = wire.ConsultRequest(question=question, expert=expert or "", max_new_tokens=max_new_tokens)
+    def ask(
+        self,
+        question: str,
+        *,
+        expert: str | None = None,
+        max_new_tokens: int = 64,
+        history: Sequence[str] = (),
+        threshold: Threshold | None = None,
+    ) -> ExpertAnswer:
+        request = wire.ConsultRequest(
+            question=question, expert=expert or "", max_new_tokens=max_new_tokens, history=history
+        )
+        if threshold:
+            request.threshold, request.positive = threshold.probability, threshold.positive or ""
         with self._client.stub() as stub:
-            return ExpertAnswer.from_wire(stub.Consult(request, timeout=_TIMEOUT))
+            answer = ExpertAnswer.from_wire(stub.Consult(request, timeout=_TIMEOUT))
+        # An older service drops the fields that it does not know, and answers as if they were not there.
+        if (threshold or history) and answer.label and not answer.probabilities:
+            raise ProtocolError(
+                "the expert service takes no threshold and no history; its host must upgrade it"
+            )
+        return answer
 
     def experts(self) -> list[Provenance]:
         with self._client.stub() as stub:

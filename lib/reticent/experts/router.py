@@ -2,28 +2,28 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-import torch
+from dataclasses import dataclass, replace
 
 from reticent.errors import InputError, NotFoundError
-from reticent.experts.answers import ExpertAnswer, Provenance
+from reticent.experts.answers import ExpertAnswer, Provenance, answer_for
 from reticent.experts.attachment import FOLDER, Attachment, AttachmentManifest
-from reticent.experts.encoder import ExtractedRow
 from reticent.experts.llm import FrozenLlm, Question
+from reticent.experts.reading.chat import read_chat
+from reticent.experts.reading.result import Reading
 from reticent.experts.released import expert_of
-from reticent.experts.signals import word_vectors
 from reticent.experts.word_embedder import WordEmbedder
 from reticent.experts.words import split_words
 from reticent.release.evidence import Release
 from reticent.tables.expert import Expert
+from reticent.tables.prediction import Threshold
+from reticent.tasks.chats import Message
 
 MAX_CHARACTERS = 8000
 MAX_WORDS = 2000  # marks count too; an encoder's memory grows with words times features
+MAX_TURNS = 16  # of the user, that are read as one case
 
 _CONCURRENT_READS = 2
-_ON_TOPIC = 0.65
-_MIN_EVIDENCE = 0.8
+_MANY_VALUES = 4
 _TOPIC_WEIGHT = 1.5  # in features read
 
 
@@ -50,59 +50,87 @@ class ExpertRouter:
         if len(self.experts) < len(experts):
             raise InputError("two experts have one name; give each schema a name of its own")
 
-    def ask(self, question: Question, *, expert: str | None = None, max_new_tokens: int = 64) -> ExpertAnswer:
-        return self.consult(question, expert) or ExpertAnswer(self.llm.reply(question, max_new_tokens))
+    def ask(
+        self,
+        question: str,
+        *,
+        expert: str | None = None,
+        max_new_tokens: int = 64,
+        history: Sequence[str] = (),
+        threshold: Threshold | None = None,
+    ) -> ExpertAnswer:
+        """`history` has the earlier questions of the same chat."""
+        chat = chat_of(question, history)
+        answer = self.consult(chat, expert, threshold)
+        return answer or ExpertAnswer.unclaimed(self.llm.reply(question, max_new_tokens))
 
-    def consult(self, question: Question, expert: str | None = None) -> ExpertAnswer | None:
-        """An expert's answer, or None. In a chat, experts read the last user turn, and the LLM all turns."""
-        if (routed := self.route(_last_turn(question), expert)) is None:
+    def consult(
+        self, question: Question, expert: str | None = None, threshold: Threshold | None = None
+    ) -> ExpertAnswer | None:
+        """An expert's answer, or None. In a chat, experts read the user's turns, and the LLM the last."""
+        if (routed := self.route(question, expert)) is None:
             return None
-        loaded, row = routed
-        labels, attachment = loaded.expert.schema.label.values, loaded.attachment
-        (decision,) = loaded.expert.predict([row.features])
-        embeddings = attachment.decoder(torch.tensor([labels.index(decision)]))
-        logits = self.llm.logits(self.llm.prompt(question), embeddings, attachment.layer)
-        label = labels[int(logits[list(attachment.tokens)].argmax())]
-        return ExpertAnswer(label, loaded.provenance, row.features)
+        loaded, reading = routed
+        answer = answer_for(loaded.expert, loaded.provenance, reading, threshold)
+        if answer.label is None or not loaded.attachment.takes_probabilities:
+            return answer
+        given = list(answer.probabilities.values())
+        said = loaded.attachment.llm_probabilities(self.llm, _user_turns(question)[-1], given)
+        return replace(answer, llm_probabilities=dict(zip(answer.probabilities, said, strict=True)))
 
-    def route(self, question: str, expert: str | None = None) -> tuple[LoadedExpert, ExtractedRow] | None:
+    def route(self, question: Question, expert: str | None = None) -> tuple[LoadedExpert, Reading] | None:
         """Every expert's encoder reads the question, so there is no routing network to train."""
-        experts = self.experts
+        experts, turns = self.experts, _user_turns(question)
         if expert and expert not in experts:
             raise NotFoundError(f"no such expert; the experts are: {', '.join(experts) or 'none'}")
-        if len(question) > MAX_CHARACTERS:
+        if len(turns[-1]) > MAX_CHARACTERS:
             raise InputError(f"a question may have {MAX_CHARACTERS:,} characters; shorten it")
         if not experts:
             return None
-        words = split_words(self.llm.map_tokens(question))
-        if len(words) > MAX_WORDS:
-            raise InputError(f"a question may have {MAX_WORDS:,} words and marks; shorten it")
+        turns = self._latest(turns)
         asked = [experts[name] for name in ([expert] if expert else sorted(experts))]
         with self._read_slots:
-            vectors = word_vectors(self.embedder, [word.text for word in words])
-            rows = [(loaded, loaded.attachment.encoder.read(words, vectors)) for loaded in asked]
+            readings = [(loaded, read_chat(loaded.attachment.reader, turns)) for loaded in asked]
         if expert:
-            return rows[0]
-        relevant = [(loaded, row) for loaded, row in rows if _is_relevant(row)]
+            return readings[0]
+        relevant = [(loaded, reading) for loaded, reading in readings if _is_relevant(reading)]
         return max(relevant, key=lambda pair: _relevance(pair[1]), default=None)
 
+    def _latest(self, turns: Sequence[str]) -> list[str]:
+        """As many of the last turns as keep, together, within the limits of one question."""
+        kept: list[str] = []
+        characters = words = 0
+        for turn in reversed(turns[-MAX_TURNS:]):
+            if (characters := characters + len(turn)) > MAX_CHARACTERS:
+                break
+            text = self.llm.map_tokens(turn)
+            if (words := words + len(split_words(text))) > MAX_WORDS:
+                break
+            kept.insert(0, text)
+        if not kept:
+            raise InputError(f"a question may have {MAX_WORDS:,} words and marks; shorten it")
+        return kept
 
-def _is_relevant(row: ExtractedRow) -> bool:
-    """Whether the question asks about the label and states a feature, or else states half a row."""
-    read = sum(value is not None for value in row.features.values())
-    if read and row.topic >= _ON_TOPIC and row.evidence >= _MIN_EVIDENCE:
+
+def chat_of(question: str, history: Sequence[str]) -> Question:
+    return [Message(role="user", content=turn) for turn in (*history, question)] if history else question
+
+
+def _is_relevant(reading: Reading) -> bool:
+    """Whether the question asks about the label and states a feature, or else states much of a row."""
+    if reading.on_topic and reading.evidence >= 1:
         return True
-    return read >= max(2, len(row.features) / 2)
+    return reading.evidence >= max(2, min(len(reading.features) / 2 - 0.5, _MANY_VALUES))
 
 
-def _relevance(row: ExtractedRow) -> float:
-    return row.evidence + _TOPIC_WEIGHT * (row.topic >= _ON_TOPIC)
+def _relevance(reading: Reading) -> float:
+    return reading.evidence + _TOPIC_WEIGHT * reading.on_topic
 
 
-def _last_turn(question: Question) -> str:
+def _user_turns(question: Question) -> list[str]:
     if isinstance(question, str):
-        return question
-    return next((turn["content"] for turn in reversed(question) if turn["role"] == "user"), "")
+        return [question]
+    return [turn["content"] for turn in question if turn["role"] == "user"] or [""]
 
 
 def open_router(releases: Sequence[Release], *, model: str | None, encoder: str | None) -> ExpertRouter:

@@ -42,7 +42,6 @@ class Signals:
     candidates: NDArray[np.float64]  # [features, words]: a number, or a value's index; NaN for none
     forms: NDArray[np.int64]  # [words]
     vectors: Floats  # [words, width]
-    topic: float  # how nearly any word names the label or the schema
 
 
 def word_vectors(embedder: WordEmbedder, words: Iterable[str]) -> dict[str, Floats]:
@@ -107,7 +106,7 @@ class Matcher:
             for name, feature in zip(names, features, strict=True)
         ]
         about = f"{schema.name} {schema.description} {schema.label.name} {schema.label.description}"
-        self._topic = index([word for word in content_words(about) if len(word) > 2])
+        index([word for word in content_words(about) if len(word) > 2])
         # Each phrasing of each value: its feature, the value's index, and its terms.
         entries = [
             (column, position, index(words[:_MAX_PHRASING]))
@@ -153,7 +152,6 @@ class Matcher:
             candidates,
             forms=np.array([_FORMS.get(word.text, 1) for word in words]),
             vectors=np.stack([known[word.text][0] for word in words]),
-            topic=float(similarity[:, self._topic].max(initial=0)),
         )
 
     def _categories(self, similarity: Floats) -> tuple[Floats, NDArray[np.float64]]:

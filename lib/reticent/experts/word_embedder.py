@@ -6,6 +6,7 @@ trains on, and leaves nothing of a template's wording in a word's vector.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,6 +43,11 @@ class WordEmbedder:
                 states = self._network(input_ids=tokens).last_hidden_state
                 vectors[part] = torch.nn.functional.normalize(states.mean(dim=1), dim=1).cpu().numpy()
         return vectors
+
+    @cached_property
+    def dictionary(self) -> frozenset[str]:
+        """The whole words of the vocabulary, which are taken to be spelt rightly."""
+        return frozenset(self.common_words(self._tokenizer.get_vocab_size()))
 
     def common_words(self, count: int) -> list[str]:
         """A vocabulary lists its tokens from the most frequent down."""

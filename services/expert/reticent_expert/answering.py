@@ -7,13 +7,15 @@ from prometheus_client import Counter, Histogram
 
 from reticent import serving
 from reticent.errors import InputError, NotFoundError
-from reticent.experts.answers import ExpertAnswer
+from reticent.experts.answers import UNCLAIMED, ExpertAnswer
 from reticent.experts.llm import Question
-from reticent.experts.router import ExpertRouter, LoadedExpert
+from reticent.experts.router import MAX_TURNS, ExpertRouter, LoadedExpert, chat_of
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Query, Scores
+from reticent.tables.prediction import Threshold
 
 ROUTED = "experts"  # the model's name when the service chooses the expert
+_NEW_TOKENS = 64
 
 ANSWERS = Counter("reticent_expert_answers", "Questions, by the expert used; empty for none", ["expert"])
 SECONDS = Histogram(
@@ -21,10 +23,12 @@ SECONDS = Histogram(
 )
 
 
-def consult(router: ExpertRouter, question: Question, model: str) -> ExpertAnswer | None:
+def consult(
+    router: ExpertRouter, question: Question, model: str, threshold: Threshold | None = None
+) -> ExpertAnswer | None:
     """The answer of the expert that `model` names, or that the router picks. None if there is none."""
-    began, loaded = time.perf_counter(), _find_expert(router, model)
-    answer = router.consult(question, loaded.provenance.name if loaded else None)
+    began, loaded = time.perf_counter(), find_expert(router, model)
+    answer = router.consult(question, loaded.provenance.name if loaded else None, threshold)
     if loaded and answer and answer.expert and model not in (answer.expert.name, answer.expert.model_digest):
         raise NotFoundError("the expert with this digest has just been replaced")
     SECONDS.observe(time.perf_counter() - began)
@@ -32,7 +36,26 @@ def consult(router: ExpertRouter, question: Question, model: str) -> ExpertAnswe
     return answer
 
 
-def _find_expert(router: ExpertRouter, model: str) -> LoadedExpert | None:
+def ask(
+    access: serving.AccessControl,
+    router: ExpertRouter,
+    question: str,
+    model: str,
+    *,
+    history: Sequence[str],
+    threshold: Threshold | None,
+    max_new_tokens: int,
+) -> ExpertAnswer:
+    """Within the service's limits. If no expert claims the question, the LLM answers, with a doubt."""
+    access.check_prompt(question, *history)
+    if answer := consult(router, chat_of(question, history[-MAX_TURNS:]), model, threshold):
+        return answer
+    count = max_new_tokens or min(_NEW_TOKENS, access.limits.output_tokens)
+    access.check_output(count)
+    return ExpertAnswer.unclaimed(router.llm.reply(question, count))
+
+
+def find_expert(router: ExpertRouter, model: str) -> LoadedExpert | None:
     """The expert that a name or a digest means, or None to route."""
     if model in ("", ROUTED):
         return None
@@ -49,7 +72,7 @@ class RouterInference:
     """
 
     def __init__(self, router: ExpertRouter, caller: Caller, model: str) -> None:
-        _find_expert(router, model)
+        find_expert(router, model)
         self._router, self._model = router, model
 
     def generate(
@@ -64,7 +87,7 @@ class RouterInference:
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        if (loaded := _find_expert(self._router, self._model)) is None:
+        if (loaded := find_expert(self._router, self._model)) is None:
             raise InputError("only an expert's labels can be scored; name the expert as the model")
         return loaded.expert.score(queries, base=base, moments=moments)
 
@@ -83,16 +106,20 @@ class RouterBackend:
     ) -> serving.Completion:
         router, asked = self._router, question.messages or question.text
         if answer := consult(router, asked, question.model):
-            usage = serving.Usage(len(router.llm.prompt(asked)), 1)
-            return serving.Completion(answer.text, usage=usage, extra=answer.details())
+            usage = serving.Usage(len(router.llm.prompt(question.text)), 1)
+            text = answer.in_a_chat() if question.messages else answer.text
+            return serving.Completion(text, usage=usage, extra=answer.details())
         decoding = Decoding(temperature=question.temperature, top_p=question.top_p, seed=question.seed)
-        text = ""
-        for piece in router.llm.stream(asked, question.max_tokens, decoding):
+        pieces = router.llm.stream(asked, question.max_tokens, decoding)
+        # A chat shows only the text, so the text must say whose it is.
+        text, extra = f"{UNCLAIMED}\n\n" if question.messages else "", ExpertAnswer.unclaimed("").details()
+        emit(text)
+        for piece in pieces:
             emit(piece.text)
             text += piece.text
             if piece.finish:
                 usage = serving.Usage(piece.prompt_tokens, piece.new_tokens)
-                return serving.Completion(text, piece.finish == "stop", usage, ExpertAnswer(text).details())
+                return serving.Completion(text, piece.finish == "stop", usage, extra)
             if question.cancelled.is_set():
                 break
-        return serving.Completion(text, extra=ExpertAnswer(text).details())
+        return serving.Completion(text, extra=extra)

@@ -10,7 +10,7 @@ from functools import partial
 import grpc
 
 from reticent.errors import StaleError
-from reticent.experts.answers import ExpertAnswer, Provenance
+from reticent.experts.answers import Provenance
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.router import ExpertRouter
 from reticent.experts.word_embedder import WordEmbedder
@@ -24,10 +24,12 @@ from reticent.rpc.server import serving
 from reticent.serving import AccessControl, LimitedInferenceServicer, serving_https
 from reticent.settings.service import ExpertConfig
 from reticent.storage.state_folder import exclusive_lock
+from reticent.tables.prediction import Threshold
 from reticent.v1 import expert_pb2 as wire
 from reticent.v1.expert_pb2_grpc import ExpertServiceServicer, add_ExpertServiceServicer_to_server
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
-from reticent_expert.answering import ANSWERS, RouterBackend, RouterInference, consult
+from reticent_expert.answering import ANSWERS, RouterBackend, RouterInference, ask
+from reticent_expert.operations import operations
 from reticent_expert.store import ExpertStore
 
 CONFIG = ExpertConfig
@@ -36,7 +38,6 @@ log = logging.getLogger(__name__)
 
 _SERVICE = "reticent.v1.ExpertService"
 _REVIEW_SECONDS = 30.0
-_NEW_TOKENS = 64
 
 
 class ExpertServicer(ExpertServiceServicer):
@@ -86,13 +87,16 @@ class ExpertServicer(ExpertServiceServicer):
         return wire.ListExpertsResponse(experts=[loaded.provenance.to_wire() for _, loaded in experts])
 
     def Consult(self, request: wire.ConsultRequest, context: grpc.ServicerContext) -> wire.ConsultResponse:
-        self._access.check_prompt(request.question)
-        answer = consult(self._router, request.question, request.expert)
-        if answer is None:
-            count = request.max_new_tokens or min(_NEW_TOKENS, self._access.limits.output_tokens)
-            self._access.check_output(count)
-            answer = ExpertAnswer(self._router.llm.reply(request.question, count))
-        return answer.to_wire()
+        probability = request.threshold if request.HasField("threshold") else None
+        return ask(
+            self._access,
+            self._router,
+            request.question,
+            request.expert,
+            history=request.history,
+            threshold=Threshold.given(probability, request.positive),
+            max_new_tokens=request.max_new_tokens,
+        ).to_wire()
 
 
 def run(config: ExpertConfig, stop: threading.Event) -> None:
@@ -125,7 +129,7 @@ def run(config: ExpertConfig, stop: threading.Event) -> None:
             threading.Thread(target=repeat_until, args=(stop, obey), daemon=True).start()
         with (
             serving(config, credential, rules, register) as calls,
-            serving_https(access, RouterBackend(router), calls),
+            serving_https(access, RouterBackend(router), calls, operations(access, router)),
         ):
             while not stop.wait(_REVIEW_SECONDS):
                 store.review()
