@@ -78,6 +78,7 @@ def without_dp(settings: Settings, table: str, layer: int | None, folder: Path) 
     print(f"{table}: values misread, by feature, in {len(read)} questions: {dict(misread)}", flush=True)
     return result | {
         "answers": [one["answer"] for one in results],
+        "llm_answers": [(said := one["llm_probabilities"]) and max(said, key=said.get) for one in results],
         "network_on_read": predict(case, run, read),
         "values": len(read) * len(case.features),
         "misread": dict(misread),
@@ -98,7 +99,7 @@ def private_networks(settings: Settings, table: str, folder: Path) -> Json:
 def with_dp(settings: Settings, table: str, folder: Path) -> Json:
     """Each ε's first expert takes the place of the one without DP, behind the same attachment.
 
-    The LLM sees a question and the network's label, so no such pair is put to it twice.
+    An answer follows from the question and the network's label, so no such pair is asked twice.
     """
     case, attached = Case.load(table, settings), folder.parent / f"llamdex-{table}"
     first = json.loads((attached / _ANSWERS).read_text())

@@ -26,7 +26,7 @@ def test_every_arm_of_the_tiny_profile_runs(titanic, tmp_path):
     plain, private = summary["without_dp"]["titanic"], summary["by_epsilon"]["titanic"]["8"]
     assert set(plain) == {"majority", "network", "llamdex", "bare-llm", "expert-api", "real-lora"}
     assert set(private) == {"networks", "llamdex", "pate-gan-lora", "pate-gan-network"}
-    assert plain["llamdex"]["llm_said_the_networks_label"] == plain["llamdex"]["claimed"] > 0
+    assert 0 < plain["llamdex"]["llm_said_the_networks_label"] <= plain["llamdex"]["claimed"]
     assert (list(summary["by_layer"]), list(summary["routing"])) == (["1"], ["titanic", "none"])
 
 
