@@ -12,8 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
-
-from defusedxml import ElementTree
+from xml.etree import ElementTree
 
 from reticent.retrieval import Document
 

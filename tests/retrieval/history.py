@@ -11,10 +11,11 @@ CALLERS = [(), ("heart",), ("lung", "skin")]
 
 
 class History:
-    def __init__(self, folder, method, embedder, seed):
+    def __init__(self, folder, method, embedder, seed, **design):
         self.folder, self.method, self.embedder = folder, method, embedder
         self.random, self.documents, self.worlds = random.Random(seed), {}, 0
-        self.index = Index.create(folder / "index", folder / "state", method, embedder)
+        self.design = design
+        self.index = Index.create(folder / "index", folder / "state", method, embedder, **design)
 
     def words(self, *lengths):
         """Short texts repeat, so scores tie, and long ones are split."""
@@ -36,7 +37,11 @@ class History:
         else:
             new = [
                 Document(
-                    f"d{n}", self.words(1, 1, 2, 9, 9, 230), self.readers(), subject=f"p{draw.randrange(12)}"
+                    f"d{n}",
+                    self.words(1, 1, 2, 9, 9, 230),
+                    self.readers(),
+                    subject=f"p{draw.randrange(12)}",
+                    metadata={"ward": "ab"[n % 2]},
                 )
                 for n in draw.sample(range(80), 15)
             ]
@@ -58,7 +63,11 @@ class History:
         """An index that only ever held what these groups may read, added in another order."""
         self.worlds += 1
         index = Index.create(
-            self.folder / f"only{self.worlds}", self.folder / "state", self.method, self.embedder
+            self.folder / f"only{self.worlds}",
+            self.folder / "state",
+            self.method,
+            self.embedder,
+            **self.design,
         )
         readable = [one for one in self.documents.values() if one.readers & {"public", *groups}]
         index.add(self.random.sample(readable, len(readable)))

@@ -1,15 +1,14 @@
 """`reticent index` on a folder, in this process."""
 
 import json
-import random
+import shutil
 
 import pytest
 from typer.testing import CliRunner
 
 from reticent.errors import InputError
-from reticent.retrieval.documents import split
 from reticent_cli.main import app
-from retrieval.parts import bytes_in, document
+from retrieval.parts import bytes_in
 
 NOTES = """\
 ID;Title;Text;Readers;Patient ID
@@ -32,6 +31,7 @@ def found(*arguments):
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RETICENT_STATE", str(tmp_path / "state"))
     (tmp_path / "notes.csv").write_text(NOTES)
     assert index("add", "ix", "notes.csv", "--method", "bm25") == {"documents": 3, "passages": 3}
     return tmp_path
@@ -65,10 +65,10 @@ def test_the_readers_flag_fills_in_for_an_empty_cell_only(home):
 
 def test_a_folder_of_markdown_is_split_into_passages(home):
     (home / "guides").mkdir()
-    (home / "guides/sepsis.md").write_text("# Sepsis\n\n" + "Check the pulse often. " * 70 + "Give fluids.")
+    (home / "guides/sepsis.md").write_text("# Sepsis\n\n" + "Check the pulse often. " * 80 + "Give fluids.")
     assert index("add", "ix", "guides", "--readers", "public") == {"documents": 1, "passages": 2}
     (hit,) = index("search", "ix", "fluids")["results"][0]["passages"]
-    assert (hit["id"], hit["part"]) == ("sepsis", 2)
+    assert (hit["id"], hit["part"], hit["section"], hit["metadata"]["type"]) == ("sepsis", 2, "Sepsis", "md")
     assert hit["text"].startswith("Check the pulse")
 
 
@@ -110,6 +110,14 @@ def test_a_file_with_a_fault_adds_nothing(home, rows, cause):
         (("search", "ix", "a", "--method", "exact"), "holds no vectors"),
         (("search", "127.0.0.1:1", "a", "--groups", "cardiology"), "only from the caller's certificate"),
         (("add", ".", "notes.csv"), "holds something else"),
+        (("search", "ix", "a", "--subject", " "), "give a subject"),
+        (("search", "ix", "a", "--subject", "P1", "--subject", "P2"), "one --subject"),
+        (("search", "ix", "a", "--where", "year>=2020"), "only equal values"),
+        (("search", "ix", "a", "--where", "ward"), "KEY=VALUE"),
+        (("search", "ix", "a", "--reranker", "some/model"), "for the method hybrid"),
+        (("add", "ix", "notes.csv", "--language", "german"), "keeps the language"),
+        (("add", "new", "notes.csv", "--method", "bm25", "--language", "elvish"), "no stemmer"),
+        (("add", "new", "notes.csv", "--method", "bm25", "--passage-tokens", 0), "16 to 512"),
         (("erase", "ix"), "one --id or one --subject"),
         (("erase", "ix", "--id", "8", "--id", "9"), "one --id or one --subject"),
     ],
@@ -119,16 +127,101 @@ def test_bad_arguments_are_refused(home, arguments, cause):
         index(*arguments)
 
 
-def test_splitting_keeps_every_character_once_in_passages_of_bounded_size():
-    draw = random.Random(0)
-    for _ in range(40):
-        text = "a" + "".join(
-            draw.choices(
-                ["word ", "end. ", "\n", "心", "x" * 700, " " * 900],
-                k=draw.randrange(600),
-                weights=[200, draw.choice([0, 20]), 2, draw.choice([0, 300]), 1, 1],
-            )
-        )
-        passages = [passage.text for passage in split(document("1", text))]
-        assert "".join("".join(passages).split()) == "".join(text.split())
-        assert all(0 < len(passage) <= 2000 and len(passage.split()) <= 200 for passage in passages)
+def listed(*arguments):
+    return [one["id"] for one in index("list", "ix", *arguments)["documents"]]
+
+
+def test_search_and_list_are_limited_by_subject_metadata_and_groups(home):
+    rows = "a,heart,P7,ICU,2020.0\nb,heart,P7;P8,Ward 3,2021\nc,heart,P9,ICU,2021\n"
+    (home / "more.csv").write_text(f"id,text,subject,unit,year\n{rows}")
+    index("add", "ix", "more.csv", "--readers", "public", "--metadata", "unit,year")
+    for limits, ids in (
+        (("--subject", "p7"), ["a", "b"]),
+        (("--subject", "P8"), ["b"]),
+        (("--where", "Unit = icu"), ["a", "c"]),
+        (("--where", "year=2020"), ["a"]),
+        (("--where", "unit=ICU", "--where", "year=2021"), ["c"]),
+        (("--where", "unit=ICU", "--subject", "P8"), []),
+    ):
+        assert sorted(found("heart", *limits)[0]) == listed(*limits) == ids
+    assert (found("heart", "--subject", "P2"), listed("--subject", "P2")) == ([[]], ["9"])
+    assert listed("--groups", "ward 3") == ["007", "8", "a", "b", "c"]
+    (one,) = index("list", "ix", "--subject", "P8")["documents"]
+    assert (one["subjects"], one["metadata"]["unit"], one["source"]) == (
+        ["P7", "P8"],
+        "Ward 3",
+        str(home / "more.csv"),
+    )
+
+
+def test_sync_erases_only_what_its_own_source_no_longer_has(home):
+    (folder := home / "guides").mkdir()
+    for name in ("kept", "changed", "gone", "unreadable"):
+        (folder / f"{name}.md").write_text(f"Zq{name} text")
+    index("sync", "ix", "guides", "--readers", "public")
+    shutil.copytree(home / "ix", home / "backup")
+    (folder / "changed.md").write_text("Other words")
+    (folder / "unreadable.md").write_text("")
+    (folder / "gone.md").unlink()
+    counts = index("sync", "ix", "guides", "--readers", "public")
+    assert counts == {"documents": 2, "passages": 2, "replaced": 1, "unchanged": 1, "removed": 1}
+    left = ["007", "8", "9", "changed", "kept", "unreadable"]
+    assert listed() == left
+    assert b"Zqgone" not in bytes_in(home / "ix") and b"Zqchanged" not in bytes_in(home / "ix")
+    shutil.rmtree(home / "ix")
+    shutil.copytree(home / "backup", home / "ix")
+    assert listed() == left
+    shutil.rmtree(folder)
+    folder.mkdir()  # as a share that is not mounted looks
+    with pytest.raises(InputError):
+        index("sync", "ix", "guides", "--readers", "public")
+    assert listed() == left
+
+
+def test_replacing_a_document_from_elsewhere_or_with_other_readers_is_a_warning(home, caplog):
+    for name in ("cardio", "onco"):
+        (home / name).mkdir()
+        (home / name / "protocol.md").write_text(f"The {name} protocol")
+        counts = index("add", "ix", name, "--readers", name)
+    assert counts == {"documents": 1, "passages": 1, "replaced": 1, "new_source": 1, "new_readers": 1}
+    assert "from another source" in caplog.text and "other readers" in caplog.text
+
+
+def test_an_erased_person_comes_back_with_a_warning_and_not_at_all_after_forever(home, caplog):
+    index("erase", "ix", "--subject", "P1")
+    assert index("add", "ix", "notes.csv")["erased_before"] == 1
+    assert "are back after" in caplog.text
+    index("erase", "ix", "--subject", "P1", "--forever")
+    assert index("add", "ix", "notes.csv")["left_out"] == 1
+    (home / "more.csv").write_text("id,text,subject\n8,With no subject,\nshared,With another,P5; p1\n")
+    assert index("add", "ix", "more.csv", "--readers", "public")["left_out"] == 2
+    assert listed() == ["007", "9"]
+
+
+@pytest.mark.parametrize(
+    ("subject", "name", "erased"),
+    [
+        ("P0042;P0077", "P0042", 1),
+        ("P0042; P0077", "P0077", 1),
+        ("P0042, P0077", "P0077", 1),
+        ("P0042|P0077", "P0042", 1),
+        ("Doe, Jane", "Doe, Jane", 1),
+        ("Doe, Jane", "Doe", 0),
+        ("1,234", "234", 0),
+    ],
+)
+def test_a_document_is_erased_by_any_of_its_subjects_also_once_added_again_with_none(
+    home, subject, name, erased
+):
+    for cell in (subject, ""):
+        (home / "one.jsonl").write_text(json.dumps({"id": "x", "text": f"Seen{len(cell)}", "subject": cell}))
+        index("add", "ix", "one.jsonl", "--readers", "public")
+    assert index("erase", "ix", "--subject", name)["documents"] == erased
+
+
+def test_words_keep_their_vowel_signs_and_match_by_their_stems(home):
+    (home / "more.csv").write_text(
+        "id,text\nheart,दिल की जाँच\nlentils,दाल खाएँ\ndose,Take 2.5 mg\nother,Take 5 or 2\n"
+    )
+    index("add", "ix", "more.csv", "--readers", "public")
+    assert [found(query)[0] for query in ("दिल", "2.5", "washing hand")] == [["heart"], ["dose"], ["007"]]

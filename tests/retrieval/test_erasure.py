@@ -61,7 +61,9 @@ def test_kill_9_at_any_write_leaves_a_whole_index_with_every_acknowledged_change
     before = held(index, ["heart"])
     index.close()
     kept = [document("other", "Othertext"), *(crashing.NEW if action == "add" else [])]
-    after = sorted((p.id, p.part, p.text) for one in kept for p in (s.passage for s in split(one, PassageSize())))
+    after = sorted(
+        (p.id, p.part, p.text) for one in kept for p in (s.passage for s in split(one, PassageSize()))
+    )
     tests = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     subprocess.run([sys.executable, crashing.__file__, tmp_path, action], env=tests, check=True, timeout=300)
     outcomes = []

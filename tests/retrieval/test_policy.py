@@ -10,13 +10,17 @@ import pytest
 
 from members import WORDS
 from reticent.errors import RunError
+from reticent.retrieval import Filter, Index
+from reticent.retrieval.answering import Answerer
+from reticent.retrieval.documents import Answer
 from reticent.retrieval.search import compressed
+from reticent.retrieval.support.check import SupportCheck
 from retrieval.history import CALLERS, History
 from retrieval.parts import WordEmbedder, document, make_index, reopen
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("method", ["exact", "bm25", "compressed"])
+@pytest.mark.parametrize("method", ["exact", "bm25", "compressed", "hybrid"])
 def test_a_caller_gets_the_ids_and_scores_of_an_index_that_only_held_what_they_may_read(
     tmp_path, method, seed
 ):
@@ -31,6 +35,50 @@ def test_a_caller_gets_the_ids_and_scores_of_an_index_that_only_held_what_they_m
     assert compared > 40
 
 
+class FirstWords:
+    """A plain extractive reader."""
+
+    def query_encoder(self, base):
+        return None
+
+    def answer(self, question, passages, max_new_tokens, base):
+        return Answer(" ".join(passages[-1].text.split()[:2]), passages)
+
+
+def test_reranking_filters_listing_and_abstention_depend_only_on_what_the_caller_may_read(
+    tmp_path, tiny_reranker
+):
+    history = History(tmp_path, "hybrid", WordEmbedder(), 0, reranker=tiny_reranker)
+    model, found, reordered = history.index.reranker(), Counter(), 0
+
+    def seen(index, groups, queries):
+        filters = Filter(), Filter("P3"), Filter(metadata={"Ward": "A"})
+        checks = SupportCheck(), SupportCheck(model, model, margin=4)
+        return (
+            [index.search(queries, groups, 4, only=only) for only in filters],
+            [index.documents(groups, only=only) for only in filters],
+            [Answerer(index, FirstWords(), groups, support=check).ask(queries) for check in checks],
+        )
+
+    for step in range(1, 13):
+        history.step()
+        history.index.search(
+            ["pain"], only=Filter(metadata={"ward": "a"})
+        )  # so that its postings must follow
+        for groups in CALLERS if step == 12 else ():
+            queries = [
+                history.words(1, 3),
+                f"{history.words(1)} of patient p{step // 2}",
+                "pain of patient p99",
+            ]
+            whole = seen(history.index, groups, queries)
+            assert whole == seen(history.only_for(groups), groups, queries)
+            found.update((number, one.found) for number, answers in enumerate(whole[2]) for one in answers)
+            plain = reopen(tmp_path / "index", reranker="none").search(queries, groups, 4)
+            reordered += [hit.id for hit in plain[0]] != [hit.id for hit in whole[0][0][0]]
+    assert len(found) == 4 and reordered  # each check both gave answers and held some back
+
+
 @pytest.fixture(scope="module")
 def crowd(tmp_path_factory):
     """More passages than the compressed index shortlists, many of them alike, and 12 that few may read."""
@@ -39,7 +87,7 @@ def crowd(tmp_path_factory):
     groups = ["rare"] * 12 + ["heart", "lung"] * 1494
     documents = [document(f"d{n:04}", *pair) for n, pair in enumerate(zip(texts, groups, strict=True))]
     folder = tmp_path_factory.mktemp("crowd") / "index"
-    make_index(folder).add(documents)
+    Index.create(folder, folder.parent / "state", "exact", WordEmbedder(), language="none").add(documents)
     return folder, documents, texts[100:120]
 
 
@@ -81,11 +129,23 @@ def test_k_allowed_passages_come_back_when_the_nearest_are_all_forbidden(crowd, 
     assert index.search(queries[:1], [], 10) == [[]]
 
 
-@pytest.mark.parametrize("method", ["exact", "compressed"])
+@pytest.mark.parametrize("method", ["exact", "compressed", "hybrid"])
 def test_ties_go_by_id_however_many_there_are(tmp_path, method):
     index = make_index(tmp_path / "index", method)
     index.add(document(f"d{n:03}", "the same") for n in reversed(range(600)))
     assert [hit.id for hit in index.search(["the same"], k=2)[0]] == ["d000", "d001"]
+
+
+def test_hybrid_is_the_mean_of_two_rankings_each_scaled_over_its_first_fifty(crowd):
+    folder, _, queries = crowd
+    query, expected = max(queries, key=len), Counter()
+    for method in ("exact", "bm25"):
+        (hits,) = reopen(folder, method=method).search([query], ["lung"], 50)
+        expected.update(
+            {h.id: (h.score - hits[-1].score) / (hits[0].score - hits[-1].score) / 2 for h in hits}
+        )
+    (hits,) = reopen(folder, method="hybrid").search([query], ["lung"], 5)
+    assert {hit.id: hit.score for hit in hits} == pytest.approx(dict(expected.most_common(5)))
 
 
 def test_bm25_follows_its_formula_over_the_callers_passages(crowd):

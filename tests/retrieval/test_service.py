@@ -1,21 +1,29 @@
 """The retriever service and the auditor's probes of it, over real mutual TLS."""
 
+import json
 import shutil
+import ssl
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
+import httpx
 import pytest
+from openapi_spec_validator import validate
 from prometheus_client import REGISTRY
 
 from members import Members
 from reticent import api
-from reticent.errors import InputError, PolicyError, UnavailableError
+from reticent.errors import InputError, PolicyError, RunError, UnavailableError
 from reticent.identity import Credential, Principal, Role
 from reticent.inference import Query
 from reticent.inference.remote import RemoteInference
-from reticent.retrieval import Index, canaries
+from reticent.retrieval import Filter, Index, canaries
+from reticent.retrieval.answering import NOT_FOUND
+from reticent.retrieval.receipts import Receipt
 from reticent.retrieval.remote import RemoteIndex
 from reticent.rpc.client import RpcClient
 from reticent.settings.retrieval import RetrieverConfig
@@ -74,7 +82,7 @@ def site(members, tmp_path_factory, tiny_encoder, tiny_t5):
             "oidc": {"issuer": provider.url, "audience": "reticent", "ca": pki / "root.crt"},
         }
         with retriever(
-            members, folder, encoder=str(tiny_encoder), reader=str(tiny_t5), serving=serving
+            members, folder, encoder=str(tiny_encoder), reader=str(tiny_t5), abstain=False, serving=serving
         ) as served:
             served[1].add(DOCUMENTS)
             yield SimpleNamespace(
@@ -175,6 +183,134 @@ def test_a_request_past_a_limit_is_refused_and_the_service_goes_on(site):
         "results"
     ]
     assert sorted(passage["id"] for passage in result["passages"]) == ["open", "secret"]
+
+
+def https(site, credential=None, token=None):
+    tls = ssl.create_default_context(cafile=site.pki / "root.crt")
+    if credential:
+        tls.load_cert_chain(credential.path)
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=f"https://{site.https}", verify=tls, headers=headers, trust_env=False)
+
+
+def test_https_adds_searches_and_erases_for_the_same_roles_as_grpc(site, members):
+    curator, insider = https(site, members.credential("a", Role.CURATOR)), https(site, site.insider)
+    new = {
+        "id": "web",
+        "text": "sore\fthroat",
+        "readers": ["heart"],
+        "subject": "p8;p9",
+        "metadata": {"a": "b"},
+    }
+    for role in (Role.READER, Role.SILO, Role.ANALYST, Role.AUDITOR):
+        other = https(site, members.credential("a", role))
+        assert other.post("/v1/add", json={"documents": [new]}).status_code == 403
+        assert other.post("/v1/erase", json={"subject": "p1"}).status_code == 403
+    assert https(site).post("/v1/search", json={"query": "pain"}).status_code == 401
+    assert curator.post("/v1/add", json={"documents": [new]}).json()["passages"] == 2
+    asked = {"query": "throat", "k": 1, "subject": "p9", "where": {"a": "b"}}
+    (hit,) = insider.post("/v1/search", json=asked).json()["passages"]
+    assert hit == asdict(
+        RemoteIndex(site.address, site.insider).search(["throat"], 1, only=Filter("p9", {"a": "b"}))[0][0]
+    )
+    assert (hit["page"], hit["metadata"]) == (2, {"a": "b"})
+    assert https(site, token=site.provider.token(groups=["skin"])).post("/v1/search", json=asked).json() == {
+        "passages": []
+    }
+    assert (
+        insider.post("/v1/ask", json={"question": "throat", "subject": "p8"}).json()["passages"][0]["id"]
+        == "web"
+    )
+    receipt = Receipt.parse(
+        curator.post("/v1/erase", json={"subject": "p8", "forever": True}).text, "the answer"
+    )
+    assert (receipt.verify(site.insider.trust), receipt.documents) == (RETRIEVER, 1)
+    assert curator.post("/v1/add", json={"documents": [new]}).json()["left_out"] == 1
+    actions = bytes_in(site.folder / "state")
+    assert b"/v1/erase" in actions and b"throat" not in actions + bytes_in(site.folder / "index")
+
+
+def test_https_names_what_is_wrong_with_a_request_and_describes_itself(site, members):
+    curator = https(site, members.credential("a", Role.CURATOR))
+    faulty = [{"id": "1", "text": "Zqx", "readers": ["public"]}, {"id": "2", "text": "Zqx", "readers": []}]
+    for path, request, cause in (
+        ("search", {"json": {"query": "Zqx", "groups": ["heart"]}}, "groups: it is not offered"),
+        ("search", {"json": {"query": "Zqx", "subject": ""}}, "give a subject"),
+        ("add", {"json": {"documents": faulty}}, "documents.1: the document has no readers"),
+        ("erase", {"json": {"id": "open", "subject": "Zqx"}}, "either"),
+        (
+            "erase",
+            {"content": '{"id": "open"}', "headers": {"Content-Type": "text/plain"}},
+            "application/json",
+        ),
+    ):
+        response = curator.post(f"/v1/{path}", **request)
+        assert response.status_code == 400 and cause in response.text and "Zqx" not in response.text
+    assert ids(site.curator.search(["Zqx"], 9)[0]) == ["open"]
+    validate(description := curator.get("/openapi.json").json())
+    assert [*description["paths"]] == ["/v1/search", "/v1/ask", "/v1/add", "/v1/erase"]
+
+
+def test_a_curator_syncs_and_lists_only_what_they_may_read(site, tmp_path):
+    for rows, removed in (("s1,rash,public\ns2,rash,skin\ns3,rash,public", 0), ("s1,rash,public", 2)):
+        (file := tmp_path / "rows.csv").write_text(f"id,text,readers\n{rows}")
+        assert command("sync", site.address, file, "--pki", site.pki)["removed"] == removed
+        listed = [one["id"] for one in command("list", site.address, "--pki", site.pki)["documents"]]
+        assert listed == ["open", "s1", *["s3"] * (not removed)]
+    reader = RemoteIndex(site.address, site.insider)
+    for call in (reader.documents, lambda: reader.prune(str(file), [])):
+        with pytest.raises(PolicyError):
+            call()
+    assert site.curator.prune(str(file), []) == 1
+
+
+@contextmanager
+def chat_server(replies):
+    """Stands for a site's own LLM server: it gives each reply in turn, and keeps the requests."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            requests.append((self.path, self.headers["Authorization"], body))
+            status, text = replies.pop(0)
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        server.shutdown()
+
+
+def test_the_sites_own_endpoint_reads_only_the_callers_passages_and_is_held_to_them(
+    members, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("LLM_KEY", "sesame")
+    replies = [
+        (200, "<think>Hm.</think> It is mild."),
+        (200, "Severe, 9 of 10."),
+        (200, "Not found."),
+        (307, "mild"),
+    ]
+    with chat_server(replies) as (url, requests):
+        reader = {"url": url, "model": "llm", "api_key_env": "LLM_KEY"}
+        with retriever(members, tmp_path, method="bm25", reader=reader, checker="none") as (_, curator):
+            curator.add([*DOCUMENTS, document("closed", "severe cough", "heart")])
+            good, invented, refused, unasked = curator.ask(
+                ["Which is the cough?"] * 3 + ["Which is the rash?"]
+            )
+            with pytest.raises(RunError, match="status 307"):
+                curator.ask(["cough"])
+    assert (good.text, good.found, ids(good.citations)) == ("It is mild.", True, ["open"])
+    assert {(one.text, one.found) for one in (invented, refused, unasked)} == {(NOT_FOUND, False)}
+    assert [request[:2] for request in requests] == [("/v1/chat/completions", "Bearer sesame")] * 4
+    assert all("mild cough" in body and "severe" not in body for _, _, body in requests)
 
 
 def leaks():

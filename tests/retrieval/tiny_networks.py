@@ -19,20 +19,20 @@ _SIZES = {
 }
 
 
-def make_network(folder, architecture, seed=0):
+def make_network(folder, architecture, seed=0, kind=None, **settings):
     words = ["<pad>", "</s>", "<unk>", "<s>", "question", "context", ":", *"0123456789", *WORDS]
     backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Whitespace(), pre_tokenizers.Digits(True)]
     )
     backend.post_processor = processors.TemplateProcessing(
-        "<s> $A </s>", special_tokens=[("<s>", 3), ("</s>", 1)]
+        "<s> $A </s>", "<s> $A </s> $B:1 </s>:1", special_tokens=[("<s>", 3), ("</s>", 1)]
     )
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="</s>")
-    config = AutoConfig.for_model(architecture, vocab_size=len(words), **_SIZES[architecture])
+    config = AutoConfig.for_model(architecture, vocab_size=len(words), **_SIZES[architecture], **settings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        model = (AutoModel if architecture == "bert" else AutoModelForSeq2SeqLM).from_config(config)
+        model = (kind or (AutoModel if architecture == "bert" else AutoModelForSeq2SeqLM)).from_config(config)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

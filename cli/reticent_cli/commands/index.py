@@ -4,43 +4,62 @@ import json
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from reticent.errors import InputError, UnavailableError, consequence
 from reticent.identity import TrustStore
-from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
 from reticent.site.local_policy import dataset_from, default_state
+from reticent_cli.commands import index_asking
 from reticent_cli.flags import files as flag
 from reticent_cli.flags import index as place
 from reticent_cli.flags import release
 from reticent_cli.terminal import AsJson, bars, plain, say
 
-if TYPE_CHECKING:
-    from reticent.retrieval import Hit
-
 app = typer.Typer(no_args_is_help=True)
 log = logging.getLogger(__name__)
 
-Queries = Annotated[Path | None, typer.Option("--queries", metavar="FILE", help="One a line.")]
 Folder = Annotated[str, typer.Argument(metavar="FOLDER")]
 
+_WARNINGS = {
+    "left_out": "left out %d document(s) of people who were erased for good",
+    "erased_before": (
+        "%d document(s) are back after their id or subject was erased. To keep a person out, run "
+        "`reticent index erase --subject ID --forever`"
+    ),
+    "new_source": (
+        "%d document(s) replaced ones with the same id from another source. If both are wanted, give them "
+        "ids of their own, or add the folder that holds both"
+    ),
+    "new_readers": "%d document(s) now have other readers than before",
+}
 
+
+@app.command("sync", help="Add documents, and erase those from the same source that it no longer has.")
 @app.command()
 @flag.reading("text", "id", "subject")
 def add(
     context: typer.Context,
     flags: flag.Flags,
     target: place.Target,
-    file: Annotated[Path, typer.Argument(help="A table with id and text, or a folder of text files.")],
+    file: Annotated[Path, typer.Argument(help="A table with id and text, a folder, or one document.")],
     readers: Annotated[
         str | None, typer.Option(metavar="GROUP,...", help="For rows that name none; `public` is everyone.")
     ] = None,
     title: Annotated[str | None, typer.Option(metavar="COLUMN", help="The title's column.")] = None,
     readers_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="The readers' column.")] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN,...", help="To keep with each document.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Names this import. Default: its full path.")
+    ] = None,
     as_json: AsJson = False,
     method: place.Method = None,
+    reranker: place.Reranker = None,
+    language: place.Language = None,
+    passage_tokens: place.PassageTokens = None,
     encoder: place.Encoder = None,
     query_encoder: place.QueryEncoder = None,
     pooling: place.Pooling = None,
@@ -51,16 +70,27 @@ def add(
     credential: place.Certificate = None,
 ) -> None:
     """Add documents, making the index if need be. Adding an id again replaces its text and its readers."""
-    from reticent.retrieval import read_documents
+    from reticent.retrieval import Document, read_documents
 
     dataset = dataset_from(file, **flags)
-    documents = read_documents(dataset, [readers or ""], title=title, readers_column=readers_column)
+    documents = read_documents(
+        dataset,
+        [readers or ""],
+        title=title,
+        readers_column=readers_column,
+        metadata=",".join(metadata or ()).split(","),
+        source_name=source,
+    )
     index = (
         place.connect(context, "curator")
         if release.is_address(target)
         else place.open_index(context, create=True)
     )
-    stored = 0
+    stored, kept = 0, set(documents.skipped_ids)
+
+    def noted(document: Document) -> Document:
+        kept.add(document.id)
+        return document
 
     def note(done: int) -> None:
         nonlocal stored
@@ -69,83 +99,54 @@ def add(
 
     try:
         with bars() as shown:
-            added = index.add(documents, done=note)
+            added = index.add(map(noted, documents), done=note)
     except (KeyboardInterrupt, UnavailableError):
         say(
             f"The first {stored:,} of {len(documents):,} document(s) were added, and the batch under way may "
             "have been. Run it again to add the rest."
         )
         raise
-    if added.left_out:
-        log.warning("left out %d document(s) of people who were erased for good", added.left_out)
+    counts = {key: count for key, count in asdict(added).items() if count or key in ("documents", "passages")}
+    for key, warning in _WARNINGS.items():
+        if key in counts:
+            log.warning(warning, counts[key])
     summary = f"Added {added.documents:,} document(s), as {added.passages:,} passage(s)."
-    counts = {key: count for key, count in asdict(added).items() if count or key != "left_out"}
+    if added.replaced or added.unchanged:
+        summary += (
+            f" Of those, {added.replaced:,} replaced an older one, and {added.unchanged:,} had not changed."
+        )
+    if context.command.name == "sync":
+        counts["removed"] = index.prune(documents.source, kept)
+        summary += f" Erased {counts['removed']:,} that the source no longer has."
     print(json.dumps(counts) if as_json else summary)
 
 
-@app.command()
-def search(
+@app.command("list")
+def list_documents(
     context: typer.Context,
     target: place.Target,
-    query: Annotated[str | None, typer.Argument()] = None,
-    queries: Queries = None,
-    k: Annotated[int, typer.Option("-k", metavar="N", help="Passages for each query.")] = 5,
+    subject: place.Subject = None,
+    where: place.Where = None,
     as_json: AsJson = False,
     groups: place.Groups = None,
-    method: place.Method = None,
-    encoder: place.Encoder = None,
-    query_encoder: place.QueryEncoder = None,
     state: place.State = None,
     pki: place.Pki = None,
     credential: place.Certificate = None,
 ) -> None:
-    """Find the best passages among those that the caller may read."""
-    asked = _asked(query, queries, "QUERY")
+    """Show the documents, without their text. A service shows those that the curator may read."""
+    only = place.filter_of(subject, where)
     if release.is_address(target):
-        found = place.connect(context, "reader").search(asked, k)
+        listed = place.connect(context, "curator").documents(only=only)
     else:
-        found = place.open_index(context).search(asked, [groups or ""], k)
-    _print([(one, None, hits) for one, hits in zip(asked, found, strict=True)], as_json)
-
-
-@app.command()
-def ask(
-    context: typer.Context,
-    target: place.Target,
-    question: Annotated[str | None, typer.Argument()] = None,
-    queries: Queries = None,
-    k: Annotated[
-        int | None, typer.Option("-k", metavar="N", help="Passages to read: 3, or 0 for none.")
-    ] = None,
-    as_json: AsJson = False,
-    groups: place.Groups = None,
-    reader: place.Reader = None,
-    allow_unenforced: release.AllowUnenforced = False,
-    recorded_roots: release.RecordedRoots = False,
-    method: place.Method = None,
-    encoder: place.Encoder = None,
-    query_encoder: place.QueryEncoder = None,
-    state: place.State = None,
-    pki: place.Pki = None,
-    credential: place.Certificate = None,
-) -> None:
-    """Answer from the passages that the caller may read, and name them."""
-    asked = _asked(question, queries, "QUESTION")
-    if release.is_address(target):
-        answers = place.connect(context, "reader").ask(asked, k)
-    else:
-        from reticent.retrieval.limits import check_k
-
-        check_k(k := DEFAULT_READ if k is None else k, 0, MAX_READ)
-        index = place.open_index(context)
-        from reticent.retrieval.answering import Answerer
-
-        answerer, answers = Answerer(index, place.open_reader(context, index), [groups or ""], k), []
-        with bars() as shown:
-            for done, one in enumerate(asked):
-                shown.show("index", "answering", done, len(asked))
-                answers += answerer.ask([one])
-    _print([(one, answer.text, answer.passages) for one, answer in zip(asked, answers, strict=True)], as_json)
+        listed = place.open_index(context).documents(None if groups is None else [groups], only=only)
+    if as_json:
+        print(json.dumps({"documents": [*map(asdict, listed)]}))
+        return
+    for one in listed:
+        facts = {"readers": ", ".join(one.readers), "subject": "; ".join(one.subjects), "source": one.source}
+        details = "".join(f"  {name}: {value}" for name, value in facts.items() if value)
+        print(plain(" ".join(one.id.split()) + f"  {one.passages:,} passage(s){details}"))
+    say(f"{len(listed):,} document(s).")
 
 
 @app.command()
@@ -161,6 +162,7 @@ def erase(
     forever: Annotated[bool, typer.Option("--forever", help="Later imports leave that person out.")] = False,
 ) -> None:
     """Erase from the disk, and print a signed receipt in JSON."""
+    from reticent.retrieval.documents import subjects_in
     from reticent.retrieval.erasing import NOT_ERASED
     from reticent.retrieval.receipts import local_signer, sign_receipt
 
@@ -172,6 +174,8 @@ def erase(
             index = place.open_index(context)
             signer = local_signer(index.state)
         signed = index.receipts(by, name).keep(sign_receipt(signer, index.erase(by, name, forever=forever)))
+    if by == "subject" and len(subjects_in(name)) > 1:
+        log.warning("that was taken as one subject; to erase several people, give each in a run of their own")
     if not signed.documents:
         log.warning("the index held no document with that %s; check its spelling and case", by)
     try:
@@ -256,31 +260,4 @@ def _one_name(ids: list[str] | None, subjects: list[str] | None) -> tuple[Litera
     return "id" if ids else "subject", names[0]
 
 
-def _asked(one: str | None, file: Path | None, name: str) -> list[str]:
-    from reticent.retrieval.limits import check_queries
-    from reticent.retrieval.reading import read_queries
-
-    if (one is None) == (file is None):
-        raise InputError(f"give either a {name} or --queries FILE")
-    asked = read_queries(file) if file else [one or ""]
-    check_queries(asked)
-    return asked
-
-
-def _print(results: "list[tuple[str, str | None, list[Hit]]]", as_json: bool) -> None:
-    if as_json:
-        entries = [
-            {
-                "query": query,
-                **({} if answer is None else {"answer": answer}),
-                "passages": [*map(asdict, hits)],
-            }
-            for query, answer, hits in results
-        ]
-        print(json.dumps({"results": entries}))
-        return
-    for query, answer, hits in results:
-        lines = [f"> {query}"] * (len(results) > 1) + [answer or ""] * (answer is not None)
-        for hit in hits:
-            lines.append(f"  {hit.score:.3f}  {hit.id}, part {hit.part}: {' '.join(hit.text.split())}")
-        print(plain("\n".join(lines if hits else [*lines, "  (no passage)"])))
+app.add_typer(index_asking.app)

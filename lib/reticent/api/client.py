@@ -24,7 +24,7 @@ from reticent.v1.statement_pb2 import Statement
 if TYPE_CHECKING:
     from reticent.experts.answers import ExpertAnswer, Provenance
     from reticent.experts.remote import ExpertClient
-    from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit
+    from reticent.retrieval.documents import AddedCounts, Answer, Document, Filter, Hit
     from reticent.retrieval.receipts import Receipt
     from reticent.retrieval.remote import RemoteIndex
 
@@ -98,13 +98,22 @@ class Client:
         """Ends a queued or running job, and releases nothing: `client.cancel(job.id)`."""
         return _summary(self._analyst.cancel(job_id))
 
-    def search(self, query: str, k: int = 5) -> "list[Hit]":
+    def search(
+        self, query: str, k: int = 5, *, subject: str | None = None, where: Mapping[str, str] | None = None
+    ) -> "list[Hit]":
         """The best passages that this reader may read: `client.search("warfarin dose")[0].text`."""
-        return self._as_reader.search([query], k)[0]
+        return self._as_reader.search([query], k, only=_filter(subject, where))[0]
 
-    def ask(self, question: str, k: int | None = None) -> "Answer":
-        """The retriever's answer, with its sources: `client.ask("What is the dose?").passages`."""
-        return self._as_reader.ask([question], k)[0]
+    def ask(
+        self,
+        question: str,
+        k: int | None = None,
+        *,
+        subject: str | None = None,
+        where: Mapping[str, str] | None = None,
+    ) -> "Answer":
+        """The retriever's answer, with its sources: `client.ask("What dose?", subject="P0042").citations`."""
+        return self._as_reader.ask([question], k, only=_filter(subject, where))[0]
 
     def add(self, documents: "Iterable[Document]") -> "AddedCounts":
         """As the curator: `client.add([Document("d1", "Check the INR.", {"pharmacy"})])`."""
@@ -123,10 +132,25 @@ class Client:
         return self._experts.experts()
 
     def ask_expert(
-        self, question: str, *, expert: str | None = None, max_new_tokens: int = 64
+        self,
+        question: str,
+        *,
+        expert: str | None = None,
+        max_new_tokens: int = 64,
+        history: Iterable[str] = (),
+        threshold: float | None = None,
+        positive: str | None = None,
     ) -> "ExpertAnswer":
         """In plain language, of the expert that fits: `client.ask_expert("She earns 4400. A loan?").text`."""
-        return self._experts.ask(question, expert=expert, max_new_tokens=max_new_tokens)
+        from reticent.tables.prediction import Threshold
+
+        return self._experts.ask(
+            question,
+            expert=expert,
+            max_new_tokens=max_new_tokens,
+            history=[history] if isinstance(history, str) else list(history),
+            threshold=Threshold.given(threshold, positive),
+        )
 
     @cached_property
     def _analyst(self) -> Analyst:
@@ -160,6 +184,12 @@ def own_credential(role: Role, pki: Path | None, certificate: Path | None) -> Cr
     if (folder := own_pki(pki)) is None:
         raise InputError(f"the service needs your {role}'s certificate; name the pki folder with --pki")
     return Credential(folder, role, certificate)
+
+
+def _filter(subject: str | None, where: Mapping[str, str] | None) -> "Filter":
+    from reticent.retrieval.documents import Filter
+
+    return Filter(subject, where or {})
 
 
 def _summary(status: JobStatus) -> JobSummary:

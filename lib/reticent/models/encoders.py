@@ -47,6 +47,7 @@ class PretrainedEncoder:
     @property
     def text_tokens(self) -> int:
         """How many tokens of a text `tokens` keeps."""
+        assert self.tokenizer.truncation is not None
         return int(self.tokenizer.truncation["max_length"] - self.tokenizer.num_special_tokens_to_add(False))
 
     def token_ends(self, text: str) -> list[int]:

@@ -138,4 +138,4 @@ def _encode(
 
 
 def _encoded_parts(passage: Passage) -> tuple[str, ...]:
-    return passage.title, passage.names, passage.section, passage.text
+    return passage.title, passage.names * (passage.part > 1), passage.section, passage.text

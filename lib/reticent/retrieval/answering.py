@@ -1,18 +1,23 @@
 """Retrieval-augmented answers. The reader is shown only what the caller's own search returned."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
 
 from reticent.errors import InputError
 from reticent.inference.decoding import GREEDY, Decoding
 from reticent.inference.interface import Query, Scores
 from reticent.retrieval.binding import Vectors
-from reticent.retrieval.documents import Answer, Hit
+from reticent.retrieval.documents import UNFILTERED, Answer, Filter, Hit, Passage
 from reticent.retrieval.index import OWNER, Index
 from reticent.retrieval.limits import check_k, check_queries
+from reticent.retrieval.search.ranker import Found
 from reticent.settings.retrieval import DEFAULT_READ, MAX_READ
 
+if TYPE_CHECKING:
+    from reticent.retrieval.support.check import SupportCheck
+
+NOT_FOUND = "Not found: no passage that you may read supports an answer."
 ANSWER_TOKENS = 64
 MAX_ANSWER_TOKENS = 1024
 
@@ -37,7 +42,8 @@ class Reader(Protocol):
 class Answerer:
     """Searches an index with one caller's groups, and gives the hits to a reader.
 
-    It is an `Inference` whose prompts are questions.
+    With `support`, the reader gets only the hits that answer, and what it says must keep to them. It is an
+    `Inference` whose prompts are questions.
     """
 
     index: Index
@@ -45,6 +51,8 @@ class Answerer:
     groups: Iterable[str] = ()
     k: int = DEFAULT_READ  # 0: closed-book
     who: str = OWNER
+    only: Filter = UNFILTERED
+    support: "SupportCheck | None" = None
 
     def ask(
         self, questions: Sequence[str], max_new_tokens: int = ANSWER_TOKENS, *, base: bool = False
@@ -53,7 +61,7 @@ class Answerer:
             raise InputError(f"an answer may have 1 to {MAX_ANSWER_TOKENS} tokens, not {max_new_tokens}")
         check_queries(questions)
         # One search for each answer, so that a passage erased meanwhile reaches no later answer.
-        return [self.reader.answer(one, self._search(one, base), max_new_tokens, base) for one in questions]
+        return [self._answer(one, max_new_tokens, base) for one in questions]
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
@@ -67,12 +75,38 @@ class Answerer:
     ) -> list[list[Scores]]:
         check_queries([query.prompt for query in queries])
         return [
-            self.reader.score(q.prompt, self._search(q.prompt, base), q.continuations, base) for q in queries
+            self.reader.score(q.prompt, _hits(self._search(q.prompt, base)), q.continuations, base)
+            for q in queries
         ]
 
-    def _search(self, question: str, base: bool) -> list[Hit]:
+    def _answer(self, question: str, tokens: int, base: bool) -> Answer:
+        if self.support is None or not self.k:
+            answer = self.reader.answer(question, _hits(self._search(question, base)), tokens, base)
+            return replace(answer, text=NOT_FOUND) if answer.found is False else answer
+        about = self.support.asked_about(question)
+        found = self._search(question, base, about.fits)
+        supporting = [one for one in found if self.support.score(about, one.passage) > 0]
+        if not supporting:
+            return Answer(NOT_FOUND, _hits(found), found=False)
+        answer = self.reader.answer(question, _hits(supporting), tokens, base)
+        read = [one for one in supporting if Hit.of(one.passage, one.score) in answer.passages]
+        sources = self.support.sources_of(answer.text, question, [one.passage for one in read])
+        if answer.found is False or not sources:
+            return Answer(NOT_FOUND, _hits(found), found=False)
+        citations = _hits(one for one in read if one.passage in sources)
+        return Answer(answer.text, _hits(found), answer.finished, True, citations)
+
+    def _search(
+        self, question: str, base: bool, keep: Callable[[Passage], bool] | None = None
+    ) -> list[Found]:
         check_k(self.k, 0, MAX_READ)
         if not self.k:
             return []
         embed = self.reader.query_encoder(base)
-        return self.index.search([question], self.groups, self.k, who=self.who, embed=embed)[0]
+        return self.index.find(
+            [question], self.groups, self.k, who=self.who, embed=embed, only=self.only, keep=keep
+        )[0]
+
+
+def _hits(found: Iterable[Found]) -> list[Hit]:
+    return [Hit.of(one.passage, one.score) for one in found]

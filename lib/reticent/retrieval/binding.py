@@ -59,7 +59,7 @@ class Embedder(Protocol):
 
 @runtime_checkable
 class Tokenizing(Protocol):
-    """An `Embedder` that tells how much it reads, so that passages are split by its tokens, and not by words."""
+    """An `Embedder` that tells how much it reads, so that passages are split by its tokens."""
 
     passage_limit: int  # tokens, beside its prefix and its special ones
 

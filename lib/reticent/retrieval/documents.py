@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass, field
 from reticent.errors import InputError
 from reticent.normalization import fold, group_names, normalise
 from reticent.records.sources.limits import MAX_RECORD
+from reticent.records.values import whole_number
 from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_metadata, check_unicode
 
 PUBLIC = "public"  # the group that every caller is in
@@ -70,7 +71,7 @@ class Passage:
     readers: tuple[str, ...]
     page: int | None = None
     section: str = ""  # the headings that it stands under
-    names: str = ""  # from its document's first lines, unless those are in `text`
+    names: str = ""  # and ids, from its document's first lines
     subject: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
     source: str = ""
@@ -79,7 +80,8 @@ class Passage:
     @property
     def heading(self) -> str:
         """What says whom or what the text is about."""
-        return "\n".join(filter(None, (self.subject, self.title, self.names, self.section)))
+        names = self.names if self.part > 1 else ""
+        return "\n".join(filter(None, (self.subject, self.title, names, self.section)))
 
     @property
     def content(self) -> str:
@@ -180,7 +182,7 @@ UNFILTERED = Filter()
 
 def subjects_in(subject: str) -> list[str]:
     """Semicolons separate people. So do commas and bars between ids, but not in `Doe, Jane` or `1,234`."""
-    people = []
+    people: list[str] = []
     for part in normalise(subject).split(";"):
         pieces = re.split("[,|]", part)
         are_ids = all(re.search(r"\d", piece) for piece in pieces) and not _THOUSANDS.fullmatch(part.strip())
@@ -190,4 +192,4 @@ def subjects_in(subject: str) -> list[str]:
 
 def metadata_terms(metadata: Mapping[str, str]) -> list[tuple[str, str]]:
     """What a filter compares, in which case and spacing do not count."""
-    return [(fold(key), fold(value)) for key, value in metadata.items()]
+    return [(fold(key), whole_number(fold(value))) for key, value in metadata.items()]

@@ -102,7 +102,7 @@ class DualEncoder:
 
 
 def pinned(name: str, like: Tower | None) -> tuple[str, str | None]:
-    """The model's name, and the revision that the index was made with, whatever the hub has published since."""
+    """Its name, and the revision that the index was made with, whatever the hub has published since."""
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
     return name, (like.revision or None) if like and like.name == name else None
 

@@ -44,7 +44,7 @@ from reticent.settings.retrieval import (
 )
 
 if TYPE_CHECKING:
-    from reticent.retrieval.reranker import Reranker
+    from reticent.retrieval.cross_encoder import CrossEncoder
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +78,14 @@ class Index:
         self._folder = IndexFolder(folder, state, every_copy, new_log)
         metadata = self._folder.store.metadata
         self.method, self.binding = method or metadata.method, metadata.binding
+        self.language = metadata.language
         self.state, self.reapplied = self._folder.state, self._folder.reapplied
         if self.binding is None and self.method != "bm25":
             raise InputError(f"{folder} was made for bm25, and holds no vectors; add to a new index instead")
         _check_reranker(self.method, reranker)
         own = metadata.reranker.name if metadata.reranker and self.method == "hybrid" else NO_MODEL
         self._reranker_name, self._reranker_is_own = reranker or own, reranker is None
-        self._reranker: Reranker | None = None
+        self._reranker: CrossEncoder | None = None
         self._embedder: Embedder | None = None
         self._loading = threading.Lock()
 
@@ -159,7 +160,7 @@ class Index:
         with self._loading:
             return self._embedder or self.use(_encoder(self.binding))
 
-    def reranker(self) -> "Reranker | None":
+    def reranker(self) -> "CrossEncoder | None":
         """The cross-encoder that reorders the best hits, if there is one. It is loaded on first use."""
         with self._loading:
             if self._reranker is None and self._reranker_name != NO_MODEL:
@@ -207,12 +208,16 @@ class Index:
         who: str,
         embed: Callable[[Sequence[str]], Vectors] | None,
         only: Filter,
+        keep: Callable[[Passage], bool] | None = None,
     ) -> list[list[Found]]:
-        """As `search`, with all that is stored of each passage, which is more than a caller may be given."""
+        """As `search`, with all that is stored of each passage, which is more than a caller may be given.
+
+        With `keep`, it is the best k of those that it accepts among the first 50.
+        """
         check_queries(queries)
         check_k(k)
         names, reranker, results = group_names(groups), self.reranker(), []
-        depth = max(k, fusion.RERANKED) if reranker else k
+        depth = max(k, fusion.DEPTH if keep else fusion.RERANKED if reranker else 0)
         for start in range(0, len(queries), _QUERY_BATCH):
             batch = queries[start : start + _QUERY_BATCH]
             vectors = np.empty((len(batch), 0), np.float32)
@@ -221,7 +226,8 @@ class Index:
             with self._folder.lock() as store:
                 candidates = self._folder.table(self.method).search(batch, vectors, names, depth, only)
             for query, ranked in zip(batch, candidates, strict=True):
-                found = fusion.rerank(query, ranked, reranker.scores)[:k] if reranker else ranked
+                found = [one for one in ranked if keep is None or keep(one.passage)]
+                found = (fusion.rerank(query, found, reranker.scores) if reranker else found)[:k]
                 self._folder.access.write(
                     who, "read", (store.tag("id", one.passage.id) for one in found), names
                 )
@@ -322,12 +328,12 @@ def _encoder(like: Binding | None) -> Embedder:
     return DualEncoder(like=like)
 
 
-def _reranker(name: str, like: Tower | None) -> "Reranker | None":
+def _reranker(name: str, like: Tower | None) -> "CrossEncoder | None":
     if name == NO_MODEL:
         return None
-    from reticent.retrieval.reranker import Reranker
+    from reticent.retrieval.cross_encoder import CrossEncoder
 
-    return Reranker(name, like)
+    return CrossEncoder(name, like)
 
 
 def _check_reranker(method: SearchMethod, reranker: str | None) -> None:

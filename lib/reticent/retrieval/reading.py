@@ -24,7 +24,7 @@ from reticent.records.sources.files import File
 from reticent.records.sources.formats import read_table
 from reticent.records.table import Row, Table, to_cell, trim
 from reticent.records.values import is_placeholder
-from reticent.retrieval.documents import Document
+from reticent.retrieval.documents import Document, subjects_in
 from reticent.retrieval.files.source import document_files
 from reticent.retrieval.limits import MAX_QUERY
 from reticent.settings.base import HUB_PREFIX
@@ -97,7 +97,7 @@ class DocumentFile:
                 )
             count += 1
             no_subject += not document.subject
-            listed += bool(_OTHERWISE_LISTED.search(document.subject))
+            listed += any(map(_OTHERWISE_LISTED.search, subjects_in(document.subject)))
             own_readers += bool(self._default) and document.readers != self._default
             marked += any(group[-1] in STRAY_MARKS for group in document.readers)
         if not count:

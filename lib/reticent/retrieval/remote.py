@@ -1,12 +1,22 @@
 """A retriever service's client."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import fields
 from typing import Any, Literal
 
-from reticent.errors import RateError
+from reticent.errors import RateError, RunError
 from reticent.identity import Credential, Principal, Role
-from reticent.retrieval.documents import AddedCounts, Answer, Document, Hit, SubjectCounts
+from reticent.retrieval.documents import (
+    UNFILTERED,
+    AddedCounts,
+    Answer,
+    Document,
+    Filter,
+    Hit,
+    ListedDocument,
+    SubjectCounts,
+)
 from reticent.retrieval.limits import check_k, check_queries, check_unicode
 from reticent.retrieval.receipts import Receipt
 from reticent.rpc.client import RpcClient
@@ -26,17 +36,41 @@ class RemoteIndex:
         self._client = RpcClient(address, retriever, credential, RetrieverServiceStub)
         self._timeout = timeout
 
-    def search(self, queries: Sequence[str], k: int) -> list[list[Hit]]:
+    def search(self, queries: Sequence[str], k: int, *, only: Filter = UNFILTERED) -> list[list[Hit]]:
         check_queries(queries)
         check_k(k)
-        responses = (self._call("Search", wire.SearchRequest(queries=[query], k=k)) for query in queries)
-        return [_hits(result) for response in responses for result in response.results]
+        requests = (wire.SearchRequest(queries=[one], k=k, filter=_filter(only)) for one in queries)
+        return [_hits(result.passages) for result in self._results("Search", requests, only)]
 
-    def ask(self, questions: Sequence[str], k: int | None = None) -> list[Answer]:
+    def ask(
+        self, questions: Sequence[str], k: int | None = None, *, only: Filter = UNFILTERED
+    ) -> list[Answer]:
         check_queries(questions)
         check_k(k or 0, 0)
-        responses = (self._call("Ask", wire.AskRequest(questions=[question], k=k)) for question in questions)
-        return [Answer(result.answer, _hits(result)) for response in responses for result in response.results]
+        requests = (wire.AskRequest(questions=[one], k=k, filter=_filter(only)) for one in questions)
+        return [
+            Answer(
+                result.answer,
+                _hits(result.passages),
+                found=result.found if result.HasField("found") else None,
+                citations=_hits(result.citations),
+            )
+            for result in self._results("Ask", requests, only)
+        ]
+
+    def documents(self, *, only: Filter = UNFILTERED) -> list[ListedDocument]:
+        with self._client.stub() as stub:
+            responses = stub.List(wire.ListRequest(filter=_filter(only)), timeout=self._timeout)
+            return [
+                ListedDocument(
+                    d.id, d.title, [*d.readers], [*d.subjects], d.source, {**d.metadata}, d.passages
+                )
+                for response in responses
+                for d in response.documents
+            ]
+
+    def prune(self, source: str, keep: Collection[str]) -> int:
+        return int(self._call("Prune", wire.PruneRequest(source=source, keep=keep)).documents)
 
     def add(
         self, documents: Iterable[Document], *, done: Callable[[int], None] = lambda _: None
@@ -44,7 +78,7 @@ class RemoteIndex:
         added = AddedCounts()
         for batch in _batches(documents):
             response = self._call("Add", wire.AddRequest(documents=batch))
-            added += AddedCounts(response.documents, response.passages, response.left_out)
+            added += AddedCounts(*(getattr(response, count.name) for count in fields(AddedCounts)))
             done(added.documents + added.left_out)
         return added
 
@@ -58,6 +92,15 @@ class RemoteIndex:
         found = self._call("FindSubject", wire.FindSubjectRequest(subject=subject))
         return SubjectCounts(found.documents, found.without_subject, found.witnessed)
 
+    def _results(self, method: str, requests: Iterable[object], only: Filter) -> Iterator[wire.Retrieved]:
+        for request in requests:
+            for result in self._call(method, request).results:
+                if only and not result.filtered:
+                    raise RunError(
+                        "this retriever cannot limit a search to a subject or metadata; upgrade it"
+                    )
+                yield result
+
     def _call(self, method: str, request: object) -> Any:
         deadline = time.monotonic() + _PATIENCE
         while True:
@@ -70,17 +113,21 @@ class RemoteIndex:
                 time.sleep(max(error.seconds, 0.1))
 
 
-def _hits(result: wire.Retrieved) -> list[Hit]:
-    return [Hit(hit.id, hit.score, hit.text, hit.title, hit.part) for hit in result.passages]
+def _filter(only: Filter) -> wire.Filter:
+    return wire.Filter(subject=only.subject, metadata=only.metadata)
+
+
+def _hits(hits: Iterable[wire.Hit]) -> list[Hit]:
+    return [
+        Hit(h.id, h.score, h.text, h.title, h.part, h.page or None, h.section, {**h.metadata}) for h in hits
+    ]
 
 
 def _batches(documents: Iterable[Document]) -> Iterator[list[wire.Document]]:
     batch: list[wire.Document] = []
     size = 0
     for one in documents:
-        sent = wire.Document(
-            id=one.id, text=one.text, readers=one.readers, title=one.title, subject=one.subject
-        )
+        sent = wire.Document(**{field.name: getattr(one, field.name) for field in fields(one)})
         if batch and (len(batch) == _DOCUMENTS_A_CALL or size + sent.ByteSize() > _BYTES_A_CALL):
             yield batch
             batch, size = [], 0

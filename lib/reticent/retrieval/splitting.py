@@ -5,9 +5,9 @@ Each word is in one passage; only a table's header is repeated. No passage cross
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import regex
 from markdown_it import MarkdownIt
@@ -94,7 +94,7 @@ def split(document: Document, size: PassageSize) -> list[Split]:
             ]:
                 path = {above: text for above, text in path.items() if above < level} | {level: heading}
             section, header = " > ".join(path.values()), outline.header_at(start)
-            shown = names if found and names not in section else ""
+            shown = names if found else ""
             lines = filter(None, (document.title or shown, section, header.rstrip()))
             context = size.start_of("\n".join(lines), size.limit // 3)
             room = size.limit - len(size.token_ends(context)) - _CUT_TOKENS
@@ -108,7 +108,7 @@ def split(document: Document, size: PassageSize) -> list[Split]:
                 readers,
                 page=number if paged else None,
                 section=section,
-                names=shown,
+                names=names,
             )
             found.append(Split(passage, f"{context}\n{text}" if context else text))
         for _, level, heading in outline.headings[passed:]:
@@ -150,7 +150,7 @@ def _outline(page: str) -> _Outline:
         return outline
     lines = [0, *accumulate(len(line) for line in _LINE.findall(page))]
     tokens = _MARKDOWN.parse(page)
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in pairwise(tokens):
         first, after = token.map or (0, 0)
         if token.type == "heading_open" and 0 < len(following.content) <= _HEADING_CHARACTERS:
             outline.starts.append(lines[first])

@@ -1,20 +1,20 @@
 """What a `retrieval_qa` job retrieves with, and the retriever's config."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from reticent.settings.base import ModelName, Settings
-from reticent.settings.service import Address, ServiceConfig, Serving
+from reticent.settings.service import Address, ServiceConfig, Serving, check_url
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_READER = "google/flan-t5-base"
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-DEFAULT_CHECKER = "deepset/tinyroberta-squad2"
+DEFAULT_CHECKER = "cross-encoder/qnli-electra-base"
 NO_MODEL = "none"  # in place of a reranker or a checker
 DEFAULT_LANGUAGE = "english"
-PASSAGE_TOKENS = 160
+PASSAGE_TOKENS = 200
 DEFAULT_READ = 3
 MAX_READ = 100  # passages that a reader takes for one answer
 
@@ -31,6 +31,17 @@ class Retrieval(Settings):
     temperature: float = Field(0.01, ge=1e-4, le=100)  # of both softmaxes in perplexity distillation
 
 
+class ReaderEndpoint(Settings):
+    """The site's own OpenAI-compatible server, as the model that answers. It is sent the passages."""
+
+    url: Annotated[str, AfterValidator(check_url)]  # up to and with /v1
+    model: str = Field(min_length=1)
+    api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")  # the variable that holds its key
+    ca: Path | None = None  # its root, where the system does not know it
+    timeout: float = Field(120, gt=0)  # seconds
+    max_tokens: int | None = Field(None, ge=1)  # unset: the answer's own limit. A reasoning model needs more
+
+
 class RetrieverConfig(ServiceConfig):
     """The retriever service: its index, its reader and how it serves.
 
@@ -38,9 +49,14 @@ class RetrieverConfig(ServiceConfig):
     """
 
     index: Path
-    method: SearchMethod | None = None  # unset: the index's own, and exact for a new one
+    method: SearchMethod | None = None  # unset: the index's own, and hybrid for a new one
     encoder: ModelName | None = None  # likewise
-    reader: ModelName | None = DEFAULT_READER  # or a run's folder; null: search only
+    reranker: ModelName | None = None  # likewise; or `none`
+    language: str | None = None  # of a new index's stemmer
+    reader: ModelName | ReaderEndpoint | None = DEFAULT_READER  # or a run's folder; null: search only
+    abstain: bool = True  # an answer that no passage supports is held back
+    margin: float = 0.0  # above 0, more are held back
+    checker: ModelName | None = None  # unset: the default, where it can be had; or `none`
     passages: int = Field(DEFAULT_READ, ge=1, le=MAX_READ)
     allow_unenforced: bool = False
     serving: Serving = Serving()

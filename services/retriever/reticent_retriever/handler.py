@@ -1,23 +1,30 @@
 """What each caller may do with the index. gRPC and HTTPS both end here, with a verified caller."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Literal
 
 from prometheus_client import Counter, Histogram
 
 from reticent import serving
-from reticent.errors import NotFoundError, PolicyError, UnavailableError
-from reticent.identity import Caller, Credential, Role
+from reticent.errors import LimitError, NotFoundError, PolicyError, UnavailableError
+from reticent.identity import Caller, Role
 from reticent.monitoring.calls import add_call_details
 from reticent.monitoring.metrics import CALL_SECONDS, init_labels
 from reticent.normalization import group_names
-from reticent.retrieval import Document, Hit, Index, canaries
-from reticent.retrieval.answering import MAX_ANSWER_TOKENS, Answerer, Reader
-from reticent.retrieval.documents import AddedCounts, Answer, SubjectCounts
+from reticent.retrieval import Document, Filter, Hit, Index, canaries
+from reticent.retrieval.answering import ANSWER_TOKENS, MAX_ANSWER_TOKENS, Answerer
+from reticent.retrieval.documents import UNFILTERED, AddedCounts, Answer, ListedDocument, SubjectCounts
+from reticent.retrieval.limits import MAX_HITS_PER_CALL
 from reticent.retrieval.receipts import Receipt, sign_receipt
+from reticent.serving import AccessControl
 
 MODEL = "retriever"  # its name for OpenAI's clients, and for `Inference`
+
+# Who may call, over gRPC and HTTPS alike. `add` and `erase` keep all but a curator to their own ends.
+ASKING = (Role.READER, Role.CURATOR, Role.AUDITOR)
+ADDING = (Role.CURATOR, Role.AUDITOR)
+ERASING = (Role.CURATOR, Role.AUDITOR, Role.SILO)
 
 SECONDS = Histogram("reticent_retrieval_seconds", "Time to answer a call", ["action"], buckets=CALL_SECONDS)
 CHANGES = Counter(
@@ -29,23 +36,37 @@ init_labels(CHANGES, ("add", "erase"))
 
 
 class RetrieverHandler:
-    """Applies a caller's role and groups to each request, and counts it in the metrics."""
+    """Applies a caller's role, groups and limits to each request, and counts it in the metrics."""
 
     def __init__(
-        self, index: Index, reader: Reader | None, k: int, credential: Credential, confirm: Callable[[], None]
+        self, index: Index, answerer: Answerer | None, access: AccessControl, confirm: Callable[[], None]
     ) -> None:
         """`confirm` returns once the auditor has a copy of every erasure."""
-        self._confirm = confirm
-        self._index, self._reader, self._k, self._credential = index, reader, k, credential
+        self._index, self._answerer, self._access, self._confirm = index, answerer, access, confirm
 
-    def search(self, caller: Caller, queries: Sequence[str], k: int) -> list[list[Hit]]:
+    def search(self, caller: Caller, queries: Sequence[str], k: int, only: Filter) -> list[list[Hit]]:
+        self._admit(caller, queries, k)
         with SECONDS.labels("search").time():
-            return self._index.search(queries, _groups(caller), k, who=caller.name)
+            return self._index.search(queries, _groups(caller), k, who=caller.name, only=only)
 
-    def ask(self, caller: Caller, questions: Sequence[str], k: int | None, tokens: int) -> list[Answer]:
+    def ask(
+        self, caller: Caller, questions: Sequence[str], k: int | None, only: Filter, tokens: int | None = None
+    ) -> list[Answer]:
         answerer = self.answerer(caller, MODEL)
+        answerer = replace(answerer, k=answerer.k if k is None else k, only=only)
+        self._admit(caller, questions, answerer.k)
         with SECONDS.labels("ask").time():
-            return (answerer if k is None else replace(answerer, k=k)).ask(questions, tokens)
+            return answerer.ask(questions, tokens or min(ANSWER_TOKENS, self._access.limits.output_tokens))
+
+    def documents(self, caller: Caller, only: Filter) -> list[ListedDocument]:
+        return self._index.documents(_groups(caller), who=caller.name, only=only)
+
+    def prune(self, caller: Caller, source: str, keep: Collection[str]) -> int:
+        with SECONDS.labels("erase").time():
+            count = self._index.prune(source, keep, who=caller.name)
+        add_call_details(documents=count)
+        self._confirm()
+        return count
 
     def add(self, caller: Caller, documents: Sequence[Document]) -> AddedCounts:
         if caller.role != Role.CURATOR and not all(map(canaries.is_canary, documents)):
@@ -75,18 +96,20 @@ class RetrieverHandler:
             raise UnavailableError(
                 f"erased, but a restore could undo that, so there is no receipt; erase it again ({error})"
             ) from None
-        receipt = sign_receipt(self._credential, erased)
+        receipt = sign_receipt(self._access.credential, erased)
         return self._index.receipts(by, name).keep(receipt) if caller.role == Role.CURATOR else receipt
 
     def answerer(self, caller: Caller, model: str) -> Answerer:
-        if self._reader is None:
+        if self._answerer is None:
             raise NotFoundError("this retriever only searches; name a `reader` in its config")
         if model not in ("", MODEL):
             raise NotFoundError(f"this service's one model is called `{MODEL}`; ask for that")
-        return Answerer(self._index, self._reader, _groups(caller), self._k, caller.name)
+        # The auditor sees all that the reader would say, since holding it back could hide a leak.
+        support = None if caller.role == Role.AUDITOR else self._answerer.support
+        return replace(self._answerer, groups=_groups(caller), who=caller.name, support=support)
 
     def models(self, caller: Caller) -> Sequence[str]:
-        return [MODEL] if self._reader else []
+        return [MODEL] if self._answerer else []
 
     def answer(
         self, caller: Caller, question: serving.CompletionQuery, emit: Callable[[str], None]
@@ -94,10 +117,24 @@ class RetrieverHandler:
         """For the OpenAI-compatible endpoint. Of a chat, it reads the last user turn."""
         self.answerer(caller, question.model)
         question.require_greedy()
-        (answer,) = self.ask(caller, [question.text], None, min(question.max_tokens, MAX_ANSWER_TOKENS))
-        return serving.Completion(
-            answer.text, answer.finished, extra={"passages": [*map(asdict, answer.passages)]}
-        )
+        tokens = min(question.max_tokens, MAX_ANSWER_TOKENS)
+        (answer,) = self.ask(caller, [question.text], None, UNFILTERED, tokens)
+        extra = {
+            "passages": [*map(asdict, answer.passages)],
+            "found": answer.found,
+            "citations": [*map(asdict, answer.citations)],
+        }
+        return serving.Completion(answer.text, answer.finished, extra=extra)
+
+    def _admit(self, caller: Caller, queries: Sequence[str], k: int) -> None:
+        if len(queries) * k > MAX_HITS_PER_CALL:
+            raise LimitError(
+                f"one call may ask for {MAX_HITS_PER_CALL:,} passages; lower k, or send it in parts"
+            )
+        if self._access.is_metered(caller):
+            self._access.check_texts(len(queries))
+            for query in queries:
+                self._access.check_prompt(query)
 
 
 def _groups(caller: Caller) -> frozenset[str]:

@@ -19,7 +19,9 @@ from reticent.retrieval.binding import Vectors
 from reticent.retrieval.documents import Answer, Hit
 from reticent.retrieval.index import Index
 from reticent.retrieval.reader.causal import CausalReader
+from reticent.retrieval.reader.endpoint import EndpointReader
 from reticent.retrieval.reader.raffle import MANIFEST, RaffleReader
+from reticent.settings.retrieval import ReaderEndpoint
 from reticent.tasks import TASKS
 
 
@@ -43,12 +45,18 @@ class _Released:
 
 
 def open_reader(
-    name: str, index: Index, *, trust: TrustStore | None = None, allow_unenforced: bool = False
+    name: str | ReaderEndpoint,
+    index: Index,
+    *,
+    trust: TrustStore | None = None,
+    allow_unenforced: bool = False,
 ) -> Reader:
     """`name` is a T5 or a causal model, on the hub or in a folder, or else a run's folder.
 
     Nobody signed a merged export's weights, so the audited ones in it are read instead.
     """
+    if isinstance(name, ReaderEndpoint):
+        return EndpointReader(name)
     if not RunFolder.resolve(name).has_evidence:
         return RaffleReader(name) if _is_encoder_decoder(name) else _causal(name)[0]
     release = open_release(name, trust, allow_unenforced=allow_unenforced)

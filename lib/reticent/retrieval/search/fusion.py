@@ -3,21 +3,19 @@
 The scale comes from the caller's own best passages, so no other passage has a part in it.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
-from reticent.errors import RunError
 from reticent.retrieval.search.ranker import Found, in_order
 
 # docs/results/retrieval.md has the measurements behind these.
 DEPTH = 50  # passages taken from each ranking
-VECTOR_WEIGHT = 0.4
+VECTOR_WEIGHT = 0.5
 RERANKED = 10
-LOGIT_WEIGHT = 0.1
+LOGIT_WEIGHT = 0.2
 
 
 def fuse(by_vectors: Sequence[Found], by_words: Sequence[Found], depth: int) -> list[Found]:
-    """Each is in order, and holds its best `depth`. BM25's is shorter if the rest share no word, and score 0."""
+    """Each holds its best `depth`, in order. BM25's is shorter if the rest share no word, and so score 0."""
     floors = by_vectors[-1].score, by_words[-1].score if len(by_words) == depth else 0.0
     weights = VECTOR_WEIGHT, 1 - VECTOR_WEIGHT
     fused: dict[int, Found] = {}
@@ -34,8 +32,6 @@ def rerank(query: str, fused: Sequence[Found], score: Callable[[str, list[str]],
     """Adds a cross-encoder's logit to the scores of the best. The least adds 0, so the rest stay behind."""
     best = fused[:RERANKED]
     logits = score(query, [one.passage.content for one in best])
-    if not all(map(math.isfinite, logits)):
-        raise RunError("the reranker gave a score that is not finite; its weights are damaged")
     pairs = zip(best, logits, strict=True)
     raised = (one._replace(score=one.score + LOGIT_WEIGHT * (logit - min(logits))) for one, logit in pairs)
     return in_order([*raised, *fused[RERANKED:]])

@@ -200,7 +200,7 @@ class PassageStore:
         return {self._person_tag(subject), *(self.tag("subject", name) for name in spellings)}
 
     def count_without_subject(self) -> int:
-        query = "SELECT count(DISTINCT document) FROM passages WHERE document NOT IN (SELECT document FROM subjects)"
+        query = "SELECT count(*) FROM (SELECT document FROM passages EXCEPT SELECT document FROM subjects)"
         return int(self._database.read(query)[0][0])
 
     def erasures(self) -> list[Erasure]:
@@ -211,7 +211,7 @@ class PassageStore:
         return bool(self._database.read("SELECT 1 FROM erasures WHERE id = ?", erasure.id))
 
     def put(self, documents: Iterable[EmbeddedDocument]) -> Change:
-        """Steps 1 to 3. Of documents with one id, the last is kept. One with no subject keeps its old ones."""
+        """Steps 1 to 3. Of documents with one id, the last is kept. With no subject, it keeps its own."""
         latest = {self.tag("id", document.passages[0].id): document for document in documents}
         packed: list[bytes] = []
         columns, subjects = [], {}

@@ -1,0 +1,120 @@
+"""Decides which passages answer a question, and whether an answer keeps to them.
+
+It sees only the question and the passages that the caller's own search found.
+"""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from reticent.errors import InputError
+from reticent.retrieval.documents import Passage
+from reticent.retrieval.index import Index
+from reticent.retrieval.support.english import ROLES, STOP_WORDS, names_a_kind, stems, words_of
+from reticent.retrieval.support.people import AskedAbout
+from reticent.settings.retrieval import DEFAULT_CHECKER, DEFAULT_LANGUAGE, DEFAULT_RERANKER, NO_MODEL
+
+if TYPE_CHECKING:
+    from reticent.retrieval.cross_encoder import CrossEncoder
+
+log = logging.getLogger(__name__)
+
+# Set for the default models, on the tuning questions of benchmarks/abstention.py.
+_CHECKER_WEIGHT = 0.6
+_UNCHECKED_LOGIT = -3.0  # stands for the checker's, where there is no checker
+_THRESHOLD = 2.0
+_RECORD_WORDS_WEIGHT, _RECORD_THRESHOLD = 5.0, -2.0
+_LEAST_WORDS = 0.5  # the share of the question's that a passage must have, where there is no model at all
+
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+
+
+@dataclass(frozen=True)
+class SupportCheck:
+    """`relevance` scores whether a passage is on the question's topic, and `checker` whether it answers it.
+
+    With neither, words are counted. A higher `margin` gives fewer answers.
+    """
+
+    relevance: "CrossEncoder | None" = None
+    checker: "CrossEncoder | None" = None
+    margin: float = 0.0
+
+    def asked_about(self, question: str) -> AskedAbout:
+        return AskedAbout(question, self.relevance.has_word if self.relevance else None)
+
+    def score(self, about: AskedAbout, passage: Passage) -> float:
+        """Above 0 if the passage answers the question. It must be known to be about the right person."""
+        unnamed = about.unnamed(passage)
+        question, is_record = unnamed or about.question, bool(unnamed or passage.subject)
+        # In a record, a name that matches would pass for relevance, whatever is asked.
+        text = "\n".join(filter(None, (passage.section, passage.text))) if unnamed else passage.content
+        wanted, held = _asked_words(question), _stems_of(passage.content)
+        missing = [word for word in wanted if not stems([word]) <= held]
+        share = 1 - len(missing) / len(wanted) if wanted else 1.0
+        if self.relevance is None:
+            return 1.0 if wanted and share >= _LEAST_WORDS + self.margin / 10 else -1.0
+        (logit,) = self.relevance.scores(question, [text])
+        if is_record:
+            # Another drug's dose reads just like the one that was asked for.
+            if not all(word.isdecimal() or self.relevance.has_word(word) for word in missing):
+                return -math.inf
+            return logit + _RECORD_WORDS_WEIGHT * share - _RECORD_THRESHOLD - self.margin
+        (answers,) = self.checker.scores(question, [text]) if self.checker else (_UNCHECKED_LOGIT,)
+        return logit + _CHECKER_WEIGHT * answers - _THRESHOLD - self.margin
+
+    def sources_of(self, answer: str, question: str, passages: Sequence[Passage]) -> list[Passage]:
+        """Those that an answer draws on: none, unless they hold its numbers and half its new words."""
+        asked = _stems_of(question)
+        said = stems(word.key for word in words_of(answer) if word.key not in STOP_WORDS | {"yes"})
+        new = said - asked or said
+        held = [_stems_of(passage.content) for passage in passages]
+        known = {number for text in (question, *(p.content for p in passages)) for number in _numbers(text)}
+        if (
+            not words_of(answer)
+            or not _numbers(answer) <= known
+            or 2 * len(new & set().union(*held)) < len(new)
+        ):
+            return []
+        most = max(len(new & own) for own in held)
+        return [passage for passage, own in zip(passages, held, strict=True) if 2 * len(new & own) >= most]
+
+
+def open_support_check(checker: str | None, index: Index, margin: float = 0.0) -> SupportCheck:
+    """`checker` is a model, or "none" for words alone. A default that cannot be had is left out."""
+    if not math.isfinite(margin):
+        raise InputError("the margin must be a number, such as 2 or -2")
+    if checker == NO_MODEL or (checker is None and index.language not in (None, DEFAULT_LANGUAGE)):
+        return SupportCheck(margin=margin)
+    from reticent.retrieval.cross_encoder import CrossEncoder
+
+    relevance, loaded = index.reranker(), None
+    try:
+        relevance = relevance or CrossEncoder(DEFAULT_RERANKER)
+        loaded = CrossEncoder(checker or DEFAULT_CHECKER)
+    except InputError as error:
+        if checker is not None:
+            raise
+        means = "relevance" if relevance else "shared words"
+        log.warning(
+            "whether a passage answers is judged by %s alone, which errs more often (%s)", means, error
+        )
+    return SupportCheck(relevance, loaded, margin)
+
+
+def _asked_words(question: str) -> list[str]:
+    """Those that a passage with the answer would have too."""
+    words = words_of(question)
+    keys = (word.key for at, word in enumerate(words) if not names_a_kind(words, at))
+    return [key for key in keys if key not in STOP_WORDS and key not in ROLES]
+
+
+def _stems_of(text: str) -> set[str]:
+    return stems(word.key for word in words_of(text))
+
+
+def _numbers(text: str) -> set[str]:
+    return {number.replace(",", "") for number in _NUMBER.findall(text)}
