@@ -1,4 +1,4 @@
-"""Experts' speed, and how well they read schemas that nobody prepared for.
+"""Experts' speed, and how well they read questions.
 
 Run it as `python -m benchmarks.expert`. The tables, questions and baselines are the `llamdex` study's.
 """

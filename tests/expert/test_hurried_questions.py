@@ -31,7 +31,7 @@ features:
   trainer: {type: category, values: [yes, no]}
 label: {name: renews, values: [no, yes]}
 """
-ENGLISH = "dogs finished grandson doctor default loan wait mean unknown born half maybe rained"
+ENGLISH = "dogs finished grandson doctor default loan wait mean unknown born half maybe widow"
 JUMBLE = """45 0 1e99 -3 2.5 2021-13-40 a an no not sorry or and to per / : , . ? ( $ £ ' m f kg lbs hours
     week year old half one twice born her husband she is who why how model locker visits married
     income 5-9 é"""
@@ -76,6 +76,9 @@ def reader(reader_of):
         ("a member for 20 years and now 54", {"age": 54}),
         ("born in 1990", {"age": date.today().year - 1990}),
         ("joined 2019, 7 visits", {"joined": 2019, "visits": "5-9"}),
+        ("a widow, b. 1990, called at 10:30", {"sex": "female", "age": date.today().year - 1990}),
+        ("mna, exercise 7 hous, $1,000 every two weeks", {"sex": "male", "exercise": 7, "income": 26000}),
+        ("age:39 ann_inc:46k", {"age": 39, "income": 46000}),
         ("joined on 2021-07-03", {"joined": 2021.5}),
         ("ref 4471, 3 dogs, basic", {"plan": "basic"}),
     ],
@@ -103,6 +106,7 @@ def test_each_value_comes_with_the_words_as_they_were_written(reader):
         ("income 30,000 euros", "cannot be converted", False),
         ("exercises 2 hours a day", "cannot be converted", False),
         ("2 children a year", "does not say that children is in", False),
+        ("exercises 2 days a week", "cannot be converted", False),
         ("aged 40-45", "no exact value", False),
         ("weight over 90", "no exact value", False),
         ("aged 140", "outside what age can be", False),

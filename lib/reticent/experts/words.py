@@ -29,12 +29,12 @@ _TOKEN = re.compile(
     r"(?:(?P<ordinal>st|nd|rd|th)\b|(?P<exponent>e[-+]?[0-9]{1,2})\b"
     r"|(?P<scale> ?(?:k|grand|thousand|mil|[mb]illion|bn))\b)?"
     r"|(?P<short>\b(?:y/o|y\.o\b\.?|w/o|n/a|p\.a\b\.?|p/a)(?![a-z])"
-    r"|\bw/|\bno\.(?= ?[0-9])|#|n['’]t\b|['’]s\b)"
+    r"|\bw/|\bno\.(?= ?[0-9])|\bb\.(?= ?[12][0-9]{3}\b)|#|n['’]t\b|['’]s\b)"
     r"|[^\W\d_](?:(?!n['’]t\b|(?-i:(?<=[a-z])[A-Z][a-z]))[^\W_])*|[.,;:?!=()/$€£%\n]",
     re.IGNORECASE,
 )
 _SHORT = {"yo": "yo", "wo": "without", "w": "with", "na": "unknown", "pa": "pa", "nt": "not", "s": ""}
-_SHORT |= {"no": "number", "": "number"}
+_SHORT |= {"no": "number", "": "number", "b": "born"}
 _SCALES = dict.fromkeys(("k", "grand", "thousand"), "e3") | {"mil": "e6", "million": "e6"}
 _SCALES |= {"bn": "e9", "billion": "e9"}
 _PERIODS = ("hour", "day", "week", "month", "year", "hr", "wk", "mo", "yr")

@@ -35,8 +35,18 @@ def age_evidence(evidence: Evidence, quantity: Quantity) -> float:
     while subject in clause and clauses.at(subject) in english.BEFORE_AN_AGE:
         subject -= 1
     who = clauses.at(subject) if subject in clause else ""
-    is_person = who in english.PEOPLE | english.RELATIVES | {"he", "she", "i", "they", "who", "and"}
+    is_person = who in english.PEOPLE | english.RELATIVES | {
+        "he",
+        "she",
+        "him",
+        "her",
+        "i",
+        "they",
+        "who",
+        "and",
+    }
     counts = span.stop in clause and evidence.is_content(span.stop) and span.stop not in evidence.taken
+    counts &= not (counts and who in english.PEOPLE and evidence.is_unknown(span.stop))
     if after in english.PEOPLE or (
         is_person and not counts and not (is_years and after in ("with", "at", "in", "of"))
     ):

@@ -1,10 +1,13 @@
 """Numbers that are about something other than a feature."""
 
+import re
+
 from reticent.experts.reading import english
 from reticent.experts.reading.evidence import Evidence
 from reticent.experts.reading.quantities import Quantity
 
 _SHORT_ASK = 8  # words
+_CLOCK = re.compile(r"\b[0-2]?[0-9]:[0-5][0-9](?![0-9])")
 
 
 def is_aside(evidence: Evidence, quantity: Quantity) -> bool:
@@ -13,7 +16,11 @@ def is_aside(evidence: Evidence, quantity: Quantity) -> bool:
         return False
     clauses, before = evidence.clauses, quantity.span.start - 1
     before -= clauses.at(before) == ":"
-    is_clock_time = quantity.number <= 12 and clauses.at(quantity.at + 1) in ("o", "am", "pm")
+    word = clauses.words[quantity.at]
+    is_clock_time = (quantity.number <= 12 and clauses.at(quantity.at + 1) in ("o", "am", "pm")) or any(
+        found.start() <= word.start - max(word.start - 4, 0) < found.end()
+        for found in _CLOCK.finditer(clauses.text[max(word.start - 4, 0) : word.end + 4])
+    )
     return (
         is_clock_time
         or (quantity.is_bare and _identifies(evidence, quantity, before))
@@ -41,6 +48,7 @@ def _puts_the_question(evidence: Evidence, quantity: Quantity, before: int) -> b
     if quantity.number not in evidence.terms.topic_numbers - {0, 1} or clauses.at(span.stop) == "old":
         return False
     is_bound = clauses.at(before) in ("over", "than", "above", "under", "below", "within")
+    is_bound |= clauses.text[: clauses.words[span.start].start].rstrip(" =").endswith((">", "<"))
     around = (at for at in range(span.start - 3, span.stop + 1) if at in clauses.clause(quantity.at))
     is_beside = any(evidence.outcome[at] > 0.7 for at in around)
     if quantity.at not in clauses.ask or (quantity.is_bare and quantity.number < 1000):

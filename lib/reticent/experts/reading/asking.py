@@ -34,8 +34,7 @@ def _is_general(evidence: Evidence, used: set[int]) -> bool:
     clauses, places, ask = evidence.clauses, evidence.terms.places, evidence.clauses.ask
     words = set(clauses.texts[ask.start : ask.stop])
     if (
-        "model" in words
-        and "model" not in places
+        (words & {"model", "expert"}) - places.keys()
         and words & {"the", "this", "your"}
         and not words & english.PREDICTING
     ):
@@ -59,5 +58,10 @@ def _names_the_label(evidence: Evidence, at: int) -> bool:
         evidence.outcome[at] >= 0.4
         or (evidence.is_content(at) and word.text in map(str.lower, terms.schema.label.values))
         or (word.is_numeral and word.number in terms.topic_numbers)
+        or (
+            len(word.text) > 2
+            and any(terms.terms[place].startswith(word.text) for place in terms.outcome)
+            and evidence.is_content(at)
+        )
         or (is_acronym and word.text[-1] in initials)
     )

@@ -1,6 +1,6 @@
 """Candidates for a category whose value is spelt out, and what a denial or a hedge makes of one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from reticent.experts.reading import english
 from reticent.experts.reading.evidence import NAME_WEIGHT, POINTER_WEIGHT, SURE, Candidate, Evidence
 from reticent.experts.reading.terms import Phrasing
+from reticent.experts.reading.units import UNITS
 
 _SKIPPED = ("a", "an", "the", "her", "his", "their", "my", "/", "per", "of", "to")
 _COMMON = english.PLAIN | {
@@ -72,9 +73,11 @@ def _match(evidence: Evidence, phrasing: Phrasing, start: int) -> list[tuple[Phr
         word, place = clauses.at(at), evidence.terms.places.get(term)
         if not word:
             return []
+        if word != term and word in english.PLAIN and len(phrasing.words) == 1 and word.endswith("ly"):
+            return []  # "usually" is not `usual`
         if word == term or (len(phrasing.words) > 1 and {word, term} <= {"no", "not", "non"}):
             pass
-        elif evidence.stems[at] == stem:
+        elif evidence.stems[at] == stem or (at > start and term in UNITS and UNITS.get(word) == UNITS[term]):
             quality *= 0.95
         elif any(word in group and term in group for group in english.SYNONYMS):
             quality *= 0.85
@@ -154,6 +157,17 @@ def in_context(evidence: Evidence, found: Candidate) -> Candidate:
             found, value=opposites.pop() if len(opposites) == 1 else rest[0], span=whole, is_inferred=True
         )
     return replace(found, value=None, span=whole, doubt=f'"{said}" does not say what {column.name} is.')
+
+
+def from_nouns(evidence: Evidence, chosen: Mapping[int, Candidate]) -> dict[int, Candidate]:
+    """The sex that a word such as "widow" implies. The word may state another feature as well."""
+    return {
+        place: Candidate(place, column.sexes[word in english.SHE_NOUNS], at, range(at, at + 1), SURE)
+        for place, column in enumerate(evidence.terms.columns)
+        if column.sexes and place not in chosen
+        for at, word in enumerate(evidence.clauses.texts)
+        if word in english.HE_NOUNS or word in english.SHE_NOUNS
+    }
 
 
 def from_pronouns(evidence: Evidence) -> Iterator[Candidate]:

@@ -11,6 +11,7 @@ from reticent.experts.words import QuestionWord
 
 _BREAKS = frozenset(",.?()/")
 _DIVIDER = re.compile(r"[|—–]|->| - ")  # these are no words, and lie between them
+_KEY = re.compile(r"[A-Za-z]{1,20}(?:_[A-Za-z]{1,20}){1,4} ?[:=]")  # such as `max_speed=`
 _ENDS_A_DENIAL = frozenset(("but", "and", "with", "who", "because", "so", "just", "only", "now", ":", "on"))
 _LIST = 3  # slashes, from which they divide a list
 _DENIAL_REACH = 6  # words
@@ -22,7 +23,12 @@ class Clauses:
     def __init__(self, text: str, words: Sequence[QuestionWord]) -> None:
         self.text, self.words, self.texts = text, words, [word.text for word in words]
         clauses, sentences, clause, sentence = [], [], 0, 0
-        slashes = [at for at, word in enumerate(self.texts) if word == "/" and self.at(at + 1) not in UNITS]
+        slashes = [
+            at
+            for at, word in enumerate(self.texts)
+            if word == "/"
+            and (self.at(at + 1) not in UNITS or self.at(at + 1) in ("dollars", "euros", "pounds"))
+        ]
         if len(slashes) < _LIST:  # then "120/80" is one thing
             slashes = [
                 at for at in slashes if not (self.at(at - 1).isdecimal() and self.at(at + 1).isdecimal())
@@ -30,6 +36,7 @@ class Clauses:
         for at, word in enumerate(words):
             is_break = at in slashes if word.text == "/" else word.text in _BREAKS
             is_divided = at > 0 and bool(_DIVIDER.search(text[words[at - 1].end : word.start]))
+            is_divided |= bool(_KEY.match(text, word.start)) and text[word.start - 1 : word.start] == " "
             clause += is_break or is_divided or self.at(at - 1) in _BREAKS - {"/"}
             clauses.append(clause)
             sentences.append(sentence)

@@ -51,7 +51,7 @@ def about_others(clauses: Clauses, terms: Collection[str]) -> list[range]:
     spans: list[range] = []
     for at, word in enumerate(clauses.texts):
         if (
-            word not in english.RELATIVES
+            (word not in english.RELATIVES and (word, clauses.at(at + 1)) != ("ex", "is"))
             or word in terms
             or f"{word}s" in terms
             or (spans and at < spans[-1].stop)

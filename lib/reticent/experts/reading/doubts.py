@@ -10,7 +10,8 @@ from reticent.experts.reading.quantities import Quantity
 from reticent.experts.reading.result import FEW_FEATURES, Doubt, shown
 from reticent.experts.reading.units import dimension
 
-_OTHER_THING = 0.35  # the similarity below which a number's label is not another name for a feature
+# The similarities below which a number's label is not another name for a feature: a word, and a short form.
+_OTHER_THING, _OTHER_CODE = 0.35, 0.2
 _RELATED = 0.5  # the similarity from which spare words may be a value of a feature that was not read
 _FAR_BEHIND, _CLOSE_BEHIND = 2.5, 0.3  # in score
 _SHORT = 6  # words
@@ -45,7 +46,11 @@ def of_choices(
         elif (swap := _other_feature(one, chosen, candidates)) is not None:
             other = columns[swap].name
             yield Doubt(f'"{said}" was read as {name}, but could be {other}.', frozenset({name, other}))
-        elif one.score < SURE and one.value is not None:
+        elif (
+            one.score < SURE
+            and one.value is not None
+            and not _by_elimination(evidence, one, chosen, candidates)
+        ):
             yield Doubt(f'"{said}" was read as {name} = {value}, which is a guess.', frozenset({name}))
     if contests and _are_cases(evidence, contests):
         yield Doubt("The question seems to describe several cases; ask about one at a time.", withholds=True)
@@ -74,6 +79,20 @@ def _other_feature(
     return None
 
 
+def _by_elimination(
+    evidence: Evidence, one: Candidate, chosen: Mapping[int, Candidate], candidates: Sequence[Candidate]
+) -> bool:
+    """Whether it is a number with a unit and no label, which no other feature is left to take."""
+    has_unit = any(each.at == one.at and not each.is_bare for each in evidence.quantities)
+    others = (other for other in candidates if other.at == one.at and other.column not in chosen)
+    is_open = any(other.score >= READ / 2 for other in others)
+    is_plain = (
+        not any(map(evidence.is_foreign, evidence.nearby(one.span)))
+        or evidence.terms.columns[one.column].is_money
+    )
+    return has_unit and is_plain and not one.is_inferred and not is_open
+
+
 def _are_cases(evidence: Evidence, contests: Sequence[range]) -> bool:
     """Whether rival values are those of several cases. A contest is the words from a value to its rival."""
     clauses = evidence.clauses
@@ -90,11 +109,16 @@ def of_numbers(
         if quantity.is_implied or quantity.at in used or is_aside(evidence, quantity):
             continue
         label, span = label_of(evidence, quantity), quantity.span
+        if evidence.clauses.at(span.start - 1) == "not" and not used.isdisjoint(
+            range(span.start - 4, span.start)
+        ):
+            continue  # "36 months, not 60"
         named = evidence.naming(evidence.nearby(span)) >= 0.5
         possible = [
             column.name
             for place, column in enumerate(evidence.terms.columns)
-            if named[place] or (place not in chosen and _could_have(evidence, place, quantity, label))
+            if (named[place] and column.takes_numbers)
+            or (place not in chosen and _could_have(evidence, place, quantity, label))
         ]
         if evidence.clauses.quote(span).lower() in ("one", "once", "first", "second") and not named.any():
             continue
@@ -121,16 +145,19 @@ def _could_have(evidence: Evidence, place: int, quantity: Quantity, label: int |
 
 
 def _says_what_else(evidence: Evidence, quantity: Quantity, label: int, possible: Sequence[str]) -> bool:
-    """Whether the label is a noun or an acronym that is far in meaning from each `possible` feature."""
+    """Whether the label is a noun or an acronym that is no other name for a `possible` feature."""
     terms, word = evidence.terms, evidence.clauses.texts[label]
+    places = [place for place, column in enumerate(terms.columns) if column.name in possible]
     if evidence.clauses.quote(range(label, label + 1)).isupper():
         return not any(name[0].lower() == word[0] for name in possible)
-    if evidence.is_unknown(label) or (label < quantity.at and word.endswith(("ed", "ing", "s"))):
-        return False
-    places = [place for place, column in enumerate(terms.columns) if column.name in possible]
-    return bool(
-        (terms.title_vectors[places] @ terms.embedder.vectors([word])[0]).max(initial=0) < _OTHER_THING
-    )
+    if label < quantity.at and word.endswith(("ed", "ing", "s")):
+        return False  # a verb, as in "clears 5000"
+    similarity = (terms.title_vectors[places] @ terms.embedder.vectors([word])[0]).max(initial=0)
+    if not evidence.is_unknown(label) and len(word) > 3:
+        return bool(similarity < _OTHER_THING)
+    initials = {one[0] for place in places for title in terms.columns[place].titles for one in title}
+    is_symbol = len(word) <= 2 and word[0] not in initials  # such as "Hb"
+    return label < quantity.at and is_symbol and bool(similarity < _OTHER_CODE)
 
 
 def of_words(

@@ -15,8 +15,11 @@ def _phrases(text: str) -> tuple[tuple[str, ...], ...]:
 Phrases = tuple[tuple[str, ...], ...]
 
 HE, SHE = _words("he his him himself"), _words("she her hers herself")
-MALE = frozenset(MEN[:-1]) | _words("guy gent bloke lad chap fellow dude mr sir")
+MALE = frozenset(MEN[:-1]) | _words("guy gent bloke lad chap fellow fella dude mr sir")
 FEMALE = frozenset(WOMEN[:-1]) | _words("gal lass mrs ms miss madam")
+# These name something else, and imply a sex.
+HE_NOUNS = _words("widower businessman salesman policeman fireman househusband")
+SHE_NOUNS = _words("widow waitress actress businesswoman saleswoman policewoman housewife")
 PEOPLE = (
     MALE
     | FEMALE
@@ -34,16 +37,17 @@ RELATIVES = _words(
 
 DENIALS = _phrases(
     """no | not | non | none | never | without | neither | nor | lacks | lacking | denies | denied | nil
-    | cannot | dont | doesnt | didnt | isnt | wasnt | hasnt | havent | arent | rather than | instead of
-    | other than | free of | negative for | ruled out"""
+    | nobody | nothing | cannot | dont | doesnt | didnt | isnt | wasnt | hasnt | havent | arent
+    | rather than | instead of | other than | free of | negative for | ruled out"""
 )
 ENDINGS = _phrases(
     """no longer | used to | quit | stopped | gave up | former | formerly | ex | dropped | cancelled
-    | canceled | declined | refused"""
+    | canceled | declined | refused | lost"""
 )
 LATER_DENIALS = _phrases(
     """ruled out | backed out | pulled out | dropped out | fell through | absent | negative | neg | excluded
-    | denied | declined | cancelled | canceled | withdrew | stopped | removed | off | free | not present"""
+    | denied | declined | cancelled | canceled | withdrew | stopped | ended | removed | off | free
+    | not present"""
 )
 YES, NO = _words("yes y true t 1 yep yeah present positive on"), _words("no n false f 0 none nope nil never")
 UNKNOWN = _phrases(
@@ -79,9 +83,7 @@ ABOUT_MODELS = _phrases(
     | auc | epsilon | algorithm | on average | the average | how many | what share
     | what percentage | what proportion | what fraction | calibrated"""
 )
-PREDICTING = _words(
-    "predict predicts prediction say says think thinks give gives expect estimate run use ask"
-)
+PREDICTING = _words("predict predicts prediction say says think thinks expect estimate run use ask")
 IDENTIFIERS = _words(
     """id ref reference acct account app application case file ticket order invoice room bed ward branch
     mrn phone tel ext extension zip postcode number no record claim policy store site desk row"""
@@ -131,10 +133,10 @@ PLAIN = (
         one out up off over after into within while because though yet else other same instead lot please
         pls plz thanks thx thank hi hello hey ok okay sorry quick question tell know think guess say likely
         likelihood chance chances odds probability risk risky prediction expect expected result want wants
-        wanted wanting need needs needed ask asks asking asked req requests requested seeking get gets got
-        getting go goes going gone went come comes came take takes taking taken keep keeps put puts spend
-        spends spent work works working worked live lives living lived use uses using hold holds looking
-        looks seems shows says reports currently usually really actually case type kind status level total
-        each every time times yes no not old may might must shall"""
+        wanted wanting need needs needed ask asks asking asked applies applying applied req requests
+        requested seeking get gets got getting go goes going gone went come comes came take takes taking
+        taken keep keeps put puts spend spends spent work works working worked live lives living lived use
+        uses using hold holds looking looks seems shows says reports currently usually really actually case
+        type kind status level total each every time times yes no not old may might must shall"""
     )
 )

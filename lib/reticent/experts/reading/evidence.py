@@ -104,7 +104,9 @@ class Evidence:
                     continue  # it is the number's period
                 weight *= 0.5 if word in _JOINS else 1
                 if word[0].isalpha() and (self.is_content(at) or self.names[at].max() > 0):
-                    run[at] = weight * (0.4 if at in self.taken else 1)
+                    run[at] = weight * (
+                        1 if at not in self.taken else 0.4 * self.taken.isdisjoint((at - 1, at + 1))
+                    )
                     weight *= _DECAY if self.is_content(at) else 1
             weights |= run
         return weights

@@ -74,6 +74,12 @@ def by_meaning(
         if alike < _LIKELY and not is_apart and clauses.clause(span.start) != clauses.ask:
             continue
         is_clear = alike + support[phrasing.column] >= _CLEAR and margin >= _MARGIN
+        # A part of a value's own words, as an item by itself.
+        is_clear |= (
+            len(clauses.clause(span.start)) == 1
+            and clauses.texts[span.start] in phrasing.words
+            and margin >= _MARGIN
+        )
         score = (SURE if is_clear else READ) + (alike + support[phrasing.column]) / 3
         candidate = Candidate(phrasing.column, phrasing.value, span.start, span, float(score))
         found.append(in_context(evidence, candidate))

@@ -12,6 +12,7 @@ from reticent.experts.reading.terms import Column
 from reticent.experts.reading.units import Unit, converted, dimension, is_period
 
 _BARELY_NAMED, _CLEARLY_NAMED = 0.3, 0.6
+_COUNTS = range(2, 500)  # the upper ends of a range that may count things
 _AMBIGUOUS = ("[time]", "[mass]", "[length]", "[temperature]")  # have several units in common use
 
 
@@ -19,7 +20,11 @@ def number_candidates(evidence: Evidence, quantity: Quantity) -> Iterator[Candid
     if is_aside(evidence, quantity):
         return
     nearby = evidence.nearby(quantity.span)
-    if quantity.is_implied and evidence.clauses.at(quantity.at - 1) != ":":
+    if (
+        quantity.is_implied
+        and evidence.clauses.at(quantity.at - 1) != ":"
+        and evidence.clauses.at(quantity.at) != "free"
+    ):
         nearby = {at: weight for at, weight in nearby.items() if at > quantity.at and weight > 0.7}
     naming = evidence.naming(nearby)
     for place, column in enumerate(evidence.terms.columns):
@@ -54,7 +59,7 @@ def _implied(evidence: Evidence, quantity: Quantity, place: int, named: float) -
     if value is None or column.is_age or not words or clauses.has(english.UNKNOWN, clause):
         return None
     if quantity.number:
-        is_count = column.unit == Unit() and (column.bins or column.feature.bounds[1] % 1 == 0)
+        is_count = column.unit == Unit() and (column.bins or column.feature.bounds[1] in _COUNTS)
         is_counted = not any(
             word.is_numeral for word in clauses.words[quantity.at : min(clause.stop, words[-1] + 4)]
         )
@@ -125,11 +130,12 @@ def _evidence_against(
     score = 2.0 * (clauses.at(quantity.span.stop) == "old" and not column.is_age)
     if label is not None:
         is_own_unit = unit.base == column.unit.base and dimension(unit.base) not in ("", "[money]")
+        is_own_unit |= unit == column.unit and bool(unit.per) and evidence.is_unknown(label)
         score += 0.3 * (not evidence.is_unknown(label)) if is_own_unit else 0.7
     # Spans of time are everywhere, as in "it rained for 2 weeks".
     is_other_time = quantity.measures("[time]") and unit.base != column.unit.base and not column.is_age
     if is_other_time and not any(evidence.names[at].max() > 0.5 for at in evidence.nearby(quantity.span)):
-        score += (0.8 + (number < 0.1)) * any(map(evidence.is_foreign, clauses.clause(quantity.at)))
+        score += 1.8 * (number < 0.1) + 0.8 * any(map(evidence.is_foreign, clauses.clause(quantity.at)))
     return score
 
 

@@ -58,7 +58,7 @@ def quantities_of(clauses: Clauses) -> list[Quantity]:
                 found[-1] = whole
             else:
                 found.append(quantity)
-        elif at in denials:
+        elif at in denials or (word.text == "free" and clauses.clause(at).stop == at + 1):
             found.append(Quantity(at, span, 0.0, (Unit(),), is_implied=True))
         elif word.text in ("a", "an") and not is_span and not clauses.before(span, english.DENIALS, set()):
             found.append(Quantity(at, span, 1.0, (Unit(),), is_implied=True))
@@ -132,6 +132,8 @@ def _quantity(clauses: Clauses, at: int) -> Quantity:
     for index in range(stop, stop + _PERIOD_REACH):
         if text(index) in RATES and (index == stop or not text(index + 1)):
             per, stop = RATES[text(index)], index + 1 if index == stop else stop
+        elif index == stop and clauses.texts[index : index + 3] == ["every", "2", "weeks"]:
+            per, stop = "fortnight", index + 3
         elif text(index) in PER and text(index + 1) in UNITS:
             per, stop = UNITS[text(index + 1)][0], index + 2 if index == stop else stop
         if per or not text(index).isalpha() or text(index) in ("and", "for", "over", "with", "after"):

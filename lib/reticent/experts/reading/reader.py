@@ -79,6 +79,7 @@ def _candidates(evidence: Evidence, expected: Collection[str]) -> tuple[list[Can
     found += [*yes_or_no.named_or_denied(evidence), *categories.from_pronouns(evidence)]
     found += list(yes_or_no.denied_outright(evidence, found))
     inside = {at for one in found if one.score >= READ for at in one.span if at != one.at}
+    inside |= {at - 1 for at in evidence.taken if evidence.clauses.at(at - 1) in ("a", "an")}  # "a day pass"
     quantities = [one for one in evidence.quantities if one.at not in inside or one.is_implied]
     found += [candidate for one in quantities for candidate in number_candidates(evidence, one)]
     return _last_words(evidence, _replies(evidence, found, quantities, expected)), quantities
@@ -103,7 +104,7 @@ def _with_guesses(
         if guess.column in unread and not any(set(guess.span) & set(one.span) for one in chosen.values()):
             chosen[guess.column] = guess
             unread.remove(guess.column)
-    return chosen, nearness
+    return chosen | categories.from_nouns(evidence, chosen), nearness
 
 
 def _of_people(clauses: Clauses, others: Sequence[range]) -> list[Doubt]:

@@ -15,6 +15,7 @@ from reticent.experts.words import QuestionWord, split_words
 
 _LONG = 8  # letters, from which a word may have two slips
 _LONGEST_SHORT_FORM = 7
+_GROUPED = frozenset().union(*english.SYNONYMS)
 _SHORT_FORMS = {"yo": "years old", "yoa": "years old", "hpw": "hours per week"}
 
 
@@ -35,9 +36,15 @@ class Speller:
         }
         singular = {word.removesuffix("s") for word in self._own}
         self._targets = sorted(
-            self._own | singular | {word for word in UNITS if len(word) > 3} | english.PEOPLE
+            {word for word in english.PLAIN if len(word) > 4}
+            | self._own
+            | singular
+            | {word for word in UNITS if len(word) > 3}
+            | english.PEOPLE
         )
         phrases = [one.words for one in terms.phrasings] + [title for one in columns for title in one.titles]
+        own_units = {unit for column in columns for unit in (column.unit.base, column.unit.per)}
+        self._units = [word for word, units in UNITS.items() if len(word) > 3 and own_units & set(units)]
         self._pairs = {pair for words in phrases for pair in pairwise(words)}
         titles = [tuple(word.text for word in split_words(column.name)) for column in columns]
         self._titles = {" ".join(title) for title in titles}
@@ -99,7 +106,11 @@ class Speller:
         ]
 
     def _spelling(self, before: QuestionWord, word: str, after: QuestionWord, capitals: bool) -> str | None:
-        if word in ("m", "f") and self._has_sex and before.text != "i":
+        if (
+            word in ("m", "f")
+            and (self._has_sex or (capitals and word == "m" and before.is_numeral))
+            and before.text != "i"
+        ):
             number = before.number if before.is_numeral else None
             is_age = number is not None and number % 1 == 0 and 2 < number < 100
             if number is None or (is_age and (capitals or word == "f" or not self._has_m)):
@@ -110,13 +121,22 @@ class Speller:
         if (
             word in UNITS
             and not before.is_numeral
-            and is_key
             and word not in self._own
-            and before.text != "/"
+            and (capitals or (is_key and before.text != "/"))
         ):
             return _only(self._acronyms.get(word))
         if word in self._known:
             return None
+        if before.is_numeral and word not in self._dictionary and len(word) > 3:
+            units = {unit for unit in self._units if OSA.distance(unit, word) == 1 and unit[0] == word[0]}
+            if units:
+                return max(sorted(units), key=len)
+        if (
+            len(word) == 3
+            and not self.is_word(word)
+            and (swapped := word[0] + word[2] + word[1]) in self._own
+        ):
+            return swapped
         if (stem := stems([word])[0]) in self._stems:
             return self._nearest(word) if stem == word and not self.is_word(word) else None
         if (denied := re.fullmatch(r"(?:non|un)(\w{4,})", word)) and (
@@ -171,6 +191,13 @@ class Speller:
                 for one, other in self._pairs
             ):
                 return f"{first} {second}"
+            # The first may be cut short, as in "maxspeed".
+            if cut > 2 and (
+                whole := _only(
+                    {one for one, other in self._pairs if other == second and one.startswith(first)}
+                )
+            ):
+                return f"{whole} {second}"
         return None
 
     def _expanded(self, word: str, *, strict: bool = False) -> str | None:
@@ -180,7 +207,8 @@ class Speller:
         if word in self._acronyms:
             return _only(self._acronyms[word] & self._titles) or _only(self._acronyms[word])
         if strict:
-            return _only({own for own in self._names if own.startswith(word) and len(own) > len(word) + 2})
+            longer = {own for own in self._own if own.startswith(word) and len(own) > len(word) + 2}
+            return _only(longer & self._names) or _only(longer & _GROUPED)
         starts = {own for own in self._own if own.startswith(word)}
         starts = starts or {
             f"{one} {other}"
@@ -190,6 +218,15 @@ class Speller:
         if not starts and not set(word[1:-1]) & set("aeiou"):
             pattern = re.compile(".*".join(map(re.escape, word)) + ("$" if word[-1] in "aeiou" else ""))
             starts = {own for own in (self._own if word[2:] else self._names) if pattern.match(own)}
+        if not starts and len(word) > 4:  # only some vowels were left out
+            bare = re.sub("[aeiou]", "", word)
+            starts = {
+                own
+                for own in self._own
+                if own[0] == word[0]
+                and re.sub("[aeiou]", "", own) == bare
+                and OSA.distance(own, word) == len(own) - len(word)
+            }
         return _only(starts & self._names) or _only(starts)
 
 

@@ -46,8 +46,8 @@ _SPELLINGS = {
     "deciliter": "dl",
     "milliliter": "ml cc cm3",
     "gallon": "gallons gallon",
-    "millimole": "mmol",
-    "micromole": "umol μmol",
+    "millimole": "mmol millimol millimoles",
+    "micromole": "umol μmol micromol micromoles",
     "mmHg": "mmhg",
     "kilopascal": "kpa",
     "psi": "psi",
@@ -72,6 +72,7 @@ RATES = {"hourly": "hour", "daily": "day", "weekly": "week", "pw": "week", "mont
 RATES |= {"pm": "month", "quarterly": "quarter"} | dict.fromkeys(
     ("yearly", "annual", "annually", "pa"), "year"
 )
+RATES |= dict.fromkeys(("fortnightly", "biweekly"), "fortnight")
 PER = ("per", "/", "each", "every", "a", "an")
 # As pay is reckoned. A rate by the hour or the day depends on how many of them are worked.
 _IN_A_YEAR = {"week": 52, "fortnight": 26, "month": 12, "quarter": 4, "year": 1}
@@ -128,6 +129,10 @@ def rescaled(number: float, source: str, target: str) -> float:
 def converted(number: float, source: Unit, target: Unit) -> float | None:
     """None if no exact conversion exists. What either leaves unstated is taken to agree."""
     result = number
+    if source.per and (source.base, target.base) == ("day", "hour"):
+        return None  # "3 days a week" are not 72 hours
+    if source.per and not is_period(source.per) and target.base and not source.base:
+        return None  # per litre, but of an unknown unit
     if source.base and target.base and source.base != target.base:
         if dimension(source.base) != dimension(target.base) or source.base in CURRENCIES:
             return None
