@@ -12,6 +12,8 @@ from pydantic import Field, create_model
 from compatibility.interface import breaks, describe, describe_commands, describe_keys, describe_python
 
 API_PAGE = Path(__file__).parents[2] / "docs/reference/python-api.md"
+# A new index searches by `hybrid`, however it is made. A stored one keeps its method.
+INTENDED = {"reticent.retrieval.Index.create: method had the default 'exact', and has 'hybrid'"}
 
 
 def test_todays_interface_takes_in_the_releases(release):
@@ -19,7 +21,7 @@ def test_todays_interface_takes_in_the_releases(release):
     assert {"reticent train", "job.training", "site policy.audit", "reticent.retrieval.Index"} <= set(
         released
     )
-    assert breaks(released, describe(API_PAGE)) == []
+    assert set(breaks(released, describe(API_PAGE))) <= INTENDED
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from reticent.inference import Query
 from reticent.models import open_model
 from reticent.privacy.ledger import Ledger
 from reticent.report import read_report
-from reticent.retrieval import Document, Index
+from reticent.retrieval import Document, Filter, Index
 from reticent.site.state import SiteState
 
 
@@ -87,6 +87,13 @@ def test_the_holdout_key_is_kept(stores):
 def test_an_index_takes_new_documents_and_erases_old_ones(stores):
     index = Index(Path("local/index"), state=Path("local/state"))
     index.add([Document("new", "mild cough", frozenset({"public"}))])
+    assert index.method != "hybrid" and index.reranker() is None
+    assert (
+        len(index.search(["cough"], ["staff"], only=Filter("py"))[0])
+        == len(index.documents(only=Filter("Py")))
+        == 1
+    )
+    index.add([Document(index.documents(only=Filter("Py"))[0].id, "with no subject", frozenset({"public"}))])
     assert index.erase("subject", "Py").documents == 1
     assert sorted(hit.id for hit in index.search(["cough"], ["staff"])[0]) == ["new", "staff", "z"]
     index.close()

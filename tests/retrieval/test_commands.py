@@ -118,6 +118,7 @@ def test_a_file_with_a_fault_adds_nothing(home, rows, cause):
         (("add", "ix", "notes.csv", "--language", "german"), "keeps the language"),
         (("add", "new", "notes.csv", "--method", "bm25", "--language", "elvish"), "no stemmer"),
         (("add", "new", "notes.csv", "--method", "bm25", "--passage-tokens", 0), "16 to 512"),
+        (("sync", "ix", "notes.csv", "--where", "ID = 8"), "--source"),
         (("erase", "ix"), "one --id or one --subject"),
         (("erase", "ix", "--id", "8", "--id", "9"), "one --id or one --subject"),
     ],
@@ -196,6 +197,25 @@ def test_an_erased_person_comes_back_with_a_warning_and_not_at_all_after_forever
     (home / "more.csv").write_text("id,text,subject\n8,With no subject,\nshared,With another,P5; p1\n")
     assert index("add", "ix", "more.csv", "--readers", "public")["left_out"] == 2
     assert listed() == ["007", "9"]
+    (home / "more.csv").write_text("id,text,subject\n007,It was hers all along,P1\n")
+    assert index("add", "ix", "more.csv", "--readers", "public")["left_out"] == 1
+    assert listed() == ["9"] and b"Wash" not in bytes_in(home / "ix")
+
+
+def test_new_readers_of_a_document_are_not_told_its_earlier_subject(home):
+    (home / "more.csv").write_text("id,text\n8,x\n")
+    index("add", "ix", "more.csv", "--readers", "clerks")
+    assert [one["subjects"] for one in index("list", "ix", "--groups", "clerks")["documents"]] == [[], []]
+    assert index("erase", "ix", "--subject", "P1")["documents"] == 1
+
+
+def test_sync_keeps_the_documents_of_a_subfolder_that_became_a_link(home):
+    (home / "guides/sub").mkdir(parents=True)
+    for name in ("top.md", "sub/inner.md"):
+        (home / "guides" / name).write_text("Text")
+    index("sync", "ix", "guides", "--readers", "public")
+    (home / "guides/sub").symlink_to((home / "guides/sub").rename(home / "moved"))
+    assert index("sync", "ix", "guides", "--readers", "public")["removed"] == 0
 
 
 @pytest.mark.parametrize(
@@ -208,6 +228,9 @@ def test_an_erased_person_comes_back_with_a_warning_and_not_at_all_after_forever
         ("Doe, Jane", "Doe, Jane", 1),
         ("Doe, Jane", "Doe", 0),
         ("1,234", "234", 0),
+        ("1|42", "1", 0),
+        ("17, 42", "42", 1),
+        ("P0042;P0077", "P0042;P0077", 1),
     ],
 )
 def test_a_document_is_erased_by_any_of_its_subjects_also_once_added_again_with_none(

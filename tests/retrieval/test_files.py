@@ -323,6 +323,7 @@ def test_a_folder_is_read_once_and_names_each_file_that_it_skips(tmp_path, caplo
     }
     assert {one.source for one in documents} == {documents.source} == {str(tmp_path.resolve())}
     assert documents.skipped_ids == {name for name in bad if name.endswith(("pdf", "docx", "html"))} | {
+        "link/",
         "blank"
     }
     for name, (_, cause) in (bad | {"link": (0, "linked folder"), "cardio/a.pdf": (0, "page(s) 2")}).items():
@@ -423,6 +424,6 @@ def test_a_document_may_have_several_subjects(tmp_path, cell, subject):
     assert [one.subject for one in read(path)] == [subject]
 
 
-def test_subjects_with_commas_between_get_a_warning(tmp_path, caplog):
-    read(folder(tmp_path, {"a.csv": 'id,text,subject\n1,a,"P0042, P0077"\n'}) / "a.csv")
+def test_subjects_that_are_listed_in_another_way_get_a_warning(tmp_path, caplog):
+    read(folder(tmp_path, {"a.csv": 'id,text,subject\n1,a,"P0042 and P0077"\n'}) / "a.csv")
     assert "put semicolons between" in caplog.text

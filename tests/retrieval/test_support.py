@@ -8,68 +8,103 @@ from huggingface_hub import constants
 
 from reticent.errors import InputError
 from reticent.retrieval import Filter, Index
-from reticent.retrieval.answering import NOT_FOUND, Answerer
+from reticent.retrieval.answering import AMBIGUOUS, NOT_FOUND, Answerer
 from reticent.retrieval.documents import Answer
 from reticent.retrieval.splitting import PassageSize, split
 from reticent.retrieval.support.check import SupportCheck, open_support_check
+from reticent.retrieval.support.people import AskedAbout
 from retrieval.parts import WordEmbedder, document, make_index
 from retrieval.test_commands import index as command
 
+SLEEP = "She slept well. " * 20
 CHEN = (
-    "Patient: CHEN, Maria J.\nMRN: 4471203\nAttending: Dr. Ana Lopez\n\n"
-    + "She slept well. " * 20
-    + "Warfarin 5 mg."
+    "Patient: CHEN, Maria J.\nMRN: 4471203, age 43, bed 7\nAttending: Dr. Ana Lopez\n"
+    f"Next of kin: John Smith (husband)\n\n{SLEEP}Warfarin 5 mg for 12 weeks."
 )
 
 
-def last_passage(text, subject):
-    return replace(split(document("1", text), PassageSize(20))[-1].passage, subject=subject)
+def read(question, text, subject="", tokens=20, title=""):
+    """What is left of the last passage, and the question as it is then put."""
+    pieces = split(document("1", text, title=title), PassageSize(tokens))
+    passages = [replace(piece.passage, subject=subject) for piece in pieces]
+    reading = AskedAbout(question, None, lambda _: passages).read(passages[-1])
+    return reading and (reading.passage.text, reading.question)
+
+
+HERS = [
+    "Maria Chen",
+    "maria chen",
+    "Mrs Chen",
+    "M. Chen",
+    "Chen, Maria",
+    "MRN 4471203",
+    "the patient in bed 7",
+    "chen",
+]
+OTHERS = [
+    *("Maria Lopez", "maria lopez", "MARIA LOPEZ", "Ana Lopez", "lopez"),  # with her doctor's surname
+    *(
+        "John Smith",
+        "Mr Chen",
+        "Wei Chen",
+        "Maria K. Chen",
+        "W. Chen",
+        "Okafor",
+        "mr okafor",
+        "garcia",
+        "white",
+        "mark",
+    ),
+    *("P0043", "patient 43", "pt 5", "MRN 7", "MRN 4471204", "the patient in bed 12", "Maria Chen (MRN 99)"),
+]
+
+
+@pytest.mark.parametrize("tokens", [20, 200])
+@pytest.mark.parametrize("subject", ["P0042", ""])
+def test_a_passage_about_someone_else_supports_nothing(subject, tokens):
+    by_id = ["patient P0042", "p-0042", "patient 42"]
+    for form in ("What is {}'s warfarin dose?", "How much warfarin does {} take?", "what dose is {} on"):
+        asked = {who: read(form.format(who), CHEN, subject, tokens) for who in (*HERS, *by_id, *OTHERS)}
+        assert [who for who in asked if asked[who]] == HERS + by_id * bool(subject)
+        assert {one[1] for one in asked.values() if one} == {form.format("the patient")}
+
+
+@pytest.mark.parametrize("tokens", [20, 200])
+@pytest.mark.parametrize("subject", ["", "P1; P2"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Maria Lopez, bed 1", "John Smith, bed 2"),
+        ("Chidi Okafor, MRN 55501", "Bed 2: John Smith"),
+        ("Chidi Okafor, MRN 55501", "Yasti Ziegert, MRN 88231"),
+        ("Maria Lopez", "John Smith"),
+    ],
+)
+def test_in_a_list_of_people_each_has_only_their_own_part(first, second, subject, tokens):
+    text = f"{first}: on amoxicillin.\n{second}: stable. {SLEEP}Warfarin 5 mg."
+    for who in (*first.split(", "), "P1"):
+        assert "Warfarin" not in (read(f"What is {who}'s dose?", text, subject, tokens) or [""])[0]
+    own, _ = read(f"What is {second.split(': ')[-1].split(',')[0]}'s dose?", text, subject, tokens)
+    assert "Warfarin" in own and "amoxicillin" not in own
 
 
 @pytest.mark.parametrize(
-    ("who", "fits"),
+    ("question", "text"),
     [
-        ("Maria Chen", True),
-        ("maria chen", True),
-        ("Mrs Chen", True),
-        ("patient P0042", True),
-        ("p-0042", True),
-        ("MRN 4471203", True),
-        ("the patient", True),
-        ("Maria Lopez", False),  # her first name, and her doctor's surname
-        ("maria lopez", False),
-        ("MARIA LOPEZ", False),
-        ("Ana Lopez", False),
-        ("mr okafor", False),
-        ("Okafor", False),
-        ("Wei Chen", False),
-        ("lopez", False),
-        ("P0043", False),
-        ("patient 43", False),
-        ("MRN 4471204", False),
+        ("What are the visiting hours on Sunday?", "Visitors may come every day."),
+        ("What is the Max dose of paracetamol in April?", "A patient may take 4 g of paracetamol a day."),
+        ("Is 5000 mg above the limit?", "The limit is 4 g."),
+        ("Who approves transfers above 10000?", "A customer's transfer above $10,000 needs a manager."),
+        ("John Smith INR", "Patient: John Smith\nINR 2.5"),
+        ("what is John Smith DOB", "Patient: John Smith\nDOB: 1 May 1950"),
+        ("What did Dr Lopez prescribe?", "Patient: John Smith. Dr. Ana Lopez prescribed warfarin."),
+        ("Who is Maria Chen's next of kin?", CHEN.partition(SLEEP)[0]),
+        ("When did Peyton Manning retire?", "After two titles, Manning retired in 2016."),
+        ("What is the dose of vitamin B12?", "A patient gets 1 mg of vitamin B12."),
     ],
 )
-def test_a_passage_about_someone_else_supports_nothing(who, fits):
-    passage = last_passage(CHEN, subject="P0042")
-    for question in (f"What is {who}'s warfarin dose?", f"How much warfarin does {who} take?"):
-        assert SupportCheck().asked_about(question).fits(passage) == fits
-
-
-@pytest.mark.parametrize("subject", ["", "P1; P2"])
-def test_in_a_list_of_people_a_passage_speaks_only_for_those_whom_it_names(subject):
-    text = "Maria Chen is in bed 1. " + "She slept well. " * 20 + "\n\nJohn Smith takes warfarin 5 mg."
-    passage = last_passage(text, subject=subject)
-    asked = {
-        who: SupportCheck().asked_about(f"What is {who}'s dose?")
-        for who in ("Maria Chen", "P1", "John Smith")
-    }
-    assert [who for who, about in asked.items() if about.fits(passage)] == ["John Smith"]
-
-
-def test_a_record_is_asked_about_its_patient_unless_it_names_someone_else():
-    about = SupportCheck().asked_about("What is Mrs Maria Chen's dose?")
-    assert about.unnamed(last_passage(CHEN, subject="P0042")) == "What is the patient's dose?"
-    assert about.unnamed(last_passage("Jane Roe, sister of Maria Chen, takes 5 mg.", subject="P1")) is None
+def test_an_everyday_question_keeps_its_passage_whole(question, text):
+    assert read(question, text, tokens=200)[0] == text.strip()
 
 
 class Saying:
@@ -120,6 +155,14 @@ def test_an_erased_patients_dose_is_not_found_and_no_other_is_shown(tmp_path):
     for subject, found in (("P1", True), ("P2", False)):
         limited = Answerer(index, Saying("5 mg"), only=Filter(subject), support=SupportCheck())
         assert limited.ask(["What is the warfarin dose?"])[0].found == found
+
+
+def test_a_name_that_two_subjects_have_gets_no_answer(tmp_path):
+    (index := make_index(tmp_path / "index", "hybrid")).add(CHARTS)
+    index.add([document("twin", "Maria Lopez takes warfarin, at a dose of 2 mg.", subject="P3")])
+    answerer = Answerer(index, Saying("2 mg"), support=SupportCheck())
+    either, one = answerer.ask([f"What is the warfarin dose of Maria Lopez{id}?" for id in ("", " (P3)")])
+    assert (either.text, either.found, one.text) == (AMBIGUOUS, False, "2 mg")
 
 
 def test_a_site_without_the_new_models_makes_an_index_and_checks_by_words(tmp_path, monkeypatch, caplog):

@@ -72,7 +72,16 @@ def add(
     """Add documents, making the index if need be. Adding an id again replaces its text and its readers."""
     from reticent.retrieval import Document, read_documents
 
-    dataset = dataset_from(file, **flags)
+    dataset, syncing = dataset_from(file, **flags), context.command.name == "sync"
+    if (
+        syncing
+        and not source
+        and any((dataset.where, dataset.sheet, dataset.json_key, dataset.split, dataset.sql))
+    ):
+        raise InputError(
+            "this reads a part of its source, and syncing would erase the documents of the other parts; name "
+            "the part with --source, or give the whole's name to erase them"
+        )
     documents = read_documents(
         dataset,
         [readers or ""],
@@ -115,7 +124,7 @@ def add(
         summary += (
             f" Of those, {added.replaced:,} replaced an older one, and {added.unchanged:,} had not changed."
         )
-    if context.command.name == "sync":
+    if syncing:
         counts["removed"] = index.prune(documents.source, kept)
         summary += f" Erased {counts['removed']:,} that the source no longer has."
     print(json.dumps(counts) if as_json else summary)

@@ -10,7 +10,8 @@ from reticent import digests
 from reticent.errors import RunError
 from reticent.privacy.forgotten import ForgottenStore
 from reticent.retrieval.binding import Embedder, Tokenizing, Vectors
-from reticent.retrieval.documents import AddedCounts, Document, Passage, subjects_in
+from reticent.retrieval.documents import AddedCounts, Document, Passage, names_of
+from reticent.retrieval.erasing import erase_documents
 from reticent.retrieval.splitting import PassageSize, split
 from reticent.retrieval.store.database import EmbeddedDocument, PassageStore
 from reticent.retrieval.store.folder import IndexFolder
@@ -65,30 +66,29 @@ def put(folder: IndexFolder, batch: Sequence[EmbeddedDocument], who: str) -> Add
         # A silo's own list is the one that its auditor gives back after a restore.
         lists = forgotten_in(folder.state).read(), ForgottenStore(folder.state).read()
         latest: dict[bytes, EmbeddedDocument | None] = {}
-        changed = []
+        changed, unwanted = list[EmbeddedDocument](), list[bytes]()
         for one in batch:
             first, tag = one.passages[0], store.tag("id", one.passages[0].id)
             before = latest.get(tag) or _held(store, first.id)
-            if before and not first.subject:
+            # The database keeps its subjects in any case, but new readers are not told who they are.
+            if before and not first.subject and {*first.readers} <= {*before.passages[0].readers}:
                 passages = [replace(passage, subject=before.passages[0].subject) for passage in one.passages]
                 one, first = replace(one, passages=passages), passages[0]
-            names = [first.subject, *subjects_in(first.subject)] if first.subject else [stand_in(store, tag)]
+            names = names_of(first.subject) or {store.stand_in(tag)}
             if any(name in listed for listed in lists for name in names):
                 counts["left_out"] += 1
+                unwanted += [tag] if before and tag not in latest else []
                 continue
             latest[tag] = one
             counts.update(documents=1, passages=len(one.passages), **_differences(store, before, one))
             if before is None or before.passages != one.passages:
                 changed.append(one)
+        if unwanted:  # older versions, which did not name the person
+            erase_documents(folder, unwanted, who)
         folder.access.write(who, "add", latest)
         if changed:
             folder.apply(store.put(changed))
     return AddedCounts(**counts)
-
-
-def stand_in(store: PassageStore, document: bytes) -> str:
-    """How the list of people who were erased for good names a document, lest it come back with no subject."""
-    return f"document {store.metadata.id} {document.hex()}"
 
 
 def finite(vectors: Vectors) -> Vectors:

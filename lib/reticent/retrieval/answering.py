@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
 from reticent.errors import InputError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from reticent.retrieval.support.check import SupportCheck
 
 NOT_FOUND = "Not found: no passage that you may read supports an answer."
+AMBIGUOUS = "Not found: several people have that name. Give an id too, or limit the search to one subject."
 ANSWER_TOKENS = 64
 MAX_ANSWER_TOKENS = 1024
 
@@ -83,17 +85,28 @@ class Answerer:
         if self.support is None or not self.k:
             answer = self.reader.answer(question, _hits(self._search(question, base)), tokens, base)
             return replace(answer, text=NOT_FOUND) if answer.found is False else answer
-        about = self.support.asked_about(question)
-        found = self._search(question, base, about.fits)
-        supporting = [one for one in found if self.support.score(about, one.passage) > 0]
+        return self._checked_answer(self.support, question, tokens, base)
+
+    def _checked_answer(self, support: "SupportCheck", question: str, tokens: int, base: bool) -> Answer:
+        from reticent.retrieval.support.people import AskedAbout
+
+        about = AskedAbout(question, support.in_vocabulary, self.index.document_of, self.only.subject)
+        reading_of = cache(about.read)
+        found = self._search(question, base, lambda passage: reading_of(passage) is not None)
+        if about.is_ambiguous:
+            return Answer(AMBIGUOUS, [], found=False)
+        readings = ((one, reading_of(one.passage)) for one in found)
+        supporting = [(one, reading) for one, reading in readings if reading and support.supports(reading)]
         if not supporting:
             return Answer(NOT_FOUND, _hits(found), found=False)
-        answer = self.reader.answer(question, _hits(supporting), tokens, base)
-        read = [one for one in supporting if Hit.of(one.passage, one.score) in answer.passages]
-        sources = self.support.sources_of(answer.text, question, [one.passage for one in read])
+        shown = [Hit.of(reading.passage, one.score) for one, reading in supporting]
+        asked = {reading.question for _, reading in supporting}
+        answer = self.reader.answer(asked.pop() if len(asked) == 1 else question, shown, tokens, base)
+        read = [pair for pair, hit in zip(supporting, shown, strict=True) if hit in answer.passages]
+        sources = support.sources_of(answer.text, question, [reading.passage for _, reading in read])
         if answer.found is False or not sources:
             return Answer(NOT_FOUND, _hits(found), found=False)
-        citations = _hits(one for one in read if one.passage in sources)
+        citations = _hits(one for one, reading in read if reading.passage in sources)
         return Answer(answer.text, _hits(found), answer.finished, True, citations)
 
     def _search(

@@ -12,7 +12,8 @@ from reticent.retrieval.limits import MAX_GROUPS, MAX_NAME, check_metadata, chec
 
 PUBLIC = "public"  # the group that every caller is in
 
-_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+_LETTERS_AND_DIGITS = re.compile(r"[^\W\d]+[-/]?\d[\w-]*")
+_NUMBERS = re.compile(r"\d+(, \d+)+")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -181,13 +182,20 @@ UNFILTERED = Filter()
 
 
 def subjects_in(subject: str) -> list[str]:
-    """Semicolons separate people. So do commas and bars between ids, but not in `Doe, Jane` or `1,234`."""
+    """Semicolons separate people. So do commas and bars between ids, but not in `Doe, Jane` or `1|42`."""
     people: list[str] = []
     for part in normalise(subject).split(";"):
-        pieces = re.split("[,|]", part)
-        are_ids = all(re.search(r"\d", piece) for piece in pieces) and not _THOUSANDS.fullmatch(part.strip())
-        people += pieces if are_ids else [part]
-    return list(dict.fromkeys(filter(None, map(str.strip, people))))
+        pieces = [piece.strip() for piece in re.split("[,|]", part)]
+        are_ids = all(_LETTERS_AND_DIGITS.fullmatch(piece) for piece in pieces) or _NUMBERS.fullmatch(
+            part.strip()
+        )
+        people += pieces if are_ids else [part.strip()]
+    return list(dict.fromkeys(filter(None, people)))
+
+
+def names_of(subject: str) -> set[str]:
+    """By which a document is erased: each of its people, and the whole, which may be one id after all."""
+    return {subject, subject.replace("; ", ";"), *subjects_in(subject)} if subject else set()
 
 
 def metadata_terms(metadata: Mapping[str, str]) -> list[tuple[str, str]]:

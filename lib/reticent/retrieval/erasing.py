@@ -8,7 +8,6 @@ from typing import Literal
 
 from reticent.errors import InputError, consequence
 from reticent.normalization import normalise
-from reticent.retrieval.adding import stand_in
 from reticent.retrieval.limits import check_unicode
 from reticent.retrieval.receipts import ErasureResult, ReceiptStore
 from reticent.retrieval.store.folder import IndexFolder
@@ -36,7 +35,7 @@ def erase(folder: IndexFolder, by: By, name: str, who: str, forever: bool) -> Er
             spellings = store.tags_in_any_case(name) - {tag} if forever else set()
             documents = store.documents_of(tag, *spellings) if by == "subject" else [tag]
             if forever:
-                forgotten_in(folder.state).add_all([stand_in(store, one) for one in documents])
+                forgotten_in(folder.state).add_all([store.stand_in(one) for one in documents])
             held = {one: len(extents) for one in documents if (extents := store.extents_of([one]))}
             erasure = _erasure(documents, tag if by == "subject" else None)
             folder.access.write(who, "erase", held)
@@ -58,11 +57,16 @@ def erase_from_source(folder: IndexFolder, ids: Sequence[str], source: str, who:
             tags = (store.tag("id", id) for id in ids[start : start + _DOCUMENTS_PER_ERASURE])
             held = ((tag, extents[0]) for tag in tags if (extents := store.extents_of([tag])))
             if documents := [tag for tag, extent in held if store.extents.passage(extent).source == source]:
-                folder.access.write(who, "erase", documents)
-                folder.log(erasure := _erasure(documents, None))
-                _apply(folder, [erasure])
+                erase_documents(folder, documents, who)
                 count += len(documents)
     return count
+
+
+def erase_documents(folder: IndexFolder, documents: Sequence[bytes], who: str) -> None:
+    """With no receipt. The caller holds the folder's lock."""
+    folder.access.write(who, "erase", documents)
+    folder.log(erasure := _erasure(documents, None))
+    _apply(folder, [erasure])
 
 
 def receipts_of(folder: IndexFolder, by: By, name: str) -> ReceiptStore:

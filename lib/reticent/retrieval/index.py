@@ -234,6 +234,13 @@ class Index:
                 results.append(found)
         return results
 
+    def document_of(self, passage: Passage) -> list[Passage]:
+        """The passages of its document, which have the same readers. None, if it has changed since."""
+        with self._folder.lock() as store:
+            held = [store.extents.passage(at) for at in store.extents_of([store.tag("id", passage.id)])]
+        same = all((one.readers, one.version) == (passage.readers, passage.version) for one in held)
+        return sorted(held, key=lambda one: one.part) if same else []
+
     def public_neighbours(self, vector: Vectors, k: int) -> tuple[list[Passage], Vectors]:
         """All that training sees of an index: the nearest public passages, and their vectors."""
         with self._folder.lock() as store:
@@ -270,13 +277,16 @@ class Index:
         return erasing.erase(self._folder, by, name, who, forever)
 
     def prune(self, source: str, keep: Collection[str], *, who: str = OWNER) -> int:
-        """Erases the documents from `source` whose ids are not in `keep`, and returns their number."""
+        """Erases the documents from `source` whose ids are not in `keep`, and returns their number.
+
+        An entry of `keep` that ends in a slash is a folder, and keeps all the ids in it.
+        """
         if not source:
             raise InputError("name the source whose documents are to be pruned")
         kept = set(map(normalise, keep))
-        gone = [
-            p.id for _, p, _ in self._first_passages() if p.source == source and normalise(p.id) not in kept
-        ]
+        folders = tuple(one for one in kept if one.endswith("/"))
+        ids = (normalise(passage.id) for _, passage, _ in self._first_passages() if passage.source == source)
+        gone = [id for id in ids if id not in kept and not id.startswith(folders)]
         return erasing.erase_from_source(self._folder, gone, source, who)
 
     def counts_of(self, subject: str) -> SubjectCounts:

@@ -13,7 +13,7 @@ import regex
 from markdown_it import MarkdownIt
 
 from reticent.retrieval.documents import Document, Passage
-from reticent.retrieval.words import UNSPACED
+from reticent.retrieval.words import SENTENCE_END, UNSPACED
 from reticent.settings.retrieval import PASSAGE_TOKENS
 
 _CHARACTERS = 2000  # of a passage, since a tokenizer may give one token for any length of noise
@@ -21,18 +21,19 @@ _HEADING_CHARACTERS, _OPENING_CHARACTERS = 200, 300
 _SLACK = 1.25  # a passage may pass its size by this much, if that leaves no short rest
 _CUT_TOKENS = 2  # kept free, since a word that is cut may give more tokens than it had
 
-_MARKDOWN = MarkdownIt().enable("table").disable(["inline", "code", "html_block", "reference", "list"])
+_MARKDOWN = (
+    MarkdownIt().enable("table").disable(["inline", "code", "html_block", "reference", "list", "blockquote"])
+)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]{{1,100}}")
 # Capitalised words in a row, as in `Mrs. Okafor` or `LOPEZ, Maria`; or an id.
 _NAME = regex.compile(r"\b\p{Lu}[\w'’-]*(?:[,.:]? \p{Lu}[\w'’-]*)+|\b[\p{Lu}-]*\d{5,}\b|\b\p{Lu}+-?\d{3,}\b")
 _NOT_SPACE = re.compile(r"\S")
-_SENTENCE_END = re.compile(r"""(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bMrs)[.!?।]["'”’)]*(?=\s+[^\sa-z])|[。！？]""")
 # Where a passage had best end: at a paragraph, a table's row, a sentence, a line or a word.
 _ENDS = (
     re.compile(r"\S(?=[ \t]*\r?\n[ \t]*\r?\n)"),
     re.compile(r"\|(?=[ \t]*\r?\n)"),
-    _SENTENCE_END,
+    SENTENCE_END,
     re.compile(r"\S(?=[ \t]*[\r\n])"),
     re.compile(r"\S(?=\s)"),
 )

@@ -1,5 +1,7 @@
 """The words of a text, by Unicode's definition of a word character (UTS #18), and their Snowball stems."""
 
+import re
+
 import regex
 import Stemmer
 
@@ -12,6 +14,7 @@ NO_STEMMING = "none"
 # `\w` takes in vowel signs and other marks. A full stop or a comma parts words, but not a number's digits.
 _LETTER = rf"[\w--[_{UNSPACED}]]"
 WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*|{_LETTER}+(?:(?<=\d)[.,]\d{_LETTER}*)*", regex.V1)
+SENTENCE_END = re.compile(r"""(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bMrs)[.!?।]["'”’)]*(?=\s+[^\sa-z])|[。！？]""")
 
 
 def check_language(language: str) -> str:

@@ -50,7 +50,13 @@ class Folder:
 
     @property
     def skipped_ids(self) -> set[str]:
-        return {self._id(path) for path in self._skipped if suffix(path) in TYPES}
+        """A linked folder's ends in a slash, and stands for all the ids in it."""
+        linked = {
+            f"{trim(path.relative_to(self._root).as_posix())}/"
+            for path in self._skipped
+            if path.is_symlink() and not path.is_file()
+        }
+        return linked | {self._id(path) for path in self._skipped if suffix(path) in TYPES}
 
     def _scan(self, _: Counter[str]) -> Iterator[Row]:
         with closing(Worker()) as worker:

@@ -23,7 +23,7 @@ from pydantic import BaseModel, ConfigDict
 
 from reticent.normalization import fold, normalise
 from reticent.retrieval.binding import Binding, Tower, Vectors
-from reticent.retrieval.documents import Passage, subjects_in
+from reticent.retrieval.documents import Passage, names_of
 from reticent.retrieval.store.extents import Extent, ExtentFile
 from reticent.retrieval.store.logs import Erasure, ErasureLog
 from reticent.settings.retrieval import SearchMethod
@@ -185,9 +185,13 @@ class PassageStore:
         return [start for (start,) in self._database.read(query, *tags)]
 
     def subject_tags(self, subject: str) -> set[bytes]:
-        """Of each person in a document's `subject`, and of the whole, which may be one id after all."""
-        names = {subject, *subjects_in(subject)} if subject else set()
-        return {tag for name in names for tag in (self.tag("subject", name), self._person_tag(name))}
+        return {
+            tag for name in names_of(subject) for tag in (self.tag("subject", name), self._person_tag(name))
+        }
+
+    def stand_in(self, document: bytes) -> str:
+        """A document's name in the list of people erased for good, lest it come back with no subject."""
+        return f"document {self.metadata.id} {document.hex()}"
 
     def was_erased(self, passage: Passage) -> bool:
         """Whether an erasure has named its document, or one of its subjects."""

@@ -14,7 +14,8 @@ from reticent.errors import InputError
 from reticent.retrieval.documents import Passage
 from reticent.retrieval.index import Index
 from reticent.retrieval.support.english import ROLES, STOP_WORDS, names_a_kind, stems, words_of
-from reticent.retrieval.support.people import AskedAbout
+from reticent.retrieval.support.people import Reading
+from reticent.retrieval.support.question import InVocabulary
 from reticent.settings.retrieval import DEFAULT_CHECKER, DEFAULT_LANGUAGE, DEFAULT_RERANKER, NO_MODEL
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ log = logging.getLogger(__name__)
 _CHECKER_WEIGHT = 0.6
 _UNCHECKED_LOGIT = -3.0  # stands for the checker's, where there is no checker
 _THRESHOLD = 2.0
-_RECORD_WORDS_WEIGHT, _RECORD_THRESHOLD = 5.0, -2.0
+_RECORD_WORDS_WEIGHT = 6.0  # a record seldom repeats the question, so its logits are lower
+_TERM_LETTERS = 7  # a shorter word that no model knows is more often slang or a slip
 _LEAST_WORDS = 0.5  # the share of the question's that a passage must have, where there is no model at all
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
@@ -43,28 +45,30 @@ class SupportCheck:
     checker: "CrossEncoder | None" = None
     margin: float = 0.0
 
-    def asked_about(self, question: str) -> AskedAbout:
-        return AskedAbout(question, self.relevance.has_word if self.relevance else None)
+    @property
+    def in_vocabulary(self) -> InVocabulary | None:
+        return self.relevance.has_word if self.relevance else None
 
-    def score(self, about: AskedAbout, passage: Passage) -> float:
-        """Above 0 if the passage answers the question. It must be known to be about the right person."""
-        unnamed = about.unnamed(passage)
-        question, is_record = unnamed or about.question, bool(unnamed or passage.subject)
-        # In a record, a name that matches would pass for relevance, whatever is asked.
-        text = "\n".join(filter(None, (passage.section, passage.text))) if unnamed else passage.content
-        wanted, held = _asked_words(question), _stems_of(passage.content)
-        missing = [word for word in wanted if not stems([word]) <= held]
-        share = 1 - len(missing) / len(wanted) if wanted else 1.0
+    def supports(self, reading: Reading) -> bool:
+        """Whether the passage answers the question."""
+        question, passage = reading.question, reading.passage
+        share, missing = _shared_words(question, passage)
         if self.relevance is None:
-            return 1.0 if wanted and share >= _LEAST_WORDS + self.margin / 10 else -1.0
-        (logit,) = self.relevance.scores(question, [text])
-        if is_record:
-            # Another drug's dose reads just like the one that was asked for.
-            if not all(word.isdecimal() or self.relevance.has_word(word) for word in missing):
-                return -math.inf
-            return logit + _RECORD_WORDS_WEIGHT * share - _RECORD_THRESHOLD - self.margin
+            return share is not None and share >= _LEAST_WORDS + self.margin / 10
+        if not reading.is_record:
+            return self._logit(question, passage.content) > _THRESHOLD + self.margin
+        # Another drug's dose reads just like the one that was asked for.
+        if any(len(word) >= _TERM_LETTERS and not self.relevance.has_word(word) for word in missing):
+            return False
+        text = "\n".join(filter(None, (passage.title, passage.section, passage.text)))
+        return (
+            self._logit(question, text) + _RECORD_WORDS_WEIGHT * (1 if share is None else share) > self.margin
+        )
+
+    def _logit(self, question: str, text: str) -> float:
+        assert self.relevance is not None
         (answers,) = self.checker.scores(question, [text]) if self.checker else (_UNCHECKED_LOGIT,)
-        return logit + _CHECKER_WEIGHT * answers - _THRESHOLD - self.margin
+        return self.relevance.scores(question, [text])[0] + _CHECKER_WEIGHT * answers
 
     def sources_of(self, answer: str, question: str, passages: Sequence[Passage]) -> list[Passage]:
         """Those that an answer draws on: none, unless they hold its numbers and half its new words."""
@@ -105,11 +109,21 @@ def open_support_check(checker: str | None, index: Index, margin: float = 0.0) -
     return SupportCheck(relevance, loaded, margin)
 
 
-def _asked_words(question: str) -> list[str]:
-    """Those that a passage with the answer would have too."""
-    words = words_of(question)
-    keys = (word.key for at, word in enumerate(words) if not names_a_kind(words, at))
-    return [key for key in keys if key not in STOP_WORDS and key not in ROLES]
+def _shared_words(question: str, passage: Passage) -> tuple[float | None, list[str]]:
+    """The share of the question's words that the passage has, and those that it lacks.
+
+    A word that names a kind counts only if it is there. The share is None if no word counts.
+    """
+    words, held = words_of(question), _stems_of(passage.content)
+    counted = [
+        (word.key, there)
+        for at, word in enumerate(words)
+        if word.key not in STOP_WORDS
+        and word.key not in ROLES
+        and ((there := stems([word.key]) <= held) or not names_a_kind(words, at))
+    ]
+    missing = [key for key, there in counted if not there]
+    return 1 - len(missing) / len(counted) if counted else None, missing
 
 
 def _stems_of(text: str) -> set[str]:

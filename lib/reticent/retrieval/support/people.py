@@ -1,120 +1,154 @@
-"""Whether a passage is about the people whom a question names.
+"""Which part of a passage, if any, is about the people whom a question names.
 
 To an encoder or a reader, two patients on the same drug are all but the same. So names and ids are compared
 as words.
 """
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from reticent.normalization import fold
 from reticent.retrieval.documents import Passage, subjects_in
-from reticent.retrieval.support.english import ROLES, TITLES, Word, stems, words_of
-from reticent.retrieval.support.names import IsCommon, known_names, mentions_in
+from reticent.retrieval.support.english import ROLES, Word, stems, words_of
+from reticent.retrieval.support.identities import PERSONS_CODE, Id, Name
+from reticent.retrieval.support.owners import Owner, Owners, Sentence
+from reticent.retrieval.support.question import InVocabulary, mentions_in
+
+_PRECEDING = 20  # passages that are read to learn whose part a passage begins in
+
+
+@dataclass(frozen=True, repr=False)
+class Reading:
+    """A passage, cut to the person asked about, and the question as it is to be put to that passage."""
+
+    passage: Passage
+    question: str  # for a person's own record, with `the patient` for their name
+    is_record: bool
 
 
 class AskedAbout:
-    """The people whom one question names."""
+    """The people whom one question names. `document_of` gives all the passages of a passage's document."""
 
-    def __init__(self, question: str, is_common: IsCommon | None) -> None:
-        self.question, self._mentions = question, mentions_in(question, is_common)
-        self._names = [one.keys for one in self._mentions if one.kind != "rare"]
-        self._names_a_doctor = any(word.key == "dr" for word in words_of(question))
+    def __init__(
+        self,
+        question: str,
+        in_vocabulary: InVocabulary | None,
+        document_of: Callable[[Passage], Sequence[Passage]],
+        subject: str | None = None,
+    ) -> None:
+        """`subject` is the one that the search is limited to."""
+        self._question, self._asked = question, mentions_in(question, in_vocabulary)
+        self._document_of, self._subject = document_of, subject
+        self._documents: dict[str, Sequence[Passage]] = {}
+        self._matched: set[str] = set()
 
-    def fits(self, passage: Passage) -> bool:
-        """False if the passage may be about someone else."""
-        people = len(subjects_in(passage.subject))
-        if not (self._names or (people and self._mentions)):
-            return True
-        # Where there are several subjects, the passage itself must say whose it is.
-        about = (passage.heading, *passage.metadata.values()) if people <= 1 else (passage.section,)
-        heading, text = words_of("\n".join(about)), words_of(passage.text)
-        if not self._names_a_doctor and (people or _role_in([*heading, *text])):
-            heading, text = _without_doctors(heading), _without_doctors(text)
-        if not self._names:
-            return stems(one.keys[0] for one in self._mentions) <= stems(one.key for one in (*heading, *text))
-        return all(
-            _has(text, name)
-            or (not people and _has_surname_alone(heading, text, name))
-            # In a list of several people, the first lines speak only for the first.
-            or (_has(heading, name) and (people == 1 or not _is_person(name) or not _has_other(text, name)))
-            for name in self._names
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether the passages read so far are of several subjects who all have the name asked for."""
+        return len(self._matched) > 1
+
+    def read(self, passage: Passage) -> Reading | None:
+        """None if the passage may be about someone else."""
+        if self._subject and not passage.subject:  # it was stored before passages held their subjects
+            passage = replace(passage, subject=self._subject)
+        asked, people = self._asked, subjects_in(passage.subject)
+        # Where there are several subjects, the text itself must say whose each part is.
+        content = replace(passage, subject="").content if len(people) > 1 else passage.content
+        words = words_of("\n".join((content, *passage.metadata.values())))
+        held = stems(word.key for word in words)
+        if not (asked.names or asked.ids):
+            # Where nobody is named for sure, a rare word may be a name, and a record must have it.
+            is_personal = bool(people) or bool(passage.names and _role_in(words))
+            wanted = asked.proper + (asked.rare if is_personal and not self._subject else [])
+            return Reading(passage, self._question, bool(people)) if stems(wanted) <= held else None
+        owners, sentences, opening = self._owners(passage, people)
+        role = _role_in([*opening, *words])
+        is_record = bool(people or role or any(one.ids for one in owners))
+        mentions: list[Name | Id] = [*asked.names, *asked.ids]
+        theirs = [one for one in owners if any(_identifies(mention, one) for mention in mentions)]
+        others = [mention for mention in mentions if not any(_identifies(mention, one) for one in theirs)]
+        if not all(self._is_mentioned(one, sentences, words, is_record, bool(theirs)) for one in others):
+            return None
+        if not theirs:
+            return Reading(passage, self._question, bool(people)) if stems(asked.proper) <= held else None
+        if is_record and len(theirs) > 1 and len(asked.names) <= 1 and asked.ids:
+            return None  # the name is one person's, and the id another's
+        kept = [one for one in sentences if one.owner in theirs or (not is_record and self._names_them(one))]
+        if not kept:
+            return None
+        passage = replace(passage, text="".join(one.text for one in kept).strip())
+        if len(people) == 1:
+            self._matched.add(fold(people[0]))
+        if not is_record or len(theirs) > 1:
+            return Reading(passage, self._question, is_record)
+        return Reading(passage, self._unnamed([one for one in mentions if one not in others], role), True)
+
+    def _owners(self, passage: Passage, people: list[str]) -> tuple[list[Owner], list[Sentence], list[Word]]:
+        """The document's people up to this passage, its sentences, and the words of the document's start."""
+        if passage.part > 1 and passage.id not in self._documents:
+            self._documents[passage.id] = self._document_of(passage)
+        earlier = self._documents.get(passage.id, ())[: passage.part - 1]
+        owners = Owners(self._asked.names, one_person=len(people) == 1)
+        if len(people) == 1:
+            owners.current.ids += _subject_ids(people[0])
+            owners.read(people[0])  # which may be a name
+        for text in (passage.title, *(one.text for one in earlier[:1])):
+            owners.read(text)
+        if len(earlier) > _PRECEDING + 1:
+            owners.skip()
+        for one in earlier[1:][-_PRECEDING:] if len(people) != 1 else ():
+            owners.read(one.text)
+        sentences = owners.read(passage.text)
+        return owners.all, sentences, words_of(earlier[0].text if earlier else "")
+
+    def _is_mentioned(
+        self, asked: Name | Id, sentences: list[Sentence], words: list[Word], is_record: bool, has_owner: bool
+    ) -> bool:
+        """For one who is not the passage's own person. In a record, that must be a doctor."""
+        if isinstance(asked, Id):
+            return not (is_record and (asked.label or PERSONS_CODE.fullmatch(asked.key))) and any(
+                word.key == asked.key for word in words
+            )
+        if is_record and not has_owner and asked.title != "dr":  # or be named beside its own person
+            return False
+        names = [name for one in sentences for name in one.names]
+        # An article calls a person by their surname, and its title may be all that has the name.
+        alone = not is_record and any(name.keys == asked.keys[-1:] and not name.title for name in names)
+        return (
+            alone
+            or any(map(asked.can_be, names))
+            or (not is_record and " ".join(asked.keys) in " ".join(w.key for w in words))
         )
 
-    def unnamed(self, passage: Passage) -> str | None:
-        """The question with `the patient` for the passage's own person, whom a record names only at its top.
+    def _names_them(self, sentence: Sentence) -> bool:
+        return any(asked.keys[-1] in name.keys for asked in self._asked.names for name in sentence.names)
 
-        None unless the passage is of one person's record, and names nobody else.
-        """
-        text, own = words_of(passage.text), words_of(f"{passage.subject}\n{passage.title}\n{passage.names}")
-        role, people = _role_in([*own, *text]), len(subjects_in(passage.subject))
-        if people > 1 or not (people or role):
-            return None
-        theirs = [
-            one
-            for one in self._mentions
-            if _has([word for word in _without_doctors(own) if not word.text.islower()], one.keys)
-        ]
-        named = [key for one in theirs if one.kind != "id" for key in one.keys]
-        if not theirs or (named and _has_other(text, named)):
-            return None
-        before, after = self.question[: theirs[0].start], self.question[theirs[0].end :]
-        for previous, one in pairwise(theirs):
-            if self.question[previous.end : one.start].strip(" ,("):
-                break
-            after = self.question[one.end :].removeprefix(")")
-        return re.sub(r"(?i)\bthe $", "", before) + f"the {role or ROLES[0]}{after}"
+    def _unnamed(self, own: list[Name | Id], role: str | None) -> str:
+        question = self._question
+        for number, one in reversed(list(enumerate(sorted(own, key=lambda one: one.start)))):
+            before, after = question[: one.start], question[one.end :]
+            if number:  # `Maria Lopez (MRN 12)` is one person
+                question = before.rstrip(" ,(") + after.removeprefix(")")
+            else:
+                before = re.sub(rf"(?i)\b(the )?(({'|'.join(ROLES)}|pt) (in )?)?$", "", before, count=1)
+                question = f"{before}the {role or ROLES[0]}{after}"
+        return question
+
+
+def _identifies(asked: Name | Id, owner: Owner) -> bool:
+    if isinstance(asked, Name):
+        return any(map(asked.can_be, owner.names))
+    return any(map(asked.can_be, owner.ids))
+
+
+def _subject_ids(subject: str) -> list[Id]:
+    """`Patient/123` is known by its whole, and by its last word."""
+    keys = [word.key for word in words_of(subject)]
+    return [Id("subject", key, 0, 0) for key in {"".join(keys), *keys[-1:]}]
 
 
 def _role_in(words: Sequence[Word]) -> str | None:
     """What a record calls its person."""
     keys = {ROLES[0] if word.key in ("mrn", "pt") else word.key for word in words}
     return next((role for role in ROLES if role in keys), None)
-
-
-def _is_person(name: Sequence[str]) -> bool:
-    return any(word in known for known in known_names() for word in name)
-
-
-def _has(words: Sequence[Word], name: Sequence[str]) -> bool:
-    """In any order, with at most one word between: `Lopez, Maria` and `Maria J. Lopez` are Maria Lopez."""
-    keys = [word.key for word in words]
-    if len(name) == 1 and name[0].isdecimal():  # the number of P-0042 may be that of P0042
-        return any(re.sub(r"^\D+", "", key) == name[0] for key in keys)
-    starts = (at for at, key in enumerate(keys) if key in name)
-    glued = (first + second for first, second in pairwise(keys))
-    return any({*name} <= {*keys[at : at + len(name) + 1]} for at in starts) or "".join(name) in glued
-
-
-def _has_surname_alone(heading: Sequence[Word], text: Sequence[Word], name: Sequence[str]) -> bool:
-    """As an article calls a person whom it has introduced: with no title, and no other first name."""
-    words = [*heading, *text]
-    places = [at for at, word in enumerate(words) if word.key == name[-1]]
-    neighbours = (word for at in places for word in words[max(0, at - 1) : at + 2] if word.key not in name)
-    in_text = bool(places) and places[-1] >= len(heading)
-    return in_text and not any(word.key in TITLES or word.is_capitalised for word in neighbours)
-
-
-def _has_other(words: Sequence[Word], name: Sequence[str]) -> bool:
-    """Whether they hold someone else's full name, other than a doctor's."""
-    words = _without_doctors(words)
-    return any(
-        first.key in known_names()[0]
-        and first.is_capitalised
-        and second.is_capitalised
-        and second.text.istitle()
-        and second.before == " "
-        and {first.key, second.key}.isdisjoint(name)
-        for first, second in pairwise(words)
-    )
-
-
-def _without_doctors(words: Sequence[Word]) -> list[Word]:
-    """A doctor is in the records of many patients, and may share a name with one."""
-    kept, after_title = [], 3
-    for word in words:
-        continues = after_title == 0 or (after_title == 1 and word.before == " " and word.text.istitle())
-        after_title = 0 if word.key == "dr" else after_title + 1 if continues else 3
-        if not continues:
-            kept.append(word)
-    return kept
