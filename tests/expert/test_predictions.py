@@ -8,6 +8,7 @@ from loans import LOANS, PLANTS, schema_of
 from reticent.errors import InputError
 from reticent.experts.released import open_expert
 from reticent.report.model import _pool
+from reticent.tables.expert import ExpertCard
 from reticent.tables.prediction import Threshold, predict
 from reticent.tables.tool import row_of, tool_definition
 from reticent.tables.utility import table_utility
@@ -73,6 +74,10 @@ def test_required_is_no_part_of_a_digest_until_it_is_set():
     assert "required" not in plain.model_dump_json()
     assert schema_of(LOANS.replace("[0, 9]", "[0, 9], required: false")).digest == plain.digest
     assert schema_of(LOANS.replace("[0, 9]", "[0, 9], required: true")).digest != plain.digest
+
+
+def test_only_a_card_with_a_required_feature_has_the_newer_format():
+    assert [ExpertCard(schema=schema_of(text), privacy=None).format for text in (LOANS, VISITS)] == [1, 2]
 
 
 def test_a_tools_arguments_become_a_row():

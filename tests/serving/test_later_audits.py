@@ -158,6 +158,10 @@ def test_a_served_model_is_probed_again_and_a_fail_takes_it_out_for_good(tmp_pat
             (home / "table.yaml").write_text(yaml.safe_dump(table))
             job = cli("job", "submit", home / "table.yaml", "--config", home / "analyst.yaml").strip()
             eventually((run.parent / job / "report.json").exists)
+            silos = json.loads((run.parent / job / "report.json").read_text())["silos"]
+            own = silos["a"]["utility"]
+            assert 0.5 < own["auc"] <= 1 and 0 < own["balanced_accuracy"] <= 1
+            assert silos["b"]["utility"] is None  # a peer's figures stay with the peer
             assert json.loads(cli("model", "probe", run.parent / job, "--json"))["verdict"] == "pass"
             cli("model", "export", run.parent / job, "--out", tmp_path / "expert")
             assert cli("model", "verify", tmp_path / "expert", "--pki", home / "pki").startswith("released")

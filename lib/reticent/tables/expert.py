@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
@@ -31,8 +31,16 @@ class ExpertCard(VersionedJson):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
+    format: int = 2  # only if a feature is required, so that older versions can read every other card
     table: Schema = Field(alias="schema")
     privacy: Privacy | None  # of the job and its ancestors together; each contributor spent no more
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lowest_format(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and isinstance(schema := fields.get("schema"), Schema):
+            return {"format": 1 + any(one.required for one in schema.features.values())} | fields
+        return fields
 
 
 def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from reticent.evaluation.result import Utility
 
-MIN_ROWS = 5  # of each of two labels; with fewer, one row decides a figure that counts labels alike
+MIN_ROWS = 5  # of at least two labels; a rarer one still counts, or the figures would flatter the model
 
 
 def table_utility(logprobs: NDArray[np.float64], labels: NDArray[np.int64]) -> Utility:
