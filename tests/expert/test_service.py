@@ -19,7 +19,7 @@ from loans import LOANS, schema_of, train_loans
 from members import Members
 from reticent import api
 from reticent.errors import InputError, PolicyError, UnavailableError
-from reticent.experts.answers import UNCLAIMED
+from reticent.experts.answers import UNCLAIMED, ExpertAnswer
 from reticent.experts.check import check_expert
 from reticent.experts.released import open_expert
 from reticent.experts.remote import ExpertClient
@@ -233,6 +233,10 @@ def test_the_auditor_tells_the_passed_expert_from_another(consortium, command, l
         assert found.same_terms
         assert found.rows_that_differ > 60
         assert not found.passed
+        # One that scores rows rightly, and gives no question a label.
+        client, evasive = consortium.client("bank", Role.AUDITOR), ExpertAnswer("", claimed, doubts=("No.",))
+        client.ask = lambda *_, **__: evasive
+        assert check_expert(client, *open_expert(loans_run)).answers_that_differ == 8
 
 
 def request_for(run, members=None, signers=()):

@@ -53,23 +53,33 @@ def check_expert(service: ExpertClient, expert: Expert, provenance: Provenance) 
         ]
         theirs = service.inference(schema.name).score(queries)
         rows += _ROWS_PER_CALL - sum(map(_agree, expert.score(queries), theirs))
-    questions, answers = QuestionGenerator(schema, rng), 0
+    questions, answers, declined = QuestionGenerator(schema, rng), 0, 0
     for _ in range(QUESTIONS):
         answer = service.ask(questions.draw().text, expert=schema.name)
         same = answer.expert is not None and _terms(answer.expert) == _terms(provenance)
-        answers += not (same and _is_the_experts(answer, expert))
+        if same and answer.label is None and answer.doubts:
+            declined += not _lacks_a_required_feature(answer, expert)
+        else:
+            answers += not (same and _is_the_experts(answer, expert))
+    # An honest encoder declines a synthetic question now and then, but a host must not hide behind that.
+    answers += declined if declined > QUESTIONS // 2 else 0
     return ExpertCheck(same_terms=True, rows_that_differ=rows, answers_that_differ=answers)
 
 
 def _is_the_experts(answer: ExpertAnswer, expert: Expert) -> bool:
-    """An answer that gives no label, as when a required feature is missing, gives no wrong one."""
-    if answer.label is None:
-        return bool(answer.doubts)
     (own,) = predict(expert, [answer.features], explain=False)
-    gaps = (
-        abs(own.probabilities.get(label, np.inf) - theirs) for label, theirs in answer.probabilities.items()
+    theirs = answer.probabilities or own.probabilities  # an older service gives none
+    return (
+        answer.label == own.label
+        and theirs.keys() == own.probabilities.keys()
+        and all(abs(own.probabilities[label] - chance) <= _TOLERANCE for label, chance in theirs.items())
     )
-    return answer.label == own.label and all(gap <= _TOLERANCE for gap in gaps)
+
+
+def _lacks_a_required_feature(answer: ExpertAnswer, expert: Expert) -> bool:
+    return any(
+        one.required and answer.features.get(name) is None for name, one in expert.schema.features.items()
+    )
 
 
 def _agree(own: list[Scores], theirs: list[Scores]) -> bool:
