@@ -12,7 +12,7 @@ from reticent.errors import InputError, WithheldError
 from reticent.experts.attachment import FOLDER, Attachment, attach
 from reticent.experts.llm import FrozenLlm
 from reticent.experts.released import open_expert
-from reticent.experts.router import ExpertRouter, LoadedExpert
+from reticent.experts.router import MAX_TURNS, ExpertRouter, LoadedExpert
 from reticent.experts.words import split_words
 from reticent.models import open_model
 from reticent.release.evidence import model_digest
@@ -51,6 +51,27 @@ def test_an_answer_shows_what_was_read_and_what_was_missing(frozen, loaded):
     rich, poor = router.ask(RICH).details(), router.ask(POOR).details()
     assert (rich["answer"], rich["features"]) == ("yes", {"Income": 4200, "Children": 1, "Region": "south"})
     assert (poor["answer"], poor["expert"], poor["missing"]) == ("no", "loans", ["Children"])
+
+
+def test_an_answer_says_what_it_predicts_and_a_chat_does_if_the_question_differs(frozen, loaded):
+    router = ExpertRouter(*frozen, [loaded])
+    assert router.ask(POOR).details()["predicts"] == "whether a borrower repaid"
+    denied = router.ask("Income: 150, Region: north. Was it not repaid?")
+    assert (router.ask(POOR).in_a_chat(), denied.in_a_chat()) == (
+        "no",
+        "Predicting whether a borrower repaid: no",
+    )
+
+
+def test_a_question_on_the_topic_is_claimed_even_if_its_one_value_is_doubted(frozen, loaded):
+    answer = ExpertRouter(*frozen, [loaded]).consult("Income: 150, income: 200. Was it repaid?")
+    assert answer.label == "no" and answer.doubts
+
+
+def test_a_case_that_falls_out_of_a_long_chat_is_doubted(frozen, loaded):
+    history = [POOR, *["and in the south"] * MAX_TURNS]
+    answer = ExpertRouter(*frozen, [loaded]).ask("and in the north", history=history, expert="loans")
+    assert "Income" in answer.details()["missing"] and "too long" in answer.doubts[-1]
 
 
 def test_a_question_that_grows_when_it_is_normalised_is_refused(frozen, loaded):

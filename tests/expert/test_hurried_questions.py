@@ -9,6 +9,7 @@ import torch
 from loans import make_tiny_encoder, schema_of
 from reticent.experts.encoder import ExpertEncoder
 from reticent.experts.reading.chat import read_chat
+from reticent.experts.reading.evidence import Evidence
 from reticent.experts.reading.reader import QuestionReader
 from reticent.experts.word_embedder import WordEmbedder
 
@@ -31,6 +32,20 @@ features:
   trainer: {type: category, values: [yes, no]}
 label: {name: renews, values: [no, yes]}
 """
+CLAIMS = """
+name: claims
+features:
+  driver_age: {type: number, range: [17, 95]}
+  sex: {type: category, values: [F, M]}
+  salt: {type: number, range: [0, 300]}
+  load: {type: number, range: [40, 250]}
+  floor: {type: number, range: [10, 400], description: floor in square metres}
+  policy: {type: number, range: [0, 30], description: number of policy changes}
+  systolic: {type: number, range: [70, 220], description: systolic blood pressure}
+  mass: {type: number, range: [10, 60], description: index before pregnancy}
+  police: {type: category, values: [yes, no]}
+label: {name: fraud, values: [no, yes]}
+"""
 ENGLISH = "dogs finished grandson doctor default loan wait mean unknown born half maybe widow"
 JUMBLE = """45 0 1e99 -3 2.5 2021-13-40 a an no not sorry or and to per / : , . ? ( $ £ ' m f kg lbs hours
     week year old half one twice born her husband she is who why how model locker visits married
@@ -40,7 +55,7 @@ CASE = "A married woman, 45, exercises 3 hours a week, premium. Will she renew?"
 
 @pytest.fixture(scope="module")
 def reader_of(tmp_path_factory):
-    embedder = WordEmbedder(str(make_tiny_encoder(tmp_path_factory.mktemp("gym"), GYM + ENGLISH)))
+    embedder = WordEmbedder(str(make_tiny_encoder(tmp_path_factory.mktemp("gym"), GYM + CLAIMS + ENGLISH)))
 
     def make(schema):
         with torch.random.fork_rng(devices=[]):
@@ -81,6 +96,8 @@ def reader(reader_of):
         ("age:39 ann_inc:46k", {"age": 39, "income": 46000}),
         ("joined on 2021-07-03", {"joined": 2021.5}),
         ("ref 4471, 3 dogs, basic", {"plan": "basic"}),
+        ("not on premium but basic, never issued with a locker", {"plan": "basic", "locker": "no"}),
+        ("aged 40, miss renewal?", {"age": 40}),
     ],
 )
 def test_a_hurried_question_is_read_whole_and_with_no_doubt(reader, question, row):
@@ -111,7 +128,12 @@ def test_each_value_comes_with_the_words_as_they_were_written(reader):
         ("weight over 90", "no exact value", False),
         ("aged 140", "outside what age can be", False),
         ("aged 40, no longer married", "does not say what marital is", False),
+        ("aged 40, not on premium", "does not say what plan is", False),
         ("aged 40, maybe premium", "is not certain", False),
+        ("aged 40, thinking about premium", "is not certain", False),
+        ("He is 40, basic. Will he get divorced?", "may ask for something else", False),
+        ("income 30k, income 50k. Which is it?", "could be income", False),
+        ("Is the model accurate for a married woman of 45?", "about the model", False),
         ("aged 40, zumba, basic", '"zumba" was not understood', False),
         ("Her husband is 55 and divorced. She is 28. Will she renew?", "about someone else", False),
         ("She is 30, basic. Will she default on a loan?", "may ask for something else", False),
@@ -125,6 +147,40 @@ def test_an_unsure_reading_says_why(reader, question, cause, withheld):
     doubts = read_chat(reader, [question]).doubts
     assert cause in " ".join(doubt.text for doubt in doubts)
     assert any(doubt.withholds for doubt in doubts) == withheld
+
+
+@pytest.mark.parametrize(
+    ("question", "row", "cause"),
+    [
+        ("I'm asking about a driver aged 40", {"driver_age": 40}, ""),
+        ("40F, salt 30 mg", {"driver_age": 40, "sex": "F", "salt": 30}, ""),
+        ("salt 0.2 g", {"salt": 0.2}, "does not say that salt is in grams"),
+        ("load 80 kg", {"load": 80}, "does not say that load is in kilograms"),
+        ("floor 750 square feet", {"floor": 69.7}, ""),
+        ("aged 40, BP 135", {"driver_age": 40}, "was not used"),
+        ("aged 40, pol 2", {"driver_age": 40}, "was not used"),
+    ],
+)
+def test_look_alikes_are_not_values_and_a_range_may_settle_a_unit(reader_of, question, row, cause):
+    reading = read_chat(reader_of(CLAIMS), [question])
+    doubts = " ".join(doubt.text for doubt in reading.doubts)
+    assert (reading.stated, cause in doubts, bool(doubts)) == (row, True, bool(cause))
+
+
+def test_an_age_with_a_letter_is_no_temperature(reader_of):
+    reader = reader_of(GYM.replace("  sex: {type: category, values: [female, male]}\n", ""))
+    assert reader.read("24F, basic").stated == {"age": 24, "plan": "basic"}
+
+
+def test_a_long_run_of_numbers_takes_linear_work(reader, monkeypatch):
+    calls, is_foreign = [], Evidence.is_foreign
+    monkeypatch.setattr(Evidence, "is_foreign", lambda *given: calls.append(1) or is_foreign(*given))
+    work = []
+    for count in (40, 160):
+        calls.clear()
+        reader.read("5 minutes " * count)
+        work.append(len(calls))
+    assert 0 < work[1] < 5 * work[0]
 
 
 def test_another_persons_values_are_left_out(reader):
@@ -160,6 +216,27 @@ def test_a_doubt_stands_until_it_is_settled(reader):
     assert not read_chat(reader, [unsure, "go ahead"]).doubts
     settled = read_chat(reader, [unsure, "50k"])
     assert (settled.stated, settled.doubts) == ({"income": 50000, "plan": "basic"}, ())
+
+
+def test_only_a_confirmation_confirms_and_it_changes_no_value(reader):
+    unsure = "aged 40, maybe a locker. Renew?"
+    for reply in ("no", "not correct", "that's not right", "trainer yes"):
+        assert "is not certain" in " ".join(doubt.text for doubt in read_chat(reader, [unsure, reply]).doubts)
+    for reply in ("yes", "that's right", "ok, go ahead"):
+        confirmed = read_chat(reader, [unsure, reply])
+        assert (confirmed.stated, confirmed.doubts) == ({"age": 40, "locker": "yes"}, ())
+    assert read_chat(reader, [unsure, "no"]).stated["locker"] == "yes"
+
+
+def test_a_chat_that_lost_its_start_says_so_until_a_new_case(reader):
+    (doubt,) = read_chat(reader, ["and male", "and premium"], is_cut=True).doubts
+    assert "too long" in doubt.text
+    assert not read_chat(reader, ["and male", CASE], is_cut=True).doubts
+
+
+def test_a_question_in_other_words_is_marked(reader):
+    asks = ("Will she renew?", "Will she not renew?", "Will she default?")
+    assert [reader.read(f"A woman of 45. {ask}").is_reworded for ask in asks] == [False, True, True]
 
 
 def test_a_required_feature_withholds_until_it_is_given(reader_of):

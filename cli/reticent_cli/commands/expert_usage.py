@@ -263,6 +263,7 @@ def _explained(answer: "ExpertAnswer") -> str:
         for name, value in details["features"].items()
     )
     lines = [
+        ("about", answer.predicts),
         *(("doubt", doubt) for doubt in answer.doubts),
         ("chances", likeliest(answer.probabilities)),
         ("weighed", weighed(answer.influences)),

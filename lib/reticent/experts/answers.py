@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from reticent.experts.reading.result import Reading, shown
+from reticent.experts.reading.result import Reading, shown, what_is_predicted
 from reticent.tables.expert import Expert
 from reticent.tables.prediction import Threshold, predict
 from reticent.tasks.prompts import Features
@@ -49,6 +49,8 @@ class ExpertAnswer:
     influences: dict[str, float] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict, repr=False)  # the words that each value came from
     doubts: tuple[str, ...] = field(default=(), repr=False)
+    predicts: str | None = None  # what the label says, in the schema's words
+    is_reworded: bool = field(default=False, compare=False)  # the question put it in other words
 
     @classmethod
     def unclaimed(cls, text: str) -> "ExpertAnswer":
@@ -59,6 +61,7 @@ class ExpertAnswer:
         return {
             "answer": self.label,
             "expert": expert and expert.name,
+            "predicts": self.predicts,
             "probabilities": self.probabilities or None,
             "llm_probabilities": self.llm_probabilities or None,
             "influences": self.influences,
@@ -76,8 +79,10 @@ class ExpertAnswer:
 
     def in_a_chat(self) -> str:
         """A chat shows only this, so a doubted answer asks back and gives no label."""
-        if self.label is None or not self.doubts:
+        if self.label is None:
             return self.text
+        if not self.doubts:
+            return f"Predicting {self.predicts}: {self.text}" if self.is_reworded else self.text
         read = ", ".join(f"{name} = {shown(value)}" for name, value in self.details()["features"].items())
         return (
             f"{' '.join(self.doubts)} I read: {read or 'nothing'}. "
@@ -100,6 +105,7 @@ class ExpertAnswer:
             llm_probabilities=_figures(self.llm_probabilities),
             influences=_figures(self.influences),
             doubts=self.doubts,
+            predicts=self.predicts or "",
         )
 
     @classmethod
@@ -119,6 +125,7 @@ class ExpertAnswer:
             influences={one.name: one.value for one in response.influences},
             sources={feature.name: feature.source for feature in response.features if feature.source},
             doubts=tuple(response.doubts),
+            predicts=response.predicts or None,
         )
 
 
@@ -130,7 +137,15 @@ def answer_for(
     if len(doubts) > _MAX_DOUBTS:
         doubts[_MAX_DOUBTS - 1 :] = [f"There are {len(doubts) - _MAX_DOUBTS + 1} more doubts."]
     (found,) = predict(expert, [reading.features], threshold)
-    answer = ExpertAnswer("", provenance, reading.features, sources=reading.sources, doubts=tuple(doubts))
+    answer = ExpertAnswer(
+        "",
+        provenance,
+        reading.features,
+        sources=reading.sources,
+        doubts=tuple(doubts),
+        predicts=what_is_predicted(expert.schema),
+        is_reworded=reading.is_reworded,
+    )
     if reasons := [doubt.text for doubt in reading.doubts if doubt.withholds]:
         return replace(answer, text=" ".join(["No prediction was made.", *reasons]))
     return replace(

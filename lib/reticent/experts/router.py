@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reticent.errors import InputError, NotFoundError
 from reticent.experts.answers import ExpertAnswer, Provenance, answer_for
@@ -87,10 +88,11 @@ class ExpertRouter:
             raise InputError(f"a question may have {MAX_CHARACTERS:,} characters; shorten it")
         if not experts:
             return None
-        turns = self._latest(turns)
+        latest = self._latest(turns)
+        read = partial(read_chat, turns=latest, is_cut=len(latest) < len(turns))
         asked = [experts[name] for name in ([expert] if expert else sorted(experts))]
         with self._read_slots:
-            readings = [(loaded, read_chat(loaded.attachment.reader, turns)) for loaded in asked]
+            readings = [(loaded, read(loaded.attachment.reader)) for loaded in asked]
         if expert:
             return readings[0]
         relevant = [(loaded, reading) for loaded, reading in readings if _is_relevant(reading)]
@@ -118,7 +120,7 @@ def chat_of(question: str, history: Sequence[str]) -> Question:
 
 def _is_relevant(reading: Reading) -> bool:
     """Whether the question asks about the label and states a feature, or else states much of a row."""
-    if reading.on_topic and reading.evidence >= 1:
+    if reading.on_topic and reading.evidence >= (1 if reading.off_topic else 0.5):
         return True
     return reading.evidence >= max(2, min(len(reading.features) / 2 - 0.5, _MANY_VALUES))
 

@@ -51,6 +51,7 @@ class Answer(BaseModel):
     text: str
     answer: str | None
     expert: str | None
+    predicts: str | None
     probabilities: dict[str, float] | None
     llm_probabilities: dict[str, float] | None
     influences: dict[str, float]

@@ -2,31 +2,64 @@
 
 from reticent.experts.reading import english
 from reticent.experts.reading.evidence import Evidence
-from reticent.experts.reading.result import Doubt
+from reticent.experts.reading.result import Doubt, what_is_predicted
 
-_SAME_TOPIC = 0.45  # the similarity of what is asked to the schema's description
+# Similarities to the schema's description: of the words of content that are asked, and of the whole ask.
+_SAME_TOPIC, _PARAPHRASE = 0.45, 0.29
+_WHOLE_CASE = 3  # values
+_ONE_CASE = frozenset(("this", "that", "it", "its")) | english.HE | english.SHE
 
 
-def other_question(evidence: Evidence, used: set[int]) -> Doubt | None:
-    """`used` are the words that state the case."""
+def other_question(evidence: Evidence, used: set[int], values: int) -> Doubt | None:
+    """`used` are the words that state the case, and `values` is how many features they give."""
     clauses, terms, ask = evidence.clauses, evidence.terms, evidence.clauses.ask
-    subject = terms.schema.description or terms.schema.label.name
-    answers = f"This expert only predicts {subject}, for one case."
+    answers = f"This expert only predicts {what_is_predicted(terms.schema)}, for one case."
     if _is_general(evidence, used):
-        return Doubt(f"The question seems to be about the model or about a group. {answers}", withholds=True)
+        general = f"The question seems to be about the model or about a group. {answers}"
+        return Doubt(general, withholds=values < _WHOLE_CASE)
     opens_as_one = clauses.at(ask.start) in english.QUESTION_WORDS
     if not opens_as_one:  # it may be the end of a list with no commas
         ask = range(max((at + 1 for at in ask if at in used), default=ask.start), ask.stop)
     words = [at for at in ask if evidence.is_content(at) and at not in used]
+    if not words and _asks_for_a_feature(evidence, used):
+        return Doubt(f'"{clauses.quote(ask)}" may ask for something else. {answers}')
     if not words or not (opens_as_one or clauses.at(ask.stop - 1) == "?"):
         return None
     if any(_names_the_label(evidence, at) for at in clauses.ask if at not in used):
         return None
     around = (at for at in range(words[0] - 1, words[-1] + 2) if at in ask and at not in used)
-    (vector,) = terms.embedder.vectors([" ".join(clauses.texts[at] for at in around)])
-    if vector @ terms.about_vector >= _SAME_TOPIC:
+    parts = (around, (at for at in ask if at not in used))
+    core, whole = terms.embedder.vectors([" ".join(clauses.texts[at] for at in one) for one in parts])
+    if core @ terms.about_vector >= _SAME_TOPIC or whole @ terms.about_vector >= _PARAPHRASE:
         return None
     return Doubt(f'"{clauses.quote(ask)}" may ask for something else. {answers}')
+
+
+def is_reworded(evidence: Evidence, used: set[int]) -> bool:
+    """Whether it denies the label's words, or does without them, as "will she repay?" does of a default."""
+    clauses = evidence.clauses
+    words = [at for at in clauses.ask if at not in used]
+    if (
+        clauses.at(clauses.ask.start) not in english.QUESTION_WORDS
+        and clauses.at(clauses.ask.stop - 1) != "?"
+    ):
+        return False
+    if not (named := [at for at in words if evidence.outcome[at] == 1]):
+        return any(map(evidence.is_content, words))
+    return any(clauses.at(at) in ("not", "never") for at in words if 0 < named[0] - at < 3)
+
+
+def _asks_for_a_feature(evidence: Evidence, used: set[int]) -> bool:
+    """As "will he get divorced?" does, after a case, where `divorced` is a feature's value."""
+    clauses, ask = evidence.clauses, evidence.clauses.ask
+    words = clauses.texts[ask.start : ask.stop]
+    return (
+        ask.start > 0
+        and words[0] == "will"
+        and "if" not in words
+        and not any(_names_the_label(evidence, at) for at in ask)
+        and any(at in used and evidence.is_content(at) for at in ask)
+    )
 
 
 def _is_general(evidence: Evidence, used: set[int]) -> bool:
@@ -45,8 +78,11 @@ def _is_general(evidence: Evidence, used: set[int]) -> bool:
         )
     if clauses.at(ask.start) == "how" and evidence.outcome[ask.start + 2 : ask.start + 3].max(initial=0) == 1:
         return False  # "how many visits", where visits are the label
-    general = clauses.find(english.ABOUT_MODELS, ask)
-    return any(one[-1] not in used and clauses.at(one[-1]) not in places for one in general)
+    return any(
+        one[-1] not in used and clauses.at(one[-1]) not in places
+        for one in clauses.find(english.ABOUT_MODELS, ask)
+        if not (clauses.at(one[-1]) == "many" and words & _ONE_CASE)
+    )
 
 
 def _names_the_label(evidence: Evidence, at: int) -> bool:

@@ -11,6 +11,7 @@ from reticent.experts.reading.terms import Phrasing
 from reticent.experts.reading.units import UNITS
 
 _SKIPPED = ("a", "an", "the", "her", "his", "their", "my", "/", "per", "of", "to")
+_HEDGES = (*english.NOT_YET, *((word,) for word in sorted(english.HEDGES)))
 _COMMON = english.PLAIN | {
     "more",
     "less",
@@ -52,6 +53,8 @@ def _matches(evidence: Evidence) -> list[tuple[Phrasing, range, float]]:
     """Of phrasings that share a word, the longest and then the most exact, for any number of features."""
     found = []
     for at, word in enumerate(evidence.clauses.texts):
+        if evidence.clauses.is_contracted(at) or _is_no_title(evidence, at):
+            continue
         for phrasing in evidence.terms.phrasings:
             if phrasing.words[0][0] == word[0] or len(phrasing.words) == 1 or word in ("not", "no", "non"):
                 found += _match(evidence, phrasing, at)
@@ -61,6 +64,15 @@ def _matches(evidence: Evidence) -> list[tuple[Phrasing, range, float]]:
             ranks |= dict.fromkeys(span, (span, quality))
             kept.append((phrasing, span, quality))
     return kept
+
+
+def _is_no_title(evidence: Evidence, at: int) -> bool:
+    """Whether a word that is spelt like a title is a verb or an acronym, as in "miss it" and "has MS"."""
+    clauses, word = evidence.clauses, evidence.clauses.texts[at]
+    if word not in ("miss", "ms", "mr") or not any(one.sexes for one in evidence.terms.columns):
+        return False
+    is_value = any(word == value.lower() for one in evidence.terms.columns for value in one.feature.values)
+    return not is_value and not clauses.quote(range(at, at + 1)).istitle()
 
 
 def _match(evidence: Evidence, phrasing: Phrasing, start: int) -> list[tuple[Phrasing, range, float]]:
@@ -135,7 +147,7 @@ def in_context(evidence: Evidence, found: Candidate) -> Candidate:
         or clauses.after(span, (("no",), ("n",), ("false",), ("not",), ("none",), ("0",), ("never",)))
     )
     if denial is None or (column.sexes and not unknown and denial.stop < span.start - 1):
-        hedge = clauses.before(span, tuple((word,) for word in english.HEDGES), others)
+        hedge = clauses.before(span, _HEDGES, others)
         if hedge is None:
             return found
         said = clauses.quote(range(hedge.start, span.stop))

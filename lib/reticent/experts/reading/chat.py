@@ -10,22 +10,19 @@ from reticent.experts.reading.result import FEW_FEATURES, NOTHING_READ, Doubt, R
 from reticent.experts.words import split_words, tidy
 
 _SHORT_TURN = 2  # values
+_CUT = Doubt(
+    "The chat is too long to read from its start, so values may be missing; describe the whole case."
+)
 
 
-def read_chat(reader: QuestionReader, turns: Sequence[str]) -> Reading:
-    """The case as it stands after the last of the user's turns."""
+def read_chat(reader: QuestionReader, turns: Sequence[str], *, is_cut: bool = False) -> Reading:
+    """The case as it stands after the last of the user's turns. If `is_cut`, earlier ones were left out."""
     case: Reading | None = None
     for turn in turns:
         clauses = Clauses(tidy(turn), split_words(turn))
         reading = reader.read(turn)
         if case and case.stated and _follows(clauses, reading, case):
-            expected = {
-                name
-                for doubt in case.doubts
-                if len(doubt.features) <= FEW_FEATURES
-                for name in doubt.features
-            }
-            case = _merged(case, reader.read(turn, expected, follows=True), clauses)
+            case = _merged(case, reader.read(turn, _expected(case, clauses), follows=True), clauses)
         elif (
             clauses.has(english.FOLLOW_UPS, range(min(3, len(clauses.texts))))
             and len(reading.stated) <= _SHORT_TURN
@@ -34,10 +31,32 @@ def read_chat(reader: QuestionReader, turns: Sequence[str]) -> Reading:
             case = replace(reading, doubts=(lost, *reading.doubts))
         else:
             case = reading
+            is_cut &= len(reading.stated) <= _SHORT_TURN
         empty = [] if case.stated else [NOTHING_READ]
         case = replace(case, doubts=(*missing_required(reader.schema, case.stated), *case.doubts, *empty))
     assert case is not None
-    return case
+    return replace(case, doubts=(*case.doubts, _CUT)) if is_cut and not _confirms(clauses) else case
+
+
+def _expected(case: Reading, clauses: Clauses) -> set[str]:
+    """The features that were asked back for. A bare yes or no otherwise answers "Is that right?"."""
+    asked = [doubt for doubt in case.doubts if doubt.withholds]
+    words = [word for word in clauses.texts if word[0].isalnum()]
+    if not asked and not (len(words) == 1 and words[0].isalpha() and words[0] in english.YES | english.NO):
+        asked = list(case.doubts)
+    return {name for doubt in asked if len(doubt.features) <= FEW_FEATURES for name in doubt.features}
+
+
+def _confirms(clauses: Clauses) -> bool:
+    """As "yes" and "that's right" do, but not "not right" or "smoker: yes"."""
+    found = next(clauses.find(english.CONFIRMATIONS, range(min(4, len(clauses.texts)))), None)
+    return (
+        found is not None
+        and set(clauses.texts[: found.start]) <= english.BEFORE_A_CONFIRMATION
+        and clauses.at(found.stop)
+        in ("", ",", ".", *english.PLAIN, *(one[0] for one in english.CONFIRMATIONS))
+        and not clauses.has(english.FOLLOW_UPS)
+    )
 
 
 def _follows(clauses: Clauses, reading: Reading, case: Reading) -> bool:
@@ -64,11 +83,10 @@ def _follows(clauses: Clauses, reading: Reading, case: Reading) -> bool:
 
 def _merged(case: Reading, turn: Reading, clauses: Clauses) -> Reading:
     changed = {*turn.stated, *turn.retracted}
-    confirms = clauses.has(english.CONFIRMATIONS, range(min(3, len(clauses.texts)))) and not clauses.has(
-        english.FOLLOW_UPS
-    )
+    # While a label is withheld, a chat shows no other doubt, so none can be confirmed.
+    confirms = _confirms(clauses) and not any(doubt.withholds for doubt in case.doubts)
     kept = [doubt for doubt in case.doubts if not (doubt.withholds or confirms or doubt.features & changed)]
-    if not changed and not confirms and not turn.doubts:
+    if not changed and not _confirms(clauses) and not turn.doubts:
         kept.append(Doubt("No value was read from the last message, so the case is as it was."))
     has_number = any(word.is_numeral for word in clauses.words)
     if has_number and (relative := english.CHANGES & set(clauses.texts)) and changed:
@@ -84,4 +102,5 @@ def _merged(case: Reading, turn: Reading, clauses: Clauses) -> Reading:
         {name: words for name, words in case.sources.items() if name not in changed} | turn.sources,
         (*turn.doubts, *kept),
         on_topic=case.on_topic or turn.on_topic,
+        is_reworded=case.is_reworded or (turn.is_reworded and bool(changed)),
     )

@@ -13,6 +13,7 @@ _BREAKS = frozenset(",.?()/")
 _DIVIDER = re.compile(r"[|—–]|->| - ")  # these are no words, and lie between them
 _KEY = re.compile(r"[A-Za-z]{1,20}(?:_[A-Za-z]{1,20}){1,4} ?[:=]")  # such as `max_speed=`
 _ENDS_A_DENIAL = frozenset(("but", "and", "with", "who", "because", "so", "just", "only", "now", ":", "on"))
+_VERBAL_DENIALS = frozenset(("not", "never", "longer", "isnt", "wasnt", "arent", "hasnt", "doesnt"))
 _LIST = 3  # slashes, from which they divide a list
 _DENIAL_REACH = 6  # words
 
@@ -82,7 +83,7 @@ class Clauses:
         """The nearest of `phrases` that governs the span. Another value, in `taken`, ends its reach."""
         start, first = span.start, max(self.clause(span.start).start, span.start - _DENIAL_REACH)
         is_listed = False  # "no cat or dog" denies both
-        while start > first and self.texts[start - 1] not in _ENDS_A_DENIAL:
+        while start > first and not self._ends_a_denial(start - 1):
             is_listed |= self.texts[start - 1] in ("or", "nor")
             if not is_listed and (start - 1 in taken or self.words[start - 1].is_numeral):
                 break
@@ -90,6 +91,27 @@ class Clauses:
         # In "pets: no garden: yes", the no is spoken for.
         found = [one for one in self.find(phrases, range(start, span.start)) if self.at(one.start - 1) != ":"]
         return found[-1] if found else None
+
+    def _ends_a_denial(self, at: int) -> bool:
+        """A denial reaches past the preposition of "not on a diet" and "never treated with steroids"."""
+        if self.texts[at] in ("on", "with"):
+            start = at - 1
+            while at - start < 3 and (
+                self.at(start) in english.PLAIN or self.at(start).endswith(("ed", "ing"))
+            ):
+                if self.at(start) in _VERBAL_DENIALS:
+                    break
+                start -= 1
+            return self.at(start) not in _VERBAL_DENIALS
+        return self.texts[at] in _ENDS_A_DENIAL
+
+    def is_contracted(self, at: int) -> bool:
+        """As the "m" of "I'm" is."""
+        start = self.words[at].start
+        return (
+            bool(re.fullmatch(r"[^\W\d]['’]", self.text[max(start - 2, 0) : start]))
+            and len(self.texts[at]) < 3
+        )
 
     def after(self, span: range, phrases: Phrases) -> range | None:
         """One of `phrases` that follows the span, and ends its clause."""

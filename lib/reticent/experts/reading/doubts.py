@@ -13,7 +13,9 @@ from reticent.experts.reading.units import dimension
 # The similarities below which a number's label is not another name for a feature: a word, and a short form.
 _OTHER_THING, _OTHER_CODE = 0.35, 0.2
 _RELATED = 0.5  # the similarity from which spare words may be a value of a feature that was not read
-_FAR_BEHIND, _CLOSE_BEHIND = 2.5, 0.3  # in score
+_FAR_BEHIND, _UNCONVERTED_BEHIND, _CLOSE_BEHIND = 2.5, 0.7, 0.3  # in score
+_PAIRS = frozenset(("or", "and", "vs", "versus"))
+_NAMED, _NAMED_OUTRIGHT = 0.55, 0.95
 _SHORT = 6  # words
 
 
@@ -43,7 +45,7 @@ def of_choices(
             yield Doubt(f'Both "{said}" and "{rival}" could be {name}; {value} was used.', frozenset({name}))
         elif one.doubt:
             yield Doubt(one.doubt, frozenset({name}))
-        elif (swap := _other_feature(one, chosen, candidates)) is not None:
+        elif (swap := _other_feature(evidence, one, chosen, candidates)) is not None:
             other = columns[swap].name
             yield Doubt(f'"{said}" was read as {name}, but could be {other}.', frozenset({name, other}))
         elif (
@@ -57,15 +59,14 @@ def of_choices(
 
 
 def _other_feature(
-    one: Candidate, chosen: Mapping[int, Candidate], candidates: Sequence[Candidate]
+    evidence: Evidence, one: Candidate, chosen: Mapping[int, Candidate], candidates: Sequence[Candidate]
 ) -> int | None:
     """A feature that the same words state nearly as well, if it is unread or the two could change places."""
+    written = evidence.clauses.words[one.at].number
     for other in candidates:
-        if (
-            other.at != one.at
-            or other.column == one.column
-            or other.score < max(READ, one.score - _CLOSE_BEHIND)
-        ):
+        # A feature that takes the number as it was written may lie further behind one that converts it.
+        behind = _UNCONVERTED_BEHIND if other.value == written != one.value else _CLOSE_BEHIND
+        if other.at != one.at or other.column == one.column or other.score < max(READ, one.score - behind):
             continue
         if (held := chosen.get(other.column)) is None:
             return other.column
@@ -97,8 +98,11 @@ def _are_cases(evidence: Evidence, contests: Sequence[range]) -> bool:
     """Whether rival values are those of several cases. A contest is the words from a value to its rival."""
     clauses = evidence.clauses
     alternatives = sum("or" in clauses.texts[one.start : one.stop] for one in contests)
-    compares = clauses.at(clauses.ask.start) in english.COMPARISONS
-    return len(contests) >= 3 or alternatives >= 2 or compares or bool(english.GROUPS & set(clauses.texts))
+    is_plural = clauses.at(clauses.ask.start) in english.COMPARISONS or bool(
+        english.GROUPS & set(clauses.texts)
+    )
+    is_pair = len(contests) >= 2 or any(_PAIRS & set(clauses.texts[one.start : one.stop]) for one in contests)
+    return len(contests) >= 3 or alternatives >= 2 or (is_plural and is_pair)
 
 
 def of_numbers(
@@ -141,7 +145,8 @@ def _could_have(evidence: Evidence, place: int, quantity: Quantity, label: int |
         return False
     if column.unit.base:  # nothing that has a unit is counted in dogs
         return not (quantity.is_bare and label is not None and label >= quantity.span.stop)
-    return quantity.is_bare or (quantity.measures("[money]") and not any(one.is_money for one in columns))
+    may_be_money = not column.is_count and not any(one.is_money for one in columns)
+    return quantity.is_bare or (quantity.measures("[money]") and may_be_money)
 
 
 def _says_what_else(evidence: Evidence, quantity: Quantity, label: int, possible: Sequence[str]) -> bool:
@@ -149,7 +154,12 @@ def _says_what_else(evidence: Evidence, quantity: Quantity, label: int, possible
     terms, word = evidence.terms, evidence.clauses.texts[label]
     places = [place for place, column in enumerate(terms.columns) if column.name in possible]
     if evidence.clauses.quote(range(label, label + 1)).isupper():
-        return not any(name[0].lower() == word[0] for name in possible)
+        acronyms = (
+            "".join(one[0] for one in title) for place in places for title in terms.columns[place].titles
+        )
+        return not any(name[0].lower() == word[0] for name in possible) and not any(
+            word in one for one in acronyms
+        )
     if label < quantity.at and word.endswith(("ed", "ing", "s")):
         return False  # a verb, as in "clears 5000"
     similarity = (terms.title_vectors[places] @ terms.embedder.vectors([word])[0]).max(initial=0)
@@ -195,7 +205,10 @@ def of_words(
             or clauses.at(at + 1) == ":"
             or (may_be_a_code and evidence.is_unknown(at))
         ]
-        if named[place] >= 0.55:
+        # Words that are only like a number's name state no number, unless they deny it.
+        is_vague = bool(columns[place].feature.range) and not clauses.has(english.DENIALS, clause)
+        is_vague &= all(at in used or not clauses.words[at].is_numeral for at in sentence)
+        if named[place] >= (_NAMED_OUTRIGHT if is_vague else _NAMED):
             name = columns[place].name
             yield Doubt(f'"{said}" may be about {name}, but no value of it was read.', frozenset({name}))
         elif is_among_values and not gives_a_value and clause.start not in clauses.ask:

@@ -55,6 +55,7 @@ UNKNOWN = _phrases(
     | not recorded | not stated | not available | no information | no idea | no data | tbd"""
 )
 HEDGES = _words("maybe perhaps possibly possible probably might suspected either almost nearly considering")
+NOT_YET = _phrases("thinking about | thinking of | studying for | working towards | family history")
 BOUNDS = _phrases(
     "over | under | above | below | more than | less than | fewer than | at least | at most | up to"
 )
@@ -74,6 +75,7 @@ NEW_CASES = _phrases("new case | next case | next one | another | different | so
 CONFIRMATIONS = _phrases(
     "yes | yep | yeah | y | correct | right | ok | okay | fine | go ahead | go on | ignore | proceed"
 )
+BEFORE_A_CONFIRMATION = _words("that it is all sure please just looks seems then so well , .")
 QUESTION_WORDS = _words(
     "will would does do did is are was can could should what who which how when where why predict estimate"
 )
@@ -88,7 +90,7 @@ IDENTIFIERS = _words(
     """id ref reference acct account app application case file ticket order invoice room bed ward branch
     mrn phone tel ext extension zip postcode number no record claim policy store site desk row"""
 )
-BEFORE_AN_AGE = _words("is was am m now turned turning just of aged age")
+BEFORE_AN_AGE = _words("is was am are m re now turned turning just of aged age")
 BEFORE_A_DURATION = _words("for over after within in last past since spent")
 
 MONTHS = sorted(

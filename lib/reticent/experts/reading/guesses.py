@@ -8,6 +8,7 @@ import numpy as np
 from reticent.experts.reading import english
 from reticent.experts.reading.categories import in_context
 from reticent.experts.reading.evidence import READ, SURE, Candidate, Evidence
+from reticent.experts.signals import Floats
 
 _RELATED, _ALIKE, _LIKELY, _CLEAR = 0.45, 0.5, 0.6, 0.7  # similarities of two phrases
 _LEAST_MARGIN, _MARGIN = 0.04, 0.15  # by which a guess leads the feature's other values, and a sure one
@@ -34,8 +35,8 @@ def with_modifier(evidence: Evidence, found: Candidate, spare: Sequence[int]) ->
 
 def by_meaning(
     evidence: Evidence, spare: Sequence[int], unread: set[int]
-) -> tuple[list[Candidate], dict[int, float]]:
-    """Guesses for `unread` features from `spare` words, and for each word how near to one of them it is."""
+) -> tuple[list[Candidate], dict[int, Floats]]:
+    """Guesses for `unread` features from `spare` words, and each word's nearness to every phrasing."""
     terms, clauses, free = evidence.terms, evidence.clauses, set(spare)
     owners = np.array([one.column for one in terms.phrasings])
     wanted = np.isin(owners, list(unread))
@@ -50,10 +51,10 @@ def by_meaning(
     ]
     spans = sorted(spans, key=len)[:_MAX_GUESSES]
     vectors = terms.embedder.vectors([" ".join(clauses.texts[one.start : one.stop]) for one in spans])
-    found, nearness = [], dict[int, float]()
+    found, nearness = [], dict[int, Floats]()
     for span, similarity in zip(spans, vectors @ terms.phrasing_vectors.T, strict=True):
         for at in span:
-            nearness[at] = max(nearness.get(at, 0), float(similarity[wanted].max()))
+            nearness[at] = np.maximum(nearness.get(at, 0), similarity)
         naming = evidence.naming(evidence.nearby(span))
         pointed = evidence.pointing.affirmed[:, span.start : span.stop].sum(axis=1)
         support = 0.2 * np.minimum(naming, 1) + 0.1 * pointed

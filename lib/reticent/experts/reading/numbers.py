@@ -9,10 +9,12 @@ from reticent.experts.reading.asides import is_aside, label_of
 from reticent.experts.reading.evidence import NAME_WEIGHT, POINTER_WEIGHT, READ, SURE, Candidate, Evidence
 from reticent.experts.reading.quantities import Quantity
 from reticent.experts.reading.terms import Column
-from reticent.experts.reading.units import Unit, converted, dimension, is_period
+from reticent.experts.reading.units import Unit, converted, dimension, is_period, other_readings
 
 _BARELY_NAMED, _CLEARLY_NAMED = 0.3, 0.6
 _COUNTS = range(2, 500)  # the upper ends of a range that may count things
+_REACH = 12  # words
+_NEGLIGIBLE = 0.001  # of the largest value that a feature can have
 _AMBIGUOUS = ("[time]", "[mass]", "[length]", "[temperature]")  # have several units in common use
 
 
@@ -44,6 +46,11 @@ def fits(column: Column, quantity: Quantity) -> bool:
         and column.value_for(number) is not None
         for unit in quantity.units
     )
+
+
+def is_negligible(column: Column, number: float) -> bool:
+    """Whether it is next to nothing beside the feature's range, as 5 is for an income."""
+    return abs(number) <= _NEGLIGIBLE * max(map(abs, column.feature.range or (0,)))
 
 
 def _implied(evidence: Evidence, quantity: Quantity, place: int, named: float) -> Candidate | None:
@@ -128,6 +135,7 @@ def _evidence_against(
     """From words that make the number about something else."""
     clauses = evidence.clauses
     score = 2.0 * (clauses.at(quantity.span.stop) == "old" and not column.is_age)
+    score += 0.5 * (column.is_money and quantity.is_bare and number != 0 and is_negligible(column, number))
     if label is not None:
         is_own_unit = unit.base == column.unit.base and dimension(unit.base) not in ("", "[money]")
         is_own_unit |= unit == column.unit and bool(unit.per) and evidence.is_unknown(label)
@@ -135,7 +143,9 @@ def _evidence_against(
     # Spans of time are everywhere, as in "it rained for 2 weeks".
     is_other_time = quantity.measures("[time]") and unit.base != column.unit.base and not column.is_age
     if is_other_time and not any(evidence.names[at].max() > 0.5 for at in evidence.nearby(quantity.span)):
-        score += 1.8 * (number < 0.1) + 0.8 * any(map(evidence.is_foreign, clauses.clause(quantity.at)))
+        clause = clauses.clause(quantity.at)
+        around = range(max(clause.start, quantity.at - _REACH), min(clause.stop, quantity.at + _REACH))
+        score += 1.8 * (number < 0.1) + 0.8 * any(map(evidence.is_foreign, around))
     return score
 
 
@@ -143,9 +153,20 @@ def _unit_unknown(quantity: Quantity, column: Column, unit: Unit, said: str) -> 
     """The doubt about a unit or a period, where the schema gives none to compare it with."""
     is_sterling = quantity.measures("[money]") and not column.titles[0][0].startswith("weigh")
     is_measure = not unit.per and dimension(unit.base) in _AMBIGUOUS and not is_sterling
-    if (is_period(unit.per) and not column.unit.per) or (is_measure and not column.unit.base):
+    is_open = is_measure and not column.unit.base and _fits_another_unit(quantity.number, unit, column)
+    if is_open or (is_period(unit.per) and not column.unit.per):
         return f'The schema does not say that {column.name} is in {unit}; "{said}" was not converted.'
     return None
+
+
+def _fits_another_unit(number: float, unit: Unit, column: Column) -> bool:
+    """Whether the range leaves the feature's unit open: 80 kg may be 176 lb, but 40 mg are hardly 0.04 g."""
+    if unit.base is None:
+        return True
+    return any(
+        not is_negligible(column, other) and column.value_for(other) is not None
+        for other in other_readings(number, unit.base)
+    )
 
 
 def _inexact(evidence: Evidence, quantity: Quantity, place: int, number: float) -> str | None:

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from reticent.experts.encoder import ExpertEncoder
 from reticent.experts.reading import categories, doubts, english, guesses, yes_or_no
 from reticent.experts.reading.asides import label_of
-from reticent.experts.reading.asking import other_question
+from reticent.experts.reading.asking import is_reworded, other_question
 from reticent.experts.reading.clauses import Clauses
 from reticent.experts.reading.corrections import about_others, corrected
 from reticent.experts.reading.evidence import READ, SURE, Candidate, Evidence
@@ -52,13 +52,13 @@ class QuestionReader:
         evidence = Evidence(self.terms, Clauses(text, words), pointing, self._speller.is_word)
 
         candidates, quantities = _candidates(evidence, expected)
-        chosen, nearness = _with_guesses(evidence, _assign(candidates), candidates, quantities)
+        chosen, rivals, nearness = _with_guesses(evidence, _assign(candidates), candidates, quantities)
         used = _used(evidence, chosen, candidates)
-        other = other_question(evidence, used)
+        other = other_question(evidence, used, len(chosen))
         found = [
             *([other] if other and (other.withholds or not follows) else []),
             *_of_people(whole, others),
-            *doubts.of_choices(evidence, chosen, candidates),
+            *doubts.of_choices(evidence, chosen, [*candidates, *rivals]),
             *doubts.of_numbers(evidence, quantities, chosen, used),
             *doubts.of_words(evidence, chosen, used, _spare(evidence, used), nearness),
         ]
@@ -69,6 +69,7 @@ class QuestionReader:
             tuple(dict.fromkeys(found)),
             on_topic=bool(pointing.similarity[:, self.terms.subject].max(initial=0) >= _ON_TOPIC),
             off_topic=other is not None,
+            is_reworded=is_reworded(evidence, used),
             retracted=frozenset(name for name, one in read.items() if one.value is None),
         )
 
@@ -90,8 +91,8 @@ def _with_guesses(
     chosen: dict[int, Candidate],
     candidates: Sequence[Candidate],
     quantities: Sequence[Quantity],
-) -> tuple[dict[int, Candidate], dict[int, float]]:
-    """Adds guesses from the spare words. Also gives each such word's nearness to an unread feature."""
+) -> tuple[dict[int, Candidate], list[Candidate], dict[int, float]]:
+    """Adds guesses from the spare words. Also gives their rivals, and how near each is to what is unread."""
     used = _used(evidence, chosen, candidates)
     labels = {label_of(evidence, one) for one in quantities if one.at not in used and not one.is_implied}
     spare = [at for at in _spare(evidence, used) if at not in labels and evidence.names[at].max() < 1]
@@ -104,7 +105,17 @@ def _with_guesses(
         if guess.column in unread and not any(set(guess.span) & set(one.span) for one in chosen.values()):
             chosen[guess.column] = guess
             unread.remove(guess.column)
-    return chosen | categories.from_nouns(evidence, chosen), nearness
+    still_unread = [one.column in unread for one in evidence.terms.phrasings]
+    nearest = {at: float(row[still_unread].max(initial=0)) for at, row in nearness.items()}
+    # A guess beside the one that was taken is the rest of its name, as "phone" is in "cell phone".
+    rivals = [
+        one for one in guessed if one.column in chosen and not _touch(one.span, chosen[one.column].span)
+    ]
+    return chosen | categories.from_nouns(evidence, chosen), rivals, nearest
+
+
+def _touch(first: range, second: range) -> bool:
+    return first.start <= second.stop and second.start <= first.stop
 
 
 def _of_people(clauses: Clauses, others: Sequence[range]) -> list[Doubt]:

@@ -28,6 +28,7 @@ class Reading:
     doubts: tuple[Doubt, ...] = ()
     on_topic: bool = False  # it has a word close to the schema's name, description or label
     off_topic: bool = False  # it seems to ask for something other than the label
+    is_reworded: bool = False  # it asks in words of its own, to which a bare "yes" may mean the opposite
     retracted: frozenset[str] = frozenset()  # features of which it denies a value, and gives none
 
     @property
@@ -61,6 +62,10 @@ def reading_of_row(schema: Schema, row: dict[str, float | str | None]) -> Readin
     ]
     empty = [] if reading.stated else [NOTHING_READ]
     return Reading(row, doubts=(*missing_required(schema, reading.stated), *outside, *empty))
+
+
+def what_is_predicted(schema: Schema) -> str:
+    return schema.description or schema.label.description or schema.label.name
 
 
 def shown(value: float | str | None) -> str:

@@ -10,7 +10,7 @@ from rapidfuzz.distance import OSA
 
 from reticent.experts.reading import english
 from reticent.experts.reading.terms import SchemaTerms, stems
-from reticent.experts.reading.units import RATES, UNITS
+from reticent.experts.reading.units import RATES, UNITS, dimension
 from reticent.experts.words import QuestionWord, split_words
 
 _LONG = 8  # letters, from which a word may have two slips
@@ -55,7 +55,15 @@ class Speller:
         for words in (*titles, *phrases):
             if len(words) > 1 and all(map(str.isalpha, words)):
                 self._acronyms.setdefault("".join(word[0] for word in words), set()).add(" ".join(words))
+        self._owners: dict[str, set[int]] = {}
+        for place, column in enumerate(columns):
+            for word in {word for title in column.titles for word in title}:
+                self._owners.setdefault(word, set()).add(place)
         self._has_sex = any(column.sexes for column in columns)
+        self._has_f = any(
+            dimension(column.unit.base) == "[temperature]" or "temp" in column.name.lower()
+            for column in columns
+        )
         self._has_m = any(column.unit.base in ("month", "meter", "centimeter") for column in columns)
 
     def mend(self, text: str, words: Sequence[QuestionWord]) -> list[QuestionWord]:
@@ -108,7 +116,7 @@ class Speller:
     def _spelling(self, before: QuestionWord, word: str, after: QuestionWord, capitals: bool) -> str | None:
         if (
             word in ("m", "f")
-            and (self._has_sex or (capitals and word == "m" and before.is_numeral))
+            and (self._has_sex or (capitals and before.is_numeral and not (word == "f" and self._has_f)))
             and before.text != "i"
         ):
             number = before.number if before.is_numeral else None
@@ -208,7 +216,7 @@ class Speller:
             return _only(self._acronyms[word] & self._titles) or _only(self._acronyms[word])
         if strict:
             longer = {own for own in self._own if own.startswith(word) and len(own) > len(word) + 2}
-            return _only(longer & self._names) or _only(longer & _GROUPED)
+            return None if self._differ(longer) else _only(longer & self._names) or _only(longer & _GROUPED)
         starts = {own for own in self._own if own.startswith(word)}
         starts = starts or {
             f"{one} {other}"
@@ -227,7 +235,12 @@ class Speller:
                 and re.sub("[aeiou]", "", own) == bare
                 and OSA.distance(own, word) == len(own) - len(word)
             }
-        return _only(starts & self._names) or _only(starts)
+        return None if self._differ(starts) else _only(starts & self._names) or _only(starts)
+
+    def _differ(self, words: set[str]) -> bool:
+        """Whether they only look like forms of one word, as `police` and `policy` of two features do."""
+        named = sorted(words & self._names)
+        return len(set(stems(named))) > 1 and not set.intersection(*(self._owners[one] for one in named))
 
 
 def _only(words: set[str] | None) -> str | None:

@@ -72,6 +72,11 @@ class Column:
     def is_money(self) -> bool:
         return dimension(self.unit.base) == "[money]"
 
+    @property
+    def is_count(self) -> bool:
+        words = f"{self.name} {self.feature.description}".lower().replace("_", " ")
+        return self.unit.base is None and bool(re.search(r"\b(number of|count|how many)\b", words))
+
     def value_for(self, number: float) -> float | str | None:
         """None if the feature cannot have it."""
         if self.feature.range:

@@ -38,8 +38,8 @@ _SPELLINGS = {
     "mile": "miles mile mi",
     "foot": "feet foot ft",
     "inch": "inches inch",
-    "meter**2": "sqm m2",
-    "foot**2": "sqft ft2",
+    "meter**2": "sqm m2 squaremetres squaremeters squaremetre squaremeter",
+    "foot**2": "sqft ft2 squarefeet squarefoot",
     "acre": "acres acre",
     "hectare": "hectares hectare",
     "liter": "litres liters litre liter l",
@@ -74,6 +74,7 @@ RATES |= {"pm": "month", "quarterly": "quarter"} | dict.fromkeys(
 )
 RATES |= dict.fromkeys(("fortnightly", "biweekly"), "fortnight")
 PER = ("per", "/", "each", "every", "a", "an")
+_SMALL_MASSES = ("microgram", "milligram", "gram")
 # As pay is reckoned. A rate by the hour or the day depends on how many of them are worked.
 _IN_A_YEAR = {"week": 52, "fortnight": 26, "month": 12, "quarter": 4, "year": 1}
 
@@ -100,6 +101,8 @@ def unit_of(name: str, feature: Feature) -> Unit:
             per = per or RATES.get(word)
             if word not in UNITS or (at and words[at - 1][0].isdigit()):
                 continue
+            if before + word in UNITS and before in ("square", "sq"):
+                word, before = before + word, words[at - 2] if at > 1 else ""
             if before in PER:
                 per = per or UNITS[word][0]
             elif before in ("in", "(") or (len(word) > 1 and (words is named or word.endswith("s"))):
@@ -149,6 +152,14 @@ def converted(number: float, source: Unit, target: Unit) -> float | None:
     if result in (number, 0):
         return result
     return round(result, max(1, 2 - math.floor(math.log10(abs(result)))))
+
+
+def other_readings(number: float, unit: str) -> list[float]:
+    """The same amount in each other unit in which a table might hold it."""
+    others = {one for one in _SPELLINGS if one != unit and dimension(one) == dimension(unit)}
+    if unit in _SMALL_MASSES:
+        others -= {"ounce", "pound", "stone"}
+    return [rescaled(number, unit, one) for one in others]
 
 
 def is_period(unit: str | None) -> bool:
