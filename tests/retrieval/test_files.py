@@ -324,7 +324,7 @@ def test_a_folder_is_read_once_and_names_each_file_that_it_skips(tmp_path, caplo
     assert {one.source for one in documents} == {documents.source} == {str(tmp_path.resolve())}
     assert documents.skipped_ids == {name for name in bad if name.endswith(("pdf", "docx", "html"))} | {
         "link/",
-        "blank"
+        "blank",
     }
     for name, (_, cause) in (bad | {"link": (0, "linked folder"), "cardio/a.pdf": (0, "page(s) 2")}).items():
         (warning,) = [one for one in caplog.messages if one.startswith(f"{tmp_path / name}: ")]

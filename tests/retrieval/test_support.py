@@ -55,6 +55,7 @@ OTHERS = [
         "white",
         "mark",
     ),
+    *("Indira Lopez", "Indira Pergande", "Gandhi", "hope lopez"),
     *("P0043", "patient 43", "pt 5", "MRN 7", "MRN 4471204", "the patient in bed 12", "Maria Chen (MRN 99)"),
 ]
 
@@ -95,6 +96,11 @@ def test_in_a_list_of_people_each_has_only_their_own_part(first, second, subject
         ("What is the Max dose of paracetamol in April?", "A patient may take 4 g of paracetamol a day."),
         ("Is 5000 mg above the limit?", "The limit is 4 g."),
         ("Who approves transfers above 10000?", "A customer's transfer above $10,000 needs a manager."),
+        (
+            "What treats Renal Artery Stenosis?",
+            "A patient with stenosis of the renal arteries needs a stent.",
+        ),
+        ("john smith warfarin dose pls", "Patient: John Smith\nWarfarin 5 mg"),
         ("John Smith INR", "Patient: John Smith\nINR 2.5"),
         ("what is John Smith DOB", "Patient: John Smith\nDOB: 1 May 1950"),
         ("What did Dr Lopez prescribe?", "Patient: John Smith. Dr. Ana Lopez prescribed warfarin."),
@@ -135,6 +141,7 @@ CHARTS = [
         ("She takes 7.5mg of warfarin", True),
         ("5 mg", False),
         ("Two blue tablets", False),
+        ("Maria Lopez", False),
         ("", False),
     ],
 )
@@ -155,6 +162,13 @@ def test_an_erased_patients_dose_is_not_found_and_no_other_is_shown(tmp_path):
     for subject, found in (("P1", True), ("P2", False)):
         limited = Answerer(index, Saying("5 mg"), only=Filter(subject), support=SupportCheck())
         assert limited.ask(["What is the warfarin dose?"])[0].found == found
+
+
+def test_a_question_about_nobody_is_answered_from_a_guideline_before_a_record(tmp_path):
+    index, reader = make_index(tmp_path / "index", "hybrid"), Saying("10 mg")
+    index.add([*CHARTS, document("guide", "The first dose of warfarin is 10 mg.")])
+    (answer,) = Answerer(index, reader, support=SupportCheck()).ask(["What is the first dose of warfarin?"])
+    assert reader.shown == [hit.id for hit in answer.citations] == ["guide"]
 
 
 def test_a_name_that_two_subjects_have_gets_no_answer(tmp_path):

@@ -97,16 +97,18 @@ class Answerer:
             return Answer(AMBIGUOUS, [], found=False)
         readings = ((one, reading_of(one.passage)) for one in found)
         supporting = [(one, reading) for one, reading in readings if reading and support.supports(reading)]
+        if about.names_nobody:  # then one person's record must not outvote a guideline
+            supporting = [pair for pair in supporting if not pair[1].is_record] or supporting
         if not supporting:
             return Answer(NOT_FOUND, _hits(found), found=False)
         shown = [Hit.of(reading.passage, one.score) for one, reading in supporting]
         asked = {reading.question for _, reading in supporting}
         answer = self.reader.answer(asked.pop() if len(asked) == 1 else question, shown, tokens, base)
         read = [pair for pair, hit in zip(supporting, shown, strict=True) if hit in answer.passages]
-        sources = support.sources_of(answer.text, question, [reading.passage for _, reading in read])
+        sources = support.sources_of(answer.text, question, [reading for _, reading in read])
         if answer.found is False or not sources:
             return Answer(NOT_FOUND, _hits(found), found=False)
-        citations = _hits(one for one, reading in read if reading.passage in sources)
+        citations = _hits(one for one, reading in read if reading in sources)
         return Answer(answer.text, _hits(found), answer.finished, True, citations)
 
     def _search(

@@ -70,21 +70,24 @@ class SupportCheck:
         (answers,) = self.checker.scores(question, [text]) if self.checker else (_UNCHECKED_LOGIT,)
         return self.relevance.scores(question, [text])[0] + _CHECKER_WEIGHT * answers
 
-    def sources_of(self, answer: str, question: str, passages: Sequence[Passage]) -> list[Passage]:
+    def sources_of(self, answer: str, question: str, readings: Sequence[Reading]) -> list[Reading]:
         """Those that an answer draws on: none, unless they hold its numbers and half its new words."""
-        asked = _stems_of(question)
         said = stems(word.key for word in words_of(answer) if word.key not in STOP_WORDS | {"yes"})
-        new = said - asked or said
-        held = [_stems_of(passage.content) for passage in passages]
-        known = {number for text in (question, *(p.content for p in passages)) for number in _numbers(text)}
+        # The name that was asked about is no answer.
+        names = _stems_of(question).difference(*(_stems_of(one.question) for one in readings))
+        new, numbers = said - _stems_of(question) or said, _numbers(answer) - _numbers(question)
+        held = [(_stems_of(one.passage.content), _numbers(one.passage.content)) for one in readings]
         if (
-            not words_of(answer)
-            or not _numbers(answer) <= known
-            or 2 * len(new & set().union(*held)) < len(new)
+            not (readings and words_of(answer))
+            or (said and said <= names)
+            or numbers.difference(*(own for _, own in held))
+            or 2 * len(new.difference(*(own for own, _ in held))) > len(new)
         ):
             return []
-        most = max(len(new & own) for own in held)
-        return [passage for passage, own in zip(passages, held, strict=True) if 2 * len(new & own) >= most]
+        if numbers:
+            return [one for one, (_, own) in zip(readings, held, strict=True) if own & numbers]
+        most = max(len(new & own) for own, _ in held)
+        return [one for one, (own, _) in zip(readings, held, strict=True) if 2 * len(new & own) >= most]
 
 
 def open_support_check(checker: str | None, index: Index, margin: float = 0.0) -> SupportCheck:

@@ -46,6 +46,11 @@ class Name:
         return {self._sex, other._sex} != {"female", "male"} or not (self.title or other.title)
 
     @property
+    def is_known(self) -> bool:
+        """Whether a title, or a list of names, says that it is a person's."""
+        return bool(self.title) or any(key in known_names() for key in self.keys)
+
+    @property
     def _sex(self) -> str | None:
         if self.title in ("mr", "sir", "mrs", "ms", "miss"):
             return "male" if self.title in ("mr", "sir") else "female"

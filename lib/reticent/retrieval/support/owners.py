@@ -39,6 +39,7 @@ class Owner:
 
     names: list[Name] = field(default_factory=list)
     ids: list[Id] = field(default_factory=list)
+    is_labelled: bool = False  # as in `Patient: Maria Lopez`
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +91,11 @@ class Owners:
         if not self._one_person and self._starts_another(words, own, ids):
             self._start()
         if own and not self.current.names:
-            self.current.names.append(own[0][0])
+            name, first = own[0]
+            self.current.names.append(name)
+            self.current.is_labelled = (
+                first > 0 and ":" in words[first].before and words[first - 1].key in _BEFORE_A_NAME
+            )
         elif own and any(name.can_be(own[0][0]) for name in self.current.names):
             self.current.names.append(own[0][0])  # a fuller form of the name
         self.current.ids += [one for one in ids if all(one.label != held.label for held in self.current.ids)]

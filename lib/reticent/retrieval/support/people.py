@@ -44,6 +44,10 @@ class AskedAbout:
         self._matched: set[str] = set()
 
     @property
+    def names_nobody(self) -> bool:
+        return not (self._asked.names or self._asked.ids)
+
+    @property
     def is_ambiguous(self) -> bool:
         """Whether the passages read so far are of several subjects who all have the name asked for."""
         return len(self._matched) > 1
@@ -57,14 +61,21 @@ class AskedAbout:
         content = replace(passage, subject="").content if len(people) > 1 else passage.content
         words = words_of("\n".join((content, *passage.metadata.values())))
         held = stems(word.key for word in words)
-        if not (asked.names or asked.ids):
+        if self.names_nobody:
             # Where nobody is named for sure, a rare word may be a name, and a record must have it.
-            is_personal = bool(people) or bool(passage.names and _role_in(words))
+            is_personal = bool(people) or _names_a_person(passage.names, words)
             wanted = asked.proper + (asked.rare if is_personal and not self._subject else [])
             return Reading(passage, self._question, bool(people)) if stems(wanted) <= held else None
         owners, sentences, opening = self._owners(passage, people)
         role = _role_in([*opening, *words])
-        is_record = bool(people or role or any(one.ids for one in owners))
+        is_record = bool(people) or any(
+            one.ids or one.is_labelled or (role and any(name.is_known for name in one.names))
+            for one in owners
+        )
+        if not (is_record or asked.ids or any(name.is_known for name in asked.names)):
+            # In an article, such a name is more often a term, whose words may come in any form.
+            wanted = [*asked.proper, *(key for name in asked.names for key in name.keys)]
+            return Reading(passage, self._question, False) if stems(wanted) <= held else None
         mentions: list[Name | Id] = [*asked.names, *asked.ids]
         theirs = [one for one in owners if any(_identifies(mention, one) for mention in mentions)]
         others = [mention for mention in mentions if not any(_identifies(mention, one) for one in theirs)]
@@ -105,21 +116,23 @@ class AskedAbout:
     def _is_mentioned(
         self, asked: Name | Id, sentences: list[Sentence], words: list[Word], is_record: bool, has_owner: bool
     ) -> bool:
-        """For one who is not the passage's own person. In a record, that must be a doctor."""
+        """For one who is not the passage's own person, whom a record cannot answer for alone."""
         if isinstance(asked, Id):
             return not (is_record and (asked.label or PERSONS_CODE.fullmatch(asked.key))) and any(
                 word.key == asked.key for word in words
             )
-        if is_record and not has_owner and asked.title != "dr":  # or be named beside its own person
+        # A search that is limited to a subject has said whose record it is, and a term may look like a name.
+        is_term = bool(self._subject) and not asked.is_known
+        if is_record and not (has_owner or is_term or asked.title == "dr"):
             return False
         names = [name for one in sentences for name in one.names]
+        if any(map(asked.can_be, names)):
+            return True
+        if is_record:
+            return False
         # An article calls a person by their surname, and its title may be all that has the name.
-        alone = not is_record and any(name.keys == asked.keys[-1:] and not name.title for name in names)
-        return (
-            alone
-            or any(map(asked.can_be, names))
-            or (not is_record and " ".join(asked.keys) in " ".join(w.key for w in words))
-        )
+        alone = any(name.keys == asked.keys[-1:] and not name.title for name in names)
+        return alone or f" {' '.join(asked.keys)} " in f" {' '.join(word.key for word in words)} "
 
     def _names_them(self, sentence: Sentence) -> bool:
         return any(asked.keys[-1] in name.keys for asked in self._asked.names for name in sentence.names)
@@ -146,6 +159,14 @@ def _subject_ids(subject: str) -> list[Id]:
     """`Patient/123` is known by its whole, and by its last word."""
     keys = [word.key for word in words_of(subject)]
     return [Id("subject", key, 0, 0) for key in {"".join(keys), *keys[-1:]}]
+
+
+def _names_a_person(names: str, words: Sequence[Word]) -> bool:
+    """Whether a document's first lines do, as in a record that was given no subject."""
+    owners = Owners((), one_person=True)
+    owners.read(names)
+    first = owners.current
+    return bool(first.ids or first.is_labelled or (first.names and _role_in(words)))
 
 
 def _role_in(words: Sequence[Word]) -> str | None:
