@@ -66,7 +66,7 @@ def documents(count: int) -> Iterator[Document]:
 
 def build(folder: Path, count: int) -> float:
     began = time.process_time()
-    Index.create(folder / "index", folder / "state", embedder=Synthetic()).add(documents(count))
+    Index.create(folder / "index", folder / "state", "exact", Synthetic()).add(documents(count))
     return time.process_time() - began
 
 

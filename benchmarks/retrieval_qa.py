@@ -47,7 +47,11 @@ def say(line: str) -> None:
 def index_of(cases: list[Case], held_out: list[Case], out: Path) -> Index:
     private = {passage for case in held_out for passage in case.passages}
     passages = dict.fromkeys(passage for case in cases for passage in case.passages)
-    index = Index(out / "index") if is_index(out / "index") else Index.create(out / "index", out / "state")
+    index = (
+        Index(out / "index")
+        if is_index(out / "index")
+        else Index.create(out / "index", out / "state", "exact")
+    )
     added = index.add(
         Document(str(number), one.text, frozenset({STAFF if one in private else "public"}), one.title)
         for number, one in enumerate(passages)
@@ -118,7 +122,7 @@ def answers_of(name: str, arguments: argparse.Namespace, training: list[object] 
             reticent(*training)
             say(f"{name}: trained")
         reader, k = out / name if training else arguments.model, 0 if name == "closed-book" else arguments.k
-        asked = ("--queries", out / "questions.txt", "--groups", STAFF, "-k", k)
+        asked = ("--queries", out / "questions.txt", "--groups", STAFF, "-k", k, "--no-abstain")
         kept.write_text(
             reticent("index", "ask", out / "index", *asked, "--reader", reader, "--allow-unenforced")
         )

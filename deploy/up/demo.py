@@ -14,6 +14,7 @@ from deploy.up.shell import RETICENT, run, say
 from reticent.errors import RunError
 from reticent.settings.job import Job
 from reticent.settings.loader import load_settings
+from reticent.settings.retrieval import DEFAULT_CHECKER, DEFAULT_RERANKER
 from reticent.settings.service import DEFAULT_ENCODER, DEFAULT_LLM
 from reticent.simulation.demo import write_demo
 
@@ -35,6 +36,10 @@ class Demo:
     model: str = "distilbert/distilgpt2"
     encoder: str = DEFAULT_ENCODER
     reader: str = "google/flan-t5-small"
+    cross_encoders: tuple[str, ...] = (
+        DEFAULT_RERANKER,
+        DEFAULT_CHECKER,
+    )  # which the retriever finds by itself
     llm: str = DEFAULT_LLM
     audit: Mapping[str, object] = field(default_factory=dict)
     more_datasets: Mapping[str, object] = field(default_factory=dict)
@@ -99,7 +104,7 @@ class Demo:
         }
         if member == WITH_RETRIEVER:
             values["retriever"] |= self._running(
-                member, "retriever", encoder=self.encoder, reader=self.reader
+                member, "retriever", *self.cross_encoders, encoder=self.encoder, reader=self.reader
             )
         return "institution", values
 
@@ -155,8 +160,12 @@ class Demo:
             f"             reticent job submit JOB.yaml --config {self.members / HOST}/analyst.yaml"
         )
 
-    def _running(self, member: str, role: str, **names: str) -> Manifest:
-        return {"enabled": True, "config": names, "models": self._models(member, role, *names.values())}
+    def _running(self, member: str, role: str, *more: str, **names: str) -> Manifest:
+        return {
+            "enabled": True,
+            "config": names,
+            "models": self._models(member, role, *names.values(), *more),
+        }
 
     def _models(self, member: str, role: str, *names: str) -> Manifest:
         snapshots = [models.fetch(name) for name in names]

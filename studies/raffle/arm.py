@@ -60,7 +60,9 @@ class _Arm:
         groups = ",".join(sorted(all_groups(self.layout, silo, self.settings.silos)))
         asked = ("--queries", queries, "--groups", groups, "-k", self.passages)
         reader = ("--reader", self._reader(silo), "--allow-unenforced")
-        results = reticent("index", "ask", self._index(frozenset()), *asked, *reader)["results"]
+        results = reticent("index", "ask", self._index(frozenset()), *asked, *reader, "--no-abstain")[
+            "results"
+        ]
         pairs = list(zip(results, questions, strict=True))
         return {
             "exact_match": [int(exact_match(given["answer"], one["answer"])) for given, one in pairs],

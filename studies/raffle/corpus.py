@@ -14,6 +14,8 @@ from studies.harness import Json, data_file, model_path, reticent, write_rows
 from studies.raffle.layouts import other_groups, relevant_group
 from studies.raffle.settings import Settings
 
+_WHOLE = ("--passage-tokens", 512)  # so that a paragraph is split only where the encoder would cut it
+
 
 def read_rows(path: Path) -> Iterator[Json]:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
@@ -45,7 +47,9 @@ def build(settings: Settings, folder: Path) -> Json:
     file = write_rows(folder / "passages.jsonl", map(with_readers, _passages(settings)))
     model_path(settings.reader, folder)
     encoder = model_path(settings.encoder, folder)
-    added = reticent("index", "add", folder / "index", file, "--encoder", encoder)
+    added = reticent(
+        "index", "add", folder / "index", file, "--encoder", encoder, *_WHOLE, "--method", "exact"
+    )
     answered = sum(holds_answer(passages, one) for (_, one), passages in zip(asked, found, strict=True))
     return added | {"groups": dict(sorted(sizes.items())), "relevant_hold_answer": answered / len(asked)}
 
@@ -92,7 +96,9 @@ def _passages(settings: Settings) -> Iterator[Json]:
 def _relevant(settings: Settings, questions: list[Json], folder: Path) -> list[list[Json]]:
     """As in the paper: BM25's best for a question followed by its answer."""
     index, file = folder / "bm25", write_rows(folder / "passages.jsonl", _passages(settings))
-    reticent("index", "add", index, file, "--readers", "public", "--method", "bm25")
+    reticent(
+        "index", "add", index, file, "--readers", "public", "--method", "bm25", "--language", "none", *_WHOLE
+    )
     queries = write_queries(folder / "queries.txt", (f"{q['question']} {q['answer'][0]}" for q in questions))
     found = reticent("index", "search", index, "--queries", queries, "-k", settings.relevant)["results"]
     shutil.rmtree(index)

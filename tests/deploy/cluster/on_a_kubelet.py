@@ -64,7 +64,9 @@ def demo(tmp_path_factory):
     kube = Kube("kubernetes-super-admin@kubernetes")
     loans = {"path": "/data/loans.csv", "size": 500, "schema": SCHEMA}
     site = {"audit": AUDIT, "more_datasets": {"loans": loans}}
-    return Demo(kube, folder, images, prometheus="localhost/prometheus:test", **site, **models)
+    return Demo(
+        kube, folder, images, prometheus="localhost/prometheus:test", cross_encoders=(), **site, **models
+    )
 
 
 @pytest.fixture(scope="module")
