@@ -56,7 +56,16 @@ OTHERS = [
         "mark",
     ),
     *("Indira Lopez", "Indira Pergande", "Gandhi", "hope lopez"),
-    *("P0043", "patient 43", "pt 5", "MRN 7", "MRN 4471204", "the patient in bed 12", "Maria Chen (MRN 99)"),
+    *(
+        "P0043",
+        "patient 43",
+        "pt 5",
+        "MRN 7",
+        "MRN 42",
+        "MRN 4471204",
+        "the patient in bed 12",
+        "Maria Chen (MRN 99)",
+    ),
 ]
 
 
@@ -111,6 +120,10 @@ def test_in_a_list_of_people_each_has_only_their_own_part(first, second, subject
 )
 def test_an_everyday_question_keeps_its_passage_whole(question, text):
     assert read(question, text, tokens=200)[0] == text.strip()
+
+
+def test_a_note_is_not_about_someone_who_was_only_spoken_with():
+    assert read("What is John Smith's dose?", "Discussed with John Smith. The dose is 5 mg.", "P1") is None
 
 
 class Saying:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reticent.retrieval.support.english import ID_LABELS, PLACE_LABELS, TITLES, Word, known_names
+from reticent.retrieval.support.english import ID_LABELS, PLACE_LABELS, ROLES, TITLES, Word, known_names
 
 PERSONS_CODE = re.compile(r"[^\W\d]+\d{3,}")  # as P0042 is, and B12 is not
 
@@ -74,10 +74,11 @@ class Id:
     end: int
 
     def can_be(self, other: "Id") -> bool:
-        """A bed's number is no record's. `patient 42` may be P0042."""
+        """A bed's number is no record's. `patient 42` may be P0042, but `MRN 42` is not."""
         if self.label != other.label and PLACE_LABELS & {self.label, other.label}:
             return False
-        return self.key == other.key or self.key.lstrip("0") == re.sub(r"^\D*0*", "", other.key) != ""
+        number = re.sub(r"^\D*0*", "", other.key) if self.label in (*ROLES, "pt") else other.key.lstrip("0")
+        return self.key == other.key or self.key.lstrip("0") == number != ""
 
 
 def ids_in(words: Sequence[Word]) -> list[Id]:

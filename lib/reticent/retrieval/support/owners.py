@@ -87,6 +87,8 @@ class Owners:
             for name, (first, last) in zip(names, runs, strict=True)
             if not _is_aside(words, first, last)
         ]
+        if self._one_person:  # `Discussed with John Smith` may be all the names that a note has
+            own = [(name, first) for name, first in own if not (first and words[first - 1].key == "with")]
         ids = ids_in(words) if own or not names else []
         if not self._one_person and self._starts_another(words, own, ids):
             self._start()
