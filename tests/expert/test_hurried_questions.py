@@ -85,6 +85,10 @@ def reader(reader_of):
         ("doesn't have children, no insurance", {"children": 0, "insurance": "none"}),
         ("basic rather than premium, locker unknown", {"plan": "basic"}),
         ("aged 52, sorry 62, basic, I mean premium", {"age": 62, "plan": "premium"}),
+        (
+            "basic, no wait it's premium, married, no I mean divorced",
+            {"plan": "premium", "marital": "divorced"},
+        ),
         ("income is 70k not 80k", {"income": 70000}),
         ("earns $2,000 a month, 176 lbs", {"income": 24000, "weight_kg": 79.8}),
         ("exercise 90 minutes a week, 12 stone 7", {"exercise": 1.5, "weight_kg": 79.4}),

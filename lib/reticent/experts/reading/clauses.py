@@ -88,6 +88,10 @@ class Clauses:
             if not is_listed and (start - 1 in taken or self.words[start - 1].is_numeral):
                 break
             start -= 1
+        # The no of "no wait it's Friday" takes back what came before, and denies nothing.
+        for marker in self.find(english.CORRECTIONS, range(start, span.start)):
+            if "no" in (self.at(marker.start - 1), *self.texts[marker.start : marker.stop]):
+                start = marker.stop
         # In "pets: no garden: yes", the no is spoken for.
         found = [one for one in self.find(phrases, range(start, span.start)) if self.at(one.start - 1) != ":"]
         return found[-1] if found else None
