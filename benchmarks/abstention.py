@@ -2,7 +2,7 @@
 
 python -m benchmarks.abstention (nq | charts) --out DIR [--part tuning] [--checker none]
 
-A second run with the same --out takes up where the first stopped.
+A second run with the same --out takes up where the first stopped. Shards that run at once need one each.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from reticent.retrieval.store.database import is_index
 from reticent.retrieval.support.check import open_support_check
 from reticent.settings.retrieval import DEFAULT_READER
 
-_TUNING = 200  # questions of Natural Questions
+_TUNING = 400  # questions of Natural Questions
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--part", choices=["tuning", "test"], default="test")
     parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--shard", type=int, nargs=2, default=(0, 1), metavar=("N", "OF"), help="from 0")
     parser.add_argument("--reader", default=DEFAULT_READER)
     parser.add_argument("--checker")
     parser.add_argument("--reranker")
@@ -125,7 +126,8 @@ def main() -> None:
     plain = Answerer(index, open_reader(given.reader, index))
     checked = replace(plain, support=open_support_check(given.checker, index))
     models = "-".join(Path(str(model)).name for model in (given.reader, given.checker, given.reranker))
-    (path := given.out / f"{name}-{given.part}-{models}.jsonl").touch()
+    (path := given.out / f"{name}-{given.part}-{models}-{given.shard[0]}of{given.shard[1]}.jsonl").touch()
+    cases = cases[given.shard[0] :: given.shard[1]]
     results = [json.loads(line) for line in path.read_text().splitlines()]
     for case in cases[len(results) :]:
         results.append(outcome(case, plain, checked))

@@ -48,7 +48,7 @@ def _without_dp(table: str, results: Mapping[str, Json]) -> Json:
 def _through_the_llm(result: Json) -> Json:
     if "failure" in result:
         return {"failure": result["failure"]}
-    said = result.get("llm_answers", result["answers"])  # stored results may have only the latter
+    said = result.get("llm_answers") or result["answers"]  # stored results may have only the latter
     pairs = [pair for pair in zip(said, result["network_on_read"], strict=True) if pair[0]]
     return scored(result["truth"], result["answers"]) | {
         "values_read": 1 - sum(result["misread"].values()) / result["values"],

@@ -44,7 +44,7 @@ class Reader(Protocol):
 class Answerer:
     """Searches an index with one caller's groups, and gives the hits to a reader.
 
-    With `support`, the reader gets only the hits that answer, and what it says must keep to them. It is an
+    With `support`, an answer must keep to a hit that is found to answer the question. It is an
     `Inference` whose prompts are questions.
     """
 
@@ -95,21 +95,28 @@ class Answerer:
         found = self._search(question, base, lambda passage: reading_of(passage) is not None)
         if about.is_ambiguous:
             return Answer(AMBIGUOUS, [], found=False)
-        readings = ((one, reading_of(one.passage)) for one in found)
-        supporting = [(one, reading) for one, reading in readings if reading and support.supports(reading)]
+        readings = [(one, reading) for one in found if (reading := reading_of(one.passage))]
+        supporting = [pair for pair in readings if support.supports(pair[1])]
+        prose = [pair for pair in readings if not pair[1].is_record]
         if about.names_nobody:  # then one person's record must not outvote a guideline
-            supporting = [pair for pair in supporting if not pair[1].is_record] or supporting
-        if not supporting:
-            return Answer(NOT_FOUND, _hits(found), found=False)
-        shown = [Hit.of(reading.passage, one.score) for one, reading in supporting]
-        asked = {reading.question for _, reading in supporting}
-        answer = self.reader.answer(asked.pop() if len(asked) == 1 else question, shown, tokens, base)
-        read = [pair for pair, hit in zip(supporting, shown, strict=True) if hit in answer.passages]
-        sources = support.sources_of(answer.text, question, [reading for _, reading in read])
-        if answer.found is False or not sources:
-            return Answer(NOT_FOUND, _hits(found), found=False)
-        citations = _hits(one for one, reading in read if reading in sources)
-        return Answer(answer.text, _hits(found), answer.finished, True, citations)
+            supporting = [pair for pair in supporting if pair in prose] or supporting
+        # Prose is read with the other hits, which often help. A record is not, since their numbers mislead.
+        with_others = supporting != prose and all(pair in prose for pair in supporting)
+        for given in ([prose] * with_others + [supporting]) if supporting else ():
+            shown = [Hit.of(reading.passage, one.score) for one, reading in given]
+            asked = {reading.question for _, reading in given}
+            answer = self.reader.answer(asked.pop() if len(asked) == 1 else question, shown, tokens, base)
+            if answer.found is False:
+                break
+            read = [
+                pair
+                for pair, hit in zip(given, shown, strict=True)
+                if hit in answer.passages and pair in supporting
+            ]
+            if sources := support.sources_of(answer.text, question, [reading for _, reading in read]):
+                citations = _hits(one for one, reading in read if reading in sources)
+                return Answer(answer.text, _hits(found), answer.finished, True, citations)
+        return Answer(NOT_FOUND, _hits(found), found=False)
 
     def _search(
         self, question: str, base: bool, keep: Callable[[Passage], bool] | None = None

@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 # Set for the default models, on the tuning questions of benchmarks/abstention.py.
 _CHECKER_WEIGHT = 0.6
 _UNCHECKED_LOGIT = -3.0  # stands for the checker's, where there is no checker
-_THRESHOLD = 2.0
+_THRESHOLD = 3.2
+_PROSE_DOUBT_WEIGHT = 0.2  # of a logit below 0: in prose, the checker often misses an answer that is implied
 _RECORD_WORDS_WEIGHT = 6.0  # a record seldom repeats the question, so its logits are lower
 _TERM_LETTERS = 7  # a shorter word that no model knows is more often slang or a slip
 _LEAST_WORDS = 0.5  # the share of the question's that a passage must have, where there is no model at all
@@ -56,19 +57,19 @@ class SupportCheck:
         if self.relevance is None:
             return share is not None and share >= _LEAST_WORDS + self.margin / 10
         if not reading.is_record:
-            return self._logit(question, passage.content) > _THRESHOLD + self.margin
+            return self._logit(question, passage.content, _PROSE_DOUBT_WEIGHT) > _THRESHOLD + self.margin
         # Another drug's dose reads just like the one that was asked for.
         if any(len(word) >= _TERM_LETTERS and not self.relevance.has_word(word) for word in missing):
             return False
         text = "\n".join(filter(None, (passage.title, passage.section, passage.text)))
-        return (
-            self._logit(question, text) + _RECORD_WORDS_WEIGHT * (1 if share is None else share) > self.margin
-        )
+        bonus = _RECORD_WORDS_WEIGHT * (1 if share is None else share)
+        return self._logit(question, text, _CHECKER_WEIGHT) + bonus > self.margin
 
-    def _logit(self, question: str, text: str) -> float:
+    def _logit(self, question: str, text: str, doubt_weight: float) -> float:
         assert self.relevance is not None
         (answers,) = self.checker.scores(question, [text]) if self.checker else (_UNCHECKED_LOGIT,)
-        return self.relevance.scores(question, [text])[0] + _CHECKER_WEIGHT * answers
+        weight = _CHECKER_WEIGHT if answers > 0 else doubt_weight
+        return self.relevance.scores(question, [text])[0] + weight * answers
 
     def sources_of(self, answer: str, question: str, readings: Sequence[Reading]) -> list[Reading]:
         """Those that an answer draws on: none, unless they hold its numbers and half its new words."""

@@ -130,8 +130,8 @@ class AskedAbout:
             return True
         if is_record:
             return False
-        # An article calls a person by their surname, and its title may be all that has the name.
-        alone = any(name.keys == asked.keys[-1:] and not name.title for name in names)
+        # An article calls a person by one of their names, and its title may be all that has the name.
+        alone = any(name.keys in (asked.keys[:1], asked.keys[-1:]) and not name.title for name in names)
         return alone or f" {' '.join(asked.keys)} " in f" {' '.join(word.key for word in words)} "
 
     def _names_them(self, sentence: Sentence) -> bool:
