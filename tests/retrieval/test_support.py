@@ -172,6 +172,7 @@ def test_an_erased_patients_dose_is_not_found_and_no_other_is_shown(tmp_path):
     index.erase("subject", "P2")
     answerer = Answerer(index, Saying("5 mg"), support=SupportCheck())
     assert answerer.ask(["What is Maria Lopez's warfarin dose?"]) == [Answer(NOT_FOUND, [], found=False)]
+    assert answerer.ask(["What is Maria Chen's metoprolol dose?"])[0].found is False
     for subject, found in (("P1", True), ("P2", False)):
         limited = Answerer(index, Saying("5 mg"), only=Filter(subject), support=SupportCheck())
         assert limited.ask(["What is the warfarin dose?"])[0].found == found

@@ -11,12 +11,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from reticent.errors import InputError
+from reticent.retrieval.binding import Tokenizing
 from reticent.retrieval.documents import Passage
 from reticent.retrieval.index import Index
-from reticent.retrieval.support.english import ROLES, STOP_WORDS, names_a_kind, stems, words_of
+from reticent.retrieval.support.english import ROLES, STOP_WORDS, known_names, names_a_kind, stems, words_of
 from reticent.retrieval.support.people import Reading
 from reticent.retrieval.support.question import InVocabulary
-from reticent.settings.retrieval import DEFAULT_CHECKER, DEFAULT_LANGUAGE, DEFAULT_RERANKER, NO_MODEL
+from reticent.settings.retrieval import (
+    DEFAULT_CHECKER,
+    DEFAULT_ENCODER,
+    DEFAULT_LANGUAGE,
+    DEFAULT_RERANKER,
+    NO_MODEL,
+)
 
 if TYPE_CHECKING:
     from reticent.retrieval.cross_encoder import CrossEncoder
@@ -45,25 +52,26 @@ class SupportCheck:
     relevance: "CrossEncoder | None" = None
     checker: "CrossEncoder | None" = None
     margin: float = 0.0
-
-    @property
-    def in_vocabulary(self) -> InVocabulary | None:
-        return self.relevance.has_word if self.relevance else None
+    in_vocabulary: InVocabulary | None = None
 
     def supports(self, reading: Reading) -> bool:
         """Whether the passage answers the question."""
         question, passage = reading.question, reading.passage
         share, missing = _shared_words(question, passage)
+        # Another drug's dose reads just like the one that was asked for.
+        if reading.is_record and any(map(self._is_a_term, missing)):
+            return False
         if self.relevance is None:
             return share is not None and share >= _LEAST_WORDS + self.margin / 10
         if not reading.is_record:
             return self._logit(question, passage.content, _PROSE_DOUBT_WEIGHT) > _THRESHOLD + self.margin
-        # Another drug's dose reads just like the one that was asked for.
-        if any(len(word) >= _TERM_LETTERS and not self.relevance.has_word(word) for word in missing):
-            return False
         text = "\n".join(filter(None, (passage.title, passage.section, passage.text)))
         bonus = _RECORD_WORDS_WEIGHT * (1 if share is None else share)
         return self._logit(question, text, _CHECKER_WEIGHT) + bonus > self.margin
+
+    def _is_a_term(self, word: str) -> bool:
+        is_everyday = self.in_vocabulary(word) if self.in_vocabulary else word in known_names().everyday
+        return len(word) >= _TERM_LETTERS and not is_everyday
 
     def _logit(self, question: str, text: str, doubt_weight: float) -> float:
         assert self.relevance is not None
@@ -96,7 +104,7 @@ def open_support_check(checker: str | None, index: Index, margin: float = 0.0) -
     if not math.isfinite(margin):
         raise InputError("the margin must be a number, such as 2 or -2")
     if checker == NO_MODEL or (checker is None and index.language not in (None, DEFAULT_LANGUAGE)):
-        return SupportCheck(margin=margin)
+        return SupportCheck(margin=margin, in_vocabulary=_encoders_vocabulary(index))
     from reticent.retrieval.cross_encoder import CrossEncoder
 
     relevance, loaded = index.reranker(), None
@@ -110,7 +118,17 @@ def open_support_check(checker: str | None, index: Index, margin: float = 0.0) -
         log.warning(
             "whether a passage answers is judged by %s alone, which errs more often (%s)", means, error
         )
-    return SupportCheck(relevance, loaded, margin)
+    return SupportCheck(
+        relevance, loaded, margin, relevance.has_word if relevance else _encoders_vocabulary(index)
+    )
+
+
+def _encoders_vocabulary(index: Index) -> InVocabulary | None:
+    """Only the default encoder's is known to hold the everyday words of English."""
+    if index.binding is None or index.binding.passage.name != DEFAULT_ENCODER:
+        return None
+    encoder = index.embedder()
+    return (lambda word: len(encoder.token_ends(word)) == 1) if isinstance(encoder, Tokenizing) else None
 
 
 def _shared_words(question: str, passage: Passage) -> tuple[float | None, list[str]]:
