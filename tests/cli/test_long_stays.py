@@ -46,6 +46,7 @@ def test_without_the_cap_the_long_stays_are_exposed_and_the_model_is_withheld(tr
     assert "data.cap_repeats: true" in done.stdout and not Path("run/model").exists()
 
 
+@pytest.mark.slow
 def test_with_the_cap_the_same_job_is_released_and_says_how_much_was_masked(train):
     done, report, silo = train(capped=True, rounds=1, epochs=3)
     assert (done.exit_code, report["verdict"]) == (0, "released")

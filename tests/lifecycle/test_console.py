@@ -82,6 +82,7 @@ def browser(monkeypatch):
         yield Browser(driver)
 
 
+@pytest.mark.slow
 def test_an_officer_approves_signs_off_forgets_and_withdraws_in_a_browser(consortium, browser):
     a = consortium.a
     notes = a.policy["datasets"]["default"] | {"size": 20}

@@ -96,7 +96,7 @@ def test_no_byte_of_a_forgotten_person_stays_and_later_jobs_leave_them_out_also_
     def check(seed_was_used):
         assert traces(a, trained) == traces(a, held) == []
         assert sum(path.endswith("report.html") for path in traces(a, other)) >= 2
-        assert add_notes(a) == {"documents": 18, "passages": 18, "left_out": 2}
+        assert add_notes(a) == {"documents": 18, "passages": 18, "left_out": 2, "unchanged": 18}
         report = read_report(a.folder_of(consortium.release(name="notes")))
         data = report.silos["a"].data
         assert data.training_records + data.held_out_records == 18 and report.job["seed"] not in seed_was_used

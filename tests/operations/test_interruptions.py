@@ -133,7 +133,7 @@ def test_an_interrupted_add_says_how_many_documents_it_added(home, monkeypatch):
 
     monkeypatch.setattr(adding, "_DOCUMENTS_PER_COMMIT", 2)
     monkeypatch.setattr(PassageStore, "put", interrupted)
-    done = refused("index", "add", "ix", "notes.csv", "--readers", "public", cwd=home, code=130)
+    done = refused("index", "add", "ix", "notes.csv", "--readers", "staff", cwd=home, code=130)
     assert "The first 4 of 6 document(s) were added" in done.stderr
 
 
