@@ -1,12 +1,12 @@
 """What a `retrieval_qa` job retrieves with, and the retriever's config."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from reticent.settings.base import ModelName, Settings
-from reticent.settings.service import Address, ServiceConfig, Serving, check_url
+from reticent.settings.service import Address, ServiceConfig, Serving, SiteServer
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_READER = "google/flan-t5-base"
@@ -31,14 +31,10 @@ class Retrieval(Settings):
     temperature: float = Field(0.01, ge=1e-4, le=100)  # of both softmaxes in perplexity distillation
 
 
-class ReaderEndpoint(Settings):
+class ReaderEndpoint(SiteServer):
     """The site's own OpenAI-compatible server, as the model that answers. It is sent the passages."""
 
-    url: Annotated[str, AfterValidator(check_url)]  # up to and with /v1
     model: str = Field(min_length=1)
-    api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")  # the variable that holds its key
-    ca: Path | None = None  # its root, where the system does not know it
-    timeout: float = Field(120, gt=0)  # seconds
     max_tokens: int | None = Field(None, ge=1)  # unset: the answer's own limit. A reasoning model needs more
 
 

@@ -51,7 +51,7 @@ class RequestLimits(Settings):
 
     message_bytes: int = Field(1 << 20, ge=1024, le=32 << 20)
     prompt_characters: int = Field(100_000, ge=1)
-    output_tokens: int = Field(1024, ge=1)
+    output_tokens: int = Field(131_072, ge=1)  # by default, the model's own context is the bound
     texts: int = Field(256, ge=1)  # prompts or continuations in one gRPC call
     requests_per_minute: int = Field(600, ge=1)  # for each caller
     concurrent_requests: int = Field(8, ge=1, le=128)  # for each caller
@@ -81,12 +81,48 @@ class Serving(Settings):
         return self
 
 
+class SiteServer(Settings):
+    """An HTTP server of the site's own that runs a language model."""
+
+    url: Annotated[str, AfterValidator(check_url)]  # up to and with /v1
+    api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")  # the variable that holds its key
+    ca: Path | None = None  # its root, where the system does not know it
+    timeout: float = Field(120, gt=0)  # seconds
+
+
+class InferenceServer(SiteServer):
+    """The server that generates in the silo's place. It is sent the readers' prompts."""
+
+    kind: Literal["vllm", "llama.cpp"]
+    # For each release that it holds, by alias, name, id or digest: its name there. The silo runs the others.
+    # Unset, it is taken to hold every language model, under its digest.
+    models: dict[str, str] | None = Field(None, min_length=1)
+    adapters: Path | None = None  # where the silo puts each LoRA adapter that is asked for, for vLLM to load
+    check_every: float = Field(600, ge=1)  # seconds for which a check of its scores holds
+
+    @model_validator(mode="after")
+    def _only_vllm_loads_adapters(self) -> Self:
+        if self.adapters and (self.kind != "vllm" or self.models):
+            raise ValueError("`adapters` is for `kind: vllm`, with no `models`")
+        return self
+
+
+class Batch(Settings):
+    """How much a model in this process works on at once. Further requests wait for a place."""
+
+    requests: int = Field(32, ge=1, le=128)
+    tokens: int = Field(16_384, ge=256)  # of their prompts and answers, in the key-value cache
+
+
 class ModelServing(Serving):
     """How a silo serves its released models, and to whom."""
 
     readers: tuple[str, ...] = ("public",)  # the groups that may ask; public: every reader of the institution
     allow_unenforced: bool = False
     loaded_models: int = Field(1, ge=1)  # kept in memory at once
+    logprobs: bool | None = None  # whether readers get log-probabilities; unset, only from gRPC's `Score`
+    batch: Batch = Batch()
+    server: InferenceServer | None = None
 
 
 class ConsoleOidc(Oidc):
