@@ -9,6 +9,7 @@ Both charts link this folder. Each defines "reticent.services": for every servic
   files     other files to put beside its config
   callers   who may reach its gRPC, HTTPS and console ports, as NetworkPolicy peers
   calls     whom it may reach, as NetworkPolicy egress rules
+  sidecar   a second `container` for its pod, the `volumes` that this adds, and the service's own `mounts` of them
 
 A helper takes (list $ ROLE).
 */}}
@@ -69,7 +70,7 @@ each one must be kept in order to be revoked, and cert-manager keeps none.
 {{- $_ := set $own "listen" (printf "0.0.0.0:%s" (include "reticent.port" $role)) }}
 {{- $_ := set $own "metrics" (printf "0.0.0.0:%s" (include "reticent.port" "metrics")) }}
 {{- if $values.https }}
-{{- $_ := set $own "serving" (dict "https" (printf "0.0.0.0:%s" (include "reticent.port" "https"))) }}
+{{- $_ := merge $own (dict "serving" (dict "https" (printf "0.0.0.0:%s" (include "reticent.port" "https")))) }}
 {{- end }}
 {{- if $values.console }}
 {{- $_ := set $own "console" (dict "https" (printf "0.0.0.0:%s" (include "reticent.port" "console"))) }}

@@ -65,6 +65,12 @@ containers:
       - {name: {{ . }}, mountPath: /{{ . }}, readOnly: true}
       {{- end }}
       {{- end }}
+      {{- range ($service.sidecar).mounts }}
+      - {{ toJson . }}
+      {{- end }}
+  {{- with ($service.sidecar).container }}
+  - {{ toJson . }}
+  {{- end }}
 volumes:
   - name: config
     configMap: {name: {{ $name }}}
@@ -104,5 +110,8 @@ volumes:
   {{- if $source }}
   - {{ include "reticent.readOnlyVolume" (list $volume $source) }}
   {{- end }}
+  {{- end }}
+  {{- range ($service.sidecar).volumes }}
+  - {{ toJson . }}
   {{- end }}
 {{- end }}

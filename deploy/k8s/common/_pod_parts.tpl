@@ -34,12 +34,16 @@ imagePullSecrets:
 {{- end -}}
 image: {{ printf "%s:%s-%s" $image.repository ($image.tag | default $top.Chart.AppVersion) $variant | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
+{{ include "reticent.everyContainer" . }}
+resources: {{ toJson $resources }}
+{{- end }}
+
+{{- define "reticent.everyContainer" -}}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
   capabilities: {drop: [ALL]}
-resources: {{ toJson $resources }}
 {{- end }}
 
 {{- define "reticent.computeEnv" -}}

@@ -1,4 +1,4 @@
-{{- range $role, $_ := include "reticent.services" . | fromYaml }}
+{{- range $role, $service := include "reticent.services" . | fromYaml }}
 {{- $this := list $ $role }}
 {{- $values := get $.Values $role }}
 {{- $exposed := $values.service | default dict }}
@@ -16,6 +16,10 @@ spec:
   {{- if has $exposed.type (list "LoadBalancer" "NodePort") }}
   # Keeps the caller's address, for the NetworkPolicy to judge.
   externalTrafficPolicy: Local
+  {{- end }}
+  {{- if $service.sidecar }}
+  # A pod is ready only when all its containers are, and the service must stay reachable while its sidecar is down.
+  publishNotReadyAddresses: true
   {{- end }}
   selector: {{- include "reticent.selector" $this | nindent 4 }}
   ports:

@@ -45,6 +45,20 @@ silo:
   scheduling: {}              # nodeSelector, tolerations, affinity, runtimeClassName, priorityClassName
   env: []
   paused: false               # true: the pod holds its volumes and runs no service, for a restore
+  vllm:                       # generates for the silo, in its pod; needs `models`, and `https` or `config.serving`
+    enabled: false
+    image: docker.io/vllm/vllm-openai:v0.31.0
+    model: ""                 # required: the adapters' base model, as jobs name it
+    revision: ""              # the hub's commit that they were trained on; unset, the volume's `main`
+    dtype: auto               # or bfloat16, float16
+    maxLength: 0              # tokens of a prompt and its answer; 0 is the model's own context
+    maxRank: 16               # of an adapter: 1, 8, 16, 32, 64, 128, 256, 320 or 512
+    maxAdapters: 4            # in one batch
+    gpus: 1                   # its own, on top of `silo.gpus`
+    resources:
+      requests: {cpu: 2, memory: 8Gi}
+      limits: {cpu: 8, memory: 32Gi}
+    args: []                  # such as --gpu-memory-utilization=0.8; the schema lists those that are allowed
 
 auditor:
   config: {}

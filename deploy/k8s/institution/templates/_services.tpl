@@ -39,6 +39,14 @@ silo:
     {{- if .Values.retriever.enabled }}
     retriever: {{ include "reticent.address" $retriever }}
     {{- end }}
+  {{- if (.Values.silo.vllm).enabled }}
+    {{- include "reticent.vllm.check" . }}
+    serving:
+      server: {{ include "reticent.vllm.server" . }}
+  {{- if not .Values.silo.paused }}
+  sidecar: {{- include "reticent.vllm.sidecar" . | nindent 4 }}
+  {{- end }}
+  {{- end }}
   callers:
     console: {{ toJson ($policy.officers | default list) }}
     grpc: {{ prepend ($serves | ternary $policy.clients list) (include "reticent.peer" $auditor | fromJson) | toJson }}
