@@ -61,8 +61,13 @@ class Oidc(Settings):
     """The identity provider whose tokens make their bearer a reader."""
 
     issuer: Annotated[str, AfterValidator(check_url)]
-    audience: str = Field(min_length=1)
+    audience: str | tuple[str, ...] = Field(min_length=1)  # a token must be for one of them
+    scope: str | None = Field(None, min_length=1)  # that a token must have
+    role: str | None = Field(None, min_length=1)  # likewise; with both set, it must have both
+    roles_claim: str = Field("roles", min_length=1)
     groups_claim: str = Field("groups", min_length=1)
+    groups_root: str | None = Field(None, pattern="^/")  # the path below which groups have short names
+    discovery: Annotated[str, AfterValidator(check_url)] | None = None  # where it is not under `issuer`
     ca: Path | None = None  # the issuer's root, where the system does not know it
 
 
@@ -128,9 +133,16 @@ class ModelServing(Serving):
 class ConsoleOidc(Oidc):
     """The identity provider that officers sign in at. `audience` is the console's client id there."""
 
+    audience: str = Field(min_length=1)
     officers: tuple[str, ...] = Field(min_length=1)  # the groups whose members are officers
     url: Annotated[str, AfterValidator(check_url)]  # the console's own, as browsers reach it
     client_secret_env: str | None = None  # the variable that holds it; unset, the client is a public one
+
+    @model_validator(mode="after")
+    def _id_tokens_have_no_scope(self) -> Self:
+        if self.scope:
+            raise ValueError("the console reads ID tokens, which have no scope; remove `scope`")
+        return self
 
 
 class Console(Serving):
