@@ -31,11 +31,11 @@ def openai_client(address, pki, *, key="unused", pem=None):
 
 
 class Provider:
-    """Publishes its keys as OpenID Connect says, and signs tokens."""
+    """Publishes its keys as OpenID Connect says, and signs tokens. `documents` adds others, by path."""
 
     def __init__(self, url):
         self.url, self.keys, self.fetches, self.up = url, {}, 0, True
-        self.answering, self.codes = threading.Event(), {}
+        self.answering, self.codes, self.documents = threading.Event(), {}, {}
         self.answering.set()
         self.add_key("first")
 
@@ -63,6 +63,8 @@ class Provider:
         return {"id_token": self.token(**claims)}
 
     def document(self, path):
+        if path in self.documents:
+            return self.documents[path]
         if path == "/.well-known/openid-configuration":
             endpoints = {
                 "authorization_endpoint": f"{self.url}/authorize",

@@ -1,4 +1,4 @@
-"""People who show a token of the institution's OpenID Connect provider."""
+"""People who show a token of the institution's OpenID Connect provider: whether a token is genuine."""
 
 import json
 import logging
@@ -8,15 +8,15 @@ import threading
 import time
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 import jwt
 
 from reticent.errors import AuthenticationError, InputError, UnavailableError
-from reticent.identity import Caller, Role
-from reticent.identity.principal import MAX_HOLDER
-from reticent.normalization import group_names, normalise
-from reticent.settings.service import ConsoleOidc, Oidc, check_url
+from reticent.identity import Caller
+from reticent.serving.token_claims import ClaimRules
+from reticent.settings.service import Oidc, check_url
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class OidcVerifier:
     """
 
     def __init__(self, settings: Oidc, clock: Callable[[], float] = time.monotonic) -> None:
-        self._settings, self._clock = settings, clock
+        self._settings, self._clock, self._rules = settings, clock, ClaimRules(settings, clock)
         try:
             self._tls = ssl.create_default_context(cafile=settings.ca)
         except OSError:
@@ -52,20 +52,14 @@ class OidcVerifier:
         self._fetched = self._tried = -math.inf
 
     def identify(self, token: str, institution: str) -> Caller:
-        """A reader or, at the console, an officer if one of their groups is named for that."""
-        claims, settings = self.claims(token), self._settings
-        name, groups = f"token:{claims['sub']}", _groups(claims.get(settings.groups_claim))
-        if isinstance(settings, ConsoleOidc) and groups & group_names(settings.officers):
-            holder = normalise(str(claims.get("name") or claims.get("preferred_username") or ""))
-            return Caller(institution, Role.OFFICER, name, groups, holder[:MAX_HOLDER])
-        return Caller(institution, Role.READER, name, groups)
+        return self._rules.caller(self.claims(token), institution)
 
     def discover(self) -> dict[str, Any]:
         """The provider's description of itself."""
         issuer = self._settings.issuer
-        discovery = self.request("GET", f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-        if discovery["issuer"] != issuer:
-            raise ValueError("it calls itself by another name; make `oidc.issuer` exactly that")
+        url = self._settings.discovery or f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+        if (name := (discovery := self.request("GET", url))["issuer"]) != issuer:
+            raise ValueError(f"it calls itself {name!r}; make `oidc.issuer` exactly that")
         return discovery
 
     def claims(self, token: str) -> dict[str, Any]:
@@ -81,9 +75,7 @@ class OidcVerifier:
             )
         # The last two: the token names an algorithm that is not for this kind of key.
         except (jwt.PyJWTError, TypeError, ValueError) as error:
-            raise AuthenticationError(
-                f"the token is refused ({type(error).__name__}); sign in again"
-            ) from None
+            raise AuthenticationError(_refusal(error)) from None
 
     def _key(self, name: str | None) -> jwt.PyJWK:
         if self._stale() or self._find_key(name) is None:
@@ -118,7 +110,10 @@ class OidcVerifier:
         return keys[0] if len(keys) == 1 else None
 
     def _fetch(self) -> list[jwt.PyJWK]:
-        keys = jwt.PyJWKSet.from_dict(self.request("GET", str(self.discover()["jwks_uri"]))).keys
+        listed = self.request("GET", str(self.discover()["jwks_uri"]))["keys"]
+        if not isinstance(listed, list):
+            raise ValueError("its `keys` are not a list")
+        keys = jwt.PyJWKSet([key for key in listed if _may_sign_for(key, self._settings.issuer)]).keys
         return [key for key in keys if key.key_type != "oct" and key.public_key_use in (None, "sig")]
 
     def request(self, method: str, url: str, **options: Any) -> dict[str, Any]:
@@ -135,7 +130,25 @@ class OidcVerifier:
         return document
 
 
-def _groups(claim: object) -> frozenset[str]:
-    """Each entry is one group. Split, an entry such as `x,cardiology` would grant a group that it is not."""
-    entries = [entry for entry in (claim if isinstance(claim, list) else [claim]) if isinstance(entry, str)]
-    return group_names(entry for entry in entries if not set(normalise(entry)) & set(",;"))
+def _may_sign_for(key: object, issuer: str) -> bool:
+    """Entra ID also lists keys of other tenants. A key's `issuer` names its tenant, or `{tenantid}`."""
+    if not isinstance(key, dict):
+        return False
+    its, ours = (
+        urlsplit(str(url)).path.lower().split("/")[1:2] for url in (key.get("issuer", issuer), issuer)
+    )
+    return its in (ours, ["{tenantid}"])
+
+
+def _refusal(error: Exception) -> str:
+    """Never the library's own words, which may quote the token."""
+    if isinstance(error, jwt.InvalidIssuerError):
+        return (
+            "the token's issuer is not `oidc.issuer`; with Entra ID, check the tenant, "
+            "and the API's `requestedAccessTokenVersion`"
+        )
+    if isinstance(error, jwt.InvalidAudienceError):
+        return "the token's audience is not in `oidc.audience`; ask for a token for this service"
+    if isinstance(error, jwt.MissingRequiredClaimError):
+        return f"the token has no `{error.claim}` claim; have the identity provider add it"
+    return f"the token is refused ({type(error).__name__}); sign in again"
