@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Fetches the programs that the deployment's tests run into .tools/bin. It needs no root, and changes nothing else.
-#   tools.sh           helm, kubectl, kube-apiserver, etcd, prometheus and promtool
+# Fetches the programs that the tests run into .tools/bin. It needs no root, and changes nothing else.
+#   tools.sh           helm, kubectl, kube-apiserver, etcd, prometheus, promtool and llama-server
 #   tools.sh cluster   also the rest of a Kubernetes node
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
 # Later kubelets refuse cgroup v1.
 kubernetes=1.34.3
-packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" kubernetes-helm=4.2.0 etcd=3.4.16)
+packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" kubernetes-helm=4.2.0 etcd=3.4.16 "llama.cpp=9222=cpu*")
 if [[ ${1:-} == cluster ]]; then
     packages+=("kubernetes-node=$kubernetes" coredns=1.8.4)
 fi
@@ -15,7 +15,7 @@ fi
 for needed in micromamba apt-get dpkg-deb; do
     if ! command -v "$needed" >/dev/null; then
         echo "error: $needed is missing. Install it, or put helm, kubectl, kube-apiserver, etcd," \
-            "prometheus and promtool on PATH yourself." >&2
+            "prometheus, promtool and llama-server on PATH yourself." >&2
         exit 2
     fi
 done

@@ -1,4 +1,4 @@
-"""Outside programs that tests run: helm, kubectl, kube-apiserver, etcd, prometheus and promtool."""
+"""Outside programs that tests run: helm, kubectl, kube-apiserver, etcd, prometheus, promtool and llama-server."""
 
 import os
 import shutil

@@ -42,6 +42,10 @@ class LimitError(InputError):
     """A request is past a stated limit on its size."""
 
 
+class CancelledError(InputError):
+    """The caller hung up before its answer was ready."""
+
+
 class RunError(ReticentError):
     """The work was well posed, and failed."""
 

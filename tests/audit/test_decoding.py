@@ -11,7 +11,7 @@ from reticent.errors import InputError
 from reticent.inference import Decoding, stream
 from reticent.inference.decoding import before_stop, settled
 from reticent.models import open_model
-from reticent.models.runtime.decode_loop import Sampler
+from reticent.models.runtime.sampling import Sampler
 from tiny_models import make_tiny_model
 
 PROMPTS = ["The patient", "Blood pressure was normal in the left", "7"]

@@ -9,7 +9,7 @@ from members import Members
 from reticent.errors import NotFoundError
 from reticent.identity import Principal, Role
 from reticent.identity.keys import ApiKeys
-from reticent.inference import Scores
+from reticent.inference import Piece, Scores
 from reticent.inference.remote import METHODS, RemoteInference
 from reticent.rpc.client import RpcClient
 from reticent.rpc.server import serving
@@ -37,7 +37,8 @@ class Echo:
         for word in words[: question.max_tokens]:
             if word == "crash ":
                 raise KeyError(question.text)
-            emit(word)
+            if not question.decoding.stop:
+                emit(Piece(word))
             if word == "wait ":
                 self.waiting.set()
                 assert question.cancelled.wait(60)

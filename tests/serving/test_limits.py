@@ -12,7 +12,7 @@ from reticent.errors import InputError, ProtocolError, RateError, UnavailableErr
 from reticent.identity import Role
 from reticent.inference import Decoding, Query
 from reticent.rpc.quota import MAX_IN_PROGRESS, Quota
-from reticent.serving import app, https, registry
+from reticent.serving import app, https, model_cache
 from serving_clients import client_tls
 
 pytestmark = pytest.mark.timeout(120)
@@ -157,8 +157,8 @@ def test_a_bucket_refills_evenly_and_never_past_a_minutes_worth():
 
 
 def test_no_more_models_are_in_memory_than_there_is_room_for(monkeypatch):
-    monkeypatch.setattr(registry, "WAIT_SECONDS", 0)
-    models, loads = registry.ModelCache(1), []
+    monkeypatch.setattr(model_cache, "WAIT_SECONDS", 0)
+    models, loads = model_cache.ModelCache(1), []
 
     def using(name):
         return models.using(name, lambda: loads.append(name))

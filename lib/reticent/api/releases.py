@@ -23,7 +23,7 @@ class ReleasedModel:
     """
 
     def __init__(self, _release: "Release", _model: "OpenModel") -> None:
-        from reticent.serving.model_backend import PromptAdapter
+        from reticent.serving.prompt_adapter import PromptAdapter
 
         @contextmanager
         def checked() -> Iterator["OpenModel"]:

@@ -1,6 +1,6 @@
 """How tokens are chosen, and when a text ends."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,8 @@ from reticent.errors import InputError
 MAX_BEAMS = 16
 MAX_STOPS = 16
 MAX_STOP_CHARACTERS = 256
+MAX_LOGPROBS = 20
+MAX_PENALTY = 2
 
 Finish = Literal["stop", "length"]
 
@@ -22,6 +24,10 @@ class Decoding:
     seed: int | None = None  # with the prompt, it fixes a sample, whatever else is in the batch
     beams: int = 1
     stop: tuple[str, ...] = ()  # the text ends before the first of these
+    # A token's logit falls by the first for each time that the answer has it, and by the second if it has.
+    frequency_penalty: float = 0
+    presence_penalty: float = 0
+    logprobs: int | None = None  # a stream then scores each token, and so many of the likeliest in its place
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature <= 100:
@@ -36,9 +42,28 @@ class Decoding:
             raise InputError("beam search does not sample; set temperature to 0, or beams to 1")
         if len(self.stop) > MAX_STOPS or not all(0 < len(s) <= MAX_STOP_CHARACTERS for s in self.stop):
             raise InputError(f"give at most {MAX_STOPS} stop texts, of 1 to {MAX_STOP_CHARACTERS} characters")
+        if not all(abs(one) <= MAX_PENALTY for one in (self.frequency_penalty, self.presence_penalty)):
+            raise InputError(f"a penalty must be from -{MAX_PENALTY} to {MAX_PENALTY}")
+        if self.beams > 1 and self.penalizes:
+            raise InputError("beam search takes no penalties; set them to 0, or beams to 1")
+        if not 0 <= (self.logprobs or 0) <= MAX_LOGPROBS:
+            raise InputError(f"logprobs must be from 0 to {MAX_LOGPROBS}")
+
+    @property
+    def penalizes(self) -> bool:
+        return bool(self.frequency_penalty or self.presence_penalty)
 
 
 GREEDY = Decoding()
+
+
+@dataclass(frozen=True, repr=False)
+class TokenLogprob:
+    """A token's log-probability under the model itself: before temperature, `top_p` and penalties."""
+
+    token: str
+    logprob: float
+    top: tuple["TokenLogprob", ...] = ()  # the likeliest tokens in its place
 
 
 @dataclass(frozen=True)
@@ -49,6 +74,38 @@ class Piece:
     finish: Finish | None = None
     prompt_tokens: int = 0
     new_tokens: int = 0
+    logprobs: tuple[TokenLogprob, ...] = ()  # of the tokens since the piece before
+
+
+@dataclass(frozen=True, repr=False)
+class Progress:
+    """An answer as far as it has been generated."""
+
+    text: str
+    new_tokens: int
+    logprobs: tuple[TokenLogprob, ...] = ()  # of the tokens since the progress before
+    cut_short: bool = False  # for want of room, though it may have fewer tokens than were asked for
+
+
+def pieces_of(
+    steps: Iterable[Progress | None], prompt_tokens: int, count: int, stop: Sequence[str]
+) -> Generator[Piece, None, None]:
+    """Ends at a stop text. A step of None, while the model is busy, gives an empty piece."""
+    last, text, sent = Progress("", 0), "", 0
+    unsent: tuple[TokenLogprob, ...] = ()
+    for step in steps:
+        if step is None:
+            yield Piece("")
+            continue
+        last, text, unsent = step, before_stop(step.text, stop), unsent + step.logprobs
+        if text != step.text:
+            break
+        if fresh := settled(text, stop)[sent:]:
+            sent += len(fresh)
+            yield Piece(fresh, logprobs=unsent)
+            unsent = ()
+    cut_short = (last.cut_short or last.new_tokens >= count) and text == last.text
+    yield Piece(text[sent:], "length" if cut_short else "stop", prompt_tokens, last.new_tokens, unsent)
 
 
 def before_stop(text: str, stop: Sequence[str]) -> str:

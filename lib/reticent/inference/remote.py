@@ -40,7 +40,7 @@ class RemoteInference:
             base=base,
             prompts=prompts,
             max_new_tokens=max_new_tokens,
-            decoding=wire.Decoding(**vars(decoding)),
+            decoding=_write_decoding(decoding),
         )
         with self._client.stub() as stub:
             return list(stub.Generate(request, timeout=_TIMEOUT).texts)
@@ -50,7 +50,7 @@ class RemoteInference:
             model_digest=self._model,
             prompt=prompt,
             max_new_tokens=max_new_tokens,
-            decoding=wire.Decoding(**vars(decoding)),
+            decoding=_write_decoding(decoding),
         )
         finishes = {number: name for name, number in _FINISHES.items()}
         with self._client.stub() as stub:
@@ -119,6 +119,12 @@ def _check_count(texts: int) -> None:
         raise InputError(f"one call may hold {MAX_TEXTS} texts, and this holds {texts}; send it in parts")
 
 
+def _write_decoding(decoding: Decoding) -> wire.Decoding:
+    if decoding.logprobs is not None:
+        raise InputError("gRPC gives no log-probabilities with an answer; call `score`, or use HTTPS")
+    return wire.Decoding(**{key: value for key, value in vars(decoding).items() if key != "logprobs"})
+
+
 def _read_decoding(decoding: wire.Decoding) -> Decoding:
     return Decoding(
         temperature=decoding.temperature,
@@ -126,6 +132,8 @@ def _read_decoding(decoding: wire.Decoding) -> Decoding:
         seed=decoding.seed if decoding.HasField("seed") else None,
         beams=decoding.beams if decoding.HasField("beams") else 1,
         stop=tuple(decoding.stop),
+        frequency_penalty=decoding.frequency_penalty,
+        presence_penalty=decoding.presence_penalty,
     )
 
 

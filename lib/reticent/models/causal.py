@@ -72,6 +72,10 @@ class CausalModel(TransformerModel):
         states, output = self._run(tokens, use_cache=True, cache=cache, **placement)
         return states, output.cache
 
+    def packed_states(self, tokens: Tensor, positions: Tensor, **batch: Any) -> Tensor:
+        """[1, length] → [length, width], for several texts in one row, which `batch` keeps apart."""
+        return self._run(tokens, position_ids=positions, **batch)[0][0]
+
     def logits(self, states: Tensor) -> Tensor:
         """[..., width] → [..., vocabulary]."""
         return states if self.head is None else self.head.transformed(self.head.linear.forward(states))

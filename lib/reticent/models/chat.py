@@ -115,8 +115,7 @@ class ChatTokenizer(Tokenizer):
             f"{text[:end]}\0", start, end + 1, [*encoding.ids, self.end], [*encoding.offsets, (end, end + 1)]
         )
 
-    def decode_continuation(self, prompt: Sequence[int], continuation: Sequence[int]) -> str:
-        text = super().decode_continuation(prompt, continuation)
+    def answer_in(self, prompt: Sequence[int], text: str) -> str:
         if list(prompt[-2:]) != self._last_of_prompt:
             return text
         return "" if self._decoded_gap.startswith(text) else text.removeprefix(self._decoded_gap)

@@ -32,6 +32,7 @@ from reticent.models.peft.adapted_model import (
     memory_errors,
 )
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
+from reticent.models.runtime.local import LocalInference
 from reticent.models.weights.frozen import frozen_weights, replace_weight
 from reticent.models.weights.placement import Placement, Rest
 from reticent.tasks import TASKS, ModelTask
@@ -94,6 +95,11 @@ def open_model(
     return _open_stock(
         load_base_model(name, None, Placement(device_of()), chat=TASKS[task].is_chat), task, None
     )
+
+
+def language_model(model: OpenModel) -> LocalInference | None:
+    """The parts that a server needs. A classifier has none."""
+    return model._inference if isinstance(model._inference, LocalInference) else None
 
 
 def restore(

@@ -57,7 +57,18 @@ class Tokenizer:
         # Decoded alone, a continuation loses its leading space under SentencePiece.
         before: str = self.backend.decode(list(prompt))
         whole: str = self.backend.decode([*prompt, *continuation])
-        return whole[len(before) :] if whole.startswith(before) else self.backend.decode(list(continuation))
+        text = whole[len(before) :] if whole.startswith(before) else self.backend.decode(list(continuation))
+        return self.answer_in(prompt, text)
+
+    def answer_in(self, prompt: Sequence[int], text: str) -> str:
+        """The part that a caller is given, of the text that the model wrote after `prompt`."""
+        return text
+
+    def spelling(self, token: int) -> str:
+        """One token's text, with its leading space. A part of a character is U+FFFD."""
+        before: str = self.backend.decode([self.begin], skip_special_tokens=False)
+        whole: str = self.backend.decode([self.begin, token], skip_special_tokens=False)
+        return whole.removeprefix(before)
 
     def _encode(self, text: str, backend: tokenizers.Tokenizer | None = None) -> tokenizers.Encoding:
         return encode_plain(backend or self.backend, text)

@@ -68,7 +68,7 @@ class Answerer:
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
-        if decoding.temperature or decoding.beams > 1 or decoding.stop:
+        if decoding.temperature or decoding.beams > 1 or decoding.stop or decoding.penalizes:
             raise InputError("a retriever gives its likeliest answer only; ask for greedy decoding")
         return [answer.text for answer in self.ask(prompts, max_new_tokens, base=base)]
 

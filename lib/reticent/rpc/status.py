@@ -30,6 +30,7 @@ _STATUSES: dict[type[errors.ReticentError], ErrorStatus] = {
     errors.PolicyError: ErrorStatus(_Code.PERMISSION_DENIED, 403, "permission_error", "policy"),
     errors.NotFoundError: ErrorStatus(_Code.NOT_FOUND, 404, "not_found_error", "invalid"),
     errors.LimitError: ErrorStatus(_Code.INVALID_ARGUMENT, 413, "request_too_large", "invalid"),
+    errors.CancelledError: ErrorStatus(_Code.CANCELLED, 499, "cancelled", "cancelled"),
     errors.InputError: ErrorStatus(_Code.INVALID_ARGUMENT, 400, "invalid_request_error", "invalid"),
     errors.StaleError: ErrorStatus(_Code.ABORTED, 500, "server_error", "late"),
     errors.ProtocolError: ErrorStatus(_Code.FAILED_PRECONDITION, 500, "server_error", "protocol"),

@@ -1,9 +1,9 @@
 """Answering people and applications, over gRPC and an OpenAI-compatible endpoint. It needs no torch."""
 
 from reticent.serving.access import AccessControl
-from reticent.serving.backend import Backend, Completion, CompletionQuery, Usage
+from reticent.serving.backend import Backend, Completion, CompletionQuery, Emit, Usage, completion_of
 from reticent.serving.https import serving_https
-from reticent.serving.openai_format import JsonBody
+from reticent.serving.openai_requests import JsonBody
 from reticent.serving.operations import Operation
 from reticent.serving.servicer import LimitedInferenceServicer
 
@@ -12,9 +12,11 @@ __all__ = [
     "Backend",
     "Completion",
     "CompletionQuery",
+    "Emit",
     "JsonBody",
     "LimitedInferenceServicer",
     "Operation",
     "Usage",
+    "completion_of",
     "serving_https",
 ]

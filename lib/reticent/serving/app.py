@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, nullcontext, suppress
@@ -19,21 +20,15 @@ from starlette.routing import Route
 from reticent import errors
 from reticent.errors import ReticentError
 from reticent.identity import Caller, Role
+from reticent.inference.decoding import Piece
 from reticent.monitoring.calls import CallLog
 from reticent.monitoring.logs import log_fault
 from reticent.rpc.status import REFUSALS, status_of
 from reticent.rpc.transport import MAX_MESSAGE_BYTES
 from reticent.serving.access import AccessControl
-from reticent.serving.backend import Backend, Completion, CompletionQuery, answer_until
-from reticent.serving.openai_format import (
-    ChatRequest,
-    CompletionRequest,
-    Json,
-    OpenAiRequest,
-    ResponseBuilder,
-    error_document,
-    sse_event,
-)
+from reticent.serving.backend import Backend, Completion, CompletionQuery, answer_in_pieces
+from reticent.serving.openai_requests import ChatRequest, CompletionRequest, Json, OpenAiRequest
+from reticent.serving.openai_responses import ResponseBuilder, error_document, sse_event
 from reticent.serving.operations import DESCRIPTION_PATH, Operation, describe
 
 log = logging.getLogger(__name__)
@@ -41,8 +36,8 @@ REQUESTS = Counter("reticent_https_requests", "HTTPS requests answered", ["route
 
 BODY_SECONDS = 30.0
 
-# From the thread that answers: pieces of text, and then the whole answer or an error.
-_Event = str | Completion | ReticentError
+# From the thread that answers: pieces of text, and then each prompt's whole answer or an error.
+_Event = Piece | list[Completion] | ReticentError
 # The stack holds the caller's slot in the quota, and frees it on closing.
 _Handler = Callable[[Request, Caller, ExitStack], Awaitable[Response]]
 
@@ -94,6 +89,7 @@ async def _constant(document: Json, http: Request, caller: Caller, quota_slot: E
 class _Endpoint:
     def __init__(self, access: AccessControl, backend: Backend, workers: Executor, calls: CallLog) -> None:
         self._access, self._backend, self._workers, self._calls = access, backend, workers, calls
+        self._watchers: set[asyncio.Task[None]] = set()  # the loop alone would not keep a task alive
 
     async def guarded(self, route: _Route, http: Request) -> Response:
         try:
@@ -154,29 +150,34 @@ class _Endpoint:
         self, request_type: type[OpenAiRequest], http: Request, caller: Caller, quota_slot: ExitStack
     ) -> Response:
         request = request_type.parse(await read_body(http, self._access.check_message))
-        query = request.query(self._access.limits.output_tokens)
-        self._access.check_prompt(*[turn["content"] for turn in query.messages] or [query.text])
-        self._access.check_output(query.max_tokens)
-        events = self._start(caller, request, query, quota_slot.pop_all())
+        cancelled = threading.Event()
+        queries = request.queries(self._access.limits.output_tokens, cancelled)
+        self._access.check_texts(len(queries))
+        for query in queries:
+            self._access.check_prompt(*[turn["content"] for turn in query.messages] or [query.text])
+            self._access.check_output(query.max_tokens)
+        events = self._start(caller, request, queries, quota_slot.pop_all())
+        self._watchers.add(watcher := asyncio.create_task(_set_on_hang_up(http, cancelled)))
+        watcher.add_done_callback(self._watchers.discard)
         first = await events.get()
         if isinstance(first, ReticentError):
             raise first
         if request.stream:
             check = partial(self._identify, http.scope["path"], http)
-            chunks = _chunks(ResponseBuilder(request), query, first, events, check)
+            chunks = _chunks(ResponseBuilder(request), first, events, check)
             return StreamingResponse(chunks, 200, {"Cache-Control": "no-store"}, "text/event-stream")
-        assert isinstance(first, Completion)
+        assert isinstance(first, list)
         return JSONResponse(ResponseBuilder(request).complete(first))
 
     def _start(
-        self, caller: Caller, request: OpenAiRequest, query: CompletionQuery, quota_slot: ExitStack
+        self, caller: Caller, request: OpenAiRequest, queries: list[CompletionQuery], quota_slot: ExitStack
     ) -> asyncio.Queue[_Event]:
         """The queue has no bound but `max_tokens`, so a caller that reads slowly never holds the model."""
         events: asyncio.Queue[_Event] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
         def post(one: _Event) -> None:
-            if request.stream or not isinstance(one, str):
+            if request.stream or not isinstance(one, Piece):
                 with suppress(RuntimeError):  # the server has stopped
                     loop.call_soon_threadsafe(events.put_nowait, one)
 
@@ -184,7 +185,12 @@ class _Endpoint:
             last: _Event
             try:
                 with quota_slot:
-                    last = answer_until(request.stop, self._backend, caller, query, post)
+                    last = [
+                        Completion("", finished=False)
+                        if query.cancelled.is_set()
+                        else answer_in_pieces(self._backend, caller, query, post)
+                        for query in queries
+                    ]
             except Exception as error:
                 last = as_reticent_error(error)
             post(last)
@@ -208,24 +214,26 @@ async def read_body(http: Request, check_size: Callable[[int], None]) -> bytes:
     return bytes(body)
 
 
-async def _chunks(
-    reply: ResponseBuilder,
-    query: CompletionQuery,
-    one: _Event,
-    events: asyncio.Queue[_Event],
-    check: Callable[[], Caller],
-) -> AsyncIterator[str]:
+async def _set_on_hang_up(http: Request, cancelled: threading.Event) -> None:
+    """The server also reports a hang-up once the response is complete."""
     try:
-        while isinstance(one, str):
-            yield reply.chunk(one)
-            one = await events.get()
-            try:
-                await run_in_threadpool(check)  # a revocation ends a stream too
-            except Exception as error:
-                one = as_reticent_error(error)
-        yield reply.last_chunks(one) if isinstance(one, Completion) else sse_event(error_document(one))
+        while (await http.receive())["type"] != "http.disconnect":
+            pass
     finally:
-        query.cancelled.set()
+        cancelled.set()
+
+
+async def _chunks(
+    reply: ResponseBuilder, one: _Event, events: asyncio.Queue[_Event], check: Callable[[], Caller]
+) -> AsyncIterator[str]:
+    while isinstance(one, Piece):
+        yield reply.chunk(one)
+        one = await events.get()
+        try:
+            await run_in_threadpool(check)  # a revocation ends a stream too
+        except Exception as error:
+            one = as_reticent_error(error)
+    yield reply.last_chunks(*one) if isinstance(one, list) else sse_event(error_document(one))
 
 
 def as_reticent_error(error: Exception) -> ReticentError:

@@ -1,14 +1,18 @@
-"""What the OpenAI-compatible endpoint asks of the service behind it, and where an answer stops."""
+"""What the OpenAI-compatible endpoint asks of the service behind it."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from reticent.errors import InputError
 from reticent.identity import Caller
-from reticent.inference.decoding import before_stop, settled
+from reticent.inference.decoding import GREEDY, Decoding, Piece, TokenLogprob, before_stop
 from reticent.tasks.chats import Message
+
+DEFAULT_TOKENS = 128  # for a model that may never end its text
+
+Emit = Callable[[Piece], None]
 
 
 @dataclass(frozen=True)
@@ -19,15 +23,17 @@ class CompletionQuery:
     text: str = field(repr=False)  # a completion's prompt, or a chat's last user turn
     max_tokens: int
     messages: tuple[Message, ...] = field(default=(), repr=False)  # a chat's turns; none for a completion
-    temperature: float = 0.0
-    top_p: float = 1.0
-    seed: int | None = None
-    # Set once the caller has left, or a stop sequence has come: no more text is wanted.
+    decoding: Decoding = GREEDY
+    open_ended: bool = False  # the caller named no length, and `max_tokens` is the site's limit
+    # Set once the caller has left: no more text is wanted.
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
 
-    def require_greedy(self) -> None:
-        if self.temperature > 0:
-            raise InputError("this model gives its likeliest answer only; leave out `temperature`, or give 0")
+    def tokens(self, default: int = DEFAULT_TOKENS) -> int:
+        return min(self.max_tokens, default) if self.open_ended else self.max_tokens
+
+    def refuse_logprobs(self, why: str) -> None:
+        if self.decoding.logprobs is not None:
+            raise InputError(f"logprobs: {why}; leave it out")
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Completion:
     finished: bool = True  # false: it was cut at `max_tokens`
     usage: Usage | None = None
     extra: Mapping[str, object] = field(default_factory=dict, repr=False)  # more keys for the response
+    logprobs: tuple[TokenLogprob, ...] = field(default=(), repr=False)
 
 
 class Backend(Protocol):
@@ -54,33 +61,39 @@ class Backend(Protocol):
     def models(self, caller: Caller) -> Sequence[str]:
         """The names that this caller may ask."""
 
-    def answer(self, caller: Caller, query: CompletionQuery, emit: Callable[[str], None]) -> Completion:
-        """May `emit` the start of the answer's text, piece by piece. The rest is streamed at the end."""
+    def answer(self, caller: Caller, query: CompletionQuery, emit: Emit) -> Completion:
+        """Either emits all of its text, piece by piece, and stops at the stop texts; or emits none."""
 
 
-def answer_until(
-    stops: Sequence[str],
-    backend: Backend,
-    caller: Caller,
-    query: CompletionQuery,
-    send: Callable[[str], None],
-) -> Completion:
-    """The pieces given to `send` add up to the answer's text."""
-    text, sent = "", 0
+def completion_of(pieces: Iterable[Piece], query: CompletionQuery, emit: Emit) -> Completion:
+    """Emits a model's pieces until they end, or the caller leaves."""
+    texts: list[str] = []
+    logprobs: list[TokenLogprob] = []
+    for piece in pieces:
+        if piece.text or piece.logprobs:
+            emit(piece)
+        texts.append(piece.text)
+        logprobs += piece.logprobs
+        if piece.finish:
+            usage = Usage(piece.prompt_tokens, piece.new_tokens) if piece.prompt_tokens else None
+            return Completion("".join(texts), piece.finish == "stop", usage, logprobs=tuple(logprobs))
+        if query.cancelled.is_set():
+            break
+    return Completion("".join(texts), finished=False)
 
-    def send_up_to(certain: str) -> None:
-        nonlocal sent
-        if len(certain) > sent:
-            send(certain[sent:])
-            sent = len(certain)
 
-    def emit(piece: str) -> None:
-        nonlocal text
-        text += piece
-        if (kept := before_stop(text, stops)) != text:
-            query.cancelled.set()
-        send_up_to(settled(text, stops) if kept == text else kept)
+def answer_in_pieces(backend: Backend, caller: Caller, query: CompletionQuery, send: Emit) -> Completion:
+    """The pieces given to `send` add up to the answer, whether or not the backend streams."""
+    streamed = False
+
+    def emit(piece: Piece) -> None:
+        nonlocal streamed
+        streamed = True
+        send(piece)
 
     answer = backend.answer(caller, query, emit)
-    send_up_to(kept := before_stop(answer.text, stops))
+    if streamed:
+        return answer
+    if kept := before_stop(answer.text, query.decoding.stop):
+        send(Piece(kept))
     return replace(answer, text=kept, finished=answer.finished or kept != answer.text)

@@ -27,12 +27,15 @@ from reticent.serving.operations import Operation
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 10.0  # for which a connection may go without a request in progress
+UNREAD_SECONDS = 30.0  # for which a caller may leave an answer unread, once the buffers are full
 MAX_CONNECTIONS = 512
 _MAX_HEADER_BYTES = 64 << 10
 
 
 class _Connection(H11Protocol):
-    """Passes the client's certificate to each request, and closes a connection that stays idle."""
+    """Passes the client's certificate to each request, and closes a connection that stays idle or unread."""
+
+    _unread: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -45,6 +48,15 @@ class _Connection(H11Protocol):
         self._idle.cancel()
         self._idle = self.loop.call_later(IDLE_SECONDS, self._hang_up_if_idle)
         super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._unread = self.loop.call_later(UNREAD_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._unread:
+            self._unread.cancel()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle.cancel()

@@ -1,68 +1,104 @@
 """Released models as the institution's readers see them, over gRPC and HTTPS."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from functools import partial
-from typing import TYPE_CHECKING
+import threading
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from itertools import islice
+from typing import TypeVar
 
-from reticent.errors import InputError, PolicyError, ReticentError, UnavailableError
+from reticent.errors import CancelledError, NotFoundError, PolicyError, ReticentError, UnavailableError
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
 from reticent.normalization import group_names
-from reticent.serving import Completion, CompletionQuery, Usage
+from reticent.serving.backend import Completion, CompletionQuery, Emit, completion_of
+from reticent.serving.prompt_adapter import PromptAdapter
 from reticent.serving.registry import ModelRegistry, RegisteredModel
-from reticent.tasks import TASKS, ModelTask
-from reticent.tasks.chats import Message
-from reticent.tasks.prompts import chat_prompt
-
-if TYPE_CHECKING:
-    from reticent.models import OpenModel
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 
-class PromptAdapter:
-    """A model that is asked in plain text, whatever its task. Its task's own JSON is taken as it is."""
+RECHECK_SECONDS = 1.0  # between checks of the evidence, while an answer is under way
+_PROMPTS_AT_ONCE = 32  # of one call, so that other callers get places in the batch between them
 
-    def __init__(self, task: ModelTask, using: Callable[[], AbstractContextManager["OpenModel"]]) -> None:
-        self._spec, self._using = TASKS[task], using
+
+class ServedModel(PromptAdapter):
+    """A release, for one request. Its text comes from the batch, or from the site's inference server."""
+
+    def __init__(self, registry: ModelRegistry, entry: RegisteredModel) -> None:
+        super().__init__(entry.task, lambda: self._loaded(registry.using(entry)))
+        self._registry, self._entry, self._checked = registry, entry, time.monotonic()
+        self.cancelled = threading.Event()
+
+    def room(self, prompt: str) -> int:
+        with self._loaded(self._registry.generating(self._entry)) as generation:
+            return max(generation.room(self._from_text(prompt)), 1)
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
-        prompts = [self._from_text(prompt) for prompt in prompts]
-        with self._using() as model:
-            return model.generate(prompts, max_new_tokens, base=base, decoding=decoding)
+        if base or decoding.beams > 1 or self.spec.gives_label:
+            return super().generate(prompts, max_new_tokens, base=base, decoding=decoding)
+        texts: list[str] = []
+        waiting = iter(prompts)
+        while part := list(islice(waiting, _PROMPTS_AT_ONCE)):
+            with ExitStack() as stack:
+                streams = [
+                    stack.enter_context(closing(self._pieces(p, max_new_tokens, decoding))) for p in part
+                ]
+                firsts = [next(stream).text for stream in streams]  # that queues them all
+                texts += [
+                    first + "".join(one.text for one in rest)
+                    for first, rest in zip(firsts, streams, strict=True)
+                ]
+        return texts
 
     def stream(
         self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY
     ) -> Generator[Piece, None, None]:
-        with self._using() as model:
-            yield from model.stream(self._from_text(prompt), max_new_tokens, decoding=decoding)
+        if self.spec.gives_label:
+            yield from super().stream(prompt, max_new_tokens, decoding=decoding)
+            return
+        with closing(self._pieces(prompt, max_new_tokens, decoding)) as pieces:
+            yield from (one for one in pieces if one.text or one.finish)
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
     ) -> list[list[Scores]]:
-        with self._using() as model:
-            return model.score(queries, base=base, moments=moments)
+        if self._registry.settings.logprobs is False:
+            raise PolicyError("this site gives readers no log-probabilities, as `serving.logprobs` says")
+        return super().score(queries, base=base, moments=moments)
 
-    def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
-        with self._using() as model:
-            return model.token_ends(texts)
+    def _pieces(self, prompt: str, count: int, decoding: Decoding) -> Generator[Piece, None, None]:
+        with (
+            self._loaded(self._registry.generating(self._entry)) as generation,
+            closing(generation.stream(self._from_text(prompt), count, decoding=decoding)) as pieces,
+        ):
+            for piece in pieces:
+                if self.cancelled.is_set():
+                    raise CancelledError("the caller has left")
+                self._require_still_released()
+                yield piece
 
-    def from_chat(self, messages: Sequence[Message]) -> str:
-        if self._spec.is_chat:
-            return chat_prompt(messages)
-        if self._spec.gives_label and len(messages) > 1:
-            raise InputError("this model is a classifier; send one message, with the text to label")
-        return "\n\n".join(message["content"] for message in messages)
+    def _require_still_released(self) -> None:
+        if time.monotonic() - self._checked > RECHECK_SECONDS:
+            if not self._registry.in_service([self._entry.release.folder.parent]):
+                raise NotFoundError("the model has just gone out of service")
+            self._checked = time.monotonic()
 
-    def _from_text(self, text: str) -> str:
-        with suppress(InputError):
-            if self._spec.prompt.texts(text):
-                return text
-        return self._spec.prompt.of(text)
+    @contextmanager
+    def _loaded(self, loading: AbstractContextManager[T]) -> Iterator[T]:
+        with ExitStack() as stack:
+            try:
+                model = stack.enter_context(loading)
+            except ReticentError as error:  # it may name the site's files, and is not the caller's mistake
+                log.error("job %s: its model cannot be served: %s", self._entry.release.job, error)
+                raise UnavailableError(
+                    "the model cannot be served for now; the site's log says why"
+                ) from None
+            yield model
 
 
 class ModelBackend:
@@ -74,38 +110,25 @@ class ModelBackend:
     def models(self, caller: Caller) -> list[str]:
         return self._registry.names() if self._admits(caller) else []
 
-    def find(self, caller: Caller, name: str) -> PromptAdapter:
+    def find(self, caller: Caller, name: str) -> ServedModel:
         if not self._admits(caller):
             raise PolicyError("the caller is in none of the groups that may ask the models here")
-        entry = self._registry.find(name)
-        return PromptAdapter(entry.task, partial(self._using, entry))
+        return ServedModel(self._registry, self._registry.find(name))
 
-    def answer(self, caller: Caller, question: CompletionQuery, emit: Callable[[str], None]) -> Completion:
+    def answer(self, caller: Caller, question: CompletionQuery, emit: Emit) -> Completion:
         model = self.find(caller, question.model)
+        model.cancelled = question.cancelled
+        if not self._registry.settings.logprobs:
+            question.refuse_logprobs("this site has not set `serving.logprobs: true`")
         prompt = model.from_chat(question.messages) if question.messages else question.text
-        decoding, text = Decoding(question.temperature, question.top_p, question.seed), ""
-        with closing(model.stream(prompt, question.max_tokens, decoding=decoding)) as pieces:
-            for piece in pieces:
-                text += piece.text
-                emit(piece.text)
-                if piece.finish:
-                    usage = Usage(piece.prompt_tokens, piece.new_tokens) if piece.prompt_tokens else None
-                    return Completion(text, piece.finish == "stop", usage)
-                if question.cancelled.is_set():
-                    break
-        return Completion(text)
-
-    @contextmanager
-    def _using(self, entry: RegisteredModel) -> Iterator["OpenModel"]:
-        with ExitStack() as stack:
-            try:
-                model = stack.enter_context(self._registry.using(entry))
-            except ReticentError as error:  # it may name the site's files, and is not the caller's mistake
-                log.error("job %s: its model cannot be served: %s", entry.release.job, error)
-                raise UnavailableError(
-                    "the model cannot be loaded for now; the site's log says why"
-                ) from None
-            yield model
+        if model.spec.gives_label:
+            question.refuse_logprobs("a classifier gives only its label")
+            return Completion(model.generate([prompt], 1)[0])
+        is_a_turn = question.messages or model.spec.is_chat  # it ends by itself, as plain text may not
+        count = question.tokens(model.room(prompt)) if question.open_ended else question.max_tokens
+        count = count if is_a_turn else min(count, question.tokens())
+        with closing(model.stream(prompt, count, decoding=question.decoding)) as pieces:
+            return completion_of(pieces, question, emit)
 
     def _admits(self, caller: Caller) -> bool:
         return "public" in self._groups or bool(self._groups & caller.groups)

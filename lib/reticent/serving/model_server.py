@@ -21,6 +21,7 @@ from reticent.serving.registry import ModelRegistry
 from reticent.settings.loader import load_settings
 from reticent.settings.service import ModelServing, ServiceConfig, check_address
 from reticent.storage.files import private_folder, write_atomic
+from reticent.tasks import TASKS
 from reticent.v1.inference_pb2_grpc import add_InferenceServiceServicer_to_server
 
 _HTTPS = "127.0.0.1:7461"
@@ -64,13 +65,17 @@ def serving_releases(
         if not (names := registry.names()):
             raise InputError(f"{place} holds no model that may be served; `reticent model list` says why")
         first = registry.find(names[0])
-    with registry.using(first):
+    with registry.using(first) if TASKS[first.task].gives_label else registry.generating(first):
         pass
     access, backend = AccessControl(settings, credential), ModelBackend(registry, settings.readers)
     config = ServiceConfig(pki=pki, state=state, listen=listen)
     rules = dict.fromkeys(METHODS, access.rule(*ASKING_ROLES))
     register = partial(add_InferenceServiceServicer_to_server, LimitedInferenceServicer(access, backend.find))
-    with serving(config, credential, rules, register) as calls, serving_https(access, backend, calls):
+    with (
+        registry.running(),
+        serving(config, credential, rules, register) as calls,
+        serving_https(access, backend, calls),
+    ):
         yield registry.names()
 
 

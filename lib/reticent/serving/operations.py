@@ -10,7 +10,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from reticent.identity import Caller, Role
 from reticent.identity.principal import ASKING_ROLES
-from reticent.serving.openai_format import Json, JsonBody
+from reticent.serving.openai_requests import Json, JsonBody
 
 DESCRIPTION_PATH = "/openapi.json"
 

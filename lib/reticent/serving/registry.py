@@ -1,83 +1,30 @@
-"""The released models that a site serves, and their cache. Evidence is checked on every request."""
+"""The released models that a site serves. Evidence is checked on every request."""
 
 import math
-import threading
 import time
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
-from reticent.errors import NotFoundError, ReticentError, UnavailableError
+from reticent.errors import NotFoundError, ReticentError
 from reticent.identity import TrustStore
 from reticent.release.evidence import Release, check_release, model_digest
-from reticent.release.loading import load_model, task_of
+from reticent.release.loading import task_of
 from reticent.release.withdrawal import withdrawals_of
 from reticent.report import read_report
-from reticent.runtime import caches
+from reticent.serving.runners import Generation, Runners
 from reticent.settings.service import ModelServing
 from reticent.tasks import ModelTask
 
 if TYPE_CHECKING:
     from reticent.models import OpenModel
 
-T = TypeVar("T")
-
-WAIT_SECONDS = 30.0
 _LABELS_SECONDS = 1.0
-
-
-class ModelCache(Generic[T]):
-    """Holds at most `room` models, and drops the least recently used."""
-
-    def __init__(self, room: int) -> None:
-        self._room = room
-        self._changed = threading.Condition()
-        self._models: OrderedDict[Hashable, T] = OrderedDict()  # the longest unused comes first
-        self._users: Counter[Hashable] = Counter()
-        caches.add(self)
-
-    def drop_idle(self) -> None:
-        """For a job that needs the memory. It does not wait for a load, which may be the one that asks."""
-        if self._changed.acquire(blocking=False):
-            self._drop_beyond(0)
-            self._changed.release()
-
-    @contextmanager
-    def using(self, key: Hashable, load: Callable[[], T], spare: int = 0) -> Iterator[T]:
-        """With `spare`, so many more may be held until the others' requests have ended."""
-        with self._changed:
-            if not self._changed.wait_for(
-                lambda: key in self._models or self._make_room(spare), WAIT_SECONDS
-            ):
-                raise UnavailableError(
-                    "other models are in use, and there is no room for this one; try again"
-                )
-            if key not in self._models:
-                self._models[key] = load()
-            self._models.move_to_end(key)
-            self._users[key] += 1
-            model = self._models[key]
-        try:
-            yield model
-        finally:
-            with self._changed:
-                self._users[key] -= 1
-                self._drop_beyond(self._room, but=next(reversed(self._models)))
-                self._changed.notify_all()
-
-    def _make_room(self, spare: int) -> bool:
-        self._drop_beyond(self._room - 1)
-        return len(self._models) < self._room + spare
-
-    def _drop_beyond(self, kept: int, but: Hashable = None) -> None:
-        for key in [key for key in self._models if not self._users[key] and key != but]:
-            if len(self._models) > kept:
-                del self._models[key]
 
 
 @dataclass(frozen=True)
@@ -91,7 +38,7 @@ class RegisteredModel:
 
 
 class ModelRegistry:
-    """Finds a site's releases by name, and keeps a few of them loaded."""
+    """Finds a site's releases by name, and gives what runs each."""
 
     def __init__(
         self,
@@ -103,7 +50,7 @@ class ModelRegistry:
     ) -> None:
         self._aliases = aliases
         self._runs, self._trust, self._allow_unenforced = runs, trust, settings.allow_unenforced
-        self._base, self._loaded = base, ModelCache["OpenModel"](settings.loaded_models)
+        self.settings, self._runners = settings, Runners(settings, base)
         self._labels: dict[str, list[Path]] = {}
         self._labels_expire = 0.0
 
@@ -169,9 +116,26 @@ class ModelRegistry:
         return self._labels.get(wanted, [])
 
     def using(self, entry: RegisteredModel) -> AbstractContextManager["OpenModel"]:
-        """An alias that has just been moved does not wait for the requests that its last model still has."""
-        key = entry.release.candidate.SerializeToString()
-        return self._loaded.using(key, partial(load_model, entry.release, self._base), int(entry.by_alias))
+        """In this process. An alias that has just been moved does not wait for its last model's requests."""
+        return self._runners.loaded(entry.release, entry.by_alias)
+
+    def generating(self, entry: RegisteredModel) -> AbstractContextManager[Generation]:
+        """For a language model."""
+        return self._runners.generating(entry.release, entry.by_alias, partial(self._means, entry))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Checks the inference server on its schedule while the block lasts, and then frees the models."""
+        with self._runners.running(lambda: [one.release for one in self.in_service().values()]):
+            yield
+
+    def _means(self, entry: RegisteredModel, label: str) -> bool:
+        if label not in self._aliases() and label not in _labels(entry.release.folder.parent):
+            return label in (entry.release.job, entry.release.candidate.model_digest)
+        try:
+            return self.find(label).release.job == entry.release.job
+        except NotFoundError:
+            return False
 
 
 def _match(wanted: str, entries: dict[str, RegisteredModel]) -> RegisteredModel | None:

@@ -1,7 +1,9 @@
 """The `Inference` service for callers of every kind: each gets its own view, within the limits."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Protocol, runtime_checkable
 
 import grpc
 
@@ -11,6 +13,13 @@ from reticent.inference.remote import InferenceServicer
 from reticent.serving.access import AccessControl
 from reticent.v1 import inference_pb2 as wire
 from reticent.v1.inference_pb2_grpc import InferenceServiceServicer
+
+
+@runtime_checkable
+class Cancellable(Protocol):
+    """One call's view of a model, which stops its work once `cancelled` is set."""
+
+    cancelled: threading.Event
 
 
 class LimitedInferenceServicer(InferenceServiceServicer):
@@ -47,4 +56,10 @@ class LimitedInferenceServicer(InferenceServiceServicer):
             access.check_texts(texts)
             access.check_prompt(max(prompts, key=len, default=""))
             access.check_output(new_tokens)
-        return InferenceServicer(partial(self._find, caller))
+        return InferenceServicer(partial(self._model, caller, context))
+
+    def _model(self, caller: Caller, context: grpc.ServicerContext, name: str) -> Inference:
+        model = self._find(caller, name)
+        if isinstance(model, Cancellable) and not context.add_callback(model.cancelled.set):
+            model.cancelled.set()  # the call has ended already
+        return model

@@ -100,10 +100,10 @@ class InferenceServer(SiteServer):
 
     kind: Literal["vllm", "llama.cpp"]
     # For each release that it holds, by alias, name, id or digest: its name there. The silo runs the others.
-    # Unset, it is taken to hold every language model, under its digest.
+    # Unset, it is taken to hold every language model, under the hex digits of its digest.
     models: dict[str, str] | None = Field(None, min_length=1)
     adapters: Path | None = None  # where the silo puts each LoRA adapter that is asked for, for vLLM to load
-    check_every: float = Field(600, ge=1)  # seconds for which a check of its scores holds
+    check_every: float = Field(300, ge=1)  # seconds for which a check of its scores holds
 
     @model_validator(mode="after")
     def _only_vllm_loads_adapters(self) -> Self:
@@ -116,7 +116,8 @@ class Batch(Settings):
     """How much a model in this process works on at once. Further requests wait for a place."""
 
     requests: int = Field(32, ge=1, le=128)
-    tokens: int = Field(16_384, ge=256)  # of their prompts and answers, in the key-value cache
+    # Of their prompts and answers, in the key-value cache. Unset, it follows the model and the free memory.
+    tokens: int | None = Field(None, ge=128)
 
 
 class ModelServing(Serving):

@@ -1,7 +1,9 @@
 """The router, as gRPC and HTTPS call it. Nothing here logs a question or the features read from it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 
 from prometheus_client import Counter, Histogram
 
@@ -11,7 +13,7 @@ from reticent.experts.answers import UNCLAIMED, ExpertAnswer
 from reticent.experts.llm import Question
 from reticent.experts.router import MAX_TURNS, ExpertRouter, LoadedExpert, chat_of
 from reticent.identity import Caller
-from reticent.inference import GREEDY, Decoding, Query, Scores
+from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
 from reticent.tables.prediction import Threshold
 
 ROUTED = "experts"  # the model's name when the service chooses the expert
@@ -102,24 +104,17 @@ class RouterBackend:
         return [ROUTED, *sorted(self._router.experts)]
 
     def answer(
-        self, caller: Caller, question: serving.CompletionQuery, emit: Callable[[str], None]
+        self, caller: Caller, question: serving.CompletionQuery, emit: serving.Emit
     ) -> serving.Completion:
+        question.refuse_logprobs("an expert's answer has `probabilities` instead")
         router, asked = self._router, question.messages or question.text
         if answer := consult(router, asked, question.model):
             usage = serving.Usage(len(router.llm.prompt(question.text)), 1)
             text = answer.in_a_chat() if question.messages else answer.text
             return serving.Completion(text, usage=usage, extra=answer.details())
-        decoding = Decoding(temperature=question.temperature, top_p=question.top_p, seed=question.seed)
-        pieces = router.llm.stream(asked, question.max_tokens, decoding)
-        # A chat shows only the text, so the text must say whose it is.
-        text, extra = f"{UNCLAIMED}\n\n" if question.messages else "", ExpertAnswer.unclaimed("").details()
-        emit(text)
-        for piece in pieces:
-            emit(piece.text)
-            text += piece.text
-            if piece.finish:
-                usage = serving.Usage(piece.prompt_tokens, piece.new_tokens)
-                return serving.Completion(text, piece.finish == "stop", usage, extra)
-            if question.cancelled.is_set():
-                break
-        return serving.Completion(text, extra=extra)
+        pieces = router.llm.stream(asked, question.tokens(), question.decoding)
+        if question.messages:  # a chat shows only the text, so the text must say whose it is
+            pieces = chain([Piece(f"{UNCLAIMED}\n\n")], pieces)
+        return replace(
+            serving.completion_of(pieces, question, emit), extra=ExpertAnswer.unclaimed("").details()
+        )

@@ -7,7 +7,7 @@ from typing import Literal
 from prometheus_client import Counter, Histogram
 
 from reticent import serving
-from reticent.errors import LimitError, NotFoundError, PolicyError, UnavailableError
+from reticent.errors import InputError, LimitError, NotFoundError, PolicyError, UnavailableError
 from reticent.identity import Caller, Role
 from reticent.monitoring.calls import add_call_details
 from reticent.monitoring.metrics import CALL_SECONDS, init_labels
@@ -112,12 +112,17 @@ class RetrieverHandler:
         return [MODEL] if self._answerer else []
 
     def answer(
-        self, caller: Caller, question: serving.CompletionQuery, emit: Callable[[str], None]
+        self, caller: Caller, question: serving.CompletionQuery, emit: serving.Emit
     ) -> serving.Completion:
-        """For the OpenAI-compatible endpoint. Of a chat, it reads the last user turn."""
+        """For the OpenAI-compatible endpoint. Of a chat, it reads the last user turn.
+
+        It gives its likeliest answer at any temperature, since most clients send one unasked.
+        """
         self.answerer(caller, question.model)
-        question.require_greedy()
-        tokens = min(question.max_tokens, MAX_ANSWER_TOKENS)
+        question.refuse_logprobs("a retriever gives none")
+        if question.decoding.penalizes:
+            raise InputError("a retriever takes no `frequency_penalty` or `presence_penalty`; leave them out")
+        tokens = min(question.tokens(), MAX_ANSWER_TOKENS)
         (answer,) = self.ask(caller, [question.text], None, UNFILTERED, tokens)
         extra = {
             "passages": [*map(asdict, answer.passages)],

@@ -74,6 +74,7 @@ def run(config: SiloConfig, stop: threading.Event) -> None:
             _show_state(stores, gauges)
         with (
             witness.following(),
+            registry.running(),
             serving(config, credential, rules, register) as calls,
             serving_https(access, readers, calls),
             serving_console(stores, credential, witness, calls, worker.activity),

@@ -1,15 +1,12 @@
-"""Running a model one token at a time, and choosing the tokens."""
+"""Running a model one token at a time, and beam search over its steps."""
 
-import hashlib
 import math
 from collections.abc import Generator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reticent.inference.decoding import Decoding
 from reticent.models.causal import CausalModel, refuse_nan
 from reticent.models.padding import pad
 
@@ -82,34 +79,3 @@ def beam_search(
         states = steps.send((parents, chosen))
     rows: list[list[int]] = tokens[::width].tolist()
     return [row[: row.index(end)] if end is not None and end in row else row for row in rows]
-
-
-_COLDEST = 1e-6  # a lower temperature could overflow, and would choose the same
-
-
-class Sampler:
-    """Chooses next tokens. Each row has its own generator, so no sample depends on the rest of its batch."""
-
-    def __init__(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> None:
-        self._decoding = decoding
-        self._generators = [np.random.default_rng(_seed(decoding.seed, prompt)) for prompt in prompts]
-
-    def choose(self, logits: Tensor) -> Tensor:
-        """[rows, vocabulary] → [rows]."""
-        if not self._decoding.temperature:
-            return logits.argmax(dim=1)
-        chances = (logits / max(self._decoding.temperature, _COLDEST)).softmax(dim=1).double()
-        if self._decoding.top_p < 1:
-            ordered, order = chances.sort(dim=1, descending=True)
-            outside = ordered.cumsum(dim=1) - ordered >= self._decoding.top_p
-            outside[:, 0] = False
-            chances.scatter_(1, order, ordered.masked_fill(outside, 0))
-        sums = chances.cumsum(dim=1)
-        draws = sums.new_tensor([[1 - generator.random()] for generator in self._generators])  # in (0, 1]
-        return torch.searchsorted(sums, draws * sums[:, -1:]).flatten()
-
-
-def _seed(seed: int | None, prompt: Sequence[int]) -> int | None:
-    return (
-        None if seed is None else int.from_bytes(hashlib.sha256(f"{seed} {list(prompt)}".encode()).digest())
-    )

@@ -1,6 +1,6 @@
 """`Inference` over a model in this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -18,7 +18,6 @@ from reticent.models.runtime.scoring import score_shared_prefix, score_uncached
 from reticent.models.tokenizer import Tokenizer
 from reticent.tasks.prompts import read_texts
 
-MAX_NEW_TOKENS = 1024
 MAX_TOKENS = 131072  # for models whose positions have no limit
 
 InferenceContext = Callable[[bool], AbstractContextManager[None]]  # locks the model; true gives its base
@@ -29,23 +28,25 @@ class LocalInference:
     """`Inference` over a language model."""
 
     def __init__(self, model: CausalModel, tokenizer: Tokenizer, context: InferenceContext) -> None:
-        self._model, self._tokenizer, self._context = model, tokenizer, context
-        self._positions = model.positions or MAX_TOKENS
+        self.model, self.tokenizer, self.context = model, tokenizer, context
+        self.positions = model.positions or MAX_TOKENS
 
     def generate(
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
-        rows = self._starts(prompts, max_new_tokens)
-        with self._context(base):
-            return generate_texts(self._model, self._tokenizer, rows, max_new_tokens, decoding)
+        rows = [self.start(prompt, max_new_tokens) for prompt in prompts]
+        with self.context(base):
+            return generate_texts(self.model, self.tokenizer, rows, max_new_tokens, decoding)
 
-    def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY) -> Iterator[Piece]:
-        (row,) = self._starts([prompt], max_new_tokens)
-        context = partial(self._context, False)
-        return stream_text(self._model, self._tokenizer, row, max_new_tokens, decoding, context)
+    def stream(
+        self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY
+    ) -> Generator[Piece, None, None]:
+        row = self.start(prompt, max_new_tokens)
+        context = partial(self.context, False)
+        return stream_text(self.model, self.tokenizer, row, max_new_tokens, decoding, context)
 
     def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self._tokenizer.ends(text) for text in texts]
+        return [self.tokenizer.ends(text) for text in texts]
 
     def score(
         self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
@@ -53,37 +54,42 @@ class LocalInference:
         # Each distinct text is scored once, by its row of tokens and the index of the first to score.
         asked = [[self._row(query, text) for text in query.continuations] for query in queries]
         scores = {(row, first): _NOTHING for keys in asked for row, first in keys if first == len(row)}
-        with self._context(base):
+        with self.context(base):
             for query, keys in zip(queries, asked, strict=True):
                 wanted = [key for key in dict.fromkeys(keys) if key not in scores]
-                if query.prompt and len(wanted) > 1 and can_share_prompts(self._model):
+                if query.prompt and len(wanted) > 1 and can_share_prompts(self.model):
                     rows, firsts = zip(*wanted, strict=True)
                     scores.update(
-                        zip(wanted, score_shared_prefix(self._model, rows, firsts, moments), strict=True)
+                        zip(wanted, score_shared_prefix(self.model, rows, firsts, moments), strict=True)
                     )
             if wanted := list(dict.fromkeys(key for keys in asked for key in keys if key not in scores)):
                 rows, firsts = zip(*wanted, strict=True)
-                scores.update(zip(wanted, score_uncached(self._model, rows, firsts, moments), strict=True))
+                scores.update(zip(wanted, score_uncached(self.model, rows, firsts, moments), strict=True))
         return [[scores[key] for key in keys] for keys in asked]
 
-    def _starts(self, prompts: Sequence[str], max_new_tokens: int) -> list[list[int]]:
-        if not 1 <= max_new_tokens <= MAX_NEW_TOKENS:
-            raise InputError(f"max_new_tokens must be from 1 to {MAX_NEW_TOKENS}, not {max_new_tokens}")
-        rows = [self._tokenizer.start(prompt) for prompt in prompts]
-        for row in rows:
-            self._require_fit("a prompt with its new tokens", len(row) - 1 + max_new_tokens)
-        return rows
+    def start(self, prompt: str, max_new_tokens: int) -> list[int]:
+        return start_within(self.positions, self.tokenizer, prompt, max_new_tokens)
 
     def _row(self, query: Query, continuation: str) -> tuple[tuple[int, ...], int]:
-        tokens, first = self._tokenizer.row(query.prompt, continuation)
+        tokens, first = self.tokenizer.row(query.prompt, continuation)
         if query.bare and len(tokens) > 1:
             tokens, first = tokens[1:], max(first - 1, 1)
-        self._require_fit("a prompt with its continuation", len(tokens) - 1)
+        _require_fit("a prompt with its continuation", len(tokens) - 1, self.positions)
         return tuple(tokens), first
 
-    def _require_fit(self, what: str, tokens: int) -> None:
-        if tokens > self._positions:
-            raise InputError(f"{what} is longer than the model's {self._positions} positions; shorten it")
+
+def start_within(positions: int, tokenizer: Tokenizer, prompt: str, max_new_tokens: int) -> list[int]:
+    """The prompt's tokens, if the answer has room after them."""
+    if max_new_tokens < 1:
+        raise InputError(f"max_new_tokens must be at least 1, not {max_new_tokens}")
+    row = tokenizer.start(prompt)
+    _require_fit("a prompt with its new tokens", len(row) - 1 + max_new_tokens, positions)
+    return row
+
+
+def _require_fit(what: str, tokens: int, positions: int) -> None:
+    if tokens > positions:
+        raise InputError(f"{what} is longer than the model's {positions} positions; shorten it")
 
 
 class LabelInference:

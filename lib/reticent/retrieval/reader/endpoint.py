@@ -1,8 +1,6 @@
 """The site's own OpenAI-compatible endpoint as the reader. It is sent the question and the passages."""
 
 import json
-import os
-import ssl
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +8,7 @@ import httpx
 
 from reticent.errors import InputError, RunError, UnavailableError
 from reticent.inference.interface import Scores
+from reticent.inference.site_server import connect
 from reticent.retrieval.documents import Answer, Hit
 from reticent.settings.retrieval import ReaderEndpoint
 
@@ -28,19 +27,7 @@ class EndpointReader:
     """
 
     def __init__(self, settings: ReaderEndpoint) -> None:
-        self._settings, headers = settings, {}
-        if name := settings.api_key_env:
-            key = os.environ.get(name, "").strip()
-            if not (key and key.isascii() and key.isprintable()):
-                raise InputError(f"set the environment variable {name} to the key of the reader's endpoint")
-            headers["Authorization"] = f"Bearer {key}"
-        try:
-            tls = ssl.create_default_context(cafile=settings.ca)
-        except OSError:
-            raise InputError(f"{settings.ca} holds no certificate that can be read; check `ca`") from None
-        self._client = httpx.Client(
-            base_url=settings.url, headers=headers, verify=tls, timeout=settings.timeout, trust_env=False
-        )
+        self._settings, self._client = settings, connect(settings, "the reader's endpoint")
 
     def query_encoder(self, base: bool) -> None:
         return None

@@ -1,0 +1,1 @@
+"""Continuous batching: many callers' answers, generated together by transformers' engine."""

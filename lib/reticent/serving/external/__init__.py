@@ -1,0 +1,1 @@
+"""The site's own inference server, such as vLLM or llama.cpp, behind the gate."""

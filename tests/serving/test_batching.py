@@ -1,0 +1,213 @@
+"""Callers who share a batch get what each would get alone."""
+
+import gc
+import threading
+import weakref
+from contextlib import closing
+
+import pytest
+import torch
+
+from reticent.errors import DivergenceError, LimitError, UnavailableError
+from reticent.inference import GREEDY, Decoding, Query
+from reticent.models import open_model
+from reticent.models.batching.generation import BatchedGeneration
+from reticent.models.opening import language_model
+from reticent.settings.service import Batch
+from tiny_models import ARCHITECTURES, OTHER_ARCHITECTURES, POSITIONS, make_tiny_model
+
+# Of many lengths: the longest takes two steps to read, and most are longer than a sliding window.
+PROMPTS = ["", "The patient was seen", "Zq7 é✓ " * 3, "blood pressure 12 " * 9, "x1" * 150]
+DECODINGS = [
+    GREEDY,
+    Decoding(temperature=1, top_p=0.9, seed=4),
+    Decoding(frequency_penalty=1.5, presence_penalty=-0.5),
+    Decoding(temperature=0.7, seed=1, stop=("e", "a ")),
+]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return open_model(make_tiny_model(tmp_path_factory.mktemp("llama") / "model", "llama"))
+
+
+def batched(model, **batch):
+    return closing(BatchedGeneration(language_model(model), Batch(**batch)))
+
+
+def summary(pieces):
+    pieces = list(pieces)
+    return (
+        "".join(one.text for one in pieces),
+        pieces[-1].finish,
+        pieces[-1].prompt_tokens,
+        pieces[-1].new_tokens,
+    )
+
+
+def together(generation, asked, count):
+    streams = [generation.stream(prompt, count, decoding=decoding) for prompt, decoding in asked]
+    for stream in streams:
+        next(stream)
+    return [*map(summary, streams)]
+
+
+def alone(model, asked, count):
+    return [summary(model.stream(prompt, count, decoding=decoding)) for prompt, decoding in asked]
+
+
+def steps_of(model):
+    """The tokens in each forward pass from now on."""
+    sizes = []
+    embeddings = language_model(model).model.network.get_input_embeddings()
+    return sizes, embeddings.register_forward_hook(lambda _, inputs, __: sizes.append(inputs[0].numel()))
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *OTHER_ARCHITECTURES])
+def test_every_architecture_answers_in_a_batch_as_it_does_alone(architecture, tmp_path):
+    model = open_model(make_tiny_model(tmp_path / "model", architecture))
+    asked = [(prompt, GREEDY) for prompt in PROMPTS]
+    with batched(model) as generation:
+        assert together(generation, asked, 30) == alone(model, asked, 30)
+        assert (generation.engine() is None) == (architecture in ("gpt_neox", "bloom", "rwkv"))
+
+
+@pytest.mark.parametrize("batch", [{}, {"requests": 3}, {"tokens": 384}], ids=str)
+def test_seeds_penalties_and_stop_texts_hold_however_requests_are_scheduled(model, batch):
+    """In the small cache, requests are evicted and read again."""
+    asked = [(prompt, decoding) for prompt in PROMPTS for decoding in DECODINGS]
+    with batched(model, **batch) as generation:
+        assert together(generation, asked, 70) == alone(model, asked, 70)
+
+
+def test_callers_share_steps_and_no_cache(model):
+    with batched(model) as generation:
+        generation.engine()
+        sizes, hook = steps_of(model)
+        with hook:
+            answers = together(generation, [(PROMPTS[4], GREEDY)] * 8, 40)
+    (_, _, prompt_tokens, new_tokens), *_ = answers
+    assert new_tokens == 40
+    assert sum(sizes) == 8 * (prompt_tokens + new_tokens - 1)  # the same prompt is read anew for each
+    assert len(sizes) < 2 * new_tokens
+
+
+def test_a_penalty_is_openais(model):
+    inference, penalty = language_model(model), Decoding(frequency_penalty=2, presence_penalty=0.5)
+    row = inference.tokenizer.start(PROMPTS[1])
+    tokens = []
+    with inference.context(False):
+        for _ in range(40):
+            logits = inference.model.logits(inference.model.states(torch.tensor([row + tokens]))[0, -1])
+            for token in set(tokens):
+                logits[token] -= 2 * tokens.count(token) + 0.5
+            tokens.append(int(logits.argmax()))
+    expected = inference.tokenizer.decode_continuation(row, tokens)
+    assert (
+        model.generate([PROMPTS[1]], 40, decoding=penalty) == [expected] != model.generate([PROMPTS[1]], 40)
+    )
+
+
+def test_log_probabilities_are_the_models_own_whatever_the_sampling(model):
+    with batched(model) as generation:
+        pieces = generation.stream(
+            PROMPTS[1], 1, decoding=Decoding(2, seed=0, presence_penalty=1, logprobs=20)
+        )
+        (token,) = (one for piece in pieces for one in piece.logprobs)
+    words = [one for one in token.top if one.token.startswith(" ") and one.token[1:].isalpha()]
+    (scores,) = model.score([Query(PROMPTS[1], tuple(one.token for one in words))])
+    assert words
+    assert [one.logprob for one in words] == pytest.approx([one.logprobs.item() for one in scores], abs=1e-4)
+
+
+def test_a_request_that_is_closed_takes_no_more_steps(model):
+    with batched(model, requests=1) as generation:
+        generation.engine()
+        sizes, hook = steps_of(model)
+        with hook:
+            with language_model(model).context(False):
+                running, waiting = (generation.stream(one, 200, decoding=GREEDY) for one in PROMPTS[3:])
+                next(running), next(waiting)
+                waiting.close(), running.close()
+            together(generation, [("", GREEDY)], 1)
+    assert len(sizes) <= 2
+
+
+def test_one_callers_nan_reaches_no_other(model):
+    inference = language_model(model)
+    (poison,) = inference.tokenizer.encode("~")
+
+    def spoil(_, inputs, output):
+        return output.masked_fill((inputs[0] == poison)[..., None], torch.nan)
+
+    asked = [(prompt, GREEDY) for prompt in PROMPTS]
+    with (
+        batched(model) as generation,
+        inference.model.network.get_input_embeddings().register_forward_hook(spoil),
+    ):
+        generation.engine()
+        with inference.context(False):
+            spoiled, *others = (generation.stream(one, 20, decoding=GREEDY) for one in ["a ~ b", *PROMPTS])
+            for stream in (spoiled, *others):
+                next(stream)
+        with pytest.raises(DivergenceError):
+            list(spoiled)
+        assert [*map(summary, others)] == together(generation, asked, 20) == alone(model, asked, 20)
+
+
+def test_a_failed_step_fails_its_requests_and_the_next_one_is_answered(model, caplog):
+    def fail(*_):
+        raise KeyError("Zqxnote")
+
+    asked = [(PROMPTS[1], GREEDY)]
+    with batched(model) as generation:
+        generation.engine()
+        with language_model(model).model.network.base_model.register_forward_hook(fail):
+            with pytest.raises(UnavailableError, match="try again"):
+                together(generation, asked, 5)
+        assert together(generation, asked, 5) == alone(model, asked, 5)
+    assert "KeyError" in caplog.text
+    assert "Zqxnote" not in caplog.text
+
+
+def test_an_answer_is_as_long_as_the_model_and_the_cache_allow(model):
+    with batched(model) as generation:
+        ((_, finish, prompt_tokens, new_tokens),) = together(
+            generation, [(PROMPTS[4], GREEDY)], generation.room(PROMPTS[4])
+        )
+    assert (finish, prompt_tokens + new_tokens - 1) == ("length", POSITIONS)
+    with batched(model, tokens=128) as generation:
+        assert generation.room("") == 127
+        for prompt in PROMPTS[0], PROMPTS[4]:  # the second is longer than the cache
+            count = generation.room(prompt)
+            assert together(generation, [(prompt, GREEDY)], count) == alone(model, [(prompt, GREEDY)], count)
+
+
+def test_a_long_answer_that_the_cache_cannot_hold_is_refused_by_name(model, monkeypatch):
+    monkeypatch.setattr(language_model(model), "positions", 4096)
+    with (
+        batched(model, tokens=1024) as generation,
+        pytest.raises(LimitError, match=r"serving\.batch\.tokens"),
+    ):
+        next(generation.stream("", 2000, decoding=GREEDY))
+
+
+def test_a_model_whose_positions_depend_on_the_batch_takes_turns(tmp_path, caplog):
+    model = open_model(make_tiny_model(tmp_path / "model", "llama"))
+    language_model(model).model.network.config.rope_parameters["rope_type"] = "dynamic"
+    asked = [(prompt, GREEDY) for prompt in PROMPTS]
+    with batched(model) as generation:
+        assert together(generation, asked, 5) == alone(model, asked, 5)
+        assert generation.engine() is None
+    assert "cannot be batched" in caplog.text
+
+
+def test_closing_frees_the_thread_and_the_model(tiny_folder):
+    model, before = open_model(tiny_folder), set(threading.enumerate())
+    network = weakref.ref(language_model(model).model.network)
+    with batched(model) as generation:
+        together(generation, [("", GREEDY)], 2)
+        assert [one.daemon for one in set(threading.enumerate()) - before] == [True]
+    del model, generation
+    gc.collect()
+    assert (network(), set(threading.enumerate()) - before) == (None, set())
