@@ -1,4 +1,4 @@
-"""Outside programs that tests run: helm, kubectl, kube-apiserver, etcd, prometheus, promtool and llama-server."""
+"""Outside programs that tests run, which deploy/tools.sh lists."""
 
 import os
 import shutil

@@ -106,3 +106,36 @@ def identity_provider(pem):
             yield provider
         finally:
             server.shutdown()
+
+
+def framework_answers(address, pki, key, model, question):
+    """What LangChain's and LlamaIndex's clients get, with nothing set but where the endpoint is."""
+    import langchain_openai
+    from llama_index.core.llms import ChatMessage
+    from llama_index.llms.openai_like import OpenAILike
+
+    url, turns = f"https://{address}/v1", [ChatMessage(role="user", content=question)]
+    with openai.DefaultHttpxClient(verify=client_tls(pki), trust_env=False) as http:
+        where = {"model": model, "api_key": key, "http_client": http}
+        chat, text = (
+            kind(base_url=url, **where) for kind in (langchain_openai.ChatOpenAI, langchain_openai.OpenAI)
+        )
+        plain, chatting = (
+            OpenAILike(api_base=url, **where),
+            OpenAILike(api_base=url, is_chat_model=True, **where),
+        )
+        first = chat.invoke(question)
+        return {
+            "langchain chat": first.content,
+            "langchain chat stream": "".join(one.content for one in chat.stream(question)),
+            "langchain second turn": chat.invoke(
+                [("user", "Hello"), first.model_copy(update={"content": "Hi"}), ("user", question)]
+            ).content,
+            "langchain text": text.invoke(question),
+            "langchain text stream": "".join(text.stream(question)),
+            "langchain text batch": text.batch([question, question])[1],
+            "llamaindex text": plain.complete(question).text,
+            "llamaindex text stream": list(plain.stream_complete(question))[-1].text,
+            "llamaindex chat": chatting.chat(turns).message.content,
+            "llamaindex chat stream": list(chatting.stream_chat(turns))[-1].message.content,
+        }

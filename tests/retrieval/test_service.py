@@ -7,10 +7,12 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import httpx
+import openai
 import pytest
 from openapi_spec_validator import validate
 from prometheus_client import REGISTRY
@@ -19,6 +21,7 @@ from members import Members
 from reticent import api
 from reticent.errors import InputError, PolicyError, RunError, UnavailableError
 from reticent.identity import Credential, Principal, Role
+from reticent.identity.keys import ApiKeys
 from reticent.inference import Query
 from reticent.inference.remote import RemoteInference
 from reticent.retrieval import Filter, Index, canaries
@@ -37,7 +40,7 @@ from reticent_retriever import handler
 from reticent_retriever.service import run
 from retrieval.parts import bytes_in, document
 from retrieval.test_commands import index as command
-from serving_clients import identity_provider, openai_client
+from serving_clients import framework_answers, identity_provider, openai_client
 
 RETRIEVER = Principal("a", Role.RETRIEVER)
 DOCUMENTS = [document("open", "mild cough"), document("secret", "acute chest pain", "heart", subject="p1")]
@@ -153,6 +156,25 @@ def test_openai_clients_get_sources_by_the_groups_of_their_token_or_certificate(
     assert sources(key=site.provider.token(groups=["HEART"])) == ["open", "secret"]
     assert sources(pem=site.insider.path) == ["open", "secret"]
     assert sources(key=site.provider.token(groups=["skin"])) == ["open"]
+
+
+def test_langchain_and_llamaindex_get_the_retrievers_answer_with_their_defaults(
+    site, tiny_encoder, tiny_t5, members, tmp_path
+):
+    """The other tests' retriever allows fewer tokens than LangChain asks for."""
+    (https,), key = free_addresses(1), ApiKeys(site.pki).issue(Role.READER)[0]
+    settings = {"encoder": str(tiny_encoder), "reader": str(tiny_t5), "abstain": False}
+    with retriever(members, tmp_path, **settings, serving={"https": https}) as (_, curator):
+        curator.add(DOCUMENTS)
+        answers = framework_answers(https, site.pki, key, "retriever", "pain")
+        ask = partial(
+            openai_client(https, site.pki, key=key).completions.create, model="retriever", prompt="pain"
+        )
+        expected = ask().choices[0].text
+        for wrong in ({"logprobs": 0}, {"presence_penalty": 1}):
+            with pytest.raises(openai.BadRequestError, match=next(iter(wrong))):
+                ask(**wrong)
+    assert expected and all(one.startswith(expected) for one in answers.values())
 
 
 def test_adding_and_erasing_need_their_own_role_and_other_institutions_are_refused(site, members):

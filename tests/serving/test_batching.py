@@ -162,9 +162,9 @@ def test_a_failed_step_fails_its_requests_and_the_next_one_is_answered(model, ca
     asked = [(PROMPTS[1], GREEDY)]
     with batched(model) as generation:
         generation.engine()
-        with language_model(model).model.network.base_model.register_forward_hook(fail):
-            with pytest.raises(UnavailableError, match="try again"):
-                together(generation, asked, 5)
+        body = language_model(model).model.network.base_model
+        with body.register_forward_hook(fail), pytest.raises(UnavailableError, match="try again"):
+            together(generation, asked, 5)
         assert together(generation, asked, 5) == alone(model, asked, 5)
     assert "KeyError" in caplog.text
     assert "Zqxnote" not in caplog.text

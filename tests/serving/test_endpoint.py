@@ -5,8 +5,7 @@ import random
 import openai
 import pytest
 
-from reticent.serving import Completion, CompletionQuery
-from reticent.serving.backend import answer_until
+from reticent.inference.decoding import Decoding, Progress, pieces_of
 
 TURNS = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "one two three"}]
 
@@ -41,7 +40,7 @@ def test_a_chat_is_the_same_whole_and_streamed(site, client):
     openai.types.chat.ChatCompletion.model_validate(whole.to_dict())
     (question,) = site.backend.asked
     assert [turn["role"] for turn in question.messages] == ["system", "user"]
-    assert (question.temperature, question.top_p, question.seed) == (0.5, 0.9, 3)
+    assert question.decoding == Decoding(0.5, 0.9, 3)
     parts = [{"type": "text", "text": "one two"}, {"type": "text", "text": " three"}]
     with client.chat.completions.stream(
         model="echo", messages=[{"role": "user", "content": parts}]
@@ -66,25 +65,82 @@ def test_a_stop_sequence_ends_the_answer_however_it_is_cut(client):
     assert (choice.text, choice.finish_reason) == ("one tw", "stop")
     generator = random.Random(0)
 
-    class InPieces:
-        def answer(self, caller, question, emit):
-            cuts = sorted(generator.choices(range(len(question.text)), k=3))
-            for start, end in zip([0, *cuts], cuts, strict=False):
-                emit(question.text[start:end])
-            return Completion(question.text, finished=False)
-
     for _ in range(500):
         text, *stops = ("".join(generator.choices("abc", k=k)) for k in (12, 4, generator.randint(1, 3)))
         ends = ((n, stop) for n in range(13) for stop in stops if text[:n].endswith(stop))
         expected = next((text[: n - len(stop)] for n, stop in ends), text)
-        sent = []
-        answer = answer_until(stops, InPieces(), None, CompletionQuery("m", text, 99), sent.append)
-        assert ("".join(sent), answer.text, answer.finished) == (expected, expected, expected != text)
+        steps = [Progress(text[:cut], cut) for cut in [*sorted(generator.choices(range(12), k=3)), 12]]
+        pieces = list(pieces_of(steps, 1, 12, stops))
+        assert "".join(one.text for one in pieces) == expected
+        assert pieces[-1].finish == ("length" if expected == text else "stop")
+
+
+def test_a_caller_that_does_not_stream_is_cancelled_when_it_hangs_up_and_gets_its_place_back(site):
+    client = site.serve(limits={"concurrent_requests": 1}).client()
+    with pytest.raises(openai.APITimeoutError):
+        client.completions.create(model="echo", prompt="wait forever", timeout=1)
+    assert site.backend.waiting.wait(30) and site.backend.asked[0].cancelled.wait(30)
+    assert (
+        client.with_options(max_retries=3).completions.create(model="echo", prompt="x").choices[0].text
+        == "x "
+    )
+
+
+def test_a_caller_that_never_reads_is_hung_up_on(site, monkeypatch):
+    monkeypatch.setattr("reticent.serving.https.UNREAD_SECONDS", 0.2)
+    limits = {"message_bytes": 32 << 20, "prompt_characters": 32 << 20}
+    prompt = f"{'x' * 2**20} " * 24 + "wait"  # more than the sockets hold
+    with site.serve(limits=limits).client().completions.create(model="echo", prompt=prompt, stream=True):
+        assert site.backend.asked[0].cancelled.wait(30)
+
+
+def test_several_prompts_get_a_choice_each(client):
+    whole = client.completions.create(model="echo", prompt=["one", "two three"])
+    assert [(one.index, one.text) for one in whole.choices] == [(0, "one "), (1, "two three ")]
+    assert whole.usage.completion_tokens == 3
+
+
+def test_what_open_webui_and_other_clients_add_by_default_changes_nothing(client):
+    tool = {
+        "type": "function",
+        "function": {"name": "get_current_timestamp", "parameters": {"type": "object"}},
+    }
+    earlier = {"role": "assistant", "content": "Hi", "annotations": [], "tool_calls": [], "refusal": None}
+    messages = [TURNS[1] | {"name": "ada"}, earlier, TURNS[1]]
+    for more in (
+        {"tools": [tool]},
+        {"tools": [tool], "tool_choice": "auto", "parallel_tool_calls": True},
+        {"tools": [], "tool_choice": "none", "prompt_cache_key": "k", "logprobs": False, "n": 1},
+    ):
+        chunks = client.chat.completions.create(model="echo", messages=messages, stream=True, **more)
+        assert "".join(one.choices[0].delta.content for one in chunks) == "one two three "
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        ("tool_choice", {"tool_choice": "required"}),
+        ("tool_choice", {"tool_choice": {"type": "function", "function": {"name": "f"}}}),
+        ("tool_calls", {"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}, *TURNS]}),
+        ("response_format", {"response_format": {"type": "json_object"}}),
+        ("top_logprobs", {"top_logprobs": 2}),
+    ],
+    ids=str,
+)
+def test_a_chat_that_needs_what_is_not_offered_is_refused_by_name(client, name, wrong):
+    with pytest.raises(openai.BadRequestError, match=name):
+        client.chat.completions.create(**{"model": "echo", "messages": TURNS} | wrong)
 
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"n": 2}, {"logprobs": 0}, {"frequency_penalty": 1}, {"max_tokens": 0}, {"prompt": ["a", "b"]}],
+    [
+        {"n": 2},
+        {"logprobs": 21},
+        {"frequency_penalty": 3},
+        {"max_tokens": 0},
+        {"stream": True, "prompt": ["a", "b"]},
+    ],
     ids=str,
 )
 def test_a_parameter_that_would_not_be_honoured_is_refused_by_name(client, wrong):

@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import mkdtemp
 from types import SimpleNamespace
 
-import numpy as np
 import openai
 import pytest
 import torch
@@ -18,25 +17,23 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.testing import CliRunner
 
 from members import Members, write_notes
+from released_runs import Run, save_tuned
 from reticent import api
 from reticent.errors import InputError, NotFoundError, PolicyError, WithheldError
 from reticent.identity import Caller, Role
-from reticent.identity.pem import PEM, read_certificate
+from reticent.identity.pem import read_certificate
 from reticent.identity.statements import FINDINGS, sign
 from reticent.inference import Query
 from reticent.models import open_model
-from reticent.release.evidence import Evidence, check_release, model_digest
+from reticent.release.evidence import check_release
 from reticent.release.loading import load_model, open_release
 from reticent.retrieval import Index
 from reticent.serving import CompletionQuery, registry
-from reticent.serving.model_backend import ModelBackend
 from reticent.serving.registry import ModelRegistry
-from reticent.settings.job import Job
 from reticent.settings.service import ModelServing
 from reticent.simulation.ports import free_addresses
-from reticent.site.trainers import open_trainer
 from reticent.tasks.prompts import texts_prompt
-from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
+from reticent.v1.statement_pb2 import Statement, Verdict
 from reticent_cli.main import app
 from serving_clients import openai_client
 from task_records import METHODS
@@ -50,59 +47,18 @@ def cli(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
-def save_tuned(folder, **job):
-    trainer = open_trainer(Job(**job))
-    trainer.load(np.random.default_rng(0).normal(0, 0.1, trainer.weights().size))
-    trainer.save(folder)
-    return trainer.identity
-
-
-class Run:
-    """A run's folder, with verdicts of the contributors a, b and c on a real model."""
-
-    def __init__(self, folder, model, base):
-        self.members, self.folder = Members(folder, ["a", "b", "c"]), folder / "run"
-        self.pki, self.model = self.members.pki("a"), shutil.copytree(model, self.folder / "model")
-        self.candidate = Candidate(
-            model_digest=model_digest(self.model),
-            base_model=base.name,
-            base_digest=base.weights_digest,
-            tokenizer_digest=base.tokenizer_digest,
-            contributors=["a", "b", "c"],
-        )
-        self.write()
-
-    def verdict(self, name, finding="pass", waived=False, **changes):
-        candidate = Candidate(**changes)
-        for field, value in self.candidate.ListFields():
-            if field.name not in changes:
-                candidate.MergeFrom(Candidate(**{field.name: value}))
-        verdict = Verdict(candidate=candidate, finding=FINDINGS[finding], waived=waived)
-        said = Statement(job="job", verdict=verdict)
-        return sign(self.members.credential(name, Role.AUDITOR), said).SerializeToString()
-
-    def write(self, later=(), **others):
-        verdicts = [one for name in "abc" if (one := others.get(name, self.verdict(name)))]
-        roots = {name: one.root.public_bytes(PEM).decode() for name, one in self.members.authorities.items()}
-        Evidence(job="job", verdicts=verdicts, roots=roots, later=later).write(self.folder / "verdicts.json")
-
-    def readers(self, **settings):
-        settings = ModelServing(**settings)
-        trust = self.members.credential("a").trust
-        return ModelBackend(ModelRegistry(lambda: [self.folder], trust, settings), settings.readers)
-
-    def refuses(self, error, cause, *flags):
-        """Each way to use the model."""
-        out = self.folder.parent / "out"
-        for use in (
-            ["model", "serve", self.folder],
-            ["model", "export", self.folder, "--out", out],
-            ["model", "verify", self.folder],
-            ["generate", self.folder, PROMPT],
-        ):
-            with pytest.raises(error, match=cause):
-                cli(*use, "--pki", self.pki, *flags)
-        assert not list(out.parent.glob("*out*"))
+def refuses(run, error, cause, *flags):
+    """Each way to use the model."""
+    out = run.folder.parent / "out"
+    for use in (
+        ["model", "serve", run.folder],
+        ["model", "export", run.folder, "--out", out],
+        ["model", "verify", run.folder],
+        ["generate", run.folder, PROMPT],
+    ):
+        with pytest.raises(error, match=cause):
+            cli(*use, "--pki", run.pki, *flags)
+    assert not list(out.parent.glob("*out*"))
 
 
 @pytest.fixture(scope="module")
@@ -176,7 +132,7 @@ def test_no_release_without_evidence(run, fault):
     readers = run.readers(allow_unenforced=True)
     assert readers.answer(READER, CompletionQuery("job", PROMPT, 2), lambda _: None).usage.completion_tokens
     spoil(run)
-    run.refuses(WithheldError, cause, "--allow-unenforced")
+    refuses(run, WithheldError, cause, "--allow-unenforced")
     assert readers.models(READER) == []
     with pytest.raises(InputError, match="no such model"):
         readers.find(READER, "job")
@@ -189,12 +145,12 @@ def test_another_base_model_or_tokenizer_is_refused(run, tiny_folder, tmp_path, 
     assert (verified["base_checked"], verified["roots"]) == (True, "recorded")
     with (moved / file).open("a") as changed:
         changed.write(" ")
-    run.refuses(InputError, "not what was audited|not the base model", "--base-model", moved)
+    refuses(run, InputError, "not what was audited|not the base model", "--base-model", moved)
 
 
 def test_an_unenforced_model_needs_the_flag_and_no_later_pass_lifts_that(run, tmp_path):
     run.write(b=run.verdict("b", "fail", waived=True), later=[run.verdict("b")])
-    run.refuses(PolicyError, "--allow-unenforced")
+    refuses(run, PolicyError, "--allow-unenforced")
     assert (run.readers().models(READER), run.readers(allow_unenforced=True).models(READER)) == ([], ["job"])
     assert [one["status"] for one in json.loads(cli("model", "list", tmp_path, "--json"))["models"]] == [
         "unenforced"

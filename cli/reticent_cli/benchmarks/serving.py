@@ -52,7 +52,7 @@ def measure_serving(
     llama: str | None,
     say: Callable[[str], None],
 ) -> list[Figures]:
-    """`llama` is llama.cpp's server program. Each row has `requests` greedy requests, or one for each caller."""
+    """`llama` is llama.cpp's server program. A row has `requests` requests, or one for each caller."""
     prompts, rows, first = made_up_prompts(max(requests, *callers)), [], list[_Answer]()
     with tempfile.TemporaryDirectory(prefix="reticent-bench-") as scratch:
         in_subprocess(write_run, model, Path(scratch))

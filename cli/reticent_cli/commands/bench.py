@@ -93,6 +93,7 @@ def serve(
     for row in rows:
         print(
             f"{row.server}, {row.callers} at once: {row.tokens_per_second:.1f} tokens/s, "
-            f"{row.tokens_per_cpu_second:.1f} a CPU second, first token after {row.first_token_seconds:.2f} s, "
+            f"{row.tokens_per_cpu_second:.1f} a CPU second, "
+            f"first token after {row.first_token_seconds:.2f} s, "
             f"{row.same_answers} of {row.compared} answers as in the first row"
         )

@@ -125,7 +125,7 @@ class ModelServing(Serving):
 
     readers: tuple[str, ...] = ("public",)  # the groups that may ask; public: every reader of the institution
     allow_unenforced: bool = False
-    loaded_models: int = Field(1, ge=1)  # kept in memory at once
+    loaded_models: int = Field(4, ge=1)  # kept in memory at once, as far as it has room
     logprobs: bool | None = None  # whether readers get log-probabilities; unset, only from gRPC's `Score`
     batch: Batch = Batch()
     server: InferenceServer | None = None

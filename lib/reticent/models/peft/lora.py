@@ -20,6 +20,7 @@ from reticent.models.files import BaseIdentity
 from reticent.models.layout import LayerScope, Projection, is_transposed, widths
 from reticent.models.peft.method import AdapterLayer, PeftMethod, linear, saved_tensor
 from reticent.models.randomness import KeyedDropout, initial_values
+from reticent.models.weights import products
 from reticent.models.weights.frozen import FrozenWeight, add_projection, stored_of
 from reticent.models.writing import write_tensors
 from reticent.settings.training import Method
@@ -47,12 +48,24 @@ class LoraLinear(AdapterLayer):
             x = x.to(torch.get_autocast_dtype(kind))  # once, where autocast would do it for each product
         if not self.enabled:
             return self.base(x)  # type: ignore[no-any-return]
+        if not torch.is_grad_enabled() and not torch.is_autocast_enabled(kind):
+            return self._without_gradients(x)
         update: Tensor = self.lora_B(self.lora_A(self.dropout(x)) * self.scale)
         weight, is_plain = self.weight, type(self.base) in (nn.Linear, Conv1D)
         if not (is_plain and isinstance(weight, FrozenWeight) and update.requires_grad and x.numel()):
             return update.add_(self.base(x))
         y = add_projection(update, x, weight, is_transposed(self.base))
         return y if self.bias is None else y.add_(self.bias)
+
+    def _without_gradients(self, x: Tensor) -> Tensor:
+        """The same sums in fewer calls. For one token of a small model, calls cost as much as products."""
+        base, rows = self.base, x.reshape(-1, x.shape[-1])
+        update = (self.dropout.forward(rows) @ self.lora_A.weight.T).mul_(self.scale) @ self.lora_B.weight.T
+        if type(base) is nn.Linear and base.bias is None and isinstance(weight := base.weight, FrozenWeight):
+            update += products.linear(rows, weight.stored_for(x.dtype))
+        else:
+            update += base(x).reshape(update.shape)
+        return update.view(*x.shape[:-1], update.shape[1])
 
     @torch.no_grad()
     def merged(self) -> Tensor:

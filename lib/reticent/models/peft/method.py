@@ -60,18 +60,19 @@ class PeftMethod:
     def applied(self, enabled: bool = True) -> Iterator[None]:
         """Runs the model as it is tuned, or as its base."""
         tuned = {} if enabled else {parameter: parameter.data for parameter in self._originals}
+        disabled = [] if enabled else self._added
         try:
             for parameter in tuned:
                 if parameter not in self._widened:
                     self._widened[parameter] = self._originals[parameter].to(parameter.device).float()
                 parameter.data = self._widened[parameter]
-            for layer in self._added:
-                layer.enabled = enabled
+            for layer in disabled:
+                layer.enabled = False
             yield
         finally:
             for parameter, values in tuned.items():
                 parameter.data = values
-            for layer in self._added:
+            for layer in disabled:
                 layer.enabled = True
 
     def tensors(self) -> dict[str, Tensor]:

@@ -15,6 +15,8 @@ _ALIGN = 64  # rows
 
 def linear(x: Tensor, stored: Stored, total: Tensor | None = None) -> Tensor:
     """x·Wᵀ, in the type of x [rows, inputs], for W [outputs, inputs]. It is added to any `total` in place."""
+    if total is None and stored.shape.numel() <= _BLOCK_FOR_FEW:
+        return matmul(x, stored.read().to(x.device).to(x.dtype).T)  # one block, with less to interpret
     if total is None:
         parts = [matmul(x, block.T) for block in widened_blocks(stored, x)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
@@ -37,22 +39,24 @@ def linear_transposed(x: Tensor, stored: Stored, total: Tensor | None = None) ->
 
 def widened_blocks(stored: Stored, like: Tensor, rows: int | None = None) -> Iterator[Tensor]:
     """The weight's rows, in the type and on the device of `like`. Each block may overwrite the one before."""
-    on_cpu, scratch = like.device.type == "cpu", None
-    if rows is None:
-        values = (_BLOCK_FOR_FEW if len(like) <= _FEW_ROWS else _BLOCK_FOR_MANY) if on_cpu else _BLOCK_ON_GPU
-        rows = max(_ALIGN, values // stored.shape[1] // _ALIGN * _ALIGN)
-        if stored.is_ready(like):
-            rows = stored.shape[0]
-    for block in stored.blocks(rows):
+    scratch = None
+    for block in stored.blocks(rows or _rows(stored, like)):
         if block.dtype != like.dtype or block.device != like.device:
             scratch = like.new_empty(block.shape) if scratch is None else scratch[: len(block)]
             block = scratch.copy_(block.to(like.device))
         yield block
 
 
+def _rows(stored: Stored, like: Tensor) -> int:
+    if stored.is_ready(like):
+        return stored.shape[0]
+    on_cpu = _BLOCK_FOR_FEW if len(like) <= _FEW_ROWS else _BLOCK_FOR_MANY
+    return max(_ALIGN, (on_cpu if like.is_cpu else _BLOCK_ON_GPU) // stored.shape[1] // _ALIGN * _ALIGN)
+
+
 def matmul(a: Tensor, b: Tensor, total: Tensor | None = None) -> Tensor:
     """a·b, which is added to `total` in place if there is one."""
-    if a.dtype == torch.float32 and a.device.type == "cpu" and prefers_onednn():
+    if a.dtype == torch.float32 and a.is_cpu and prefers_onednn():
         product = onednn_matmul(a, b)
         return product if total is None else total.add_(product)
     return torch.mm(a, b) if total is None else total.addmm_(a, b)
