@@ -159,11 +159,11 @@ def test_openai_clients_get_sources_by_the_groups_of_their_token_or_certificate(
 
 
 def test_langchain_and_llamaindex_get_the_retrievers_answer_with_their_defaults(
-    site, tiny_encoder, tiny_t5, members, tmp_path
+    site, tiny_encoder, tiny_folder, members, tmp_path
 ):
     """The other tests' retriever allows fewer tokens than LangChain asks for."""
     (https,), key = free_addresses(1), ApiKeys(site.pki).issue(Role.READER)[0]
-    settings = {"encoder": str(tiny_encoder), "reader": str(tiny_t5), "abstain": False}
+    settings = {"encoder": str(tiny_encoder), "reader": str(tiny_folder), "abstain": False}
     with retriever(members, tmp_path, **settings, serving={"https": https}) as (_, curator):
         curator.add(DOCUMENTS)
         answers = framework_answers(https, site.pki, key, "retriever", "pain")

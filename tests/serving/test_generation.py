@@ -4,12 +4,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import grpc
 import openai
 import pytest
 
 from released_runs import Run, save_tuned
-from reticent.errors import PolicyError
+from reticent.errors import PolicyError, UnavailableError
 from reticent.inference import Decoding, Query
 from reticent.models import open_model
 from reticent.models.batching import engine
@@ -85,9 +84,13 @@ def test_an_answer_that_a_stop_text_ends_is_counted(run, alone):
 
 
 def test_a_chat_with_no_length_is_as_long_as_the_model_or_the_site_allows(run):
+    endless = {"frequency_penalty": -2}
     with run.served() as served:
-        assert served.client.chat.completions.create(**CHAT).usage.total_tokens == POSITIONS + 1
-        assert served.client.completions.create(model="job", prompt=PROMPT).usage.completion_tokens == 128
+        assert served.client.chat.completions.create(**CHAT, **endless).usage.total_tokens == POSITIONS + 1
+        assert (
+            served.client.completions.create(model="job", prompt=PROMPT, **endless).usage.completion_tokens
+            == 128
+        )
     with run.served(limits={"output_tokens": 7}) as served:
         assert served.client.chat.completions.create(**CHAT).usage.completion_tokens == 7
 
@@ -139,9 +142,7 @@ def test_a_caller_who_hangs_up_gives_its_place_in_the_batch_to_the_next(run, ste
     with run.served(batch={"requests": 1}) as served:
         served.client.completions.create(**ASKED)
         steps.seconds = 0.05
-        with pytest.raises(
-            (openai.APITimeoutError, grpc.RpcError, Exception), match=r"(?i)timed out|deadline"
-        ):
+        with pytest.raises((openai.APITimeoutError, UnavailableError), match=r"(?i)timed out|deadline"):
             if way == "https":
                 served.client.completions.create(**ASKED | {"max_tokens": 400}, timeout=0.5)
             with served.rpc.stub() as stub:

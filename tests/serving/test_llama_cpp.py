@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import httpx
 import openai
 import pytest
+from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 from programs import program
@@ -42,10 +44,18 @@ OPTIONS = [
 ]
 
 
+def writing_ascii(folder):
+    """llama.cpp fails on an answer that is not UTF-8, as a random model's is."""
+    tokenizer, weights = AutoTokenizer.from_pretrained(folder), load_file(folder / "model.safetensors")
+    weights["lm_head.weight"][[not tokenizer.decode(n).isascii() for n in range(len(tokenizer))]] = 0
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
-    base = str(make_tiny_model(folder / "base", "llama"))
+    base = str(writing_ascii(make_tiny_model(folder / "base", "llama")))
     identity = save_tuned(folder / "model", task="text", model=base)
     save_tuned(folder / "other", draw=1, task="text", model=base)
     return SimpleNamespace(
@@ -78,24 +88,19 @@ def run(tmp_path, files):
     return Run(tmp_path, *files.tuned)
 
 
-def printable(text):
-    """A random model writes parts of characters, which each program replaces in its own way."""
-    return text.replace("\N{REPLACEMENT CHARACTER}", "")
-
-
 def test_the_official_client_streams_the_audited_models_answer_until_it_is_withdrawn(run, server, files):
     (expected,) = files.alone.generate([PROMPT], 16)
     with run.served(server=server) as served:
         *chunks, last = served.client.completions.create(
             **ASKED, stream=True, stream_options={"include_usage": True}
         )
-        assert printable("".join(one.choices[0].text for one in chunks)) == printable(expected) != ""
+        assert "".join(one.choices[0].text for one in chunks) == expected != ""
         assert (len(chunks) > 3, chunks[-1].choices[0].finish_reason, last.usage.completion_tokens) == (
             True,
             "length",
             16,
         )
-        assert printable(served.grpc.generate([PROMPT] * 3, 16)[2]) == printable(expected)
+        assert served.grpc.generate([PROMPT] * 3, 16)[2] == expected
         arguments = ["model", "withdraw", str(run.folder), "--reason", "A test", "--pki", str(run.pki)]
         CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert withdrawals_of(run.folder)
@@ -109,10 +114,10 @@ def test_seeds_stop_texts_penalties_log_probabilities_and_the_servers_context_ho
         def ask(**more):
             return served.client.completions.create(**ASKED | more).choices[0]
 
-        samples = [ask(temperature=2, seed=seed).text for seed in (-1, -1, 2)]
+        samples = [ask(temperature=1, top_p=0.3, seed=seed).text for seed in (-1, -1, 2)]
         assert samples[0] == samples[1] != samples[2]
         whole = ask(logprobs=2)
-        stop = printable(whole.text)[-1]
+        stop = whole.text[-1]
         assert (ask(stop=stop).text, ask(stop=stop).finish_reason) == (whole.text.partition(stop)[0], "stop")
         assert ask(frequency_penalty=-2).text != whole.text
         own = [
@@ -120,8 +125,7 @@ def test_seeds_stop_texts_penalties_log_probabilities_and_the_servers_context_ho
             for piece in files.alone.stream(PROMPT, 16, decoding=Decoding(logprobs=0))
             for one in piece.logprobs
         ]
-        assert whole.logprobs.token_logprobs
-        assert all(min(abs(one - other) for other in own) < 1e-3 for one in whole.logprobs.token_logprobs)
+        assert whole.logprobs.token_logprobs == pytest.approx(own, abs=1e-3)
         chat = served.client.chat.completions.create(
             model="job", messages=[{"role": "user", "content": PROMPT}]
         )
