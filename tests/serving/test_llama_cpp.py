@@ -101,7 +101,7 @@ def test_the_official_client_streams_the_audited_models_answer_until_it_is_withd
             16,
         )
         assert served.grpc.generate([PROMPT] * 3, 16)[2] == expected
-        arguments = ["model", "withdraw", str(run.folder), "--reason", "A test", "--pki", str(run.pki)]
+        arguments = ["model", "withdraw", str(run.folder), "--reason", "A test"]
         CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert withdrawals_of(run.folder)
         with pytest.raises(openai.NotFoundError):

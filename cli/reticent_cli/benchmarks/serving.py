@@ -99,6 +99,7 @@ def _servers(
         "--cache-type-v",
         "f32",
     ]
+    options += ["--flash-attn", "off"]  # on a CPU, it is slower with it
     with llama_server(llama, free_addresses(1)[0], base, adapter, options) as peer:
         yield "llama.cpp", peer
         with reticent_server(folder, {"server": {"kind": "llama.cpp", "url": peer.url}}) as server:
