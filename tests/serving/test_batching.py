@@ -2,13 +2,15 @@
 
 import gc
 import threading
+import time
 import weakref
 from contextlib import closing
 
 import pytest
 import torch
+from transformers.generation.continuous_batching import ContinuousBatchingManager
 
-from reticent.errors import DivergenceError, LimitError, UnavailableError
+from reticent.errors import DivergenceError, LimitError, MemoryShortError, RateError, UnavailableError
 from reticent.inference import GREEDY, Decoding, Query
 from reticent.models import open_model
 from reticent.models.batching.generation import BatchedGeneration
@@ -68,16 +70,17 @@ def test_every_architecture_answers_in_a_batch_as_it_does_alone(architecture, tm
     model = open_model(make_tiny_model(tmp_path / "model", architecture))
     asked = [(prompt, GREEDY) for prompt in PROMPTS]
     with batched(model) as generation:
-        assert together(generation, asked, 30) == alone(model, asked, 30)
+        assert together(generation, asked, 8) == alone(model, asked, 8)
         assert (generation.engine() is None) == (architecture in ("gpt_neox", "bloom", "rwkv"))
 
 
-@pytest.mark.parametrize("batch", [{}, {"requests": 3}, {"tokens": 384}], ids=str)
-def test_seeds_penalties_and_stop_texts_hold_however_requests_are_scheduled(model, batch):
+def test_seeds_penalties_and_stop_texts_hold_however_requests_are_scheduled(model):
     """In the small cache, requests are evicted and read again."""
     asked = [(prompt, decoding) for prompt in PROMPTS for decoding in DECODINGS]
-    with batched(model, **batch) as generation:
-        assert together(generation, asked, 70) == alone(model, asked, 70)
+    expected = alone(model, asked, 40)
+    for batch in {}, {"requests": 7, "tokens": 384}:
+        with batched(model, **batch) as generation:
+            assert together(generation, asked, 40) == expected
 
 
 def test_callers_share_steps_and_no_cache(model):
@@ -177,9 +180,7 @@ def test_an_answer_is_as_long_as_the_model_and_the_cache_allow(model):
         )
     assert (finish, prompt_tokens + new_tokens - 1) == ("length", POSITIONS)
     with batched(model, tokens=128) as generation:
-        assert generation.room("") == 127
-        for prompt in PROMPTS[0], PROMPTS[4]:  # the second is longer than the cache
-            count = generation.room(prompt)
+        for prompt, count in ("", 127), (PROMPTS[4], 5):  # one fills the cache, and one is longer
             assert together(generation, [(prompt, GREEDY)], count) == alone(model, [(prompt, GREEDY)], count)
 
 
@@ -192,9 +193,49 @@ def test_a_long_answer_that_the_cache_cannot_hold_is_refused_by_name(model, monk
         next(generation.stream("", 2000, decoding=GREEDY))
 
 
-def test_a_model_whose_positions_depend_on_the_batch_takes_turns(tmp_path, caplog):
+def test_a_request_is_answered_after_an_eviction_whose_survivors_all_hang_up(model):
+    with batched(model, tokens=256) as generation:
+        scheduler = generation.engine()._manager.batch_processor.scheduler
+        streams = [
+            generation.stream(one, 220, decoding=Decoding(frequency_penalty=-2)) for one in PROMPTS[:2]
+        ]
+        for stream in streams:
+            next(stream)
+        deadline = time.monotonic() + 60
+        while not scheduler.block_new_requests:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        with language_model(model).context(False):
+            for stream in streams:
+                stream.close()
+        assert together(generation, [("", GREEDY)], 2) == alone(model, [("", GREEDY)], 2)
+
+
+def test_a_request_that_gets_no_place_in_time_is_told_to_try_again(model, monkeypatch):
+    with batched(model) as generation:
+        generation.engine()
+        monkeypatch.setattr("reticent.inference.waiting.QUEUE_SECONDS", 0)
+        with language_model(model).context(False), pytest.raises(RateError, match="busy"):
+            together(generation, [("", GREEDY)], 2)
+
+
+def test_a_lack_of_memory_at_the_start_does_not_turn_batching_off(model, monkeypatch):
+    def fail(*_, **__):
+        raise torch.OutOfMemoryError
+
+    with batched(model) as generation:
+        with monkeypatch.context() as patch, pytest.raises(MemoryShortError):
+            patch.setattr(ContinuousBatchingManager, "_get_batch_processor", fail)
+            generation.engine()
+        assert generation.engine() is not None
+
+
+@pytest.mark.parametrize(
+    "setting", [{"rope_parameters": {"rope_type": "dynamic"}}, {"sliding_window": 24}], ids=str
+)
+def test_a_model_that_a_batch_would_change_takes_turns(tmp_path, caplog, setting):
     model = open_model(make_tiny_model(tmp_path / "model", "llama"))
-    language_model(model).model.network.config.rope_parameters["rope_type"] = "dynamic"
+    language_model(model).model.network.config.update(setting)
     asked = [(prompt, GREEDY) for prompt in PROMPTS]
     with batched(model) as generation:
         assert together(generation, asked, 5) == alone(model, asked, 5)

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from released_runs import Run, save_tuned
-from reticent.errors import PolicyError, UnavailableError
+from reticent.errors import InputError, PolicyError, UnavailableError
 from reticent.inference import Decoding, Query
 from reticent.models import open_model
 from reticent.models.batching import engine
@@ -149,6 +149,17 @@ def test_a_caller_who_hangs_up_gives_its_place_in_the_batch_to_the_next(run, ste
                 stub.Generate(GenerateRequest(model_digest="job", prompts=[PROMPT], max_new_tokens=400), 0.5)
         served.client.completions.create(**ASKED | {"max_tokens": 1})
     assert len(steps.sizes) < 200
+
+
+def test_one_call_neither_fills_the_batch_nor_holds_the_model_for_long(run, alone, steps):
+    prompts = [f"{PROMPT} {n}" for n in range(7)]
+    with run.served(batch={"requests": 8}) as served:
+        steps.seconds = 0.01
+        assert served.grpc.generate(prompts, 6) == alone.generate(prompts, 6)
+        for more in {"base": True}, {"decoding": Decoding(beams=2)}:
+            with pytest.raises(InputError, match="1024 tokens"):
+                served.grpc.generate(prompts, 1025, **more)
+    assert max(steps.sizes) == 3
 
 
 def test_releases_on_one_base_share_its_weights_and_each_answers_as_itself(tmp_path, tuned, tiny_folder):

@@ -1,7 +1,9 @@
 """Past each limit comes a clear refusal, and the service goes on serving."""
 
 import socket
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
@@ -169,3 +171,23 @@ def test_no_more_models_are_in_memory_than_there_is_room_for(monkeypatch):
         with using(name):
             pass
     assert loads == ["a", "b", "a"]
+
+
+def test_a_model_answers_while_another_is_loaded_and_a_failed_load_is_tried_again():
+    models, loading, go_on = model_cache.ModelCache(2), threading.Event(), threading.Event()
+
+    def fail():
+        loading.set()
+        assert go_on.wait(30)
+        raise UnavailableError("no memory")
+
+    def use(name, load):
+        with models.using(name, load) as model:
+            return model
+
+    use("a", lambda: 1)
+    with ThreadPoolExecutor(1) as pool:
+        failed = pool.submit(use, "b", fail)
+        assert loading.wait(30) and use("a", fail) == 1
+        go_on.set()
+    assert isinstance(failed.exception(), UnavailableError) and use("b", lambda: 2) == 2

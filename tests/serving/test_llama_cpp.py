@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -15,11 +16,14 @@ from typer.testing import CliRunner
 
 from programs import program
 from released_runs import Run, save_tuned
-from reticent.errors import InputError, UnavailableError
+from reticent.errors import InputError, RateError, UnavailableError
 from reticent.inference import Decoding, Query
 from reticent.models import open_model
+from reticent.release.evidence import model_digest
 from reticent.release.withdrawal import withdrawals_of
-from reticent.serving.external import server as external
+from reticent.serving.external import model as external
+from reticent.serving.registry import ModelRegistry
+from reticent.settings.service import ModelServing
 from reticent.simulation.ports import free_addresses
 from reticent_cli.benchmarks.llama_cpp import llama_server, write_adapter, write_base
 from reticent_cli.main import app
@@ -69,10 +73,12 @@ def files(tmp_path_factory):
 
 
 @contextmanager
-def started(files, adapter, address=None, options=()):
-    """Gives the silo's `server` section."""
-    address = address or free_addresses(1)[0]
-    with llama_server(program("llama-server"), address, files.gguf, adapter, [*OPTIONS, *options]) as server:
+def started(files, adapter, address=None, options=(), name=None):
+    """Gives the silo's `server` section. By default its model is named after the release."""
+    address, name = address or free_addresses(1)[0], name or f"notes-{model_digest(files.tuned[0])[7:19]}"
+    with llama_server(
+        program("llama-server"), address, files.gguf, adapter, name, [*OPTIONS, *options]
+    ) as server:
         yield {"kind": "llama.cpp", "url": server.url}
 
 
@@ -108,7 +114,7 @@ def test_the_official_client_streams_the_audited_models_answer_until_it_is_withd
             served.client.completions.create(**ASKED)
 
 
-def test_seeds_stop_texts_penalties_log_probabilities_and_the_servers_context_hold(run, server, files):
+def test_seeds_stop_texts_log_probabilities_and_the_servers_context_hold(run, server, files):
     with run.served(server=server, logprobs=True) as served:
 
         def ask(**more):
@@ -119,7 +125,8 @@ def test_seeds_stop_texts_penalties_log_probabilities_and_the_servers_context_ho
         whole = ask(logprobs=2)
         stop = whole.text[-1]
         assert (ask(stop=stop).text, ask(stop=stop).finish_reason) == (whole.text.partition(stop)[0], "stop")
-        assert ask(frequency_penalty=-2).text != whole.text
+        with pytest.raises(openai.BadRequestError, match="frequency_penalty"):
+            ask(frequency_penalty=1)
         own = [
             one.logprob
             for piece in files.alone.stream(PROMPT, 16, decoding=Decoding(logprobs=0))
@@ -145,6 +152,35 @@ def test_a_server_that_holds_the_bare_base_or_another_adapter_is_refused(run, fi
         run.served(server=server),
     ):
         pass
+
+
+def test_a_server_that_was_started_for_another_release_is_refused_however_near_its_scores(run, files):
+    """As when a model is trained again without one person, and the server keeps the withdrawn one."""
+    (address,), digits = free_addresses(1), run.candidate.model_digest[7:19]
+    first = started(files, files.adapter, address)
+    with first as server, run.served(server=server) as served:
+        first.__exit__(None, None, None)
+        with started(files, files.adapter, address, name="notes-0123456789ab"):
+            with pytest.raises(openai.InternalServerError, match="no longer has the model"):
+                served.client.completions.create(**ASKED)
+            with pytest.raises(UnavailableError, match=digits), run.served(server=server):
+                pass
+
+
+def test_requests_beyond_the_servers_slots_wait_at_the_gate_and_a_check_goes_first(run, server, monkeypatch):
+    registry = ModelRegistry(list, None, ModelServing(server=server))
+    with registry.generating(registry.check(run.folder)) as model:
+        one, two, three = (model.stream(PROMPT, 4, decoding=Decoding()) for _ in range(3))
+        assert [next(stream).text for stream in (one, two, three, three)] == [""] * 4
+        with ThreadPoolExecutor(1) as pool:
+            check = pool.submit(model.require_checked, 0)
+            assert [next(three).text for _ in range(2)] == [""] * 2 and not check.done()
+            one.close()
+            assert "".join(piece.text for piece in three) and check.exception() is None
+        next(one := model.stream(PROMPT, 4, decoding=Decoding()))
+        monkeypatch.setattr("reticent.inference.waiting.QUEUE_SECONDS", 0)
+        with pytest.raises(RateError, match="busy"):
+            next(model.stream(PROMPT, 4, decoding=Decoding()))
 
 
 def test_the_scheduled_check_finds_an_adapter_that_was_switched_off_and_on_again(run, files, caplog):
@@ -186,14 +222,14 @@ def test_a_server_that_was_seen_down_is_checked_again_before_it_answers(run, fil
 
 def test_only_the_releases_that_the_config_names_go_to_the_server(run, files):
     nowhere = {"kind": "llama.cpp", "url": f"http://{free_addresses(1)[0]}/v1"}
-    with run.served(server=nowhere | {"models": {"another": "x"}}) as served:
+    with run.served(server=nowhere | {"models": ["another"]}) as served:
         assert [served.client.completions.create(**ASKED).choices[0].text] == files.alone.generate(
             [PROMPT], 16
         )
     for label in ("job", run.candidate.model_digest):
         with (
             pytest.raises(UnavailableError, match="out of reach"),
-            run.served(server=nowhere | {"models": {label: "x"}}),
+            run.served(server=nowhere | {"models": [label]}),
         ):
             pass
 

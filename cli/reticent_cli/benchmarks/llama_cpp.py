@@ -77,11 +77,11 @@ def write_adapter(model: str, adapter: Path, out: Path) -> Path:
 
 @contextmanager
 def llama_server(
-    program: str, address: str, base: Path, adapter: Path | None, options: Sequence[object] = ()
+    program: str, address: str, base: Path, adapter: Path | None, name: str, options: Sequence[object]
 ) -> Iterator[Server]:
     host, _, port = address.rpartition(":")
     command = [program, "--model", base, "--host", host, "--port", port, "--offline", "--no-ui", "--no-slots"]
-    command += ["--cache-ram", "0", *(["--lora", adapter] if adapter else [])]
+    command += ["--alias", name, "--cache-ram", "0", *(["--lora", adapter] if adapter else [])]
     with running([*command, *options], f"http://{address}/v1", base.with_name(f"llama-{port}.log")) as server:
         yield server
 

@@ -15,11 +15,12 @@ import torch
 from faker import Faker
 
 from reticent.errors import RunError
+from reticent.release.evidence import model_digest
 from reticent.simulation.ports import free_addresses
 from reticent_cli.benchmarks.servers import NAME, Server, reticent_server, write_run
 from reticent_cli.benchmarks.timing import in_subprocess
 
-_PROMPT_WORDS = 30
+_PROMPT = "{{name}} lives in {{city}}, and works for {{company}} as a {{job}}. That job means, above all,"
 _PROMPT_ROOM = 192  # tokens; a tiny model spells a word in several
 
 
@@ -74,7 +75,7 @@ def measure_serving(
 def made_up_prompts(count: int) -> list[str]:
     faker = Faker()
     faker.seed_instance(0)
-    return [" ".join(faker.words(_PROMPT_WORDS)).capitalize() for _ in range(count)]
+    return [faker.parse(_PROMPT) for _ in range(count)]
 
 
 def _servers(
@@ -100,7 +101,9 @@ def _servers(
         "f32",
     ]
     options += ["--flash-attn", "off"]  # on a CPU, it is slower with it
-    with llama_server(llama, free_addresses(1)[0], base, adapter, options) as peer:
+    with llama_server(
+        llama, free_addresses(1)[0], base, adapter, model_digest(folder / "run/model"), options
+    ) as peer:
         yield "llama.cpp", peer
         with reticent_server(folder, {"server": {"kind": "llama.cpp", "url": peer.url}}) as server:
             yield "reticent before llama.cpp", replace(server, processes=server.processes + peer.processes)

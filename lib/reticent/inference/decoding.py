@@ -11,6 +11,7 @@ MAX_STOPS = 16
 MAX_STOP_CHARACTERS = 256
 MAX_LOGPROBS = 20
 MAX_PENALTY = 2
+UNBATCHED_TOKENS = 1024  # in a served answer that cannot join its model's batch, and so has no shared cache
 
 Finish = Literal["stop", "length"]
 

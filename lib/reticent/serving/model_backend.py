@@ -4,13 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from itertools import islice
 from typing import TypeVar
 
-from reticent.errors import CancelledError, NotFoundError, PolicyError, ReticentError, UnavailableError
+from reticent.errors import (
+    CancelledError,
+    LimitError,
+    NotFoundError,
+    PolicyError,
+    RateError,
+    ReticentError,
+    UnavailableError,
+)
 from reticent.identity import Caller
 from reticent.inference import GREEDY, Decoding, Piece, Query, Scores
+from reticent.inference.decoding import UNBATCHED_TOKENS
 from reticent.normalization import group_names
 from reticent.serving.backend import Completion, CompletionQuery, Emit, completion_of
 from reticent.serving.prompt_adapter import PromptAdapter
@@ -21,7 +30,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RECHECK_SECONDS = 1.0  # between checks of the evidence, while an answer is under way
-_PROMPTS_AT_ONCE = 32  # of one call, so that other callers get places in the batch between them
 
 
 class ServedModel(PromptAdapter):
@@ -40,20 +48,21 @@ class ServedModel(PromptAdapter):
         self, prompts: Sequence[str], max_new_tokens: int, *, base: bool = False, decoding: Decoding = GREEDY
     ) -> list[str]:
         if base or decoding.beams > 1 or self.spec.gives_label:
-            return super().generate(prompts, max_new_tokens, base=base, decoding=decoding)
-        texts: list[str] = []
-        waiting = iter(prompts)
-        while part := list(islice(waiting, _PROMPTS_AT_ONCE)):
-            with ExitStack() as stack:
-                streams = [
-                    stack.enter_context(closing(self._pieces(p, max_new_tokens, decoding))) for p in part
-                ]
-                firsts = [next(stream).text for stream in streams]  # that queues them all
-                texts += [
-                    first + "".join(one.text for one in rest)
-                    for first, rest in zip(firsts, streams, strict=True)
-                ]
-        return texts
+            if max_new_tokens > UNBATCHED_TOKENS and not self.spec.gives_label:
+                raise LimitError(f"with beams or `base`, an answer may have {UNBATCHED_TOKENS} tokens")
+            texts = super().generate(prompts, max_new_tokens, base=base, decoding=decoding)
+            self._require_still_released()
+            return texts
+
+        def text(prompt: str) -> str:
+            return "".join(one.text for one in self.stream(prompt, max_new_tokens, decoding=decoding))
+
+        with self._registry.places(len(prompts)) as places, ThreadPoolExecutor(places) as pool:
+            try:
+                return list(pool.map(text, prompts))
+            except BaseException:
+                self.cancelled.set()  # the other prompts' answers are of no use
+                raise
 
     def stream(
         self, prompt: str, max_new_tokens: int, *, decoding: Decoding = GREEDY
@@ -61,17 +70,6 @@ class ServedModel(PromptAdapter):
         if self.spec.gives_label:
             yield from super().stream(prompt, max_new_tokens, decoding=decoding)
             return
-        with closing(self._pieces(prompt, max_new_tokens, decoding)) as pieces:
-            yield from (one for one in pieces if one.text or one.finish)
-
-    def score(
-        self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
-    ) -> list[list[Scores]]:
-        if self._registry.settings.logprobs is False:
-            raise PolicyError("this site gives readers no log-probabilities, as `serving.logprobs` says")
-        return super().score(queries, base=base, moments=moments)
-
-    def _pieces(self, prompt: str, count: int, decoding: Decoding) -> Generator[Piece, None, None]:
         with (
             self._loaded(self._registry.generating(self._entry)) as generation,
             closing(generation.stream(self._from_text(prompt), count, decoding=decoding)) as pieces,
@@ -80,7 +78,8 @@ class ServedModel(PromptAdapter):
                 if self.cancelled.is_set():
                     raise CancelledError("the caller has left")
                 self._require_still_released()
-                yield piece
+                if piece.text or piece.finish:
+                    yield piece
 
     def _require_still_released(self) -> None:
         if time.monotonic() - self._checked > RECHECK_SECONDS:
@@ -93,6 +92,8 @@ class ServedModel(PromptAdapter):
         with ExitStack() as stack:
             try:
                 model = stack.enter_context(loading)
+            except RateError:
+                raise
             except ReticentError as error:  # it may name the site's files, and is not the caller's mistake
                 log.error("job %s: its model cannot be served: %s", self._entry.release.job, error)
                 raise UnavailableError(

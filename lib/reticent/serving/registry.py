@@ -123,6 +123,9 @@ class ModelRegistry:
         """For a language model."""
         return self._runners.generating(entry.release, entry.by_alias, partial(self._means, entry))
 
+    def places(self, wanted: int) -> AbstractContextManager[int]:
+        return self._runners.places(wanted)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Checks the inference server on its schedule while the block lasts, and then frees the models."""

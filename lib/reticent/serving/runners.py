@@ -1,5 +1,6 @@
 """What runs a release: a model in this process, or the site's own inference server."""
 
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class Generation(Protocol):
         """How many tokens an answer to it may have."""
 
     def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding) -> Generator[Piece, None, None]:
-        """Empty pieces may come while it waits. The first says that it is queued. Closing it cancels it."""
+        """Empty pieces come while it waits, so that its caller can give up. Closing it cancels it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Runners:
     def __init__(self, settings: ModelServing, base: Path | None) -> None:
         self._batch, self._base = settings.batch, base
         self._cache = ModelCache(settings.loaded_models, _Loaded.close)
+        self._extra_places = threading.Semaphore(settings.batch.requests // 4)
         self._server = None
         if settings.server:
             from reticent.serving.external.server import CheckedServer
@@ -58,12 +60,27 @@ class Runners:
     @contextmanager
     def generating(self, release: Release, spare: bool, means: Callable[[str], bool]) -> Iterator[Generation]:
         """`means` says whether a label in the config stands for this release."""
-        if self._server and (name := self._server.name_of(release, means)):
-            yield self._server.checked(release, name)
+        if self._server and self._server.holds(release, means):
+            yield self._server.checked(release)
             return
         with self._cache.using(_key(release), partial(self._load, release), spare) as loaded:
             assert loaded.batched is not None
             yield loaded.batched
+
+    @contextmanager
+    def places(self, wanted: int) -> Iterator[int]:
+        """How many of one call's prompts may be queued together.
+
+        Beyond one each, such calls share a quarter of the batch, so that no caller fills it.
+        """
+        extra = 0
+        while extra < wanted - 1 and self._extra_places.acquire(blocking=False):
+            extra += 1
+        try:
+            yield 1 + extra
+        finally:
+            if extra:
+                self._extra_places.release(extra)
 
     @contextmanager
     def running(self, in_service: Callable[[], Sequence[Release]]) -> Iterator[None]:

@@ -56,7 +56,10 @@ class ClaimRules:
 
     def _groups(self, claims: Claims) -> frozenset[str]:
         path, root = self._settings.groups_claim, self._settings.groups_root
-        listed = [fold(entry) for entry in _strings(_find(claims, path))]
+        # A character that folds to a slash, such as U+FF0F, would put a top-level group under another.
+        listed = [
+            fold(one) for one in _strings(_find(claims, path)) if fold(one).count("/") == one.count("/")
+        ]
         if not listed and (claims.get("_claim_names") or claims.get("hasgroups")):
             self._warn(
                 "a caller has no groups, since the provider left them out of the token (group overage); "

@@ -99,9 +99,8 @@ class InferenceServer(SiteServer):
     """The server that generates in the silo's place. It is sent the readers' prompts."""
 
     kind: Literal["vllm", "llama.cpp"]
-    # For each release that it holds, by alias, name, id or digest: its name there. The silo runs the others.
-    # Unset, it is taken to hold every language model, under the hex digits of its digest.
-    models: dict[str, str] | None = Field(None, min_length=1)
+    # The releases that it holds, by alias, name, id or digest; the silo runs the others. Unset, all of them.
+    models: tuple[str, ...] | None = Field(None, min_length=1)
     adapters: Path | None = None  # where the silo puts each LoRA adapter that is asked for, for vLLM to load
     check_every: float = Field(300, ge=1)  # seconds for which a check of its scores holds
 

@@ -24,8 +24,9 @@ from transformers.generation.continuous_batching.continuous_api import OutputRou
 from transformers.generation.continuous_batching.requests import GenerationOutput
 from transformers.generation.continuous_batching.utils import logger as engine_log
 
-from reticent.errors import ReticentError, UnavailableError
+from reticent.errors import MemoryShortError, ReticentError, UnavailableError
 from reticent.inference.decoding import Decoding
+from reticent.inference.waiting import POLL_SECONDS, waiting_until
 from reticent.models.batching.attention import attention_per_request
 from reticent.models.causal import CausalModel, refuse_nan
 from reticent.models.runtime.sampling import Sampler, Token
@@ -36,12 +37,12 @@ engine_log.disabled = True  # its warnings quote a prompt's tokens
 
 PAGE = 64  # tokens in a block of the cache
 _STEP_TOKENS = {"cpu": 256, "cuda": 2048}  # of prompts, in one step: others' answers wait for it
-_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class _Request:
     sampler: Sampler
+    scheduled: threading.Event = field(default_factory=threading.Event)
     # Tokens, and then how it ended. It has no bound, so a caller that reads slowly holds up no one.
     events: queue.SimpleQueue[Token | ReticentError | GenerationOutput] = field(
         default_factory=queue.SimpleQueue
@@ -95,24 +96,44 @@ class BatchEngine:
         try:
             self._manager.add_request(list(row), name, count, eos_token_id=self._end)
             yield None
+            yield from waiting_until(lambda seconds: request.scheduled.wait(seconds) or self._has_stopped())
             while True:
                 try:
-                    event = request.events.get(timeout=_POLL_SECONDS)
+                    event = request.events.get(timeout=POLL_SECONDS)
                 except queue.Empty:
-                    if not self.is_running:
-                        raise copy.copy(self._failure) from None
+                    if self._has_stopped():
+                        raise self._error() from None
                     yield None
                     continue
                 if isinstance(event, ReticentError):
                     raise event
                 if isinstance(event, GenerationOutput) and event.error is not None:
-                    raise copy.copy(self._failure)
+                    raise self._error()
                 if isinstance(event, GenerationOutput) or event.number == self._end:
                     return
                 yield event
         finally:
             del self._requests[name]
             self._manager.cancel_request(name)
+
+    def _has_stopped(self) -> bool:
+        """Asked by each request that waits.
+
+        After an eviction the scheduler admits nothing until a request finishes. It does not count one that is
+        cancelled, and so would wait for ever once all of them were.
+        """
+        if (processor := self._manager.batch_processor) and not processor.scheduler.active_requests:
+            processor.scheduler.block_new_requests = False
+        return not self.is_running
+
+    def _error(self) -> ReticentError:
+        if isinstance(
+            self._manager.background_thread_status.fatal_error, torch.OutOfMemoryError | MemoryError
+        ):
+            return MemoryShortError(
+                "there is no memory for the batch; the site can lower `serving.batch.tokens`"
+            )
+        return copy.copy(self._failure)
 
     def close(self) -> None:
         """Frees the cache and the model, which the manager's own references would keep until a collection."""
@@ -136,6 +157,9 @@ class BatchEngine:
         """Logits [requests that get a token, vocabulary], whose greatest is the token chosen for each."""
         assert self._manager.batch_processor is not None
         scheduled = self._manager.batch_processor.inputs_and_outputs.requests_in_batch  # type: ignore[union-attr]
+        for one in scheduled:
+            if request := self._requests.get(one.state.request_id):
+                request.scheduled.set()
         requests = [self._requests.get(one.state.request_id) for one in scheduled if one.has_new_token]
         with attention_per_request(self._model.network) as keywords:
             states = self._model.packed_states(input_ids.long(), position_ids.long(), **batch, **keywords)
@@ -191,6 +215,7 @@ class _Endings(OutputRouter):
     def deliver(self, output: GenerationOutput) -> None:
         if request := self._requests.get(output.request_id):
             request.events.put(output)
+            request.scheduled.set()
 
 
 def _on_a_daemon_thread(start: Callable[[], None]) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from reticent.errors import LimitError, MemoryShortError
-from reticent.inference.decoding import Decoding, Piece, pieces_of
+from reticent.inference.decoding import UNBATCHED_TOKENS, Decoding, Piece, pieces_of
 from reticent.models.batching.engine import PAGE, BatchEngine
 from reticent.models.causal import CausalModel
 from reticent.models.devices import free_bytes
@@ -20,9 +20,8 @@ from reticent.settings.service import Batch
 
 log = logging.getLogger(__name__)
 
-_LEAST_CACHE = 16_384  # tokens, unless memory is short
+_USUAL_CACHE, _LEAST_CACHE = 16_384, 2048  # tokens
 _MEMORY_SHARE = 0.25  # of what is free, that the cache may take
-_OUTSIDE_THE_CACHE = 1024  # the longest answer to a prompt that the cache cannot hold
 _TOLERANCE = 1e-3  # nats
 # These take their frequencies from the batch's longest text, so one caller would change another's answer.
 _ROPES_BY_LENGTH = ("dynamic", "longrope")
@@ -44,8 +43,7 @@ class BatchedGeneration:
         length = len(self._inference.tokenizer.start(prompt))
         if self.engine() is None:
             return positions - length
-        cached = self._cache_tokens - length
-        return min(positions - length, cached if cached > 0 else _OUTSIDE_THE_CACHE)
+        return min(positions - length, max(self._cache_tokens - length, UNBATCHED_TOKENS))
 
     def stream(self, prompt: str, max_new_tokens: int, *, decoding: Decoding) -> Generator[Piece, None, None]:
         """Empty pieces come while the request waits. The first says that it is queued."""
@@ -55,7 +53,7 @@ class BatchedGeneration:
             with closing(engine.tokens(row, max_new_tokens, decoding)) as tokens:
                 steps = progress_of(tokens, self._inference.tokenizer, row)
                 yield from pieces_of(steps, len(row), max_new_tokens, decoding.stop)
-        elif engine and max_new_tokens > _OUTSIDE_THE_CACHE:
+        elif engine and max_new_tokens > UNBATCHED_TOKENS:
             raise LimitError(
                 f"a prompt with its answer may have {self._cache_tokens} tokens here; lower `max_tokens`, or "
                 "have the site raise `serving.batch.tokens`"
@@ -69,7 +67,7 @@ class BatchedGeneration:
         with self._lock:
             if self._can_batch is not False and not (self._engine and self._engine.is_running):
                 self.close()
-                self._engine = self._start()
+                self._start()
             return self._engine
 
     def close(self) -> None:
@@ -77,7 +75,7 @@ class BatchedGeneration:
         if engine:
             engine.close()
 
-    def _start(self) -> BatchEngine | None:
+    def _start(self) -> None:
         model, engine = self._inference.model, None
         try:
             if self._can_batch or _may_batch(model):
@@ -86,16 +84,20 @@ class BatchedGeneration:
                 end = self._inference.tokenizer.end
                 engine = BatchEngine(model, end, context, self._batch.requests, self._cache_tokens)
                 if self._can_batch or self._agrees(engine):
-                    self._can_batch = True
-                    return engine
-        except Exception as error:  # an architecture that the engine does not know may raise anything
-            if self._can_batch or isinstance(error, MemoryShortError):
+                    log.info("the batch has room for %d tokens", self._cache_tokens)
+                    self._can_batch, self._engine = True, engine
+        except MemoryShortError:
+            raise  # it says nothing of the architecture
+        except Exception:  # one that the engine does not know may raise anything
+            if self._can_batch:
                 raise
-        if engine:
-            engine.close()
+        finally:
+            if engine and engine is not self._engine:
+                engine.close()
+        if self._engine:
+            return
         self._can_batch = False
         log.warning("%s cannot be batched, so its callers take turns", model.network.config.model_type)
-        return None
 
     def _agrees(self, engine: BatchEngine) -> bool:
         """Whether two requests together get the scores that each gets alone, with no cache."""
@@ -118,8 +120,12 @@ class BatchedGeneration:
 
 
 def _may_batch(model: CausalModel) -> bool:
-    rope = str(getattr(model.network.config.get_text_config(), "rope_parameters", ""))
-    return model.network.is_backend_compatible() and not any(kind in rope for kind in _ROPES_BY_LENGTH)
+    config = model.network.config.get_text_config()
+    if any(kind in str(getattr(config, "rope_parameters", "")) for kind in _ROPES_BY_LENGTH):
+        return False
+    # The engine would apply a window that the architecture itself does not know.
+    stray_window = getattr(config, "sliding_window", None) and not hasattr(type(config), "sliding_window")
+    return model.network.is_backend_compatible() and not stray_window
 
 
 def _cache_tokens(model: CausalModel, positions: int, batch: Batch) -> int:
@@ -128,5 +134,5 @@ def _cache_tokens(model: CausalModel, positions: int, batch: Batch) -> int:
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     token_bytes = 2 * config.num_hidden_layers * heads * width * 4  # a key and a value, in fp32
     affordable = int(_MEMORY_SHARE * free_bytes(model.device)) // token_bytes
-    tokens = batch.tokens or min(max(_LEAST_CACHE, positions + PAGE), affordable)
-    return max(tokens // PAGE, 2) * PAGE
+    tokens = batch.tokens or max(min(max(_USUAL_CACHE, positions + PAGE), affordable), _LEAST_CACHE)
+    return tokens // PAGE * PAGE

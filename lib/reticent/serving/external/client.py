@@ -22,12 +22,8 @@ from reticent.settings.service import InferenceServer
 Json = dict[str, Any]
 
 
-class RefusedError(UnavailableError):
-    """The server answered with an error."""
-
-    def __init__(self, status: int) -> None:
-        super().__init__(f"the inference server answered with status {status}; its own log says why")
-        self.status = status
+class LostError(UnavailableError):
+    """The server has gone, or no longer has the model. It may come back with other weights."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,15 +37,26 @@ class Chunk:
     cut_short: bool = False  # by `count`, or by the server's context
 
 
+@dataclass(frozen=True)
+class Capacity:
+    """How much a server takes for one model."""
+
+    tokens: int  # in a prompt with its answer
+    requests: int  # at once
+
+
 class ServerClient(ABC):
     """One kind of server. `model` is always a model's name there."""
 
     def __init__(self, settings: InferenceServer) -> None:
         self._http = connect(settings, "the inference server")
 
+    def cards(self) -> dict[str, Json]:
+        """Its models, by name."""
+        return {card["id"]: card for card in self._call("GET", "models").json()["data"]}
+
     @abstractmethod
-    def context_length(self, model: str) -> int:
-        """The most tokens in a prompt with its answer."""
+    def capacity(self, model: str) -> Capacity: ...
 
     @abstractmethod
     def likeliest(self, model: str, row: Sequence[int], count: int) -> dict[int, float]:
@@ -83,8 +90,12 @@ class ServerClient(ABC):
 def _accepted(response: httpx.Response) -> httpx.Response:
     if response.status_code == 429:
         raise RateError("the inference server is busy; try again", 1)
+    if response.status_code == 404:
+        raise LostError("the inference server has no such route or model; check its `url` and `kind`")
     if response.status_code != 200:
-        raise RefusedError(response.status_code)
+        raise UnavailableError(
+            f"the inference server gave status {response.status_code}; its own log says why"
+        )
     return response
 
 
@@ -92,8 +103,10 @@ def _accepted(response: httpx.Response) -> httpx.Response:
 def _reaching() -> Iterator[None]:
     try:
         yield
+    except httpx.ReadTimeout:
+        raise UnavailableError("the inference server gave nothing within its `timeout`; try again") from None
     except httpx.HTTPError as error:
-        raise UnavailableError(f"the inference server is out of reach ({type(error).__name__})") from None
+        raise LostError(f"the inference server is out of reach ({type(error).__name__})") from None
 
 
 @contextmanager

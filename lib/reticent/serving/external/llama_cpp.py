@@ -3,9 +3,10 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
+from reticent.errors import InputError
 from reticent.inference import Decoding
 from reticent.models.runtime.sampling import Token
-from reticent.serving.external.client import Chunk, Json, ServerClient
+from reticent.serving.external.client import Capacity, Chunk, Json, LostError, ServerClient
 
 # Its own routes lie beside /v1.
 _COMPLETION, _PROPERTIES = "../completion", "../props"
@@ -15,9 +16,11 @@ _RANDOM_SEED = 2**32 - 1
 class LlamaCppClient(ServerClient):
     """Each request sets every sampling option, so that none of the server's own applies."""
 
-    def context_length(self, model: str) -> int:
+    def capacity(self, model: str) -> Capacity:
         properties = self._call("GET", _PROPERTIES, params={"model": model}).json()
-        return int(properties["default_generation_settings"]["n_ctx"])
+        return Capacity(
+            int(properties["default_generation_settings"]["n_ctx"]), int(properties["total_slots"])
+        )
 
     def likeliest(self, model: str, row: Sequence[int], count: int) -> dict[int, float]:
         body = _request(model, row, 1, Decoding(logprobs=count))
@@ -28,6 +31,13 @@ class LlamaCppClient(ServerClient):
     def chunks(
         self, model: str, row: Sequence[int], count: int, decoding: Decoding, end: int | None
     ) -> Generator[Chunk | None, None, None]:
+        if decoding.penalizes:
+            raise InputError(
+                "this model runs on llama.cpp, whose penalties count the prompt's words too; leave out "
+                "`frequency_penalty` and `presence_penalty`"
+            )
+        if model not in self.cards():  # with one model, it answers to any name
+            raise LostError("the inference server no longer has the model")
         made = 0
         with closing(
             self._events(_COMPLETION, _request(model, row, count, decoding) | {"stream": True})
@@ -53,14 +63,10 @@ def _request(model: str, row: Sequence[int], count: int, decoding: Decoding) -> 
         "n_predict": count,
         "cache_prompt": False,  # or the time of an answer would tell whether another caller sent its prompt
         "return_tokens": True,
-        "samplers": ["penalties", "temperature", "top_p"],
+        "samplers": ["temperature", "top_p"],
         "temperature": decoding.temperature,
         "top_p": decoding.top_p,
         "seed": _RANDOM_SEED if decoding.seed is None else decoding.seed % _RANDOM_SEED,
-        "frequency_penalty": decoding.frequency_penalty,
-        "presence_penalty": decoding.presence_penalty,
-        "repeat_last_n": len(row) + count if decoding.penalizes else 0,
-        "repeat_penalty": 1,
         "dynatemp_range": 0,
         "mirostat": 0,
         "n_probs": 0 if decoding.logprobs is None else max(decoding.logprobs, 1),

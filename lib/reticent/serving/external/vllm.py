@@ -3,14 +3,15 @@
 import re
 import secrets
 import shutil
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Container, Generator, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from reticent.inference import Decoding
 from reticent.models.peft.lora import PEFT_CONFIG, PEFT_WEIGHTS
 from reticent.models.runtime.sampling import Token
-from reticent.serving.external.client import Chunk, Json, RefusedError, ServerClient
+from reticent.rpc.quota import MAX_IN_PROGRESS
+from reticent.serving.external.client import Capacity, Chunk, Json, ServerClient
 from reticent.storage.files import full_disk_errors, write_atomic
 
 _ADAPTER = re.compile("[0-9a-f]{64}")
@@ -19,11 +20,10 @@ _ADAPTER = re.compile("[0-9a-f]{64}")
 class VllmClient(ServerClient):
     """Each request sets every sampling option, so that none of the model's own applies."""
 
-    def context_length(self, model: str) -> int:
-        cards = self._cards()
-        if model not in cards:
-            raise RefusedError(404)
-        return int(cards[model].get("max_model_len") or cards[cards[model]["parent"]]["max_model_len"])
+    def capacity(self, model: str) -> Capacity:
+        cards = self.cards()
+        tokens = cards[model].get("max_model_len") or cards[cards[model]["parent"]]["max_model_len"]
+        return Capacity(int(tokens), MAX_IN_PROGRESS + 1)  # it batches all that the gate lets in, and a check
 
     def likeliest(self, model: str, row: Sequence[int], count: int) -> dict[int, float]:
         answer = self._call(
@@ -52,27 +52,27 @@ class VllmClient(ServerClient):
 
     def load(self, adapters: Path, name: str, source: Path) -> None:
         """It gets a copy of the adapter, since the folder of a run also holds the audit's probes."""
-        if name in self._cards() and (adapters / name).is_dir():
+        if name in self.cards() and (adapters / name).is_dir():
             return
         with full_disk_errors(adapters):
             (adapters / name).mkdir(parents=True, exist_ok=True)
             for file in (PEFT_CONFIG, PEFT_WEIGHTS):
                 write_atomic(adapters / name / file, (source / file).read_bytes(), mode=0o640)
-        if name not in self._cards():
+        if name not in self.cards():
             self._call(
                 "POST", "load_lora_adapter", json={"lora_name": name, "lora_path": str(adapters / name)}
             )
 
-    def unload_others(self, adapters: Path, kept: Iterable[str]) -> None:
+    def unload_others(self, adapters: Path, kept: Container[str]) -> None:
         """The copies go first, so that they go even while the server is down."""
-        stale = {path.name for path in adapters.glob("*") if _ADAPTER.fullmatch(path.name)} - set(kept)
-        for name in stale:
-            shutil.rmtree(adapters / name)
-        for name in stale and stale & self._cards().keys():
-            self._call("POST", "unload_lora_adapter", json={"lora_name": name})
 
-    def _cards(self) -> dict[str, Json]:
-        return {card["id"]: card for card in self._call("GET", "models").json()["data"]}
+        def stale(names: Iterable[str]) -> list[str]:
+            return [name for name in names if _ADAPTER.fullmatch(name) and name not in kept]
+
+        for name in stale(path.name for path in adapters.glob("*")):
+            shutil.rmtree(adapters / name)
+        for name in stale(self.cards()):
+            self._call("POST", "unload_lora_adapter", json={"lora_name": name})
 
 
 def _request(model: str, row: Sequence[int], count: int, decoding: Decoding) -> Json:
