@@ -72,7 +72,7 @@ class ServedModel(PromptAdapter):
             return
         with (
             self._loaded(self._registry.generating(self._entry)) as generation,
-            closing(generation.stream(self._from_text(prompt), count, decoding=decoding)) as pieces,
+            closing(generation.stream(self._from_text(prompt), max_new_tokens, decoding=decoding)) as pieces,
         ):
             for piece in pieces:
                 if self.cancelled.is_set():
@@ -80,6 +80,15 @@ class ServedModel(PromptAdapter):
                 self._require_still_released()
                 if piece.text or piece.finish:
                     yield piece
+
+    def score(
+        self, queries: Sequence[Query], *, base: bool = False, moments: bool = False
+    ) -> list[list[Scores]]:
+        if self._registry.settings.logprobs is False:
+            raise PolicyError("this site gives readers no log-probabilities, as `serving.logprobs` says")
+        scores = super().score(queries, base=base, moments=moments)
+        self._require_still_released()
+        return scores
 
     def _require_still_released(self) -> None:
         if time.monotonic() - self._checked > RECHECK_SECONDS:
