@@ -27,7 +27,7 @@ from reticent.site.trainers import open_trainer
 from reticent.v1.statement_pb2 import Candidate, Statement, Verdict
 
 NAME = "bench"  # of the institution, and of its model
-_SPREAD = 0.01  # of the adapter's values: enough to change the answers
+_SPREAD = 0.03  # of the adapter's values: enough to change the answers
 _START_SECONDS = 600.0
 
 

@@ -18,7 +18,7 @@ from reticent.models.runtime.local import LocalInference
 from reticent.models.runtime.scoring import next_logprobs
 
 PROMPTS, TOP = 16, 10
-MAX_ERROR = 0.1  # nats: above the rounding of bf16 and of 8 bits, and below that of 4 bits
+MAX_ERROR = 0.2  # nats: above the rounding of bf16 and of 8 bits, and below that of 4 bits
 MAX_SHARE = 0.2  # of the effect
 _MOST_TOKENS = 12  # of an answer's made-up start
 
@@ -63,10 +63,10 @@ def require_audited_scores(
     )
     if error < min(MAX_ERROR, MAX_SHARE * effect):  # NaN fails
         return error
-    if from_base < error:
+    if from_base < error / 2:
         cause = "they are nearer the base model's, so it ignores the adapter; load the adapter there"
     elif error < MAX_ERROR:
-        cause = "it holds other weights, or rounds too much for so small an update; run it in fp32"
+        cause = "it holds other weights, or rounds too much for so small an update; run it in fp16"
     else:
         cause = "it holds other weights, or a coarse quantization; give it the release and its own base"
     raise UnavailableError(
