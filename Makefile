@@ -73,6 +73,8 @@ bench: setup .venv-peers/installed
 	$(BIN)/python benchmarks/retrieval.py
 	$(BIN)/python benchmarks/audit.py
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plan runs/plan-benchmark
+	OMP_NUM_THREADS=1 PATH="$$PATH:$(CURDIR)/.tools/bin" $(BIN)/reticent bench serve
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.serving_soak
 	$(BIN)/python -m benchmarks.expert speed --tables titanic
 	$(BIN)/python -m benchmarks.reading $(RETICENT_DATA)/mtsamples/mtsamples.csv.gz --text transcription
 

@@ -50,7 +50,7 @@ silo:
     image: docker.io/vllm/vllm-openai:v0.31.0
     model: ""                 # required: the adapters' base model, as jobs name it
     revision: ""              # the hub's commit that they were trained on; unset, the volume's `main`
-    dtype: auto               # or bfloat16, float16
+    dtype: float16            # bfloat16 may round too much for the silo's check, but Gemma needs it
     maxLength: 0              # tokens of a prompt and its answer; 0 is the model's own context
     maxRank: 16               # of an adapter: 1, 8, 16, 32, 64, 128, 256, 320 or 512
     maxAdapters: 4            # in one batch

@@ -18,7 +18,7 @@ from reticent.models.runtime.local import LocalInference
 from reticent.models.runtime.scoring import next_logprobs
 
 PROMPTS, TOP = 16, 10
-MAX_ERROR = 0.2  # nats: above the rounding of bf16 and of 8 bits, and below that of 4 bits
+MAX_ERROR = 0.2  # nats: above the rounding of bf16 and of 8 bits, and below that of 4
 MAX_SHARE = 0.2  # of the effect
 _MOST_TOKENS = 12  # of an answer's made-up start
 
