@@ -6,6 +6,7 @@ import pytest
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["LANGSMITH_TRACING_V2"] = "false"  # it outranks every other switch of LangChain's tracing
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -31,7 +31,6 @@ metrics: 127.0.0.1:{silo_metrics}
 #  readers: [public]         # the groups that may ask
 #  allow_unenforced: false
 #  limits: {{requests_per_minute: 600, prompt_characters: 100000, output_tokens: 4096}}
-#  # server: {{kind: llama.cpp, url: "http://127.0.0.1:8080/v1"}}    # it then generates in the silo's place
 #  # oidc: {{issuer: "https://login.example.org", audience: reticent, groups_claim: groups}}
 """
 

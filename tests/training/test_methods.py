@@ -142,7 +142,7 @@ def test_a_peft_adapter_and_a_plain_model_from_elsewhere_are_opened(tiny_folder,
     adapter, plain = open_model(tmp_path), open_model(tiny_folder("llama"))
     assert (adapter.has_base, plain.has_base, plain.task) == (True, False, "text")
     assert_same(scores_of(adapter, NOTES, base=True), scores_of(plain, NOTES))
-    tokens = torch.tensor(adapter._inference._tokenizer.start(NOTES[0].text))
+    tokens = torch.tensor(adapter._inference.tokenizer.start(NOTES[0].text))
     logprobs = base.eval()(input_ids=tokens[None]).logits[0].log_softmax(dim=1).detach()
     assert_same(scores_of(adapter, NOTES), logprobs[range(len(tokens) - 1), tokens[1:]])
     with pytest.raises(InputError, match="no base"):

@@ -9,7 +9,6 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from prometheus_client import Counter
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -27,12 +26,12 @@ from reticent.rpc.status import REFUSALS, status_of
 from reticent.rpc.transport import MAX_MESSAGE_BYTES
 from reticent.serving.access import AccessControl
 from reticent.serving.backend import Backend, Completion, CompletionQuery, answer_in_pieces
+from reticent.serving.metrics import REQUESTS
 from reticent.serving.openai_requests import ChatRequest, CompletionRequest, Json, OpenAiRequest
 from reticent.serving.openai_responses import ResponseBuilder, error_document, sse_event
 from reticent.serving.operations import DESCRIPTION_PATH, Operation, describe
 
 log = logging.getLogger(__name__)
-REQUESTS = Counter("reticent_https_requests", "HTTPS requests answered", ["route", "status"])
 
 BODY_SECONDS = 30.0
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 
-from prometheus_client import Counter
-
 from reticent.errors import RateError, ReticentError, UnavailableError
 from reticent.inference import Decoding, Piece
 from reticent.inference.decoding import Progress, pieces_of
@@ -18,15 +16,12 @@ from reticent.models import OpenModel
 from reticent.models.opening import language_model
 from reticent.models.runtime.generation import require_one_beam, spelled
 from reticent.models.runtime.local import start_within
-from reticent.monitoring.metrics import init_labels
 from reticent.serving.external.client import LostError, ServerClient, reading_answers
 from reticent.serving.external.score_check import make_reference, require_audited_scores
+from reticent.serving.metrics import SERVER_CHECKS
 from reticent.tasks import TASKS
 
 log = logging.getLogger(__name__)
-
-CHECKS = Counter("reticent_inference_server_checks", "Checks of the inference server's scores", ["result"])
-init_labels(CHECKS, ("pass", "fail"))
 
 RETRY_SECONDS = 5.0  # for which a failed check stands, so that callers cannot keep the server checking
 # Scores cannot tell a model from one that was trained again without one person. So the server's name for it
@@ -149,7 +144,7 @@ class ServerModel:
             self._checked, self._failure = began, ""
         finally:
             self._places.give_back()
-        CHECKS.labels("fail" if self._failure else "pass").inc()
+        SERVER_CHECKS.labels("fail" if self._failure else "pass").inc()
 
     def _compare(self) -> float:
         self._prepare()
