@@ -325,6 +325,7 @@ def is_gone(process):
     return True
 
 
+@pytest.mark.slow
 def test_from_nothing_to_a_healthy_site_and_no_service_outlives_start():
     port = free_ports(14)
     run("join", "host", "hub", "--aggregator", f"127.0.0.1:{port}")

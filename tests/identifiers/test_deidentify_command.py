@@ -72,6 +72,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_the_command_uses_no_network_and_prints_one_document_with_no_cell():
     Path("notes.csv").write_text(NOTES.replace("is well", "is at zz@clinic.example or www.clinic.example"))
     command = [sys.executable, "-c", OFFLINE, *arguments(), *DECLARED, *SUBJECT, "--json"]

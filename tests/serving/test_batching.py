@@ -65,7 +65,10 @@ def steps_of(model):
     return sizes, embeddings.register_forward_hook(lambda _, inputs, __: sizes.append(inputs[0].numel()))
 
 
-@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *OTHER_ARCHITECTURES])
+@pytest.mark.parametrize(
+    "architecture",
+    [*ARCHITECTURES, *(pytest.param(one, marks=pytest.mark.slow) for one in OTHER_ARCHITECTURES)],
+)
 def test_every_architecture_answers_in_a_batch_as_it_does_alone(architecture, tmp_path):
     model = open_model(make_tiny_model(tmp_path / "model", architecture))
     asked = [(prompt, GREEDY) for prompt in PROMPTS]
