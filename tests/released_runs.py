@@ -36,7 +36,8 @@ def save_tuned(folder, draw=0, **job):
 class Run:
     """A run's folder, with verdicts of the contributors a, b and c on a real model."""
 
-    def __init__(self, folder, model, base):
+    def __init__(self, folder, model, base, job="job"):
+        self.job = job
         self.members, self.folder = Members(folder, ["a", "b", "c"]), folder / "run"
         self.pki, self.model = self.members.pki("a"), shutil.copytree(model, self.folder / "model")
         self.candidate = Candidate(
@@ -54,13 +55,15 @@ class Run:
             if field.name not in changes:
                 candidate.MergeFrom(Candidate(**{field.name: value}))
         verdict = Verdict(candidate=candidate, finding=FINDINGS[finding], waived=waived)
-        said = Statement(job="job", verdict=verdict)
+        said = Statement(job=self.job, verdict=verdict)
         return sign(self.members.credential(name, Role.AUDITOR), said).SerializeToString()
 
     def write(self, later=(), **others):
         verdicts = [one for name in "abc" if (one := others.get(name, self.verdict(name)))]
         roots = {name: one.root.public_bytes(PEM).decode() for name, one in self.members.authorities.items()}
-        Evidence(job="job", verdicts=verdicts, roots=roots, later=later).write(self.folder / "verdicts.json")
+        Evidence(job=self.job, verdicts=verdicts, roots=roots, later=later).write(
+            self.folder / "verdicts.json"
+        )
 
     def readers(self, **settings):
         settings = ModelServing(**settings)

@@ -338,3 +338,12 @@ def test_a_request_checks_the_evidence_of_the_release_that_it_names_and_of_no_ot
     run.write(b=run.verdict("b", "fail"))
     with pytest.raises(NotFoundError):
         models.find("job")
+
+
+def test_a_second_release_with_the_first_ones_name_does_not_take_it(tmp_path, tuned, monkeypatch):
+    first, second = (Run(tmp_path / job, *tuned, job).folder for job in ("first", "second"))
+    reports = {first: (("notes", "first"), 1.0), second: (("notes", "second"), 2.0)}
+    monkeypatch.setattr(registry, "_reported", reports.get)
+    models = ModelRegistry(lambda: [second, first], None, ModelServing())
+    assert models.names() == ["notes", "second"]
+    assert [models.find(name).release.job for name in ("notes", "second")] == ["first", "second"]
