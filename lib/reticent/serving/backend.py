@@ -28,8 +28,8 @@ class CompletionQuery:
     # Set once the caller has left: no more text is wanted.
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
 
-    def tokens(self, default: int = DEFAULT_TOKENS) -> int:
-        return min(self.max_tokens, default) if self.open_ended else self.max_tokens
+    def tokens(self) -> int:
+        return min(self.max_tokens, DEFAULT_TOKENS) if self.open_ended else self.max_tokens
 
     def refuse_logprobs(self, why: str) -> None:
         if self.decoding.logprobs is not None:

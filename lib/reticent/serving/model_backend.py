@@ -134,9 +134,10 @@ class ModelBackend:
         if model.spec.gives_label:
             question.refuse_logprobs("a classifier gives only its label")
             return Completion(model.generate([prompt], 1)[0])
-        is_a_turn = question.messages or model.spec.is_chat  # it ends by itself, as plain text may not
-        count = question.tokens(model.room(prompt)) if question.open_ended else question.max_tokens
-        count = count if is_a_turn else min(count, question.tokens())
+        count = question.max_tokens
+        if question.open_ended:
+            is_a_turn = question.messages or model.spec.is_chat  # it ends by itself, as plain text may not
+            count = min(count if is_a_turn else question.tokens(), model.room(prompt))
         with closing(model.stream(prompt, count, decoding=question.decoding)) as pieces:
             return completion_of(pieces, question, emit)
 

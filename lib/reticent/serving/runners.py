@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,7 +54,7 @@ class Runners:
 
     @contextmanager
     def loaded(self, release: Release, spare: bool) -> Iterator["OpenModel"]:
-        with self._cache.using(_key(release), partial(self._load, release), spare) as loaded:
+        with self._using(release, spare) as loaded:
             yield loaded.model
 
     @contextmanager
@@ -63,7 +63,7 @@ class Runners:
         if self._server and self._server.holds(release, means):
             yield self._server.checked(release)
             return
-        with self._cache.using(_key(release), partial(self._load, release), spare) as loaded:
+        with self._using(release, spare) as loaded:
             assert loaded.batched is not None
             yield loaded.batched
 
@@ -90,6 +90,9 @@ class Runners:
         finally:
             self._cache.drop_idle()
 
+    def _using(self, release: Release, spare: bool) -> AbstractContextManager[_Loaded]:
+        return self._cache.using(release.candidate.SerializeToString(), partial(self._load, release), spare)
+
     def _load(self, release: Release) -> _Loaded:
         from reticent.models.batching.generation import BatchedGeneration
         from reticent.models.opening import language_model
@@ -97,7 +100,3 @@ class Runners:
         model = load_model(release, self._base)
         parts = language_model(model)
         return _Loaded(model, BatchedGeneration(parts, self._batch) if parts else None)
-
-
-def _key(release: Release) -> bytes:
-    return release.candidate.SerializeToString()

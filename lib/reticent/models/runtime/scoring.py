@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from reticent.inference.interface import Scores
@@ -29,13 +28,6 @@ def score_uncached(
         targets = [rows[i][firsts[i] :] for i in group]
         scores.update(zip(group, _scores(model, needed, range(len(needed)), targets, moments), strict=True))
     return [scores[i] for i in range(len(rows))]
-
-
-def next_logprobs(model: CausalModel, rows: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-    """[rows, vocabulary], for the token after each row."""
-    states = model.states(pad(rows, model.device)[0])
-    last = torch.stack([states[at, len(row) - 1] for at, row in enumerate(rows)])
-    return refuse_nan(model.logits(last).log_softmax(dim=1)).cpu().numpy()
 
 
 def score_shared_prefix(

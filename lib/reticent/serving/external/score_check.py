@@ -14,8 +14,8 @@ from faker import Faker
 from numpy.typing import NDArray
 
 from reticent.errors import UnavailableError
+from reticent.models.runtime.decode_loop import next_logits, uncached_steps
 from reticent.models.runtime.local import LocalInference
-from reticent.models.runtime.scoring import next_logprobs
 
 PROMPTS, TOP = 16, 10
 MAX_ERROR = 0.2  # nats: above the rounding of bf16 and of 8 bits, and below that of 4
@@ -39,10 +39,13 @@ def make_reference(model: LocalInference, as_prompt: Callable[[str], str]) -> Re
     for number in range(PROMPTS):
         begun = model.tokenizer.encode(faker.sentence())[:_MOST_TOKENS] if number % 2 else []
         rows.append(model.tokenizer.start(as_prompt(faker.sentence(8).removesuffix("."))) + begun)
-    with model.context(False):
-        audited = next_logprobs(model.model, rows)
-    with model.context(True):
-        return Reference(rows, audited, next_logprobs(model.model, rows))
+
+    def logprobs(base: bool) -> NDArray[np.float32]:
+        with model.context(base):
+            logits = next_logits(model.model, next(uncached_steps(model.model, rows)))
+        return logits.log_softmax(dim=1).cpu().numpy()
+
+    return Reference(rows, logprobs(base=False), logprobs(base=True))
 
 
 def require_audited_scores(
