@@ -234,6 +234,17 @@ def test_only_the_releases_that_the_config_names_go_to_the_server(run, files):
             pass
 
 
+def test_the_server_reads_a_repeated_prompt_anew(run, files):
+    def read_so_far():
+        metrics = httpx.get(server["url"].replace("/v1", "/metrics"), trust_env=False).text
+        return int(metrics.partition("\nllamacpp:prompt_tokens_total ")[2].split()[0])
+
+    with started(files, files.adapter, options=["--metrics"]) as server, run.served(server=server) as served:
+        before = read_so_far()
+        prompts = [served.client.completions.create(**ASKED).usage.prompt_tokens for _ in range(3)]
+        assert read_so_far() - before == sum(prompts)
+
+
 def test_the_servers_key_is_sent(run, files, monkeypatch):
     with started(files, files.adapter, options=["--api-key", "sesame"]) as server:
         with pytest.raises(UnavailableError, match="401"), run.served(server=server):
